@@ -1,0 +1,109 @@
+//! Element types, and how f32 is multiplied.
+
+use cubecl::ir::{ElemType, FloatKind, IntKind, UIntKind};
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
+
+/// The type of a tensor's elements.
+///
+/// Floats of up to 32 bits accumulate in f32, and f64 in f64. Integers accumulate in 32 or 64 bits
+/// and wrap. An epilogue reads a mask as [`U8`](Self::U8) or [`U32`](Self::U32), where zero is false.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantNames, Serialize, Deserialize,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum DType {
+    F16,
+    BF16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+}
+
+impl DType {
+    /// The size of an element in bytes.
+    pub fn size(self) -> usize {
+        self.element().size()
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        self.element().is_float()
+    }
+
+    pub(crate) fn element(self) -> ElemType {
+        self.into()
+    }
+
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    pub(crate) fn accumulator(self) -> Self {
+        match self {
+            Self::F16 | Self::BF16 | Self::F32 => Self::F32,
+            Self::F64 => Self::F64,
+            Self::I8 | Self::I16 | Self::I32 => Self::I32,
+            Self::U8 | Self::U16 | Self::U32 => Self::U32,
+            Self::I64 | Self::U64 => self,
+        }
+    }
+}
+
+impl From<DType> for ElemType {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::F16 => Self::Float(FloatKind::F16),
+            DType::BF16 => Self::Float(FloatKind::BF16),
+            DType::F32 => Self::Float(FloatKind::F32),
+            DType::F64 => Self::Float(FloatKind::F64),
+            DType::I8 => Self::Int(IntKind::I8),
+            DType::I16 => Self::Int(IntKind::I16),
+            DType::I32 => Self::Int(IntKind::I32),
+            DType::I64 => Self::Int(IntKind::I64),
+            DType::U8 => Self::UInt(UIntKind::U8),
+            DType::U16 => Self::UInt(UIntKind::U16),
+            DType::U32 => Self::UInt(UIntKind::U32),
+            DType::U64 => Self::UInt(UIntKind::U64),
+        }
+    }
+}
+
+/// How f32 operands may be multiplied. The choice never depends on timing.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumString,
+    VariantNames,
+    Serialize,
+    Deserialize,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum F32Policy {
+    /// Fused multiply-adds only.
+    Ieee,
+    /// The fastest kernel with f32-class error. Infinities and NaN come out as under [`Self::Ieee`].
+    #[default]
+    Accurate,
+    /// One pass on tensor cores, with operands rounded to 11 significant bits. A device without
+    /// tensor cores multiplies as under [`Self::Ieee`].
+    Tf32,
+}

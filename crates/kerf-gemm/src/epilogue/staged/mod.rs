@@ -1,0 +1,420 @@
+//! From `wgmma`'s registers to global memory, through shared memory and TMA.
+//!
+//! Each consumer warp works alone on its 16 rows, a piece of 32 columns at a time. It asks for its
+//! inputs before the main loop, so they are there when the sums are.
+
+pub mod routes;
+
+use super::direct::{self, Destination, Parts};
+use crate::{
+    DType,
+    launch::Boxes,
+    ptx,
+    schedule::{Place, Work},
+    threadblock::tma::{BARRIER, BARRIER_BYTES, Ring},
+    warp::{
+        LANES,
+        mma::{PIECE, pair_position},
+    },
+    warpgroup::{self, Warpgroup},
+};
+use cubecl::prelude::*;
+use kerf_layout::{Fragment, MatrixCoord, PitchLinearCoord, Swizzle};
+use routes::{MAX_LOOKAHEAD, ROW_BYTES, Routes, Source, WARPS};
+
+type Pair = Const<2>;
+/// A thread's pairs in one piece.
+const PAIRS: usize = 8;
+/// The first of the two named barriers that guard the warpgroups' row vectors.
+const ROW_BARRIER: usize = 3;
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Staged {
+    pub destination: Destination,
+    pub parts: Parts,
+    pub maps: Sequence<Boxes>,
+    /// The slots of inputs that each warp has.
+    pub lookahead: usize,
+    #[cube(comptime)]
+    pub routes: Routes,
+}
+
+/// One warp's 16 rows of a tile.
+#[derive(CubeType)]
+pub struct Strip {
+    work: Work,
+    /// Where it starts in the worker's tile, and in the output.
+    within_tile: MatrixCoord,
+    place: Place,
+    /// The pieces that are at least partly inside the output.
+    pieces: usize,
+    /// Two columns of each row vector, which this thread fetched for its warpgroup.
+    rows: Sequence<f32>,
+}
+
+/// A warp's place in shared memory and in its rings of slots.
+#[derive(CubeType)]
+pub struct Cursor {
+    shared: usize,
+    warp: usize,
+    inputs: Ring,
+    output: usize,
+}
+
+#[cube]
+impl Cursor {
+    pub fn new(shared: usize, warp: usize) -> Cursor {
+        Cursor { shared, warp, inputs: Ring::new(), output: 0usize }
+    }
+
+    fn input_barrier(&self, slot: usize) -> usize {
+        self.shared + BARRIER_BYTES + (self.warp * MAX_LOOKAHEAD + slot) * BARRIER
+    }
+}
+
+#[cube]
+impl Staged {
+    /// The first threads of the block each set up one barrier. The block must then synchronise.
+    pub fn init(&self, shared: usize) {
+        let thread = UNIT_POS_X as usize;
+        if comptime![self.routes.input_slot > 0] {
+            if thread < WARPS * MAX_LOOKAHEAD {
+                ptx::mbarrier_init(shared + BARRIER_BYTES + thread * BARRIER, 1usize);
+            }
+        }
+        if thread == warpgroup::THREADS {
+            #[unroll]
+            for map in 0..self.maps.len() {
+                let boxes = &self.maps[map];
+                ptx::prefetch_tensor_map(&boxes.map);
+            }
+        }
+    }
+
+    /// Starts to fetch the inputs of the strip at `within_tile`, which is `pieces` wide.
+    pub fn begin(&self, cursor: &Cursor, work: Work, within_tile: MatrixCoord, pieces: usize) -> Strip {
+        let extent = self.destination.extent;
+        let place = Place { batch: work.place.batch, origin: work.place.origin + within_tile };
+        let room = (extent.column() - place.origin.column() + (PIECE.column() - 1)) / PIECE.column();
+        let inside = select(place.origin.within(extent), min(pieces, room), 0usize);
+
+        let mut rows = Sequence::<f32>::new();
+        #[unroll]
+        for input in 0..comptime![self.routes.sources.len()] {
+            if comptime![matches!(self.routes.sources[input], Source::Row { .. })] {
+                #[unroll]
+                for half in 0..2usize {
+                    let column = place.origin.column()
+                        + UNIT_POS_X as usize % warpgroup::THREADS
+                        + half * warpgroup::THREADS;
+                    let valid = usize::cast_from(column < extent.column());
+                    let value = direct::read::<Const<1>>(
+                        &self.destination.inputs[input],
+                        place.batch,
+                        MatrixCoord::new(0, column),
+                        valid,
+                    );
+                    rows.push(value.extract(0usize));
+                }
+            }
+        }
+
+        if comptime![self.routes.input_slot > 0] {
+            if is_first_lane() && !work.partial {
+                for piece in 0..min(inside, self.lookahead) {
+                    let slot = cursor.inputs.slot + piece;
+                    self.request_inputs(
+                        cursor,
+                        &place,
+                        piece,
+                        select(slot < self.lookahead, slot, slot - self.lookahead),
+                    );
+                }
+            }
+        }
+        Strip { work, within_tile, place, pieces: inside, rows }
+    }
+
+    /// Takes the sums of `strip` from `sums` to the outputs, or to the workspace if they are partial.
+    pub fn finish<A: Numeric>(&self, cursor: &mut Cursor, strip: &Strip, sums: &Warpgroup) {
+        self.share_rows(&*cursor, strip);
+        let mut piece = 0usize;
+        while piece < strip.pieces {
+            let fragment = sums.piece::<A>(piece);
+            if strip.work.partial {
+                self.store_part::<A>(strip, piece, &fragment);
+            } else {
+                let inputs = self.read_inputs(&*cursor, strip, piece);
+                self.write_outputs::<A>(&*cursor, &fragment, &inputs);
+                self.send_outputs(cursor, strip, piece);
+            }
+            piece += 1;
+        }
+    }
+
+    /// Keeps shared memory alive until TMA has read the last outputs.
+    pub fn drain(&self) {
+        if is_first_lane() {
+            ptx::wait_for_store_sources(0usize);
+        }
+    }
+
+    fn store_part<A: Numeric>(&self, strip: &Strip, piece: usize, fragment: &Fragment<A, Pair>) {
+        #[unroll]
+        for pair in 0..PAIRS {
+            let at = piece_origin(piece) + pair_position(pair);
+            if strip.place.origin.row() + at.row() < self.destination.extent.row() {
+                self.parts.store::<A, Pair>(
+                    strip.work.slot,
+                    strip.within_tile + at,
+                    fragment.reader().get(pair),
+                );
+            }
+        }
+    }
+
+    fn row_address(&self, cursor: &Cursor, #[comptime] row: usize, column: usize) -> usize {
+        cursor.shared
+            + comptime![self.routes.rows_offset()]
+            + (cursor.warp / 4 + 2 * row) * ROW_BYTES
+            + column * 4
+    }
+
+    fn input_slot(&self, cursor: &Cursor, slot: usize) -> usize {
+        cursor.shared
+            + comptime![self.routes.inputs_offset()]
+            + (cursor.warp * self.lookahead + slot) * comptime![self.routes.input_slot]
+    }
+
+    fn output_slot(&self, cursor: &Cursor) -> usize {
+        let slot = cursor.warp * comptime![self.routes.output_slots()] + cursor.output;
+        cursor.shared + comptime![self.routes.outputs_offset()] + slot * comptime![self.routes.output_slot]
+    }
+
+    fn share_rows(&self, cursor: &Cursor, strip: &Strip) {
+        if comptime![self.routes.rows > 0] {
+            // The first barrier waits for the warps that still read the last tile's vectors.
+            ptx::barrier_sync(ROW_BARRIER + cursor.warp / 4, warpgroup::THREADS);
+            #[unroll]
+            for value in 0..strip.rows.len() {
+                let column = UNIT_POS_X as usize % warpgroup::THREADS + value % 2 * warpgroup::THREADS;
+                ptx::store_shared::<f32>(self.row_address(cursor, value / 2, column), strip.rows[value]);
+            }
+            ptx::barrier_sync(ROW_BARRIER + cursor.warp / 4, warpgroup::THREADS);
+        }
+    }
+
+    fn request_inputs(&self, cursor: &Cursor, place: &Place, piece: usize, slot: usize) {
+        let barrier = cursor.input_barrier(slot);
+        ptx::mbarrier_expect(barrier, comptime![self.routes.input_traffic]);
+        #[unroll]
+        for input in 0..comptime![self.routes.sources.len()] {
+            match comptime![self.routes.sources[input]] {
+                Source::Tma { map, offset } => {
+                    let boxes = &self.maps[map];
+                    ptx::tma_load(
+                        &boxes.map,
+                        place.batch * boxes.moves,
+                        box_of(place, piece),
+                        self.input_slot(cursor, slot) + offset,
+                        barrier,
+                        false,
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// This thread's pairs of every input, pair by pair.
+    fn read_inputs(
+        &self,
+        cursor: &Cursor,
+        strip: &Strip,
+        piece: usize,
+    ) -> Sequence<Sequence<Vector<f32, Pair>>> {
+        if comptime![self.routes.input_slot > 0] {
+            ptx::mbarrier_wait(cursor.input_barrier(cursor.inputs.slot), cursor.inputs.parity);
+        }
+        let mut pairs = Sequence::new();
+        #[unroll]
+        for pair in 0..PAIRS {
+            let mut inputs = Sequence::<Vector<f32, Pair>>::new();
+            #[unroll]
+            for input in 0..comptime![self.routes.sources.len()] {
+                let same_as_above =
+                    comptime![pair % 2 == 1 && matches!(self.routes.sources[input], Source::Row { .. })];
+                let values = if same_as_above {
+                    pair_of(&pairs, pair - 1, input)
+                } else {
+                    self.read_pair(cursor, strip, piece, pair, input)
+                };
+                inputs.push(values);
+            }
+            pairs.push(inputs);
+        }
+        pairs
+    }
+
+    fn read_pair(
+        &self,
+        cursor: &Cursor,
+        strip: &Strip,
+        piece: usize,
+        #[comptime] pair: usize,
+        #[comptime] input: usize,
+    ) -> Vector<f32, Pair> {
+        let tensor = &self.destination.inputs[input];
+        let dtype = comptime![tensor.buffer.dtype];
+        let define!(T) = dtype.element();
+        let at = piece_origin(piece) + pair_position(pair);
+        match comptime![self.routes.sources[input]] {
+            Source::Tma { offset, .. } => {
+                let address = self.input_slot(cursor, cursor.inputs.slot)
+                    + offset
+                    + staged_offset(pair_position(pair), dtype);
+                Vector::<f32, Pair>::cast_from(ptx::load_shared::<Vector<T, Pair>>(address))
+            }
+            Source::Row { index } => {
+                ptx::load_shared::<Vector<f32, Pair>>(self.row_address(cursor, index, at.column()))
+            }
+            Source::Strided => direct::read::<Pair>(
+                tensor,
+                strip.place.batch,
+                strip.place.origin + at,
+                self.valid(&strip.place, at),
+            ),
+        }
+    }
+
+    fn write_outputs<A: Numeric>(
+        &self,
+        cursor: &Cursor,
+        sums: &Fragment<A, Pair>,
+        inputs: &Sequence<Sequence<Vector<f32, Pair>>>,
+    ) {
+        if is_first_lane() {
+            ptx::wait_for_store_sources(comptime![self.routes.output_slots() - 1]);
+        }
+        sync_plane();
+        #[unroll]
+        for pair in 0..PAIRS {
+            let results =
+                self.destination.evaluator.evaluate_each::<A, Pair>(sums.reader().get(pair), &inputs[pair]);
+            #[unroll]
+            for output in 0..results.len() {
+                let tensor = &self.destination.outputs[output];
+                let dtype = comptime![tensor.buffer.dtype];
+                let define!(T) = dtype.element();
+                let address = self.output_slot(cursor)
+                    + comptime![self.routes.sinks[output].offset]
+                    + staged_offset(pair_position(pair), dtype);
+                ptx::store_shared::<Vector<T, Pair>>(address, Vector::<T, Pair>::cast_from(results[output]));
+            }
+        }
+        ptx::fence_for_tma();
+        sync_plane();
+    }
+
+    /// Sends off the staged outputs, and reuses the slot of inputs that they were made from.
+    fn send_outputs(&self, cursor: &mut Cursor, strip: &Strip, piece: usize) {
+        if is_first_lane() {
+            #[unroll]
+            for output in 0..comptime![self.routes.sinks.len()] {
+                let sink = comptime![self.routes.sinks[output]];
+                if sink.map.is_some() {
+                    let boxes = &self.maps[sink.map.unwrap()];
+                    ptx::tma_store(
+                        &boxes.map,
+                        strip.place.batch,
+                        box_of(&strip.place, piece),
+                        self.output_slot(&*cursor) + sink.offset,
+                    );
+                }
+            }
+            ptx::commit_stores();
+            if comptime![self.routes.input_slot > 0] {
+                if piece + self.lookahead < strip.pieces {
+                    self.request_inputs(&*cursor, &strip.place, piece + self.lookahead, cursor.inputs.slot);
+                }
+            }
+        }
+        #[unroll]
+        for output in 0..comptime![self.routes.sinks.len()] {
+            if comptime![self.routes.sinks[output].map.is_none()] {
+                self.copy_out(&*cursor, &strip.place, piece, output);
+            }
+        }
+        cursor.inputs.advance(self.lookahead);
+        cursor.output = (cursor.output + 1) % comptime![self.routes.output_slots()];
+    }
+
+    /// For an output that TMA refuses: each lane takes a column, so that a row is written in one go.
+    fn copy_out(&self, cursor: &Cursor, place: &Place, piece: usize, #[comptime] output: usize) {
+        let tensor = &self.destination.outputs[output];
+        let dtype = comptime![tensor.buffer.dtype];
+        let define!(T) = dtype.element();
+        let lane = UNIT_POS_X as usize % LANES;
+        let slot = self.output_slot(cursor) + comptime![self.routes.sinks[output].offset];
+        #[unroll]
+        for row in 0..PIECE.row() {
+            let pair = ptx::load_shared::<Vector<T, Pair>>(
+                slot + staged_offset(MatrixCoord::new(row, lane & 30), dtype),
+            );
+            let value =
+                Vector::<T, Const<1>>::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
+            let at = piece_origin(piece) + MatrixCoord::new(row, lane);
+            direct::write::<T, Const<1>>(
+                tensor,
+                place.batch,
+                place.origin + at,
+                self.valid(place, at),
+                value,
+            );
+        }
+    }
+
+    /// The elements of the output's row from `at` on.
+    fn valid(&self, place: &Place, at: MatrixCoord) -> usize {
+        select(
+            self.destination.contains(place, at),
+            self.destination.extent.column() - (place.origin + at).column(),
+            0usize,
+        )
+    }
+}
+
+#[cube]
+fn pair_of(
+    pairs: &Sequence<Sequence<Vector<f32, Pair>>>,
+    #[comptime] pair: usize,
+    #[comptime] input: usize,
+) -> Vector<f32, Pair> {
+    pairs[pair][input]
+}
+
+#[cube]
+fn is_first_lane() -> bool {
+    UNIT_POS_X as usize % LANES == 0
+}
+
+#[cube]
+fn piece_origin(piece: usize) -> MatrixCoord {
+    MatrixCoord::new(0, piece * PIECE.column())
+}
+
+#[cube]
+fn box_of(place: &Place, piece: usize) -> PitchLinearCoord {
+    PitchLinearCoord::new(place.origin.column() + piece * PIECE.column(), place.origin.row())
+}
+
+/// The swizzle of a staged piece: a row of it is one line.
+pub fn swizzle(dtype: DType) -> Swizzle {
+    Swizzle::for_line(PIECE.column() * dtype.size())
+        .expect("epilogue tensors have 1, 2 or 4 bytes to an element")
+}
+
+#[cube]
+fn staged_offset(at: MatrixCoord, #[comptime] dtype: DType) -> usize {
+    comptime![swizzle(dtype)].offset(at.row(), at.column() * dtype.size())
+}

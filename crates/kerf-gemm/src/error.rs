@@ -1,0 +1,83 @@
+//! Why a GEMM was refused, or failed.
+
+use crate::DType;
+use std::fmt;
+
+/// One of the tensors of a GEMM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operand {
+    /// The left factor.
+    A,
+    /// The right factor.
+    B,
+    /// A tensor that the epilogue reads, counting from zero.
+    Input(usize),
+    /// A tensor that the epilogue writes, counting from zero.
+    Output(usize),
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::A => f.write_str("A"),
+            Self::B => f.write_str("B"),
+            Self::Input(index) => write!(f, "input {index}"),
+            Self::Output(index) => write!(f, "output {index}"),
+        }
+    }
+}
+
+/// Why a GEMM did not run. Except after [`Error::Launch`], no buffer was touched.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("{operand} has {rank} axes and {strides} strides")]
+    #[non_exhaustive]
+    Strides { operand: Operand, rank: usize, strides: usize },
+    #[error("{operand} has shape {shape:?}, but {expected}")]
+    #[non_exhaustive]
+    Shape { operand: Operand, shape: Vec<usize>, expected: String },
+    #[error("{operand} is {dtype}, but {expected}")]
+    #[non_exhaustive]
+    DType { operand: Operand, dtype: DType, expected: &'static str },
+    #[error("expected {expected} {what}, but got {given}")]
+    #[non_exhaustive]
+    Count { what: &'static str, expected: usize, given: usize },
+    #[error("{what} is {value}, over the limit of {limit}")]
+    #[non_exhaustive]
+    Limit { what: String, value: usize, limit: usize },
+    #[error("{operand} needs a buffer of {needed} bytes, but has {available}")]
+    #[non_exhaustive]
+    BufferTooSmall { operand: Operand, needed: usize, available: usize },
+    #[error(
+        "the handle of {operand} starts off a {alignment}-byte boundary: give its offset in the TensorLayout instead"
+    )]
+    #[non_exhaustive]
+    Misaligned { operand: Operand, alignment: usize },
+    #[error("the handle of {operand} belongs to another device")]
+    #[non_exhaustive]
+    ForeignBuffer { operand: Operand },
+    #[error("{output} overlaps {other}")]
+    #[non_exhaustive]
+    Overlap { output: Operand, other: Operand },
+    #[error("{output} has strides that give two elements the same place")]
+    #[non_exhaustive]
+    SelfOverlap { output: Operand },
+    #[error("the plan was made for another device")]
+    ForeignPlan,
+    #[error("the device failed to run the kernel: {reason}")]
+    #[non_exhaustive]
+    Launch { reason: String },
+}
+
+impl Error {
+    pub(crate) fn check_limit(what: impl fmt::Display, value: usize, limit: usize) -> Result<(), Self> {
+        if value > limit { Err(Self::Limit { what: what.to_string(), value, limit }) } else { Ok(()) }
+    }
+
+    pub(crate) fn check_count(what: &'static str, given: usize, expected: usize) -> Result<(), Self> {
+        if given == expected { Ok(()) } else { Err(Self::Count { what, expected, given }) }
+    }
+}

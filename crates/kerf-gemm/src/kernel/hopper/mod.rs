@@ -1,0 +1,150 @@
+//! The Hopper GEMM: persistent blocks in clusters of two, each with a producer and two consumers.
+//!
+//! The consumers share work in one of two ways, and in both one's epilogue hides behind the other's
+//! main loop:
+//!
+//! - *Cooperative*: each takes 64 rows of a 128-row tile, and the first runs a few steps ahead.
+//! - *Ping-pong*: they take 64-row tiles in turn.
+
+mod tiling;
+
+pub use tiling::{Sharing, Tiling, launch};
+
+use crate::{
+    epilogue::staged::{Cursor, Staged},
+    launch::Kernel,
+    ptx,
+    schedule::Schedule,
+    threadblock::tma::{Pipeline, Ring, rank},
+    warp::{LANES, mma::PIECE},
+    warpgroup::{self, Turn, Warpgroup},
+};
+use cubecl::prelude::*;
+use kerf_layout::MatrixCoord;
+
+const CONSUMERS: usize = 2;
+/// Consumer `c` waits for its turn at this named barrier plus `c`.
+const TURN_BARRIER: usize = 1;
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Arguments {
+    pipeline: Pipeline,
+    warpgroup: Warpgroup,
+    schedule: Schedule,
+    epilogue: Staged,
+    /// Where the second block of a sharing cluster starts in the cluster's tile.
+    second_block: MatrixCoord,
+    /// The consumers that work on one tile: 2 if they cooperate, and 1 for ping-pong.
+    team: usize,
+    /// The steps by which the first of two cooperating consumers runs ahead.
+    lead: usize,
+}
+
+#[cube]
+fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
+    let memory = Shared::<[u32]>::new_aligned_slice(shared_bytes / 4, 1024usize);
+    let shared = ptx::shared_address(&memory);
+    let pipeline = &arguments.pipeline;
+    arguments.warpgroup.declare_registers();
+
+    if UNIT_POS_X as usize == CONSUMERS * warpgroup::THREADS {
+        ptx::prefetch_tensor_map(&pipeline.a.source.map);
+        ptx::prefetch_tensor_map(&pipeline.b.source.map);
+    }
+    pipeline.init(shared);
+    arguments.epilogue.init(shared);
+    ptx::fence_mbarrier_init();
+    sync_cube();
+    if pipeline.peers > 1 {
+        ptx::cluster_arrive();
+        ptx::cluster_wait();
+    }
+
+    let worker = CUBE_POS_X as usize >> (pipeline.peers - 1);
+    let block = arguments.second_block * MatrixCoord::new(rank(), rank());
+    // The shuffle shows the compiler that this is the same for the whole warp.
+    let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
+    if warp >= CONSUMERS * 4 {
+        ptx::set_register_budget("dec", 40usize);
+        if UNIT_POS_X as usize == CONSUMERS * warpgroup::THREADS {
+            produce(arguments, shared, worker, block);
+        }
+    } else {
+        ptx::set_register_budget("inc", 232usize);
+        consume(arguments, shared, worker, block, warp);
+    }
+}
+
+#[cube]
+fn produce(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord) {
+    let mut ring = Ring::new();
+    for item in 0..arguments.schedule.items(worker) {
+        let work = arguments.schedule.work(worker, item);
+        arguments.pipeline.produce(
+            shared,
+            &mut ring,
+            &work,
+            work.place.origin + block,
+            comptime![arguments.warpgroup.math],
+        );
+    }
+    arguments.pipeline.drain(shared, &mut ring);
+}
+
+#[cube]
+fn consume(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord, warp: usize) {
+    let define!(A) = comptime![arguments.epilogue.parts.buffer.dtype.element()];
+    let consumer = warp / 4;
+    let cooperative = arguments.team == CONSUMERS;
+    let first_row = select(cooperative, consumer * warpgroup::ROWS, 0usize);
+    let strip_origin = block + MatrixCoord::new(first_row + warp % 4 * PIECE.row(), 0);
+    let items = arguments.schedule.items(worker);
+    let mut ring = Ring::new();
+    let mut cursor = Cursor::new(shared, warp);
+
+    for item in 0..items {
+        let work = arguments.schedule.work(worker, item);
+        if cooperative || item % CONSUMERS == consumer {
+            let strip = arguments.epilogue.begin(&cursor, work, strip_origin, arguments.warpgroup.pieces);
+
+            // Only whole tiles are long enough to keep the leader from lapping the barrier.
+            let lead = select(work.partial, 0usize, arguments.lead);
+            let waits = select(cooperative, consumer == 1 && lead > 0, item > 0);
+            let hand_over_after = select(
+                cooperative,
+                select(consumer == 0, lead, 0usize),
+                select(item + 1 < items, work.steps, 0usize),
+            );
+            if waits {
+                ptx::barrier_sync(TURN_BARRIER + consumer, CONSUMERS * warpgroup::THREADS);
+            }
+            let turn =
+                Turn { first_row, steps: work.steps, hand_over_after, barrier: TURN_BARRIER + 1 - consumer };
+            arguments.warpgroup.multiply(&arguments.pipeline, shared, &mut ring, &turn);
+
+            arguments.epilogue.finish::<A>(&mut cursor, &strip, &arguments.warpgroup);
+        } else {
+            ring.skip(work.steps * comptime![arguments.warpgroup.math.passes()], arguments.pipeline.stages);
+        }
+    }
+    arguments.epilogue.drain();
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Hopper {
+    shared_bytes: usize,
+}
+
+impl Kernel for Hopper {
+    const NAME: &'static str = "kerf_hopper";
+    const CLUSTER: u32 = 2;
+    type Arguments = Arguments;
+
+    fn threads(&self) -> usize {
+        (CONSUMERS + 1) * warpgroup::THREADS
+    }
+
+    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
+        gemm::expand(scope, arguments, self.shared_bytes)
+    }
+}

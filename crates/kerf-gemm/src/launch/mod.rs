@@ -1,0 +1,176 @@
+//! From a plan and the caller's buffers to kernel launches.
+
+mod arguments;
+mod buffers;
+mod queue;
+
+pub(crate) use arguments::{Bound, Boxes, Buffer, Global};
+pub use buffers::Buffers;
+pub(crate) use queue::{Kernel, Queue};
+
+use crate::{
+    Device, Error, Gemm, Plan,
+    epilogue::{
+        direct::{DestinationLaunch, PartsLaunch},
+        evaluate::EvaluatorLaunch,
+    },
+    kernel,
+    plan::Tiling,
+    problem::{Factor, Major, Slabs},
+    thread::GROUP,
+};
+use cubecl::{prelude::*, server::Handle};
+use kerf_layout::MatrixCoord;
+use std::{cell::RefCell, collections::HashMap};
+
+/// Plans that a thread remembers. A program that passes this many starts afresh.
+const CACHED_PLANS: usize = 4096;
+
+thread_local! {
+    static PLANS: RefCell<HashMap<Gemm, Plan>> = RefCell::default();
+}
+
+pub(crate) fn cached(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
+    let device = Device::of(client);
+    let known = PLANS.with_borrow(|plans| plans.get(gemm).filter(|plan| plan.device == device).cloned());
+    if let Some(plan) = known {
+        // Its kernels have compiled before, so only a new workspace can fail.
+        run(&plan, client, buffers, plan.workspace_bytes() > 0)?;
+        return Ok(plan);
+    }
+    let plan = gemm.plan(&device)?;
+    run(&plan, client, buffers, true)?;
+    PLANS.with_borrow_mut(|plans| {
+        if plans.len() >= CACHED_PLANS {
+            plans.clear();
+        }
+        plans.insert(gemm.clone(), plan.clone());
+    });
+    Ok(plan)
+}
+
+/// Queues `plan`. With `confirm`, waits to hear that it was queued, though not for it to run.
+pub(crate) fn run(plan: &Plan, client: &Client, buffers: &Buffers, confirm: bool) -> Result<(), Error> {
+    buffers.check(&plan.problem.gemm, client)?;
+    enqueue(plan, &mut Queue::Device(client), buffers);
+    if confirm && !plan.problem.is_empty() {
+        client
+            .check(buffers.outputs.iter().copied())
+            .map_err(|error| Error::Launch { reason: error.to_string() })?;
+    }
+    Ok(())
+}
+
+pub(crate) fn enqueue(plan: &Plan, queue: &mut Queue, buffers: &Buffers) {
+    let problem = &*plan.problem;
+    if problem.is_empty() {
+        return;
+    }
+    let factors = problem.factors.each_ref().map(|factor| prepare(factor, plan, queue, buffers));
+    let distribution = &plan.distribution;
+    let parts = queue.workspace(distribution.workspace() * problem.dtype().accumulator().size());
+    let slabs = Slabs(&problem.batch);
+    for slab in 0..slabs.count() {
+        let launch = Launch { plan, buffers, factors: &factors, parts: &parts, slab };
+        match plan.tiling {
+            Tiling::Simt(tiling) => kernel::simt::launch(queue, &launch, tiling),
+            Tiling::TensorOp(config) => kernel::tensor_op::launch(queue, &launch, config),
+            Tiling::Hopper(tiling) => kernel::hopper::launch(queue, &launch, tiling),
+        }
+        if distribution.split_tiles > 0 {
+            kernel::reduce::launch(queue, &launch);
+        }
+    }
+}
+
+/// Queues the copies that `factor` needs, and returns the buffer that the main loop reads.
+fn prepare(factor: &Factor, plan: &Plan, queue: &mut Queue, buffers: &Buffers) -> Handle {
+    if plan.problem.k == 0 {
+        // Nothing is read, but an empty buffer cannot be bound.
+        return queue.workspace(0);
+    }
+    factor.packs.iter().fold(buffers.handle(factor.source).clone(), |from, pack| {
+        let to = queue.workspace(pack.bytes);
+        kernel::pack::launch(queue, pack, &from, &to, &plan.device);
+        to
+    })
+}
+
+/// What the kernels of one slab of a batch take their arguments from.
+pub(crate) struct Launch<'a> {
+    pub plan: &'a Plan,
+    buffers: &'a Buffers<'a>,
+    factors: &'a [Handle; 2],
+    parts: &'a Handle,
+    slab: usize,
+}
+
+impl<'a> Launch<'a> {
+    pub fn factor(&self, which: usize) -> Bound<'a> {
+        let problem = &*self.plan.problem;
+        let extent = MatrixCoord::new(problem.extent()[which], problem.stored_k());
+        Bound {
+            handle: &self.factors[which],
+            matrices: &problem.factors[which].matrices,
+            extent,
+            slabs: Slabs(&problem.batch),
+            slab: self.slab,
+        }
+    }
+
+    pub fn input(&self, index: usize) -> Bound<'a> {
+        let problem = &*self.plan.problem;
+        Bound {
+            handle: self.buffers.inputs[index],
+            matrices: &problem.inputs[index],
+            extent: problem.extent(),
+            ..self.factor(0)
+        }
+    }
+
+    pub fn output(&self, index: usize) -> Bound<'a> {
+        let problem = &*self.plan.problem;
+        Bound {
+            handle: self.buffers.outputs[index],
+            matrices: &problem.outputs[index],
+            extent: problem.extent(),
+            ..self.factor(0)
+        }
+    }
+
+    /// The epilogue's argument. With `vectors`, a tensor that allows it is accessed a group at a time.
+    pub fn destination(&self, vectors: bool) -> DestinationLaunch {
+        let problem = &*self.plan.problem;
+        let width = |tensor: &Bound| if vectors && tensor.has_vectors(Major::Row, GROUP) { GROUP } else { 1 };
+        let inputs = (0..problem.inputs.len()).map(|index| self.input(index));
+        let outputs = (0..problem.outputs.len()).map(|index| self.output(index));
+        DestinationLaunch {
+            evaluator: EvaluatorLaunch {
+                scalars: self.buffers.scalars.iter().copied().collect(),
+                epilogue: problem.gemm.epilogue.clone(),
+                approximate: problem.approximates(&self.plan.device),
+            },
+            inputs: inputs.map(|input| input.readable(width(&input))).collect(),
+            outputs: outputs.map(|output| output.writable(width(&output))).collect(),
+            extent: problem.extent(),
+        }
+    }
+
+    pub fn parts(&self, width: usize) -> PartsLaunch {
+        let dtype = self.plan.problem.dtype().accumulator();
+        let buffer = arguments::BufferLaunch { handle: self.parts.clone(), dtype, width, writable: true };
+        PartsLaunch { buffer, tile: self.plan.distribution.tile }
+    }
+
+    /// Whether a buffer has too many elements for 32-bit indices.
+    pub fn is_huge(&self) -> bool {
+        let problem = &self.plan.problem;
+        let inputs = (0..problem.inputs.len()).map(|index| self.input(index));
+        let outputs = (0..problem.outputs.len()).map(|index| self.output(index));
+        [self.factor(0), self.factor(1)]
+            .into_iter()
+            .chain(inputs)
+            .chain(outputs)
+            .any(|tensor| tensor.is_huge())
+    }
+}

@@ -1,0 +1,117 @@
+//! Handing kernels to CubeCL.
+//!
+//! This takes the place of `#[cube(launch)]` so that one code path can either launch a kernel or only
+//! build it, for a compiler to inspect on a machine with no such GPU.
+
+use cubecl::{
+    ExpandType, RuntimeArg,
+    ir::{DeviceProperties, TargetProperties},
+    prelude::*,
+    server::Handle,
+};
+use std::{fmt::Debug, hash::Hash, sync::Arc};
+
+/// A kernel's compile-time configuration, and the way to its body.
+pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
+    const NAME: &'static str;
+    const CLUSTER: u32 = 1;
+    type Arguments: LaunchArg;
+
+    fn threads(&self) -> usize;
+
+    fn expand(&self, scope: &Scope, arguments: &ExpandType<Self::Arguments>);
+}
+
+pub enum Queue<'a> {
+    Device(&'a Client),
+    /// Collects the kernels, and runs and allocates nothing.
+    Dry(&'a Client, &'a mut Vec<Box<dyn CubeKernel>>),
+}
+
+impl Queue<'_> {
+    /// A buffer that is never empty.
+    pub fn workspace(&self, bytes: usize) -> Handle {
+        let bytes = bytes.max(32);
+        match self {
+            Self::Device(client) => client.empty(bytes),
+            Self::Dry(client, _) => Handle::new(client.service_id(), client.empty(32).stream, bytes as u64),
+        }
+    }
+
+    /// `huge` asks for 64-bit indices.
+    pub fn launch<K: Kernel>(
+        &mut self,
+        kernel: K,
+        blocks: usize,
+        huge: bool,
+        arguments: RuntimeArg<K::Arguments>,
+    ) {
+        let (Self::Device(client) | Self::Dry(client, _)) = *self;
+        let address = if huge { AddressType::U64 } else { AddressType::U32 };
+        let threads = CubeDim::new_1d(kernel.threads() as u32);
+        // Unchecked is sound because every access is masked by extents that `Buffers::check` compared
+        // with the buffers' sizes.
+        let settings = KernelSettings::new(threads.into(), ExecutionMode::Unchecked, address);
+        let mut launcher = KernelLauncher::new(settings.clone());
+        launcher.with_scope(|scope| scope.device_properties(client.properties()));
+        let instance = Instance {
+            signature: K::Arguments::register(arguments, &mut launcher),
+            kernel,
+            settings,
+            device: client.properties_shared(),
+            target: client.target_properties_shared(),
+        };
+        match self {
+            Self::Device(client) => launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client),
+            Self::Dry(_, kernels) => {
+                launcher.discard();
+                kernels.push(Box::new(instance));
+            }
+        }
+    }
+}
+
+/// A kernel together with the compile-time part of its arguments.
+struct Instance<K: Kernel> {
+    kernel: K,
+    signature: <K::Arguments as LaunchArg>::CompilationArg,
+    settings: KernelSettings,
+    device: Arc<DeviceProperties>,
+    target: Arc<TargetProperties>,
+}
+
+impl<K: Kernel> KernelMetadata for Instance<K> {
+    fn name(&self) -> &'static str {
+        K::NAME
+    }
+
+    fn id(&self) -> KernelId {
+        let settings = &self.settings;
+        let id = KernelId::new::<Self>().address_type(settings.address_type).cube_dim(settings.cube_dim);
+        // The version keeps a kernel cached on disk from outliving its source.
+        id.mode(settings.execution_mode).info((
+            env!("CARGO_PKG_VERSION"),
+            self.kernel.clone(),
+            self.signature.clone(),
+        ))
+    }
+
+    fn address_type(&self) -> ElemType {
+        self.settings.address_type.unsigned_type()
+    }
+}
+
+impl<K: Kernel> CubeKernel for Instance<K> {
+    fn define(&self) -> KernelDefinition {
+        let mut settings = self.settings.clone().kernel_name(self.id().entrypoint_name(K::NAME));
+        if K::CLUSTER > 1 {
+            settings = settings.cluster_dim(CubeDim::new_1d(K::CLUSTER).into());
+        }
+        let mut builder = KernelBuilder::new(settings);
+        builder.runtime_properties(self.target.as_ref().clone());
+        builder.device_properties(&self.device);
+        let arguments = K::Arguments::expand(&self.signature, &mut builder);
+        self.kernel.expand(&builder.scope, &arguments);
+        builder.build()
+    }
+}

@@ -1,0 +1,92 @@
+//! A plan in words.
+
+use super::{Plan, Split, Tiling};
+use crate::{kernel::hopper::Sharing, threadblock::Math};
+use std::fmt::{self, Write};
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [rows, columns, depth] = self.tile();
+        write!(f, "{} {rows}x{columns}x{depth}", self.main_loop())?;
+        let math = match self.tiling {
+            Tiling::Simt(tiling) => {
+                write!(f, " thread-{}x{}", tiling.thread.row(), tiling.thread.column())?;
+                None
+            }
+            Tiling::TensorOp(config) => {
+                if config.access_bytes != [16; 2] {
+                    f.write_str(" narrow")?;
+                }
+                Some(config.math)
+            }
+            Tiling::Hopper(tiling) => {
+                if tiling.lead > 0 {
+                    write!(f, " lead-{}", tiling.lead)?;
+                }
+                f.write_str(match tiling.sharing {
+                    Sharing::None => "",
+                    Sharing::A => " share-a",
+                    Sharing::B => " share-b",
+                })?;
+                Some(tiling.math)
+            }
+        };
+        f.write_str(match math {
+            Some(Math::Tf32) => " tf32",
+            Some(Math::Planes) => " planes",
+            _ => "",
+        })?;
+        let (tiles, sharers) = (self.distribution.split_tiles, self.distribution.sharers);
+        match self.split() {
+            Split::None => {}
+            Split::SplitK => write!(f, " split-k-{}", sharers / tiles)?,
+            Split::StreamK => f.write_str(" stream-k")?,
+        }
+        let packed = self.problem.factors.iter().filter(|factor| !factor.packs.is_empty());
+        packed
+            .into_iter()
+            .try_for_each(|factor| write!(f, " pack-{}", factor.source.to_string().to_lowercase()))
+    }
+}
+
+impl Plan {
+    /// A few lines on how the problem is cut up and where the time is expected to go. The wording may change.
+    pub fn explain(&self) -> String {
+        let (problem, distribution, estimate) = (&self.problem, &self.distribution, &self.estimate);
+        let mut text = format!("plan:      {self}, {} stages\n", self.stages());
+        let mut line = |name: &str, value: fmt::Arguments| _ = writeln!(text, "{name:<11}{value}");
+        line(
+            "problem:",
+            format_args!(
+                "{} x {} x {} in {}, batch {:?}",
+                problem.m,
+                problem.n,
+                problem.k,
+                problem.dtype(),
+                problem.batch
+            ),
+        );
+        line(
+            "tiles:",
+            format_args!(
+                "{} of {} steps on {} workers, the last {} split among {}",
+                distribution.tiles(),
+                distribution.steps,
+                distribution.workers,
+                distribution.split_tiles,
+                distribution.sharers
+            ),
+        );
+        line("workspace:", format_args!("{} bytes", self.workspace_bytes()));
+        let limit = if estimate.path >= estimate.memory { "its busiest worker" } else { "device memory" };
+        line("estimate:", format_args!("{:.1} us, with the main kernel limited by {limit}", estimate.total));
+        line(
+            "",
+            format_args!(
+                "busiest worker {:.1}, device memory {:.1}, packing {:.1}, sum of parts {:.1}",
+                estimate.path, estimate.memory, estimate.packing, estimate.reduction
+            ),
+        );
+        text
+    }
+}

@@ -1,0 +1,69 @@
+//! The tilings of the SIMT loop.
+
+use super::{Offer, Tiling as AnyTiling, cost::Profile, rates::Rates};
+use crate::{Device, problem::Problem, threadblock::double_buffer::Tiling};
+use kerf_layout::MatrixCoord;
+use std::sync::Arc;
+
+const fn tiling(
+    rows: usize,
+    columns: usize,
+    depth: usize,
+    thread_rows: usize,
+    thread_columns: usize,
+) -> Tiling {
+    Tiling {
+        block: MatrixCoord::new(rows, columns),
+        depth,
+        thread: MatrixCoord::new(thread_rows, thread_columns),
+    }
+}
+
+const TILINGS: [Tiling; 9] = [
+    tiling(128, 256, 8, 8, 16),
+    tiling(256, 128, 8, 16, 8),
+    tiling(128, 128, 8, 16, 8),
+    tiling(128, 128, 16, 16, 8),
+    tiling(128, 128, 16, 8, 8),
+    tiling(128, 128, 8, 8, 8),
+    tiling(64, 64, 16, 4, 4),
+    tiling(32, 32, 16, 4, 4),
+    tiling(16, 64, 16, 4, 4),
+];
+
+pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
+    let dtype = problem.dtype();
+    let words = dtype.accumulator().size() / 4;
+    // Only NVIDIA GPUs are known to give a thread the registers for more.
+    let max_sums = if device.sm.is_some() { 128 } else { 64 };
+    let offer = |tiling: Tiling| {
+        let (threads, shared) = (tiling.threads(), tiling.staged_elements() * words * 4);
+        let sums = tiling.thread.count() * words;
+        if threads > device.max_threads
+            || shared > device.shared_memory
+            || sums > max_sums
+            || (words > 1 && sums > 32)
+        {
+            return None;
+        }
+        // Besides its multiply-adds, a thread issues loads from shared memory and stages its share.
+        let issue =
+            1.1 + 1.5 * (tiling.thread.row() + tiling.thread.column()) as f64 / tiling.thread.count() as f64;
+        let profile = Profile {
+            tile: tiling.block,
+            depth: tiling.depth,
+            blocks: 1,
+            resident: (device.shared_memory / shared).min(65_536 / (threads * (sums + 64))).clamp(1, 16),
+            step_clocks: (tiling.block.count() * tiling.depth) as f64 / Rates::of(device).simt(dtype) * issue,
+            step_latency: 700.0 + (tiling.thread.count() * tiling.depth) as f64,
+            step_bytes: ((tiling.block.row() + tiling.block.column()) * tiling.depth * dtype.size()) as f64,
+            item_clocks: 800.0
+                + (tiling.block.count() * (8 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
+            hidden_clocks: 0.0,
+            start_microseconds: 1.5,
+            persistent: false,
+        };
+        Some(Offer { problem: problem.clone(), tiling: AnyTiling::Simt(tiling), profile })
+    };
+    TILINGS.into_iter().filter_map(offer).collect()
+}

@@ -1,0 +1,121 @@
+//! Whether the tensors of a [`Gemm`] fit together.
+
+use crate::{DType, Device, Error, Gemm, Operand, TensorLayout, limits, tensor::Dims};
+
+/// No device has a buffer this large, and below it no offset can overflow.
+const MAX_BUFFER_BYTES: usize = if usize::BITS >= 64 { (1u64 << 40) as usize } else { usize::MAX / 2 };
+
+/// Checks `gemm`, and returns the shape of `A x B` before any batch is summed.
+pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error> {
+    Error::check_count("input layouts", gemm.inputs.len(), gemm.epilogue.inputs())?;
+    Error::check_count("output layouts", gemm.outputs.len(), gemm.epilogue.outputs())?;
+    // A launch also binds its scalars and its workspace.
+    Error::check_limit(
+        "the number of tensors",
+        gemm.operands().count(),
+        device.max_bindings.saturating_sub(2),
+    )?;
+    for (operand, layout) in gemm.operands() {
+        check_size(operand, layout)?;
+        check_dtype(operand, layout.dtype, gemm, device)?;
+    }
+
+    let product = multiply_shapes(&gemm.a, &gemm.b)?;
+    let batch =
+        product[..product.len() - 2].iter().fold(1, |count: usize, &extent| count.saturating_mul(extent));
+    Error::check_limit("the number of matrices in the batch", batch, limits::EXTENT)?;
+
+    let mut result = product.clone();
+    if gemm.sums_batches && gemm.outputs[0].shape.len() == product.len() {
+        (0..product.len() - 2)
+            .filter(|&axis| gemm.outputs[0].shape[axis] == 1)
+            .for_each(|axis| result[axis] = 1);
+    }
+    for (operand, layout) in gemm.operands() {
+        match operand {
+            Operand::Input(_) if !broadcasts(&layout.shape, &result) => {
+                return Err(wrong_shape(operand, layout, format!("it must broadcast to {result:?}")));
+            }
+            Operand::Output(_) if layout.shape != result => {
+                return Err(wrong_shape(operand, layout, format!("the product has shape {result:?}")));
+            }
+            Operand::Output(_) if overlaps_itself(layout) => {
+                return Err(Error::SelfOverlap { output: operand });
+            }
+            _ => {}
+        }
+    }
+    Ok(product)
+}
+
+fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
+    let (rank, strides) = (layout.shape.len(), layout.strides.len());
+    if rank != strides {
+        return Err(Error::Strides { operand, rank, strides });
+    }
+    Error::check_limit(format_args!("the rank of {operand}"), rank, limits::RANK)?;
+    let longest = layout.shape.iter().copied().max().unwrap_or(0);
+    Error::check_limit(format_args!("the longest axis of {operand}"), longest, limits::EXTENT)?;
+    Error::check_limit(
+        format_args!("the size in bytes of {operand}"),
+        layout.buffer_bytes(),
+        MAX_BUFFER_BYTES,
+    )
+}
+
+fn check_dtype(operand: Operand, dtype: DType, gemm: &Gemm, device: &Device) -> Result<(), Error> {
+    let plain = gemm.epilogue.is_identity();
+    let expected = match operand {
+        _ if !device.supports(dtype) => "the device lacks that type",
+        Operand::A if !plain && dtype.accumulator() != DType::F32 => {
+            "an epilogue needs factors of f16, bf16 or f32"
+        }
+        Operand::B if dtype != gemm.a.dtype => "A has another type",
+        Operand::Input(_) | Operand::Output(_) if !plain && dtype.size() > 4 => "an epilogue computes in f32",
+        Operand::Output(_) if plain && dtype.is_float() != gemm.a.dtype.is_float() => {
+            "a product of floats is a float, and one of integers an integer"
+        }
+        Operand::Output(_) if plain && dtype.size() > gemm.a.dtype.accumulator().size() => {
+            "the accumulator is narrower"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::DType { operand, dtype, expected })
+}
+
+fn multiply_shapes(a: &TensorLayout, b: &TensorLayout) -> Result<Dims, Error> {
+    let no_matrix = |operand, layout| Err(wrong_shape(operand, layout, "a matrix has two axes".into()));
+    let [a_batch @ .., m, k] = &a.shape[..] else { return no_matrix(Operand::A, a) };
+    let [b_batch @ .., rows, n] = &b.shape[..] else { return no_matrix(Operand::B, b) };
+    if rows != k {
+        return Err(wrong_shape(Operand::B, b, format!("A has {k} columns")));
+    }
+    let rank = a_batch.len().max(b_batch.len());
+    let extent =
+        |batch: &[usize], axis: usize| (axis + batch.len()).checked_sub(rank).map_or(1, |own| batch[own]);
+    let batch = (0..rank).map(|axis| match (extent(a_batch, axis), extent(b_batch, axis)) {
+        (1, other) | (other, 1) => Ok(other),
+        (ours, theirs) if ours == theirs => Ok(ours),
+        _ => Err(wrong_shape(Operand::B, b, format!("its batch must broadcast with A's, {a_batch:?}"))),
+    });
+    batch.chain([Ok(*m), Ok(*n)]).collect()
+}
+
+fn broadcasts(shape: &[usize], target: &[usize]) -> bool {
+    shape.len() <= target.len()
+        && shape.iter().rev().zip(target.iter().rev()).all(|(&own, &full)| own == full || own == 1)
+}
+
+/// True unless each axis steps over everything that the axes with smaller strides reach.
+fn overlaps_itself(layout: &TensorLayout) -> bool {
+    let mut axes: Vec<_> = layout.axes().filter(|&(extent, _)| extent > 1).collect();
+    axes.sort_by_key(|&(_, stride)| stride);
+    let reach = |reach: usize, (extent, stride): (usize, usize)| {
+        (stride > reach).then(|| reach + (extent - 1) * stride)
+    };
+    !layout.shape.contains(&0) && axes.into_iter().try_fold(0, reach).is_none()
+}
+
+fn wrong_shape(operand: Operand, layout: &TensorLayout, expected: String) -> Error {
+    Error::Shape { operand, shape: layout.shape.to_vec(), expected }
+}

@@ -1,0 +1,193 @@
+//! A checked [`Gemm`] in normal form: as few batch axes as possible, and rows that are contiguous in
+//! the first output.
+
+mod check;
+mod matrices;
+
+pub(crate) use matrices::{Major, Matrices, Pack, Slabs};
+
+use crate::{DType, Device, Error, Gemm, Operand, limits, tensor::Dims};
+use kerf_layout::MatrixCoord;
+
+/// A or B, as `[m or n, k]` matrices: seen that way, the two are alike.
+#[derive(Clone, Debug)]
+pub(crate) struct Factor {
+    /// Which of the caller's buffers it comes from.
+    pub source: Operand,
+    /// The copies that lead from that buffer to `matrices`, in order.
+    pub packs: Vec<Pack>,
+    pub matrices: Matrices,
+}
+
+impl Factor {
+    pub fn pack(&mut self, pack: Pack) {
+        self.matrices = pack.to.clone();
+        self.packs.push(pack);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub gemm: Gemm,
+    pub batch: Dims,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub factors: [Factor; 2],
+    pub inputs: Vec<Matrices>,
+    pub outputs: Vec<Matrices>,
+}
+
+impl Problem {
+    pub fn new(gemm: &Gemm, device: &Device) -> Result<Self, Error> {
+        let product = check::product_shape(gemm, device)?;
+        let [batch @ .., m, n] = &product[..] else { unreachable!("a product has two axes or more") };
+        let view = |layout| Matrices::new(layout, batch.len());
+        let factor = |source, matrices| Factor { source, packs: Vec::new(), matrices };
+        let mut problem = Self {
+            gemm: gemm.clone(),
+            batch: batch.into(),
+            m: *m,
+            n: *n,
+            k: gemm.a.shape[gemm.a.shape.len() - 1],
+            factors: [factor(Operand::A, view(&gemm.a)), factor(Operand::B, view(&gemm.b).transposed())],
+            inputs: gemm.inputs.iter().map(view).collect(),
+            outputs: gemm.outputs.iter().map(view).collect(),
+        };
+        problem.fold_summed_axes_into_k()?;
+        if !problem.is_empty() {
+            problem.fold_batch_into_m();
+            if problem.outputs[0].is_column_major(problem.extent()) {
+                problem.transpose();
+                problem.fold_batch_into_m();
+            }
+            problem.merge_batch_axes();
+        }
+        Ok(problem)
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.gemm.a.dtype
+    }
+
+    pub fn extent(&self) -> MatrixCoord {
+        MatrixCoord::new(self.m, self.n)
+    }
+
+    /// The extents of the two factors.
+    pub fn factor_extents(&self) -> [MatrixCoord; 2] {
+        [self.m, self.n].map(|rows| MatrixCoord::new(rows, self.k))
+    }
+
+    /// The direction in which each factor is read.
+    pub fn majors(&self) -> [Major; 2] {
+        let extents = self.factor_extents();
+        [0, 1].map(|which| match self.factors[which].packs.last() {
+            Some(pack) => pack.major,
+            None => self.factors[which].matrices.major(extents[which]),
+        })
+    }
+
+    /// The length of K in the buffers that the main loop reads.
+    pub fn stored_k(&self) -> usize {
+        let splits = self.factors[0].packs.iter().any(|pack| pack.splits);
+        Pack::target_extent(MatrixCoord::new(1, self.k), splits).column()
+    }
+
+    /// Whether the epilogue uses the device's approximate functions.
+    pub fn approximates(&self, device: &Device) -> bool {
+        device.sm.is_some()
+            && self.gemm.epilogue.tolerates_approximation(self.outputs.iter().map(|output| output.dtype))
+    }
+
+    /// Whether there is no element to write.
+    pub fn is_empty(&self) -> bool {
+        self.m == 0 || self.n == 0 || self.batch.contains(&0)
+    }
+
+    /// A sum of products is one product whose K runs through all their K's.
+    fn fold_summed_axes_into_k(&mut self) -> Result<(), Error> {
+        let kept = &self.gemm.outputs[0].shape;
+        let summed: Dims = (0..self.batch.len()).filter(|&axis| kept[axis] != self.batch[axis]).collect();
+        if summed.is_empty() {
+            return Ok(());
+        }
+        let k = summed.iter().fold(self.k, |k, &axis| k.saturating_mul(self.batch[axis]));
+        Error::check_limit("K times the summed batch", k, limits::EXTENT)?;
+        let extents = self.factor_extents();
+        for (factor, extent) in self.factors.iter_mut().zip(extents) {
+            let mut axes: Vec<_> =
+                summed.iter().map(|&axis| (self.batch[axis], factor.matrices.batch[axis])).collect();
+            axes.push((self.k, factor.matrices.strides.column()));
+            match matrices::single_stride(&axes) {
+                Some(stride) => {
+                    factor.matrices.strides = MatrixCoord::new(factor.matrices.strides.row(), stride)
+                }
+                None => factor.pack(Pack::joining(&factor.matrices, extent, &self.batch, &summed)),
+            }
+        }
+        self.k = k;
+        summed.iter().rev().for_each(|&axis| self.remove_batch_axis(axis));
+        Ok(())
+    }
+
+    /// A batch that shares B is one taller product, if the rows of all its matrices are evenly spaced.
+    fn fold_batch_into_m(&mut self) {
+        for axis in (0..self.batch.len()).rev() {
+            let (extent, m) = (self.batch[axis], self.m);
+            let stride = |matrices: &Matrices| {
+                matrices::single_stride(&[(extent, matrices.batch[axis]), (m, matrices.strides.row())])
+            };
+            let shares_b = self.factors[1].matrices.batch[axis] == 0;
+            if shares_b
+                && extent * m <= limits::EXTENT
+                && self.with_m_rows().all(|matrices| stride(matrices).is_some())
+            {
+                for matrices in self.with_m_rows() {
+                    matrices.strides =
+                        MatrixCoord::new(stride(matrices).expect("just checked"), matrices.strides.column());
+                }
+                self.m *= extent;
+                self.remove_batch_axis(axis);
+            }
+        }
+    }
+
+    /// `D = A x B` is `D' = B' x A'`.
+    fn transpose(&mut self) {
+        std::mem::swap(&mut self.m, &mut self.n);
+        self.factors.swap(0, 1);
+        self.inputs
+            .iter_mut()
+            .chain(&mut self.outputs)
+            .for_each(|matrices| *matrices = matrices.clone().transposed());
+    }
+
+    fn merge_batch_axes(&mut self) {
+        for outer in (0..self.batch.len().saturating_sub(1)).rev() {
+            let inner = self.batch[outer + 1];
+            if self.all_matrices().all(|matrices| matrices.batch[outer] == inner * matrices.batch[outer + 1])
+            {
+                self.batch[outer + 1] *= self.batch[outer];
+                self.remove_batch_axis(outer);
+            }
+        }
+    }
+
+    fn remove_batch_axis(&mut self, axis: usize) {
+        self.batch.remove(axis);
+        self.all_matrices().for_each(|matrices| _ = matrices.batch.remove(axis));
+    }
+
+    fn with_m_rows(&mut self) -> impl Iterator<Item = &mut Matrices> {
+        [&mut self.factors[0].matrices].into_iter().chain(&mut self.inputs).chain(&mut self.outputs)
+    }
+
+    fn all_matrices(&mut self) -> impl Iterator<Item = &mut Matrices> {
+        self.factors
+            .iter_mut()
+            .map(|factor| &mut factor.matrices)
+            .chain(&mut self.inputs)
+            .chain(&mut self.outputs)
+    }
+}

@@ -1,0 +1,234 @@
+//! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
+
+use crate::{Buffers, DType, F32Policy, Gemm, Operand, TensorLayout};
+use cubecl::{num_traits::ToPrimitive, prelude::Client};
+use half::{bf16, f16};
+
+#[inline(always)]
+fn read<T: bytemuck::Pod + ToPrimitive>(bytes: &[u8], index: usize) -> f64 {
+    bytemuck::pod_read_unaligned::<T>(&bytes[index * size_of::<T>()..][..size_of::<T>()])
+        .to_f64()
+        .unwrap_or(f64::NAN)
+}
+
+macro_rules! codecs {
+    ($($dtype:ident: $type:ty = $from_f64:expr),* $(,)?) => {
+        /// Element number `index` of a buffer.
+        pub fn decode(dtype: DType, bytes: &[u8], index: usize) -> f64 {
+            match dtype {
+                $(DType::$dtype => read::<$type>(bytes, index),)*
+            }
+        }
+
+        /// Adds `terms` products. Each factor is a buffer, a first element and a step.
+        fn accumulate(product: &mut Product, dtype: DType, terms: usize, a: (&[u8], usize, usize), b: (&[u8], usize, usize)) {
+            match dtype {
+                $(DType::$dtype => for index in 0..terms {
+                    let term = read::<$type>(a.0, a.1 + index * a.2) * read::<$type>(b.0, b.1 + index * b.2);
+                    product.sum += term;
+                    product.magnitude += term.abs();
+                })*
+            }
+            product.terms += terms;
+        }
+
+        /// Sets element number `index` of a buffer. Floats round to nearest, and integers wrap.
+        pub fn encode(dtype: DType, bytes: &mut [u8], index: usize, value: f64) {
+            let element = &mut bytes[index * dtype.size()..][..dtype.size()];
+            match dtype {
+                $(DType::$dtype => element.copy_from_slice(bytemuck::bytes_of::<$type>(&$from_f64(value))),)*
+            }
+        }
+    };
+}
+
+codecs! {
+    F16: f16 = f16::from_f64,
+    BF16: bf16 = bf16::from_f64,
+    F32: f32 = |x| x as f32,
+    F64: f64 = |x| x,
+    I8: i8 = |x| x as i64 as i8,
+    I16: i16 = |x| x as i64 as i16,
+    I32: i32 = |x| x as i64 as i32,
+    I64: i64 = |x| x as i64,
+    U8: u8 = |x| x as i64 as u8,
+    U16: u16 = |x| x as i64 as u16,
+    U32: u32 = |x| x as i64 as u32,
+    U64: u64 = |x| x as i64 as u64,
+}
+
+/// `value` as a tensor of `dtype` would hold it.
+pub fn round(dtype: DType, value: f64) -> f64 {
+    let mut bytes = [0; 8];
+    encode(dtype, &mut bytes, 0, value);
+    decode(dtype, &bytes, 0)
+}
+
+/// The distance from 1 to the next float of `dtype`, or zero for integers.
+pub fn epsilon(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => f16::EPSILON.into(),
+        DType::BF16 => bf16::EPSILON.into(),
+        DType::F32 => f32::EPSILON.into(),
+        DType::F64 => f64::EPSILON,
+        _ => 0.0,
+    }
+}
+
+/// The position of element number `element` of `shape`, in row-major order.
+pub fn position(shape: &[usize], mut element: usize) -> Vec<usize> {
+    let mut position = vec![0; shape.len()];
+    for (index, extent) in position.iter_mut().zip(shape).rev() {
+        (*index, element) = (element % extent, element / extent);
+    }
+    position
+}
+
+/// Where `layout`, broadcast from the right, keeps the element at `position`.
+pub fn offset(layout: &TensorLayout, position: &[usize]) -> usize {
+    let axes = layout.axes().zip(&position[position.len() - layout.shape.len()..]);
+    layout.offset
+        + axes.map(|((extent, stride), index)| if extent == 1 { 0 } else { index * stride }).sum::<usize>()
+}
+
+/// A GEMM with its data on the host.
+pub struct Reference<'a> {
+    pub gemm: &'a Gemm,
+    pub a: &'a [u8],
+    pub b: &'a [u8],
+    pub inputs: Vec<&'a [u8]>,
+    pub scalars: &'a [f32],
+}
+
+/// One element of `A x B`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Product {
+    pub sum: f64,
+    /// The sum of the terms' absolute values, against which errors are measured.
+    pub magnitude: f64,
+    pub terms: usize,
+}
+
+impl Reference<'_> {
+    /// The element at `position` of the outputs, before the epilogue.
+    pub fn product(&self, position: &[usize]) -> Product {
+        let (a, b, rank) = (&self.gemm.a, &self.gemm.b, position.len());
+        let extent = |layout: &TensorLayout, axis: usize| {
+            (axis + layout.shape.len()).checked_sub(rank).map_or(1, |own| layout.shape[own])
+        };
+        let summed = |axis| {
+            if axis + 2 < rank && self.gemm.outputs[0].shape[axis] == 1 {
+                Some(extent(a, axis)).filter(|&own| own != 1).unwrap_or(extent(b, axis))
+            } else {
+                1
+            }
+        };
+        let summed: Vec<_> = (0..rank).map(summed).collect();
+        let (k, a_step, b_step) =
+            (extent(a, rank - 1), a.strides[a.shape.len() - 1], b.strides[b.shape.len() - 2]);
+
+        let mut product = Product::default();
+        for matrix in 0..summed.iter().product() {
+            let mut at: Vec<_> = self::position(&summed, matrix)
+                .iter()
+                .zip(position)
+                .map(|(summed, kept)| summed + kept)
+                .collect();
+            at[rank - 1] = 0;
+            let a_start = offset(a, &at);
+            (at[rank - 2], at[rank - 1]) = (0, position[rank - 1]);
+            let b_start = offset(b, &at);
+            accumulate(&mut product, a.dtype, k, (self.a, a_start, a_step), (self.b, b_start, b_step));
+        }
+        product
+    }
+
+    /// The element at `position` of each output, given its accumulator, not yet rounded.
+    pub fn outputs(&self, position: &[usize], accumulator: f64) -> Vec<f64> {
+        self.gemm.epilogue.evaluate(accumulator, &self.inputs_at(position), self.scalars)
+    }
+
+    fn inputs_at(&self, position: &[usize]) -> Vec<f64> {
+        let inputs = self.gemm.inputs.iter().zip(&self.inputs);
+        inputs.map(|(layout, bytes)| decode(layout.dtype, bytes, offset(layout, position))).collect()
+    }
+
+    /// Whether `found` is output number `output` at `position`, given the rounding that is allowed.
+    pub fn check(
+        &self,
+        position: &[usize],
+        product: Product,
+        output: usize,
+        found: f64,
+    ) -> Result<(), String> {
+        let gemm = self.gemm;
+        let (factors, dtype) = (gemm.a.dtype, gemm.outputs[output].dtype);
+        let operand_error =
+            if factors == DType::F32 && gemm.f32_policy == F32Policy::Tf32 { 2f64.powi(-10) } else { 0.0 };
+        let sum_error = (8.0 + (product.terms as f64).sqrt()) * epsilon(factors.accumulator());
+        let bound = product.magnitude * (operand_error + sum_error);
+        let approximate =
+            gemm.epilogue.tolerates_approximation(gemm.outputs.iter().map(|layout| layout.dtype));
+        let (expected, error) = gemm.epilogue.evaluate_with_error(
+            (product.sum, bound),
+            &self.inputs_at(position),
+            self.scalars,
+            approximate,
+        )[output];
+
+        let (low, high) = (round(dtype, expected - error), round(dtype, expected + error));
+        // Past 2^53 an f64 cannot follow an integer sum, and past f32's range a float sum overflows.
+        let beyond_reference = if factors.is_float() {
+            !error.is_finite() || round(factors.accumulator(), product.magnitude).is_infinite()
+        } else {
+            product.magnitude >= 2f64.powi(53)
+        };
+        let agrees = (low..=high).contains(&found)
+            || (expected.is_nan() && found.is_nan())
+            || (beyond_reference && !expected.is_nan() && product.sum.is_finite());
+        if agrees || found == expected {
+            Ok(())
+        } else {
+            Err(format!(
+                "output {output} at {position:?} is {found}, but should be {expected} within {error:.1e}"
+            ))
+        }
+    }
+}
+
+/// Positions to check in a tensor of `shape`: the first, the last and a scatter between.
+pub fn samples(shape: &[usize], samples: usize) -> impl Iterator<Item = Vec<usize>> {
+    let count: usize = shape.iter().product();
+    // Multiples of the golden ratio spread evenly and fall into step with no tile.
+    let scattered = (0..samples)
+        .map(move |sample| ((sample as f64 * 0.618_033_988_749_895).fract() * count as f64) as usize);
+    scattered
+        .chain(count.checked_sub(1))
+        .filter(move |&element| element < count)
+        .map(|element| position(shape, element))
+}
+
+const SAMPLES: usize = 64;
+
+/// Reads a finished GEMM's buffers back, and checks samples of its outputs.
+pub fn verify(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<(), String> {
+    let read = |(operand, layout): (Operand, &TensorLayout)| match layout.buffer_bytes() {
+        0 => Ok(None),
+        _ => client.read_one(buffers.handle(operand).clone()).map(Some).map_err(|error| error.to_string()),
+    };
+    let data = gemm.operands().map(read).collect::<Result<Vec<_>, _>>()?;
+    let data: Vec<&[u8]> = data.iter().map(|bytes| bytes.as_deref().unwrap_or_default()).collect();
+    let (inputs, outputs) = data[2..].split_at(gemm.inputs.len());
+    let reference =
+        Reference { gemm, a: data[0], b: data[1], inputs: inputs.to_vec(), scalars: buffers.scalars };
+
+    for position in samples(&gemm.outputs[0].shape, SAMPLES) {
+        for (index, (layout, bytes)) in gemm.outputs.iter().zip(outputs).enumerate() {
+            let found = decode(layout.dtype, bytes, offset(layout, &position));
+            reference.check(&position, reference.product(&position), index, found).map_err(|error| {
+                format!("{:?} x {:?} in {}: {error}", gemm.a.shape, gemm.b.shape, gemm.a.dtype)
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! The Hopper pipeline. One producer thread fills a ring of stages by TMA, and consumers empty it.
+//!
+//! Each stage has two barriers: *full* completes when its bytes have landed, and *empty* when every warp
+//! that reads it, in both blocks of a sharing cluster, is done.
+
+use super::{Math, planes};
+use crate::{launch::Boxes, problem::Major, ptx, schedule::Work, warp::LANES};
+use cubecl::prelude::*;
+use kerf_layout::{Coord, MatrixCoord, PitchLinearCoord};
+
+pub const MAX_STAGES: usize = 16;
+/// The bytes of an `mbarrier`.
+pub const BARRIER: usize = 8;
+/// The shared memory of the pipeline's barriers.
+pub const BARRIER_BYTES: usize = 2 * MAX_STAGES * BARRIER;
+
+/// A position in a ring of barriers, with the parity of the current lap.
+#[derive(CubeType)]
+pub struct Ring {
+    pub slot: usize,
+    pub parity: usize,
+}
+
+#[cube]
+impl Ring {
+    pub fn new() -> Ring {
+        Ring { slot: 0usize, parity: 0usize }
+    }
+
+    pub fn advance(&mut self, slots: usize) {
+        self.slot += 1;
+        if self.slot == slots {
+            self.slot = 0;
+            self.parity ^= 1;
+        }
+    }
+
+    pub fn skip(&mut self, count: usize, slots: usize) {
+        let laps = (self.slot + count) / slots;
+        self.slot = self.slot + count - laps * slots;
+        self.parity ^= laps & 1;
+    }
+}
+
+/// How one factor's part of a stage is loaded: as `boxes` boxes, one after another along M or N.
+#[derive(CubeType, CubeLaunch)]
+pub struct FactorLoad {
+    pub source: Boxes,
+    pub boxes: usize,
+    pub box_rows: usize,
+    pub box_bytes: usize,
+    /// Where this factor starts in a stage.
+    pub offset: usize,
+    /// If the cluster shares this factor, each block loads half for both. This is where the second half
+    /// starts in the tile, and in shared memory. It is zero otherwise.
+    pub second_half: MatrixCoord,
+    pub second_half_bytes: usize,
+    #[cube(comptime)]
+    pub major: Major,
+}
+
+#[cube]
+impl FactorLoad {
+    fn issue(&self, batch: Coord<3>, origin: MatrixCoord, stage: usize, full: usize) {
+        let rank = rank();
+        let start = origin + self.second_half * MatrixCoord::new(rank, rank);
+        let to = stage + self.offset + self.second_half_bytes * rank;
+        if comptime![self.major == Major::Row] {
+            self.issue_box(batch, PitchLinearCoord::new(start.column(), start.row()), to, full);
+        } else {
+            let mut index = 0usize;
+            while index < self.boxes {
+                let at = PitchLinearCoord::new(start.row() + index * self.box_rows, start.column());
+                self.issue_box(batch, at, to + index * self.box_bytes, full);
+                index += 1;
+            }
+        }
+    }
+
+    fn issue_box(&self, batch: Coord<3>, at: PitchLinearCoord, to: usize, full: usize) {
+        if self.second_half_bytes == 0 {
+            ptx::tma_load(&self.source.map, batch * self.source.moves, at, to, full, false);
+        } else {
+            ptx::tma_load(&self.source.map, batch * self.source.moves, at, to, full, true);
+        }
+    }
+}
+
+/// This block's position in its cluster of two.
+#[cube]
+pub fn rank() -> usize {
+    CUBE_POS_X as usize % 2
+}
+
+/// The ring of stages. Offsets count bytes from the start of shared memory, where the barriers are.
+#[derive(CubeType, CubeLaunch)]
+pub struct Pipeline {
+    pub a: FactorLoad,
+    pub b: FactorLoad,
+    pub first_stage: usize,
+    pub stage_bytes: usize,
+    pub stages: usize,
+    /// The blocks that share loads: 1 or 2.
+    pub peers: usize,
+    /// The warps of one block that read each stage.
+    pub readers: usize,
+}
+
+#[cube]
+impl Pipeline {
+    /// Threads below `stages` each set up one stage. The block must then synchronise.
+    pub fn init(&self, shared: usize) {
+        let stage = UNIT_POS_X as usize;
+        if stage < self.stages {
+            ptx::mbarrier_init(full_barrier(shared, stage), 1usize);
+            ptx::mbarrier_init(empty_barrier(shared, stage), self.readers * self.peers);
+        }
+    }
+
+    pub fn stage(&self, shared: usize, slot: usize) -> usize {
+        shared + self.first_stage + slot * self.stage_bytes
+    }
+
+    /// Loads every stage of `work`, for the block whose tile starts at `origin`.
+    pub fn produce(
+        &self,
+        shared: usize,
+        ring: &mut Ring,
+        work: &Work,
+        origin: MatrixCoord,
+        #[comptime] math: Math,
+    ) {
+        for step in work.first_step..work.first_step + work.steps {
+            for pass in 0..math.passes() {
+                let full = full_barrier(shared, ring.slot);
+                let stage = self.stage(shared, ring.slot);
+                let a_start = planes::stage_index(step, pass, 0usize, math) * math.stage_depth();
+                let b_start = planes::stage_index(step, pass, 1usize, math) * math.stage_depth();
+                // On the first lap this waits for the lap before it, which counts as complete.
+                ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
+                ptx::mbarrier_expect(full, self.stage_bytes);
+                self.a.issue(work.place.batch, MatrixCoord::new(origin.row(), a_start), stage, full);
+                self.b.issue(work.place.batch, MatrixCoord::new(origin.column(), b_start), stage, full);
+                ring.advance(self.stages);
+            }
+        }
+    }
+
+    /// Keeps the block alive until its peer has stopped signalling its barriers.
+    pub fn drain(&self, shared: usize, ring: &mut Ring) {
+        if self.peers > 1 {
+            for _ in 0..self.stages {
+                ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
+                ring.advance(self.stages);
+            }
+        }
+    }
+
+    pub fn wait_until_full(&self, shared: usize, ring: &Ring) {
+        ptx::mbarrier_wait(full_barrier(shared, ring.slot), ring.parity);
+    }
+
+    /// Tells each producer that fills `slot` that this warp is done with it.
+    pub fn release(&self, shared: usize, slot: usize) {
+        let lane = UNIT_POS_X as usize % LANES;
+        let barriers = ptx::in_block(empty_barrier(shared, 0usize), (rank() + lane) % 2);
+        if lane < self.peers {
+            ptx::mbarrier_arrive(barriers + slot * BARRIER);
+        }
+    }
+}
+
+#[cube]
+fn full_barrier(shared: usize, slot: usize) -> usize {
+    shared + slot * BARRIER
+}
+
+#[cube]
+fn empty_barrier(shared: usize, slot: usize) -> usize {
+    shared + (slot + MAX_STAGES) * BARRIER
+}

@@ -1,0 +1,207 @@
+//! The warpgroup level: 64 rows of a block's tile, multiplied by `wgmma` straight from shared memory.
+//!
+//! The tile's width is an argument. The few instructions of the main loop are compiled once for each
+//! width, and the rest of the kernel only once, so that a new tile size never means a new kernel.
+
+use crate::{
+    problem::Major,
+    ptx,
+    threadblock::{
+        INSTRUCTION_BYTES, LINE_BYTES, Math,
+        tma::{Pipeline, Ring},
+    },
+    warp::mma::{DEPTHS, PIECE},
+};
+use cubecl::prelude::*;
+use kerf_layout::{Fragment, PitchLinearCoord};
+
+pub const THREADS: usize = 128;
+pub const ROWS: usize = 64;
+
+/// The register banks that `wgmma` writes, and that hold the total under [`Math::Planes`].
+const SUMS: &str = "sums";
+const TOTALS: &str = "totals";
+/// A thread's registers in one piece.
+const PIECE_REGISTERS: usize = 16;
+
+/// The width of the widest tile, in pieces. Two banks take twice the registers.
+pub fn max_pieces(math: Math) -> usize {
+    if math == Math::Planes { 5 } else { 8 }
+}
+
+/// How `wgmma` walks one factor's part of a stage.
+#[derive(CubeType, CubeLaunch)]
+pub struct Descriptor {
+    /// The two halves of the descriptor, without the address.
+    low: u32,
+    high: u32,
+    /// What one instruction's worth of K adds to it.
+    advance: u32,
+}
+
+impl Descriptor {
+    /// For a factor staged in swizzled lines of `line_bytes`, which run along K if `major` is `Row`.
+    pub fn argument(major: Major, line_bytes: usize, math: Math) -> DescriptorLaunch {
+        let (panel_bytes, advance) = match major {
+            Major::Row => (16, INSTRUCTION_BYTES),
+            Major::Column => (math.stage_depth() * line_bytes, math.depth() * line_bytes),
+        };
+        let swizzle = (LINE_BYTES / line_bytes).ilog2() + 1;
+        let encode = |bytes: usize| (bytes / 16) as u32;
+        DescriptorLaunch {
+            low: encode(panel_bytes) << 16,
+            high: swizzle << 30 | encode(8 * line_bytes),
+            advance: encode(advance),
+        }
+    }
+}
+
+#[cube]
+impl Descriptor {
+    fn at(&self, address: usize, #[comptime] depth: usize) -> u64 {
+        let low = self.low + (address as u32 & 0x3ffff) / 16 + self.advance * depth as u32;
+        u64::cast_from(self.high) << 32 | u64::cast_from(low)
+    }
+}
+
+/// What the main loop of a warpgroup needs besides the pipeline.
+#[derive(CubeType, CubeLaunch)]
+pub struct Warpgroup {
+    pub a: Descriptor,
+    pub b: Descriptor,
+    /// The width of the tile, in pieces.
+    pub pieces: usize,
+    #[cube(comptime)]
+    pub math: Math,
+    #[cube(comptime)]
+    pub majors: [Major; 2],
+}
+
+/// Which rows a consumer multiplies, over how many steps, and when it lets the other consumer start.
+#[derive(CubeType)]
+pub struct Turn {
+    pub first_row: usize,
+    pub steps: usize,
+    /// It arrives at the named `barrier` once it has issued this many steps. Zero means never.
+    pub hand_over_after: usize,
+    pub barrier: usize,
+}
+
+#[cube]
+impl Warpgroup {
+    pub fn declare_registers(&self) {
+        let registers = comptime![max_pieces(self.math) * PIECE_REGISTERS];
+        ptx::declare_registers(SUMS, registers);
+        ptx::declare_registers(TOTALS, registers);
+    }
+
+    /// Consumes the stages of one turn. The product is then there for [`Self::piece`].
+    pub fn multiply(&self, pipeline: &Pipeline, shared: usize, ring: &mut Ring, turn: &Turn) {
+        #[unroll]
+        for pieces in 1..comptime![max_pieces(self.math) + 1] {
+            if self.pieces == pieces {
+                self.multiply_at_width(pipeline, shared, ring, turn, pieces);
+            }
+        }
+    }
+
+    fn multiply_at_width(
+        &self,
+        pipeline: &Pipeline,
+        shared: usize,
+        ring: &mut Ring,
+        turn: &Turn,
+        #[comptime] pieces: usize,
+    ) {
+        let math = comptime![self.math];
+        if math == Math::Planes {
+            #[unroll]
+            for register in 0..pieces * PIECE_REGISTERS {
+                ptx::clear_register(TOTALS, register);
+            }
+            for step in 0..turn.steps {
+                self.sum_stages(
+                    pipeline,
+                    shared,
+                    ring,
+                    turn,
+                    math.passes(),
+                    usize::cast_from(step + 1 == turn.hand_over_after) * math.passes(),
+                    pieces,
+                );
+                #[unroll]
+                for register in 0..pieces * PIECE_REGISTERS {
+                    ptx::add_register(TOTALS, SUMS, register);
+                }
+            }
+        } else {
+            self.sum_stages(pipeline, shared, ring, turn, turn.steps, turn.hand_over_after, pieces);
+        }
+    }
+
+    /// Leaves the sum of the next `count` stages in [`SUMS`]. One stage's instructions are always queued
+    /// behind the last one's, so a stage is released an iteration late.
+    fn sum_stages(
+        &self,
+        pipeline: &Pipeline,
+        shared: usize,
+        ring: &mut Ring,
+        turn: &Turn,
+        count: usize,
+        hand_over_after: usize,
+        #[comptime] pieces: usize,
+    ) {
+        let transposed = comptime![self.majors.map(|major| major == Major::Column)];
+        let mut previous = 0usize;
+        let mut done = 0usize;
+        loop {
+            let stage = pipeline.stage(shared, ring.slot);
+            pipeline.wait_until_full(shared, &*ring);
+            ptx::wgmma_fence();
+            #[unroll]
+            for depth in 0..DEPTHS {
+                let a = self.a.at(stage + turn.first_row * LINE_BYTES, depth);
+                let b = self.b.at(stage + pipeline.b.offset, depth);
+                let accumulate = if depth == 0 { done } else { 1usize.runtime() };
+                ptx::wgmma(SUMS, a, b, accumulate, pieces * PIECE.column(), comptime![self.math], transposed);
+            }
+            ptx::wgmma_commit();
+            if done + 1 == hand_over_after {
+                ptx::barrier_arrive(turn.barrier, 2 * THREADS);
+            }
+            ptx::wgmma_wait(1usize);
+            if done > 0 {
+                pipeline.release(shared, previous);
+            }
+            previous = ring.slot;
+            ring.advance(pipeline.stages);
+            done += 1;
+            if done == count {
+                break;
+            }
+        }
+        ptx::wgmma_wait(0usize);
+        pipeline.release(shared, previous);
+    }
+
+    /// This thread's pairs of piece number `piece` of its warp's 16 rows.
+    pub fn piece<A: Numeric>(&self, piece: usize) -> Fragment<A, Const<2>> {
+        let bank = comptime![if self.math == Math::Planes { TOTALS } else { SUMS }];
+        let mut fragment =
+            Fragment::<A, Const<2>>::new(comptime![PitchLinearCoord::new(PIECE_REGISTERS / 2, 1)]);
+        let mut pairs = fragment.writer();
+        #[unroll]
+        for candidate in 0..comptime![max_pieces(self.math)] {
+            if piece == candidate {
+                #[unroll]
+                for pair in 0..PIECE_REGISTERS / 2 {
+                    let first = candidate * PIECE_REGISTERS + pair * 2;
+                    let mut values = Vector::<A, Const<2>>::new(ptx::read_register::<A>(bank, first));
+                    values.insert(1usize, ptx::read_register::<A>(bank, first + 1));
+                    pairs.set(pair, values);
+                }
+            }
+        }
+        fragment
+    }
+}
