@@ -1,0 +1,194 @@
+//! The settings, and the environment variables that override them.
+
+use crate::{F32Policy, InstallError};
+use serde::{Deserialize, Serialize};
+use std::str::FromStr;
+use strum::{Display, EnumString, VariantNames};
+
+/// Kerf's settings. An application can embed them in its own: every key is optional, and an unknown one
+/// is an error.
+///
+/// ```
+/// use burn_kerf::{Config, F32Policy};
+///
+/// Config::default().with_f32(F32Policy::Tf32).install()?;
+/// # Ok::<(), burn_kerf::InstallError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// Whether Kerf is used, and what it checks. `KERF_MATMUL` overrides it.
+    pub mode: Mode,
+    /// The devices that use Kerf. The default, `None`, is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devices: Option<Vec<DeviceSelector>>,
+    /// How f32 is multiplied. `KERF_F32` overrides it.
+    pub f32: F32Policy,
+    /// Whether epilogues are fused into matmuls. On by default. `KERF_FUSION` overrides it.
+    pub fusion: bool,
+    /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
+    pub force: bool,
+    /// Whether to turn on CubeCL's disk cache of compiled kernels, unless CubeCL is already configured.
+    /// On by default. `KERF_KERNEL_CACHE` overrides it.
+    pub kernel_cache: bool,
+    /// Whether to print the report to standard error at exit. `KERF_REPORT` overrides it.
+    pub report_at_exit: bool,
+}
+
+/// Whether Kerf is used, and what it checks.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames, Serialize, Deserialize,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Matmuls run on Kerf, and what it cannot run goes to Burn.
+    #[default]
+    On,
+    /// Nothing is installed. This is exactly stock Burn.
+    Off,
+    /// A matmul that does not run on Kerf is an error, which gives its shape and the reason.
+    Strict,
+    /// Samples of each new problem's outputs are compared with f64, and a mismatch is an error.
+    Verify,
+}
+
+/// Some of the devices. As text it is `cuda`, `cuda:1` or `wgpu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
+pub enum DeviceSelector {
+    /// Every CUDA device.
+    AllCuda,
+    /// The CUDA device of this index.
+    Cuda(usize),
+    /// Every wgpu device.
+    Wgpu,
+}
+
+impl DeviceSelector {
+    pub(crate) fn selects(self, device: &cubecl::Device) -> bool {
+        match (self, device) {
+            (Self::AllCuda, cubecl::Device::Cuda(_)) | (Self::Wgpu, cubecl::Device::Wgpu(_)) => true,
+            (Self::Cuda(index), cubecl::Device::Cuda(device)) => device.index == index,
+            _ => false,
+        }
+    }
+}
+
+impl TryFrom<String> for DeviceSelector {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let selector = match text.to_lowercase().as_str() {
+            "cuda" => Some(Self::AllCuda),
+            "wgpu" => Some(Self::Wgpu),
+            other => other.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda),
+        };
+        selector.ok_or_else(|| format!("`{text}` is not a device: use cuda, cuda:INDEX or wgpu"))
+    }
+}
+
+impl From<DeviceSelector> for String {
+    fn from(selector: DeviceSelector) -> Self {
+        match selector {
+            DeviceSelector::AllCuda => "cuda".to_owned(),
+            DeviceSelector::Cuda(index) => format!("cuda:{index}"),
+            DeviceSelector::Wgpu => "wgpu".to_owned(),
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            mode: Mode::On,
+            devices: None,
+            f32: F32Policy::default(),
+            fusion: true,
+            force: false,
+            kernel_cache: true,
+            report_at_exit: false,
+        }
+    }
+}
+
+impl Config {
+    /// Sets [`Self::mode`].
+    pub fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Sets [`Self::devices`].
+    pub fn with_devices(self, devices: impl IntoIterator<Item = DeviceSelector>) -> Self {
+        Self { devices: Some(devices.into_iter().collect()), ..self }
+    }
+
+    /// Sets [`Self::f32`].
+    pub fn with_f32(self, f32: F32Policy) -> Self {
+        Self { f32, ..self }
+    }
+
+    /// Sets [`Self::fusion`].
+    pub fn with_fusion(self, fusion: bool) -> Self {
+        Self { fusion, ..self }
+    }
+
+    /// Sets [`Self::force`].
+    pub fn with_force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Sets [`Self::kernel_cache`].
+    pub fn with_kernel_cache(self, kernel_cache: bool) -> Self {
+        Self { kernel_cache, ..self }
+    }
+
+    /// Sets [`Self::report_at_exit`].
+    pub fn with_report_at_exit(self, report_at_exit: bool) -> Self {
+        Self { report_at_exit, ..self }
+    }
+
+    pub(crate) fn overridden_by_environment(self) -> Result<Self, InstallError> {
+        let switch = |name, default| Ok(variable::<Switch>(name)?.map_or(default, Switch::is_on));
+        Ok(Self {
+            mode: variable("KERF_MATMUL")?.unwrap_or(self.mode),
+            f32: variable("KERF_F32")?.unwrap_or(self.f32),
+            fusion: switch("KERF_FUSION", self.fusion)?,
+            force: switch("KERF_FORCE", self.force)?,
+            kernel_cache: switch("KERF_KERNEL_CACHE", self.kernel_cache)?,
+            report_at_exit: switch("KERF_REPORT", self.report_at_exit)?,
+            devices: self.devices,
+        })
+    }
+}
+
+#[derive(Clone, Copy, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+enum Switch {
+    #[strum(serialize = "1")]
+    One,
+    On,
+    True,
+    #[strum(serialize = "0")]
+    Zero,
+    Off,
+    False,
+}
+
+impl Switch {
+    fn is_on(self) -> bool {
+        matches!(self, Self::One | Self::On | Self::True)
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable<T: FromStr + VariantNames>(name: &'static str) -> Result<Option<T>, InstallError> {
+    let value = std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().to_owned();
+    if value.is_empty() {
+        return Ok(None);
+    }
+    value.parse().map(Some).map_err(|_| InstallError::Variable { name, value, allowed: T::VARIANTS })
+}

@@ -1,0 +1,34 @@
+//! Runs every matmul of an unchanged [Burn](https://burn.dev) model on Kerf's kernels, forward and
+//! backward, with its bias and activation fused in and with no autotuning wait.
+//!
+//! ```
+//! use burn::{prelude::*, tensor::DeviceKind};
+//!
+//! burn_kerf::install()?; // before the first tensor operation
+//!
+//! let device = Device::wgpu(DeviceKind::DefaultDevice); // or Device::cuda(0)
+//! let x = Tensor::<2>::ones([8, 16], &device);
+//! let y = x.clone().matmul(x.transpose()) + 1.0;
+//! assert_eq!(y.max().into_scalar::<f32>(), 17.0);
+//!
+//! let report = burn_kerf::report();
+//! assert_eq!((report.matmuls, report.on_kerf, report.fused_ops), (1, 1, 1));
+//! # Ok::<(), burn_kerf::InstallError>(())
+//! ```
+//!
+//! # Features
+//!
+//! - `cuda`: Burn's CUDA device. It switches the whole application's CUDA compiler to NVRTC, which
+//!   needs the CUDA toolkit at run time.
+//! - `wgpu`: Burn's wgpu device.
+
+mod config;
+mod install;
+mod report;
+#[cfg(feature = "cuda")]
+mod toolkit;
+
+pub use config::{Config, DeviceSelector, Mode};
+pub use install::{InstallError, install};
+pub use kerf_gemm::F32Policy;
+pub use report::{Fallback, Pattern, Report, report};

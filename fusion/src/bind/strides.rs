@@ -1,0 +1,110 @@
+//! Choosing the strides of outputs, and viewing tensors in other shapes.
+
+use kerf_gemm::{DType, TensorLayout};
+
+/// TMA needs rows aligned to this many bytes.
+const ROW_ALIGNMENT: usize = 16;
+/// Rows shorter than this stay dense, since padding would add much to them.
+const MIN_PADDED_ROW: usize = 64;
+
+/// Row-major, or dense in `axis_order`. All-reduce sends padding too, so whether there is any depends on
+/// the shape, the type and the kind of device alone.
+pub fn for_output(
+    dtype: DType,
+    shape: &[usize],
+    axis_order: Option<&[usize]>,
+    pads_rows: bool,
+) -> TensorLayout {
+    let mut strides = vec![0; shape.len()];
+    let mut stride = 1;
+    for rank in (0..shape.len()).rev() {
+        let axis = axis_order.map_or(rank, |order| order[rank]);
+        strides[axis] = stride;
+        stride *= shape[axis];
+        if pads_rows
+            && axis_order.is_none()
+            && rank + 1 == shape.len()
+            && stride * dtype.size() >= MIN_PADDED_ROW
+        {
+            stride = stride.next_multiple_of(ROW_ALIGNMENT / dtype.size());
+        }
+    }
+    TensorLayout::new(dtype, shape).with_strides(&strides)
+}
+
+/// The size of the buffer for an output, with the padding of its last row.
+pub fn allocation_bytes(output: &TensorLayout) -> usize {
+    let spans = output.shape().iter().zip(output.strides()).map(|(extent, stride)| extent * stride);
+    if output.shape().contains(&0) { 0 } else { spans.max().unwrap_or(1) * output.dtype().size() }
+}
+
+/// `tensor`, broadcast to `from` and then reshaped to `to`, if strides can express that. The two shapes
+/// have the same last axis and the same number of elements.
+pub fn regroup(tensor: &TensorLayout, from: &[usize], to: &[usize]) -> Option<TensorLayout> {
+    if from == to {
+        return Some(tensor.clone());
+    }
+    let view = TensorLayout::new(tensor.dtype(), to);
+    if to.contains(&0) {
+        return Some(view);
+    }
+    // Runs of rows that are evenly spaced, as a length and a stride, from the innermost out.
+    let own = tensor
+        .shape()
+        .iter()
+        .zip(tensor.strides())
+        .rev()
+        .map(|(&extent, &stride)| if extent == 1 { 0 } else { stride });
+    let mut axes = from.iter().rev().copied().zip(own.chain(std::iter::repeat(0)));
+    let (_, column_stride) = axes.next()?;
+    let mut runs: Vec<(usize, usize)> = Vec::new();
+    for (extent, stride) in axes.filter(|&(extent, _)| extent > 1) {
+        match runs.last_mut() {
+            Some((length, step)) if *length * *step == stride => *length *= extent,
+            _ => runs.push((extent, stride)),
+        }
+    }
+
+    let mut runs = runs.into_iter();
+    let (mut left, mut step) = (1, 0);
+    let mut strides = vec![column_stride; to.len()];
+    for (axis, &extent) in to.iter().enumerate().rev().skip(1) {
+        if left == 1 && extent > 1 {
+            (left, step) = runs.next()?;
+        }
+        left.is_multiple_of(extent).then_some(())?;
+        strides[axis] = step;
+        (left, step) = (left / extent, step * extent);
+    }
+    Some(view.with_strides(&strides))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn regrouped(shape: &[usize], strides: &[usize], from: &[usize], to: &[usize]) -> Option<Vec<usize>> {
+        regroup(&TensorLayout::new(DType::F32, shape).with_strides(strides), from, to)
+            .map(|view| view.strides().to_vec())
+    }
+
+    #[test]
+    fn rows_regroup_only_where_they_are_evenly_spaced() {
+        assert_eq!(regrouped(&[2, 3, 5], &[24, 8, 1], &[2, 3, 5], &[6, 5]), Some(vec![8, 1]));
+        assert_eq!(regrouped(&[6, 5], &[1, 6], &[6, 5], &[2, 3, 5]), Some(vec![3, 1, 6]));
+        assert_eq!(regrouped(&[1, 1, 5], &[5, 5, 1], &[2, 3, 5], &[6, 5]), Some(vec![0, 1]));
+        assert_eq!(regrouped(&[1, 3, 5], &[15, 5, 1], &[2, 3, 5], &[6, 5]), None);
+        assert_eq!(regrouped(&[2, 3, 5], &[5, 10, 1], &[2, 3, 5], &[3, 2, 5]), None);
+    }
+
+    #[test]
+    fn outputs_pad_long_rows_and_follow_an_axis_order() {
+        let padded = for_output(DType::BF16, &[2, 3, 197], None, true);
+        assert_eq!((padded.strides(), allocation_bytes(&padded)), (&[600, 200, 1][..], 2400));
+        assert_eq!(for_output(DType::BF16, &[9, 3], None, true).strides(), [3, 1]);
+        assert_eq!(
+            for_output(DType::F32, &[2, 3, 5, 7], Some(&[0, 2, 1, 3]), true).strides(),
+            [105, 7, 21, 1]
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! From a window of operations to a claim: which of them each matmul absorbs, and in what order all run.
+//!
+//! A GEMM runs where its matmul stands. What it absorbs moves up to it, and so does whatever makes the
+//! other inputs of its epilogue. Nothing ever moves later.
+
+mod flow;
+mod grow;
+
+pub use grow::{Fused, Limits, Stored, Term};
+
+use crate::operation::Meaning;
+use burn_ir::{OperationIr, TensorId, TensorStatus};
+use flow::Flow;
+use std::collections::HashSet;
+
+/// The first `len` operations of a window, as steps.
+#[derive(Debug)]
+pub struct Claim {
+    pub len: usize,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    /// Positions in the window, in an order in which they can run.
+    pub operations: Vec<usize>,
+    pub kind: StepKind,
+    /// Tensors that one of its operations would consume, but that a later step still reads.
+    pub spared: Vec<TensorId>,
+    /// Tensors that nothing needs after it.
+    pub released: Vec<TensorId>,
+}
+
+#[derive(Debug)]
+pub enum StepKind {
+    Gemm(Box<Fused>),
+    /// A view that feeds a GEMM or shapes its output. Burn's fusers could turn it into a copy.
+    View,
+    /// Operations for Burn's own fusers.
+    BuiltIn,
+}
+
+/// `limits` gives what each matmul may absorb, if anything.
+pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Option<Limits>) -> Claim {
+    let flow = Flow::new(window);
+    let mut scheduled = vec![false; window.len()];
+    let mut views = HashSet::new();
+    let mut order: Vec<(Vec<usize>, Option<Fused>)> = Vec::new();
+
+    for (position, meaning) in flow.meanings.iter().enumerate() {
+        let Meaning::Matmul(matmul) = meaning else { continue };
+        let mut before: Vec<_> = (0..position).filter(|&earlier| !scheduled[earlier]).collect();
+        scheduled[..=position].fill(true);
+        let grown = grow::grow(&flow, &scheduled, position, limits(matmul));
+        before.extend(&grown.hoisted);
+        grown.hoisted.iter().chain(&grown.absorbed).for_each(|&taken| scheduled[taken] = true);
+
+        let read = [&matmul.lhs, &matmul.rhs].into_iter().chain(grown.fused.leaves());
+        views.extend(read.flat_map(|tensor| flow.views_behind(tensor.id)).chain(grown.shaping_views));
+        order.push((before, None));
+        order.push(([position].into_iter().chain(grown.absorbed).collect(), Some(grown.fused)));
+    }
+
+    let len = (0..window.len())
+        .rfind(|position| scheduled[*position] || views.contains(position))
+        .map_or(0, |last| last + 1);
+    order.push(((0..len).filter(|&position| !scheduled[position]).collect(), None));
+
+    let step =
+        |operations: Vec<usize>, kind| Step { operations, kind, spared: Vec::new(), released: Vec::new() };
+    let mut steps = Vec::new();
+    for (operations, fused) in order {
+        match fused {
+            Some(fused) => steps.push(step(operations, StepKind::Gemm(Box::new(fused)))),
+            None => steps.extend(
+                operations.chunk_by(|first, second| views.contains(first) == views.contains(second)).map(
+                    |run| {
+                        step(
+                            run.to_vec(),
+                            if views.contains(&run[0]) { StepKind::View } else { StepKind::BuiltIn },
+                        )
+                    },
+                ),
+            ),
+        }
+    }
+    assign_lifetimes(window, &mut steps);
+    Claim { len, steps }
+}
+
+/// A tensor's last use in the stream need not be its last use in the order of the steps.
+fn assign_lifetimes(window: &[OperationIr], steps: &mut [Step]) {
+    let reads = |step: &Step| {
+        step.operations.iter().flat_map(|&position| window[position].inputs()).collect::<Vec<_>>()
+    };
+    let all_reads: Vec<_> = steps.iter().map(reads).collect();
+    for (index, reads) in all_reads.iter().enumerate() {
+        for consumed in reads.iter().filter(|tensor| tensor.status == TensorStatus::ReadWrite) {
+            let last = all_reads
+                .iter()
+                .rposition(|reads| reads.iter().any(|tensor| tensor.id == consumed.id))
+                .unwrap_or(index);
+            if last > index {
+                steps[index].spared.push(consumed.id);
+            }
+            steps[last].released.push(consumed.id);
+        }
+    }
+}
