@@ -1,0 +1,136 @@
+//! The options that turn a shape into a GEMM.
+
+use crate::{
+    named,
+    shapes::{self, Layout, Shape},
+};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use kerf_gemm::{Activation, DType, Device, Epilogue, F32Policy, Gemm, MainLoop, Plan, TensorLayout};
+use serde::Serialize;
+use std::path::PathBuf;
+
+/// What is applied to the product. All but `none` add a bias to each column first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EpilogueName {
+    None,
+    Bias,
+    BiasRelu,
+    /// GELU in the tanh form, which is cuBLASLt's.
+    BiasGelu,
+    /// GELU through erf, which is Burn's. cuBLASLt has no such kernel.
+    BiasGeluErf,
+    /// cuBLASLt has no such kernel.
+    BiasSilu,
+}
+
+#[derive(Args, Clone)]
+pub struct ProblemOptions {
+    /// A CSV file of shapes [default: the built-in list]
+    #[arg(long, value_name = "FILE", conflicts_with = "shape")]
+    shapes: Option<PathBuf>,
+    /// One shape, as MxNxK or BATCHxMxNxK. May be repeated.
+    #[arg(long)]
+    shape: Vec<Shape>,
+    /// The layout of A in --shape: row or col.
+    #[arg(long, default_value = "row", value_parser = named::<Layout>(), requires = "shape")]
+    a_layout: Layout,
+    /// The layout of B in --shape: row or col.
+    #[arg(long, default_value = "row", value_parser = named::<Layout>(), requires = "shape")]
+    b_layout: Layout,
+    /// Only these suites, separated by commas.
+    #[arg(long, value_delimiter = ',')]
+    suite: Vec<String>,
+    /// The type of the factors: bf16, f16, f32, f64, i8 (into i32) or another integer type.
+    #[arg(long, default_value = "bf16", value_parser = named::<DType>())]
+    pub dtype: DType,
+    /// How f32 is multiplied: ieee, accurate or tf32. cuBLAS uses TF32 only with tf32.
+    #[arg(long, default_value = "accurate", value_parser = named::<F32Policy>())]
+    pub f32: F32Policy,
+    #[arg(long, value_enum, ignore_case = true, default_value = "none", num_args = 0..=1, default_missing_value = "bias-gelu")]
+    pub epilogue: EpilogueName,
+    /// Force a main loop: simt, tensor-op or hopper.
+    #[arg(long, value_parser = named::<MainLoop>())]
+    main_loop: Option<MainLoop>,
+}
+
+/// A GEMM, with the layouts that went into it.
+#[derive(Clone)]
+pub struct Problem {
+    pub gemm: Gemm,
+    pub a: TensorLayout,
+    pub b: TensorLayout,
+    pub bias: Option<TensorLayout>,
+    pub output: TensorLayout,
+}
+
+impl ProblemOptions {
+    pub fn shapes(&self) -> Result<Vec<Shape>> {
+        let mut shapes = match &self.shapes {
+            Some(path) => std::fs::read(path)
+                .map_err(Into::into)
+                .and_then(|csv| shapes::parse(&csv))
+                .map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))?,
+            None if self.shape.is_empty() => shapes::parse(shapes::BUILT_IN.as_bytes())?,
+            None => self
+                .shape
+                .iter()
+                .map(|shape| Shape { a_layout: self.a_layout, b_layout: self.b_layout, ..shape.clone() })
+                .collect(),
+        };
+        for suite in &self.suite {
+            ensure!(shapes.iter().any(|shape| shape.suite == *suite), "no shape is in the suite `{suite}`");
+        }
+        shapes.retain(|shape| self.suite.is_empty() || self.suite.contains(&shape.suite));
+        Ok(shapes)
+    }
+
+    pub fn problem(&self, shape: &Shape) -> Problem {
+        Problem::new(shape, self.dtype, self.f32, self.epilogue)
+    }
+
+    /// The plans for `problem` that the options allow, the cheapest first.
+    pub fn plans(&self, problem: &Problem, device: &Device) -> Result<Vec<Plan>> {
+        let mut plans = problem.gemm.candidates(device)?;
+        if let Some(main_loop) = self.main_loop {
+            plans.retain(|plan| plan.main_loop() == main_loop);
+            plans
+                .first()
+                .with_context(|| format!("the {main_loop} loop cannot run {} on this device", self.dtype))?;
+        }
+        Ok(plans)
+    }
+}
+
+impl Problem {
+    pub fn new(shape: &Shape, dtype: DType, f32_policy: F32Policy, epilogue: EpilogueName) -> Self {
+        let factor = |rows, columns, layout| match layout {
+            Layout::Row => TensorLayout::new(dtype, &[shape.batch, rows, columns]),
+            Layout::Col => TensorLayout::new(dtype, &[shape.batch, columns, rows]).transposed(),
+        };
+        let (a, b) = (factor(shape.m, shape.k, shape.a_layout), factor(shape.k, shape.n, shape.b_layout));
+        let output = TensorLayout::new(
+            if dtype == DType::I8 { DType::I32 } else { dtype },
+            &[shape.batch, shape.m, shape.n],
+        );
+        let activation = match epilogue {
+            EpilogueName::None => None,
+            EpilogueName::Bias => Some(Activation::Identity),
+            EpilogueName::BiasRelu => Some(Activation::Relu),
+            EpilogueName::BiasGelu => Some(Activation::GeluTanh),
+            EpilogueName::BiasGeluErf => Some(Activation::Gelu),
+            EpilogueName::BiasSilu => Some(Activation::Silu),
+        };
+        let bias = activation.map(|_| TensorLayout::new(dtype, &[shape.n]));
+        let gemm = Gemm::new(a.clone(), b.clone(), [output.clone()]).with_f32_policy(f32_policy);
+        Self {
+            gemm: gemm
+                .with_epilogue(activation.map_or_else(Epilogue::identity, Epilogue::bias), bias.clone()),
+            a,
+            b,
+            bias,
+            output,
+        }
+    }
+}

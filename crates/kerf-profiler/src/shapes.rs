@@ -1,0 +1,176 @@
+//! Lists of shapes, in CSV.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+use std::str::FromStr;
+use strum::{EnumString, VariantNames};
+
+/// The shapes that Kerf's own figures are measured on.
+pub const BUILT_IN: &str = include_str!("../shapes.csv");
+
+const COLUMNS: [&str; 8] = ["suite", "name", "batch", "m", "n", "k", "a_layout", "b_layout"];
+
+/// Whether a factor's last axis is contiguous, or it is a transposed view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames, Serialize)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    Row,
+    Col,
+}
+
+/// `[batch, m, k] x [batch, k, n]`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Shape {
+    pub suite: String,
+    pub name: String,
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub a_layout: Layout,
+    pub b_layout: Layout,
+}
+
+fn size(text: &str) -> Result<usize> {
+    text.parse()
+        .ok()
+        .filter(|&size| size > 0)
+        .with_context(|| format!("`{text}` is not a positive whole number"))
+}
+
+/// `MxNxK` or `BATCHxMxNxK`, with both factors in rows.
+impl FromStr for Shape {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (batch, m, n, k) = match text.split(['x', 'X']).map(size).collect::<Result<Vec<_>>>()?[..] {
+            [m, n, k] => (1, m, n, k),
+            [batch, m, n, k] => (batch, m, n, k),
+            _ => bail!("a shape is MxNxK or BATCHxMxNxK"),
+        };
+        Ok(Self {
+            suite: "custom".into(),
+            name: text.into(),
+            batch,
+            m,
+            n,
+            k,
+            a_layout: Layout::Row,
+            b_layout: Layout::Row,
+        })
+    }
+}
+
+/// Columns may come in any order and letter case. Blank rows and other columns are ignored.
+pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
+    let mut records = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .from_reader(csv)
+        .into_records();
+    let mut records = records
+        .by_ref()
+        .filter(|record| !record.as_ref().is_ok_and(|record| record.iter().all(str::is_empty)));
+    // The reader reports where the last record ended, which is before any blank lines.
+    let line = |position: Option<&csv::Position>| {
+        let start = position.map_or(0, |position| position.byte() as usize);
+        let blank = csv[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        1 + csv[..start + blank].iter().filter(|&&byte| byte == b'\n').count()
+    };
+    let unreadable = |error: csv::Error| {
+        anyhow!("line {}: this is not UTF-8 text; save the file as \"CSV UTF-8\"", line(error.position()))
+    };
+
+    let header = records.next().context("the file is empty")?.map_err(unreadable)?;
+    let column = |name: &str| match header
+        .iter()
+        .enumerate()
+        .filter(|(_, title)| title.eq_ignore_ascii_case(name))
+        .collect::<Vec<_>>()[..]
+    {
+        [(index, _)] => Ok(index),
+        [] => bail!(
+            "line {}: there is no `{name}` column; the header must be {}, with commas",
+            line(header.position()),
+            COLUMNS.join(",")
+        ),
+        _ => bail!("line {}: there are two `{name}` columns", line(header.position())),
+    };
+    let columns = COLUMNS.iter().map(|name| column(name)).collect::<Result<Vec<_>>>()?;
+
+    let shape = |record: &csv::StringRecord| {
+        ensure!(record.iter().skip(header.len()).all(str::is_empty), "it has more fields than the header");
+        let field = |index: usize| {
+            record
+                .get(columns[index])
+                .filter(|text| !text.is_empty())
+                .with_context(|| format!("`{}` is missing", COLUMNS[index]))
+        };
+        let number = |index: usize| size(field(index)?).with_context(|| format!("in `{}`", COLUMNS[index]));
+        let layout = |index: usize| {
+            field(index).and_then(|text| {
+                text.parse().map_err(|_| anyhow!("in `{}`: `{text}` is neither row nor col", COLUMNS[index]))
+            })
+        };
+        let (suite, name) = (field(0)?.to_owned(), field(1)?.to_owned());
+        Ok(Shape {
+            suite,
+            name,
+            batch: number(2)?,
+            m: number(3)?,
+            n: number(4)?,
+            k: number(5)?,
+            a_layout: layout(6)?,
+            b_layout: layout(7)?,
+        })
+    };
+    let located = |record: csv::StringRecord| {
+        shape(&record).map_err(|error| anyhow!("line {}: {error:#}", line(record.position())))
+    };
+    let shapes = records.map(|record| located(record.map_err(unreadable)?)).collect::<Result<Vec<_>>>()?;
+    ensure!(!shapes.is_empty(), "the file has a header but no shapes");
+    Ok(shapes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEADER: &str = "suite,name,batch,m,n,k,a_layout,b_layout\n";
+
+    #[test]
+    fn reads_a_file_as_a_spreadsheet_saves_it() {
+        let plain = parse(format!("{HEADER}s,\"a, b\",2,3,4,5,row,col\n").as_bytes()).unwrap();
+        let saved = "\u{feff}K,N,M,Batch,B_Layout,A_LAYOUT,Name,Suite,note\r\n\r\n,,,,,,,,\r\n5,4, 3 ,2,COL,Row,\"a, b\",s,\r\n\r\n";
+        assert_eq!(parse(saved.as_bytes()).unwrap(), plain);
+        assert_eq!((plain[0].m, plain[0].k, plain[0].b_layout), (3, 5, Layout::Col));
+        assert_eq!(parse(BUILT_IN.as_bytes()).unwrap().len(), 51);
+    }
+
+    #[test]
+    fn names_the_line_and_the_cause() {
+        for (rows, expected) in [
+            (
+                &b"s,a,1,2,3,4,row,row\r\n\r\n\r\ns,b,1,2,x,4,row,row"[..],
+                "line 5: in `n`: `x` is not a positive whole number",
+            ),
+            (b"s,a,1,2,3,0,row,row", "line 2: in `k`: `0` is not a positive whole number"),
+            (b"s,a,1,2,3,4,row,diagonal", "line 2: in `b_layout`: `diagonal` is neither row nor col"),
+            (b"s,a,1,2,3,4,row", "line 2: `b_layout` is missing"),
+            (b"s,a,1,2,3,4,096,row,row", "line 2: it has more fields than the header"),
+            (b"s,caf\xe9,1,2,3,4,row,row", "line 2: this is not UTF-8 text"),
+            (b"", "the file has a header but no shapes"),
+        ] {
+            let error = parse(&[HEADER.as_bytes(), rows].concat()).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+        assert!(
+            parse(b"suite;name;batch")
+                .unwrap_err()
+                .to_string()
+                .starts_with("line 1: there is no `suite` column")
+        );
+    }
+}

@@ -1,0 +1,187 @@
+//! `kerf-profiler verify`: the correctness suite.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `case` | runs one problem under many plans, inside guards, against f64 |
+//! | `views`, `epilogues` | the layouts and the epilogues that cases are made of |
+//! | `tiles` | every main loop, tile, layout and schedule, at its edges |
+//! | `precision` | real-valued data, and the promises of each f32 policy |
+//! | `faults` | the kinds of fault that users of other GEMMs have reported |
+//! | `random` | seeded random problems |
+
+mod case;
+pub(crate) mod epilogues;
+mod faults;
+mod precision;
+mod random;
+mod tiles;
+mod views;
+
+use crate::{DeviceName, progress_bar};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use cubecl::prelude::Client;
+use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, TensorLayout};
+use std::{num::NonZeroUsize, process::Command};
+
+/// What to verify.
+#[derive(Args, Clone)]
+pub struct Options {
+    /// auto, cuda, cuda:INDEX or wgpu.
+    #[arg(long, default_value = "auto")]
+    pub device: DeviceName,
+    /// Only the groups whose name contains one of these, separated by commas.
+    #[arg(long, value_delimiter = ',')]
+    pub filter: Vec<String>,
+    /// How many random problems to run.
+    #[arg(long, default_value_t = 1000)]
+    pub random: usize,
+    /// The seed of the random problems.
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Processes to share the groups among, since compiling takes most of the time [default: one for each core]
+    #[arg(long)]
+    pub jobs: Option<NonZeroUsize>,
+    /// Which of the jobs this process is.
+    #[arg(long, hide = true)]
+    pub job: Option<usize>,
+}
+
+/// Cases that share their kernels. Running it returns how many launches it checked.
+struct Group {
+    name: String,
+    run: Box<dyn Fn(&Client) -> Result<usize>>,
+}
+
+impl Group {
+    fn new(name: String, run: impl Fn(&Client) -> Result<usize> + 'static) -> Self {
+        Self { name, run: Box::new(run) }
+    }
+}
+
+/// A main loop with a type that it takes.
+#[derive(Clone, Copy, Debug)]
+struct Family {
+    main_loop: MainLoop,
+    dtype: DType,
+    f32_policy: F32Policy,
+}
+
+impl Family {
+    fn all() -> Vec<Self> {
+        use {DType::*, F32Policy::*};
+        let simt = [F32, F16, BF16, F64, I8, I32, I64, U32].map(|dtype| (MainLoop::Simt, dtype, Ieee));
+        let tensor_cores = |main_loop| {
+            [(BF16, Ieee), (F16, Ieee), (F32, Accurate), (F32, Tf32), (I8, Ieee)]
+                .map(|(dtype, policy)| (main_loop, dtype, policy))
+        };
+        let families = [MainLoop::Hopper, MainLoop::TensorOp].into_iter().flat_map(tensor_cores).chain(simt);
+        families.map(|(main_loop, dtype, f32_policy)| Self { main_loop, dtype, f32_policy }).collect()
+    }
+
+    fn runs_on(self, device: &Device) -> bool {
+        let square = |dtype| TensorLayout::new(dtype, &[64, 64]);
+        let gemm = Gemm::new(square(self.dtype), square(self.dtype), [square(self.output())])
+            .with_f32_policy(self.f32_policy);
+        gemm.candidates(device).is_ok_and(|plans| plans.iter().any(|plan| plan.main_loop() == self.main_loop))
+    }
+
+    /// The type that its main loop is most used with. Only that one runs every layout and epilogue.
+    fn is_principal(self) -> bool {
+        self.dtype == if self.main_loop == MainLoop::Simt { DType::F32 } else { DType::BF16 }
+    }
+
+    fn takes_epilogues(self) -> bool {
+        self.dtype.is_float() && self.dtype != DType::F64
+    }
+
+    fn output(self) -> DType {
+        if self.dtype == DType::I8 { DType::I32 } else { self.dtype }
+    }
+}
+
+impl std::fmt::Display for Family {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}/{}", self.main_loop, self.dtype)?;
+        if self.dtype == DType::F32 { write!(f, "-{}", self.f32_policy) } else { Ok(()) }
+    }
+}
+
+/// Runs the suite, and fails if any group does.
+pub fn run(options: &Options) -> Result<()> {
+    let jobs = options.jobs.unwrap_or(std::thread::available_parallelism()?).get();
+    let client = options.device.client()?;
+    let device = Device::of(&client);
+    let (families, absent): (Vec<_>, Vec<_>) =
+        Family::all().into_iter().partition(|family| family.runs_on(&device));
+    let mut groups: Vec<_> = [
+        tiles::groups(&families),
+        epilogues::groups(&families),
+        precision::groups(&families),
+        faults::groups(&families, &client),
+        random::groups(&families, options),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    groups.retain(|group| {
+        options.filter.is_empty() || options.filter.iter().any(|part| group.name.contains(part))
+    });
+    ensure!(!groups.is_empty(), "no group for this device has such a name");
+
+    if let Some(job) = options.job {
+        return run_groups(&client, groups.into_iter().skip(job).step_by(jobs).collect(), false);
+    }
+    println!("verifying {} groups on {}", groups.len(), client.properties().identity.name);
+    absent.iter().for_each(|family| println!("ignored  {family}: this device cannot run it"));
+    let count = groups.len();
+    if jobs == 1 {
+        run_groups(&client, groups, true)?;
+    } else {
+        run_in_processes(jobs.min(count), options)?;
+    }
+    println!("all {count} groups passed");
+    Ok(())
+}
+
+fn run_groups(client: &Client, groups: Vec<Group>, shows_bar: bool) -> Result<()> {
+    let progress = if shows_bar { progress_bar(groups.len()) } else { indicatif::ProgressBar::hidden() };
+    let mut failures = 0;
+    for group in progress.wrap_iter(groups.iter()) {
+        progress.set_message(group.name.clone());
+        let started = std::time::Instant::now();
+        let result = (group.run)(client).and_then(|launches| {
+            Some(launches).filter(|&launches| launches > 0).context("it launched nothing")
+        });
+        failures += usize::from(result.is_err());
+        progress.suspend(|| match result {
+            Ok(launches) => println!(
+                "ok       {} ({launches} launches, {:.0} s)",
+                group.name,
+                started.elapsed().as_secs_f64()
+            ),
+            Err(error) => println!("FAILED   {}: {error:#}", group.name),
+        });
+    }
+    progress.finish_and_clear();
+    ensure!(failures == 0, "{failures} of {} groups failed", groups.len());
+    Ok(())
+}
+
+/// One process compiles one kernel at a time, so the cores are put to work by starting more.
+fn run_in_processes(jobs: usize, options: &Options) -> Result<()> {
+    let start = |job: usize| {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("verify").args(options.filter.iter().map(|part| format!("--filter={part}")));
+        command.args([
+            format!("--device={}", options.device),
+            format!("--random={}", options.random),
+            format!("--seed={}", options.seed),
+        ]);
+        command.args([format!("--jobs={jobs}"), format!("--job={job}")]).spawn()
+    };
+    let children = (0..jobs).map(start).collect::<Result<Vec<_>, _>>()?;
+    let statuses = children.into_iter().map(|mut child| child.wait()).collect::<Result<Vec<_>, _>>()?;
+    ensure!(statuses.iter().all(|status| status.success()), "verification failed");
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! Trains a small character-level GPT, and prints a sample of what it learned.
+//!
+//! Only `main` knows about Kerf. The model and its training are ordinary Burn.
+
+mod model;
+mod progress;
+mod text;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use burn::{
+    data::{dataloader::DataLoaderBuilder, dataset::InMemDataset},
+    optim::AdamWConfig,
+    prelude::*,
+    tensor::{DeviceKind, DeviceType, FloatDType, IntDType},
+    train::{Learner, SupervisedTraining, metric::LossMetric},
+};
+use clap::{Parser, ValueEnum};
+use model::{Gpt, HEAD_WIDTH};
+use rand::{SeedableRng, rngs::StdRng};
+use std::{num::NonZeroUsize, path::PathBuf};
+use text::{Text, Windows};
+
+const DEFAULT_TEXT: &str = include_str!("../../../../LICENSE-APACHE");
+const LEARNING_RATE: f64 = 2e-3;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Backend {
+    Kerf,
+    /// Stock Burn. On CUDA it first autotunes for many minutes.
+    Burn,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum DeviceChoice {
+    /// CUDA if there is an NVIDIA GPU, and wgpu otherwise.
+    Auto,
+    Cuda,
+    Wgpu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Precision {
+    F32,
+    Bf16,
+}
+
+/// Trains a small GPT on a text, and prints a sample. The defaults suit the device.
+#[derive(Parser)]
+struct Options {
+    /// A UTF-8 text to learn [default: the Apache licence]
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// Whose matmul kernels to use.
+    #[arg(long, value_enum, ignore_case = true, default_value = "kerf")]
+    backend: Backend,
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    device: DeviceChoice,
+    /// [default: bf16 on CUDA, f32 on wgpu]
+    #[arg(long, value_enum, ignore_case = true)]
+    dtype: Option<Precision>,
+    /// [default: 600 on CUDA, 200 on wgpu]
+    #[arg(long)]
+    steps: Option<NonZeroUsize>,
+    /// Attention heads, each 32 wide [default: 8 on CUDA, 2 on wgpu]
+    #[arg(long)]
+    heads: Option<NonZeroUsize>,
+    /// [default: 4 on CUDA, 1 on wgpu]
+    #[arg(long)]
+    layers: Option<NonZeroUsize>,
+    /// The characters that the model sees at once [default: 128 on CUDA, 32 on wgpu]
+    #[arg(long)]
+    context: Option<NonZeroUsize>,
+    /// [default: 32 on CUDA, 16 on wgpu]
+    #[arg(long)]
+    batch: Option<NonZeroUsize>,
+    /// The characters to sample at the end.
+    #[arg(long, default_value_t = 300)]
+    sample: usize,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let source = match &options.text {
+        Some(path) => {
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?
+        }
+        None => DEFAULT_TEXT.split_whitespace().collect::<Vec<_>>().join(" "),
+    };
+    if options.backend == Backend::Kerf {
+        burn_kerf::install()?;
+    }
+
+    let has_cuda = !Device::enumerate(DeviceType::Cuda).is_empty();
+    ensure!(
+        has_cuda || options.device != DeviceChoice::Cuda,
+        "there is no CUDA device here: try --device wgpu"
+    );
+    let cuda = has_cuda && options.device != DeviceChoice::Wgpu;
+    let mut device = if cuda { Device::cuda(0) } else { Device::wgpu(DeviceKind::DefaultDevice) };
+    let dtype = match options.dtype.unwrap_or(if cuda { Precision::Bf16 } else { Precision::F32 }) {
+        Precision::F32 => FloatDType::F32,
+        Precision::Bf16 => FloatDType::BF16,
+    };
+    ensure!(device.supports_dtype(dtype), "this device cannot compute in {dtype:?}: try --dtype f32");
+    device.configure((dtype, IntDType::I32))?;
+    device.seed(options.seed);
+
+    let size = |given: Option<NonZeroUsize>, on_cuda, on_wgpu| {
+        given.map_or(if cuda { on_cuda } else { on_wgpu }, NonZeroUsize::get)
+    };
+    let (steps, batch, context) =
+        (size(options.steps, 600, 200), size(options.batch, 32, 16), size(options.context, 128, 32));
+    let (heads, layers) = (size(options.heads, 8, 2), size(options.layers, 4, 1));
+    let text = Text::new(&source);
+    ensure!(
+        text.len() > context,
+        "the text has {} characters, but a context of {context} needs more",
+        text.len()
+    );
+    let name = device.identity().map_or("the device".to_owned(), |identity| identity.name);
+    println!(
+        "Training {layers} layers of width {} on {} characters, on {name} in {dtype:?}.",
+        heads * HEAD_WIDTH,
+        text.len()
+    );
+    println!("The first step compiles kernels, and Burn tunes its reductions.");
+
+    let mut random = StdRng::seed_from_u64(options.seed);
+    let model = Gpt::new(text.alphabet_size(), context, heads, layers, &device.clone().autodiff());
+    let mut loader = |count| {
+        let windows = InMemDataset::new(text.windows(count, context + 1, &mut random));
+        DataLoaderBuilder::new(Windows).batch_size(batch).build(windows)
+    };
+    let logs = tempfile::tempdir()?;
+    let trained = SupervisedTraining::new(&logs, loader(steps * batch), loader(batch))
+        .metric_train_numeric(LossMetric::new())
+        .renderer(Box::new(progress::Progress::new(steps)))
+        .with_application_logger(None)
+        .num_epochs(1)
+        .launch(Learner::new(model, AdamWConfig::new().init(), LEARNING_RATE));
+    if let Some(error) = trained.error {
+        return Err(anyhow!("training failed: {error}"));
+    }
+
+    let prompt = text.windows(1, context, &mut random).remove(0);
+    println!("\n{}", text.decode(&trained.model.sample(prompt, options.sample, &mut random, &device)?));
+    if options.backend == Backend::Kerf {
+        device.sync()?;
+        println!("\n{}", burn_kerf::report());
+    }
+    Ok(())
+}
