@@ -1,7 +1,7 @@
 //! The settings, and the environment variables that override them.
 
 use crate::{F32Policy, InstallError};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use std::str::FromStr;
 use strum::{Display, EnumString, VariantNames};
 
@@ -19,11 +19,13 @@ use strum::{Display, EnumString, VariantNames};
 #[non_exhaustive]
 pub struct Config {
     /// Whether Kerf is used, and what it checks. `KERF_MATMUL` overrides it.
+    #[serde(deserialize_with = "by_name")]
     pub mode: Mode,
     /// The devices that use Kerf. The default, `None`, is all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub devices: Option<Vec<DeviceSelector>>,
     /// How f32 is multiplied. `KERF_F32` overrides it.
+    #[serde(deserialize_with = "by_name")]
     pub f32: F32Policy,
     /// Whether epilogues are fused into matmuls. On by default. `KERF_FUSION` overrides it.
     pub fusion: bool,
@@ -182,6 +184,12 @@ impl Switch {
     fn is_on(self) -> bool {
         matches!(self, Self::One | Self::On | Self::True)
     }
+}
+
+/// A name in any letter case.
+fn by_name<'de, D: Deserializer<'de>, T: FromStr + VariantNames>(from: D) -> Result<T, D::Error> {
+    let name = String::deserialize(from)?;
+    name.parse().map_err(|_| D::Error::custom(format!("`{name}` is not one of: {}", T::VARIANTS.join(", "))))
 }
 
 /// An empty variable counts as unset.

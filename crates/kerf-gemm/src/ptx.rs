@@ -128,6 +128,14 @@ pub fn mma<A: Numeric>(
 
 // Barriers
 
+/// True in one lane of the warp. The compiler then knows that a single thread takes the branch.
+#[cube]
+pub fn elect() -> bool {
+    let elected: u32;
+    gpu_asm!("{{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 {elected}, 1, 0, one; }}", elected = out(_) elected);
+    elected != 0
+}
+
 #[cube]
 pub fn barrier_arrive(id: usize, #[comptime] threads: usize) {
     gpu_asm!("bar.arrive {id}, {threads};", id = in(_) id as u32, threads = const threads);

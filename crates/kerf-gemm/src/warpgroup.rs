@@ -189,19 +189,32 @@ impl Warpgroup {
         let bank = comptime![if self.math == Math::Planes { TOTALS } else { SUMS }];
         let mut fragment =
             Fragment::<A, Const<2>>::new(comptime![PitchLinearCoord::new(PIECE_REGISTERS / 2, 1)]);
+        read_piece::<A>(&mut fragment, piece, bank, 0usize, comptime![max_pieces(self.math)]);
+        fragment
+    }
+}
+
+/// Reads `piece`, which is one of the `count` from `first` on. Registers cannot be indexed, so this bisects.
+#[cube]
+fn read_piece<A: Numeric>(
+    fragment: &mut Fragment<A, Const<2>>,
+    piece: usize,
+    #[comptime] bank: &str,
+    #[comptime] first: usize,
+    #[comptime] count: usize,
+) {
+    if count == 1 {
         let mut pairs = fragment.writer();
         #[unroll]
-        for candidate in 0..comptime![max_pieces(self.math)] {
-            if piece == candidate {
-                #[unroll]
-                for pair in 0..PIECE_REGISTERS / 2 {
-                    let first = candidate * PIECE_REGISTERS + pair * 2;
-                    let mut values = Vector::<A, Const<2>>::new(ptx::read_register::<A>(bank, first));
-                    values.insert(1usize, ptx::read_register::<A>(bank, first + 1));
-                    pairs.set(pair, values);
-                }
-            }
+        for pair in 0..PIECE_REGISTERS / 2 {
+            let register = first * PIECE_REGISTERS + pair * 2;
+            let mut values = Vector::<A, Const<2>>::new(ptx::read_register::<A>(bank, register));
+            values.insert(1usize, ptx::read_register::<A>(bank, register + 1));
+            pairs.set(pair, values);
         }
-        fragment
+    } else if piece < first + count / 2 {
+        read_piece::<A>(fragment, piece, bank, first, count / 2);
+    } else {
+        read_piece::<A>(fragment, piece, bank, first + count / 2, count - count / 2);
     }
 }

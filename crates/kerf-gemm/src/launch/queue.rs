@@ -88,12 +88,7 @@ impl<K: Kernel> KernelMetadata for Instance<K> {
     fn id(&self) -> KernelId {
         let settings = &self.settings;
         let id = KernelId::new::<Self>().address_type(settings.address_type).cube_dim(settings.cube_dim);
-        // The version keeps a kernel cached on disk from outliving its source.
-        id.mode(settings.execution_mode).info((
-            env!("CARGO_PKG_VERSION"),
-            self.kernel.clone(),
-            self.signature.clone(),
-        ))
+        id.mode(settings.execution_mode).info((self.kernel.clone(), self.signature.clone()))
     }
 
     fn address_type(&self) -> ElemType {

@@ -1,1 +1,106 @@
+//! Plans for descriptions of cards, over many shapes.
 
+use super::*;
+use crate::TensorLayout;
+use std::collections::HashSet;
+
+const CARDS: [(u32, usize); 6] = [(80, 108), (86, 82), (89, 128), (90, 132), (100, 148), (120, 170)];
+
+fn gemm(dtype: DType, [batch, m, n, k]: [usize; 4]) -> Gemm {
+    let tensor = |rows, columns| TensorLayout::new(dtype, &[batch, rows, columns]);
+    Gemm::new(tensor(m, k), tensor(k, n), [tensor(m, n)])
+}
+
+fn shapes() -> impl Iterator<Item = [usize; 4]> {
+    const SIZES: [usize; 6] = [1, 16, 197, 768, 4096, 50_257];
+    let sizes = |index: usize| [index / 36, index / 6 % 6, index % 6].map(|size| SIZES[size]);
+    (0..216).map(sizes).flat_map(|[m, n, k]| [[1, m, n, k], [24, m, n, k]])
+}
+
+#[test]
+fn each_card_gets_its_own_main_loop() {
+    for (sm, multiprocessors) in CARDS {
+        let device = Device::nvidia(sm, multiprocessors);
+        let expected = if sm == 90 { MainLoop::Hopper } else { MainLoop::TensorOp };
+        for dtype in [DType::BF16, DType::F16] {
+            for size in [4096, 4095] {
+                let plan = gemm(dtype, [1, size, size, size]).plan(&device).unwrap();
+                assert_eq!(plan.main_loop(), expected, "sm_{sm}");
+            }
+        }
+    }
+    let turing = gemm(DType::F16, [1, 4096, 4096, 4096]).plan(&Device::nvidia(75, 40));
+    assert_eq!(turing.unwrap().main_loop(), MainLoop::Simt);
+}
+
+#[test]
+fn the_f32_policy_bounds_the_choice() {
+    let plans = |policy, size| {
+        let gemm = gemm(DType::F32, [1, size, size, size]).with_f32_policy(policy);
+        gemm.candidates(&Device::nvidia(90, 132)).unwrap().iter().map(Plan::to_string).collect::<Vec<_>>()
+    };
+    for size in [8, 4096] {
+        assert!(plans(F32Policy::Ieee, size).iter().all(|plan| plan.starts_with("simt")));
+        assert!(plans(F32Policy::Accurate, size).iter().all(|plan| !plan.contains("tf32")));
+        assert!(plans(F32Policy::Tf32, size).iter().all(|plan| plan.contains("tf32")));
+    }
+    assert!(plans(F32Policy::Accurate, 4096)[0].contains("planes"));
+}
+
+#[test]
+fn every_candidate_fits_its_card_and_the_workspace_limit() {
+    for (sm, multiprocessors) in CARDS {
+        let device = Device::nvidia(sm, multiprocessors);
+        for plan in shapes().flat_map(|shape| gemm(DType::BF16, shape).candidates(&device).unwrap()) {
+            let stages = match plan.tiling {
+                Tiling::Simt(tiling) => tiling.staged_elements() * 4,
+                Tiling::TensorOp(config) => config.tiling.shared_bytes(),
+                Tiling::Hopper(tiling) => tiling.stages * tiling.stage_bytes(),
+            };
+            assert!(stages <= device.shared_memory, "{plan} on sm_{sm}");
+
+            let packs = plan.problem.factors.each_ref().map(|factor| &factor.packs);
+            let packed: usize = packs.iter().copied().flatten().map(|pack| pack.bytes).sum();
+            assert!(packs.iter().all(|packs| packs.len() <= 1), "{plan}");
+            assert!(plan.workspace_bytes() - packed <= 64 << 20, "{plan}");
+        }
+    }
+}
+
+#[test]
+fn aligned_operands_are_never_packed() {
+    let device = Device::nvidia(90, 132);
+    for shape in shapes().filter(|[_, _, n, k]| n % 8 == 0 && k % 8 == 0) {
+        let plan = gemm(DType::BF16, shape).plan(&device).unwrap();
+        assert!(!plan.to_string().contains("pack"), "{shape:?} takes {plan}");
+    }
+}
+
+#[test]
+fn a_shared_weight_makes_one_product_of_a_batch() {
+    let tensor = |shape: &[usize]| TensorLayout::new(DType::BF16, shape);
+    let device = Device::nvidia(90, 132);
+    let forward = Gemm::new(tensor(&[8, 100, 64]), tensor(&[1, 64, 32]), [tensor(&[8, 100, 32])]);
+    let problem = forward.plan(&device).unwrap().problem;
+    assert_eq!((problem.batch.iter().product(), problem.m), (1usize, 800));
+
+    let backward =
+        Gemm::new(tensor(&[8, 100, 64]).transposed(), tensor(&[8, 100, 32]), [tensor(&[1, 64, 32])]);
+    let plan = backward.summing_batches().plan(&device).unwrap();
+    assert!(plan.problem.k == 800 && !plan.to_string().contains("pack"), "{plan}");
+}
+
+#[test]
+fn a_thin_wave_is_split_and_a_full_one_is_not() {
+    let split = |shape| gemm(DType::BF16, shape).plan(&Device::nvidia(90, 132)).unwrap().split();
+    assert_ne!(split([1, 128, 128, 65_536]), Split::None);
+    assert_eq!(split([1, 132 * 128, 1024, 1024]), Split::None);
+}
+
+#[test]
+fn sequence_lengths_share_a_main_loop() {
+    let device = Device::nvidia(90, 132);
+    let plan = |tokens: usize| gemm(DType::BF16, [1, 8 * tokens, 3072, 768]).plan(&device).unwrap();
+    let main_loops: HashSet<_> = (1..=200).map(|step| plan(5 * step).main_loop()).collect();
+    assert_eq!(main_loops, HashSet::from([MainLoop::Hopper]));
+}

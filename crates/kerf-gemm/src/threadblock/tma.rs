@@ -108,12 +108,16 @@ pub struct Pipeline {
 
 #[cube]
 impl Pipeline {
-    /// Threads below `stages` each set up one stage. The block must then synchronise.
-    pub fn init(&self, shared: usize) {
-        let stage = UNIT_POS_X as usize;
-        if stage < self.stages {
-            ptx::mbarrier_init(full_barrier(shared, stage), 1usize);
-            ptx::mbarrier_init(empty_barrier(shared, stage), self.readers * self.peers);
+    /// One thread of each of the block's `warps` sets up a share of the stages, since a warp's lanes
+    /// could only do so one after another. The block must then synchronise.
+    pub fn init(&self, shared: usize, warp: usize, #[comptime] warps: usize) {
+        #[unroll]
+        for round in 0..comptime![MAX_STAGES.div_ceil(warps)] {
+            let stage = warp + round * warps;
+            if stage < self.stages {
+                ptx::mbarrier_init(full_barrier(shared, stage), 1usize);
+                ptx::mbarrier_init(empty_barrier(shared, stage), self.readers * self.peers);
+            }
         }
     }
 

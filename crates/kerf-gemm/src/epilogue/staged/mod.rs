@@ -20,7 +20,7 @@ use crate::{
 };
 use cubecl::prelude::*;
 use kerf_layout::{Fragment, MatrixCoord, PitchLinearCoord, Swizzle};
-use routes::{MAX_LOOKAHEAD, ROW_BYTES, Routes, Source, WARPS};
+use routes::{MAX_LOOKAHEAD, ROW_BYTES, Routes, Source};
 
 type Pair = Const<2>;
 /// A thread's pairs in one piece.
@@ -74,15 +74,14 @@ impl Cursor {
 
 #[cube]
 impl Staged {
-    /// The first threads of the block each set up one barrier. The block must then synchronise.
-    pub fn init(&self, shared: usize) {
-        let thread = UNIT_POS_X as usize;
+    /// One thread of each consumer warp sets up that warp's barriers. The block must then synchronise.
+    pub fn init(&self, cursor: &Cursor) {
         if comptime![self.routes.input_slot > 0] {
-            if thread < WARPS * MAX_LOOKAHEAD {
-                ptx::mbarrier_init(shared + BARRIER_BYTES + thread * BARRIER, 1usize);
+            for slot in 0..self.lookahead {
+                ptx::mbarrier_init(cursor.input_barrier(slot), 1usize);
             }
         }
-        if thread == warpgroup::THREADS {
+        if cursor.warp == 0 {
             #[unroll]
             for map in 0..self.maps.len() {
                 let boxes = &self.maps[map];

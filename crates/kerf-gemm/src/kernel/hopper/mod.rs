@@ -23,6 +23,8 @@ use cubecl::prelude::*;
 use kerf_layout::MatrixCoord;
 
 const CONSUMERS: usize = 2;
+const THREADS: usize = (CONSUMERS + 1) * warpgroup::THREADS;
+const PRODUCER_WARP: usize = CONSUMERS * warpgroup::THREADS / LANES;
 /// Consumer `c` waits for its turn at this named barrier plus `c`.
 const TURN_BARRIER: usize = 1;
 
@@ -47,12 +49,17 @@ fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
     let pipeline = &arguments.pipeline;
     arguments.warpgroup.declare_registers();
 
-    if UNIT_POS_X as usize == CONSUMERS * warpgroup::THREADS {
-        ptx::prefetch_tensor_map(&pipeline.a.source.map);
-        ptx::prefetch_tensor_map(&pipeline.b.source.map);
+    // The shuffle shows the compiler that this is the same for the whole warp.
+    let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
+    if ptx::elect() {
+        if warp == PRODUCER_WARP {
+            ptx::prefetch_tensor_map(&pipeline.a.source.map);
+            ptx::prefetch_tensor_map(&pipeline.b.source.map);
+        } else if warp < PRODUCER_WARP {
+            arguments.epilogue.init(&Cursor::new(shared, warp));
+        }
+        pipeline.init(shared, warp, THREADS / LANES);
     }
-    pipeline.init(shared);
-    arguments.epilogue.init(shared);
     ptx::fence_mbarrier_init();
     sync_cube();
     if pipeline.peers > 1 {
@@ -62,12 +69,12 @@ fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
 
     let worker = CUBE_POS_X as usize >> (pipeline.peers - 1);
     let block = arguments.second_block * MatrixCoord::new(rank(), rank());
-    // The shuffle shows the compiler that this is the same for the whole warp.
-    let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
-    if warp >= CONSUMERS * 4 {
+    if warp >= PRODUCER_WARP {
         ptx::set_register_budget("dec", 40usize);
-        if UNIT_POS_X as usize == CONSUMERS * warpgroup::THREADS {
-            produce(arguments, shared, worker, block);
+        if warp == PRODUCER_WARP {
+            if ptx::elect() {
+                produce(arguments, shared, worker, block);
+            }
         }
     } else {
         ptx::set_register_budget("inc", 232usize);
@@ -141,7 +148,7 @@ impl Kernel for Hopper {
     type Arguments = Arguments;
 
     fn threads(&self) -> usize {
-        (CONSUMERS + 1) * warpgroup::THREADS
+        THREADS
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
