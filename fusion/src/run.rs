@@ -38,9 +38,11 @@ impl Optimization {
             tensors: (client.properties().hardware.max_bindings as usize).saturating_sub(OTHER_BINDINGS),
         };
         let refusal = |matmul: &_| settings().leaves_to_burn(matmul, device, &client);
-        let claim = matcher::claim(window, |matmul| {
+        let steps = matcher::claim(window, |matmul| {
             (settings().fusion && refusal(matmul).is_none()).then_some(limits)
         });
+        log::debug!("claimed {} operations, in {} steps", window.len(), steps.len());
+
         let runner = |step: Step| {
             let fused = if let StepKind::Gemm(fused) = &step.kind { Some(fused) } else { None };
             let names = fused.iter().flat_map(|fused| ["matmul"].into_iter().chain(fused.operation_names()));
@@ -53,8 +55,8 @@ impl Optimization {
         };
         Self {
             device: device.clone(),
-            operations: window[..claim.len].to_vec(),
-            steps: claim.steps.into_iter().map(runner).collect(),
+            operations: window.to_vec(),
+            steps: steps.into_iter().map(runner).collect(),
             pads_rows: kerf_gemm::Device::of(&client).has_tensor_core_kernels(),
         }
     }

@@ -1,26 +1,34 @@
 //! Kerf's fuser: it collects a block's operations for as long as a matmul could still absorb more.
 //!
-//! Burn feeds every operation of a block to every fuser, open or closed, and the best ready one wins a
-//! prefix. Kerf's stays closed until it sees a matmul, so code without one fuses exactly as it does
-//! without Kerf. From then on it is ready, and claims all up to the last matmul and its epilogue.
-//! That is why no matmul in a block can slip past it.
+//! Burn sorts a segment of its stream into blocks, feeds each block to every fuser, open or closed, and
+//! lets the best ready one win a prefix. Kerf's is never ready in a segment without a matmul, so such code
+//! fuses exactly as it does without Kerf.
+//!
+//! Otherwise it wins every block, and takes each one whole. Burn gathers what fusers leave of several blocks
+//! into one, and if that makes a cycle it runs the entire segment unfused, matmuls too. Only the last
+//! operations of a segment's only block are safe to leave.
 
 use crate::{
     Settings, ledger,
-    operation::{Meaning, meaning},
+    matcher::PATIENCE,
+    operation::{Meaning, as_matmul, meaning},
     run::Optimization,
 };
 pub use burn_cubecl::fusion::RegistryError;
 use burn_cubecl::fusion::{CubeFuser, CubeOptimization, OptimizationProvider};
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::{MatmulOpIr, OperationIr, TensorId};
-use std::{collections::HashSet, sync::OnceLock};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
-/// The operations for which a result waits for a consumer. An activation's derivative comes some twenty
-/// after the input gradient that it multiplies.
-const PATIENCE: usize = 48;
-/// A window ends at the next good place once it has this many matmuls, and anywhere at this many operations.
+/// A window ends at the next good place once it has this many matmuls.
 const MATMULS: usize = 8;
+/// It ends after an epilogue once it has this many operations, and anywhere at twice as many.
 const OPERATIONS: usize = 512;
 /// Higher than any score of Burn's own fusers.
 const SCORE: u64 = 1 << 40;
@@ -49,7 +57,11 @@ impl OptimizationProvider for Provider {
     type Operation = Optimization;
 
     fn fuser(&self, device: &cubecl::Device) -> CubeFuser {
-        CubeFuser::new(Fuser { device: device.clone(), window: Window::default() })
+        CubeFuser::new(Fuser {
+            device: device.clone(),
+            window: Window::default(),
+            has_matmul: Arc::default(),
+        })
     }
 }
 
@@ -62,52 +74,81 @@ struct Window {
     waiting: Vec<(TensorId, usize)>,
     /// The factors of the last matmul, unless it shared one with the matmul before it.
     unpaired: Option<[TensorId; 2]>,
-    /// Whether the last operation is a matmul that is left to start the next window.
-    cut: bool,
+    /// The highest id among the tensors.
+    newest: Option<u64>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Open,
+    /// It is the only block, and every epilogue has ended.
+    Done,
+    /// It is the only block, and ends in a matmul that is left, with its views, to start the next window.
+    Cut,
+    /// It is too long. Staying closed makes merges fail, and enough of those end the segment.
+    Full,
 }
 
 impl Window {
     fn push(&mut self, operation: &OperationIr) {
         let now = self.operations.len();
         self.operations.push(operation.clone());
-        self.tensors.extend(operation.nodes().iter().map(|tensor| tensor.id));
+        let is_alone =
+            self.record_tensors(operation) && self.matmuls + usize::from(as_matmul(operation).is_some()) > 0;
 
         let before = self.waiting.len();
         self.waiting.retain(|(id, _)| operation.inputs().all(|input| input.id != *id));
         let continues = self.waiting.len() < before;
         self.waiting.retain(|(_, since)| now - since < PATIENCE);
-
-        self.cut = false;
-        match meaning(operation) {
-            Meaning::Matmul(matmul) => self.push_matmul(&matmul, now),
-            Meaning::ElementWise(step) if continues => self.waiting.push((step.out.id, now)),
-            Meaning::View(view) if continues => self.waiting.push((view.out.id, now)),
-            Meaning::Sum { axes, out, .. }
-                if continues && axes.iter().all(|axis| axis + 2 < out.shape.len()) =>
-            {
-                self.waiting.push((out.id, now));
+        let mut cuts = false;
+        let result = match meaning(operation) {
+            Meaning::Matmul(matmul) => {
+                cuts = self.starts_afresh(&matmul);
+                self.matmuls += 1;
+                Some(matmul.out)
             }
-            _ => {}
-        }
+            Meaning::ElementWise(step) if continues => Some(step.out),
+            Meaning::View(view) if continues => Some(view.out),
+            Meaning::Sum { axes, out } if continues && axes.iter().all(|axis| axis + 2 < out.shape.len()) => {
+                Some(out)
+            }
+            _ => None,
+        };
+        self.waiting.extend(result.filter(|_| settings().fusion).map(|result| (result.id, now)));
+
+        let is_idle = self.waiting.is_empty();
+        self.state = if self.state == State::Full || now >= if is_idle { OPERATIONS } else { 2 * OPERATIONS }
+        {
+            State::Full
+        } else if is_alone && is_idle {
+            State::Done
+        } else if is_alone && cuts {
+            State::Cut
+        } else {
+            State::Open
+        };
     }
 
-    fn push_matmul(&mut self, matmul: &MatmulOpIr, now: usize) {
+    /// Returns whether `operation` is the newest of the stream and this is the stream's only block.
+    /// Relative ids count up from zero, so a gap is another block, and an old id is a merge.
+    fn record_tensors(&mut self, operation: &OperationIr) -> bool {
+        self.tensors.extend(operation.nodes().iter().map(|tensor| tensor.id));
+        let newest = operation.nodes().iter().map(|tensor| tensor.id.value()).max();
+        let is_newest = newest > self.newest;
+        self.newest = self.newest.max(newest);
+        is_newest && newest.is_some_and(|id| id as usize + 1 == self.tensors.len())
+    }
+
+    /// Whether the window is better ended just before `matmul`.
+    fn starts_afresh(&mut self, matmul: &MatmulOpIr) -> bool {
         // The two gradients of a matmul share a factor, and the first one's epilogue follows the second.
         let factors = [matmul.lhs.id, matmul.rhs.id];
         let completes_pair =
             self.unpaired.is_some_and(|earlier| earlier.iter().any(|id| factors.contains(id)));
         self.unpaired = (!completes_pair).then_some(factors);
-
-        let finished = self.waiting.is_empty() || (self.matmuls >= MATMULS && !completes_pair);
-        self.cut = settings().fusion && self.matmuls > 0 && finished && self.is_the_only_block();
-        self.matmuls += 1;
-        self.waiting.push((matmul.out.id, now));
-    }
-
-    /// Closing ends Burn's search only if no other block is open. Otherwise a sync could come first and
-    /// run the matmul that was left over unfused. Relative ids count up from zero, so a gap is another block.
-    fn is_the_only_block(&self) -> bool {
-        self.tensors.iter().all(|id| (id.value() as usize) < self.tensors.len())
+        self.matmuls > 0 && (self.waiting.is_empty() || (self.matmuls >= MATMULS && !completes_pair))
     }
 }
 
@@ -115,11 +156,14 @@ impl Window {
 struct Fuser {
     device: cubecl::Device,
     window: Window,
+    /// Whether the segment has a matmul. The fusers of its blocks are clones of one, and share this.
+    has_matmul: Arc<AtomicBool>,
 }
 
 impl OperationFuser<CubeOptimization> for Fuser {
     fn fuse(&mut self, operation: &OperationIr) {
         self.window.push(operation);
+        self.has_matmul.fetch_or(self.window.matmuls > 0, Relaxed);
     }
 
     fn finish(&mut self) -> CubeOptimization {
@@ -128,24 +172,30 @@ impl OperationFuser<CubeOptimization> for Fuser {
 
     fn reset(&mut self) {
         self.window = Window::default();
+        self.has_matmul = Arc::default();
     }
 
     fn status(&self) -> FuserStatus {
-        let window = &self.window;
-        let open = settings().fusion
-            && !window.waiting.is_empty()
-            && !window.cut
-            && window.operations.len() < OPERATIONS;
-        if open { FuserStatus::Open } else { FuserStatus::Closed }
+        if self.has_matmul.load(Relaxed) && self.window.state == State::Open {
+            FuserStatus::Open
+        } else {
+            FuserStatus::Closed
+        }
     }
 
     fn properties(&self) -> FuserProperties {
-        let ready = self.window.matmuls > 0;
+        let ready = self.has_matmul.load(Relaxed) && !self.window.operations.is_empty();
         FuserProperties { ready, score: if ready { SCORE } else { 0 } }
     }
 
     fn len(&self) -> usize {
-        self.window.operations.len() - usize::from(self.window.cut)
+        let operations = &self.window.operations;
+        if self.window.state != State::Cut {
+            return operations.len();
+        }
+        let leads_up =
+            |operation: &&OperationIr| matches!(meaning(operation), Meaning::View(_) | Meaning::Drop);
+        operations.len() - 1 - operations.iter().rev().skip(1).take_while(leads_up).count()
     }
 
     fn clone_dyn(&self) -> Box<dyn OperationFuser<CubeOptimization>> {

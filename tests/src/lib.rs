@@ -1,1 +1,20 @@
-//! End-to-end tests.
+//! End-to-end tests, as one binary. They use CUDA where there is an NVIDIA GPU, and wgpu elsewhere.
+//!
+//! | File | Tests |
+//! |---|---|
+//! | `patterns` | that each promised fusion is one launch, with the right values |
+//! | `graphs` | seeded random programs around matmuls, forward and backward |
+//! | `faults` | the kinds of fault that users of other GEMMs have reported |
+//! | `training` | whole models, threads, checkpointing and graph capture |
+//! | `settings` | `install`, `Config` and the environment, each in a process of its own |
+//! | `refusals` | that `kerf-gemm`'s safe API cannot leave a buffer |
+
+#![cfg(test)]
+
+mod faults;
+mod graphs;
+mod harness;
+mod patterns;
+mod refusals;
+mod settings;
+mod training;

@@ -14,6 +14,10 @@ pub struct Limits {
     pub tensors: usize,
 }
 
+/// The operations for which a result waits for a consumer. An activation's derivative comes some twenty
+/// after the input gradient that it multiplies.
+pub const PATIENCE: usize = 48;
+
 /// An operation becomes a handful of nodes and at most two scalars, so this many always fit.
 const MAX_OPERATIONS: usize = 32;
 
@@ -119,6 +123,11 @@ pub fn grow(flow: &Flow, scheduled: &[bool], position: usize, limits: Option<Lim
     for candidate in (position + 1..flow.operations.len())
         .filter(|&candidate| !scheduled[candidate] && fits_epilogue(matmul.out.dtype))
     {
+        // Reaching further would pull backward's or the optimizer's work in, differently in each window.
+        let last = growth.absorbed.range(position..candidate).last().unwrap_or(&position);
+        if candidate - last > PATIENCE || growth.feeds_matmul(candidate) {
+            break;
+        }
         let mut attempt = growth.clone();
         if attempt.extend(candidate).is_some() && attempt.fused.operation_names().count() <= MAX_OPERATIONS {
             growth = attempt;
@@ -158,6 +167,12 @@ impl Growth<'_> {
 
     fn term_of(&self, tensor: TensorId) -> Option<usize> {
         self.values.iter().find(|(value, _)| value.id == tensor).map(|&(_, term)| term)
+    }
+
+    /// Whether the operation at `position` is a matmul of something that the kernel computes.
+    fn feeds_matmul(&self, position: usize) -> bool {
+        let Meaning::Matmul(matmul) = &self.flow.meanings[position] else { return false };
+        [&matmul.lhs, &matmul.rhs].iter().any(|factor| self.term_of(factor.id).is_some())
     }
 
     /// Absorbs the operation at `position`, if it continues the epilogue and all else that it needs can be had.

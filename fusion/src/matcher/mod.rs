@@ -6,19 +6,12 @@
 mod flow;
 mod grow;
 
-pub use grow::{Fused, Limits, Stored, Term};
+pub use grow::{Fused, Limits, PATIENCE, Stored, Term};
 
 use crate::operation::Meaning;
 use burn_ir::{OperationIr, TensorId, TensorStatus};
 use flow::Flow;
 use std::collections::HashSet;
-
-/// The first `len` operations of a window, as steps.
-#[derive(Debug)]
-pub struct Claim {
-    pub len: usize,
-    pub steps: Vec<Step>,
-}
 
 #[derive(Debug)]
 pub struct Step {
@@ -40,8 +33,8 @@ pub enum StepKind {
     BuiltIn,
 }
 
-/// `limits` gives what each matmul may absorb, if anything.
-pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Option<Limits>) -> Claim {
+/// The window as steps. `limits` gives what each matmul may absorb, if anything.
+pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Option<Limits>) -> Vec<Step> {
     let flow = Flow::new(window);
     let mut scheduled = vec![false; window.len()];
     let mut views = HashSet::new();
@@ -61,10 +54,7 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Op
         order.push(([position].into_iter().chain(grown.absorbed).collect(), Some(grown.fused)));
     }
 
-    let len = (0..window.len())
-        .rfind(|position| scheduled[*position] || views.contains(position))
-        .map_or(0, |last| last + 1);
-    order.push(((0..len).filter(|&position| !scheduled[position]).collect(), None));
+    order.push(((0..window.len()).filter(|&position| !scheduled[position]).collect(), None));
 
     let step =
         |operations: Vec<usize>, kind| Step { operations, kind, spared: Vec::new(), released: Vec::new() };
@@ -85,7 +75,7 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Op
         }
     }
     assign_lifetimes(window, &mut steps);
-    Claim { len, steps }
+    steps
 }
 
 /// A tensor's last use in the stream need not be its last use in the order of the steps.

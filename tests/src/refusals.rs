@@ -1,0 +1,107 @@
+//! `kerf-gemm` refuses whatever could take a kernel outside a buffer, and says which operand and why.
+
+use crate::harness::{has_cuda, take_turn};
+use cubecl::prelude::*;
+use kerf_gemm::{Activation, Buffers, DType, Device, Epilogue, Error, Gemm, TensorLayout, limits, reference};
+
+fn client() -> Client {
+    let device = if has_cuda() { cubecl::Device::cuda(0) } else { cubecl::Device::wgpu(Default::default()) };
+    device.unwrap().client()
+}
+
+fn f32s(shape: &[usize]) -> TensorLayout {
+    TensorLayout::new(DType::F32, shape)
+}
+
+fn square() -> Gemm {
+    Gemm::new(f32s(&[16, 16]), f32s(&[16, 16]), [f32s(&[16, 16])])
+}
+
+#[test]
+fn layouts_that_do_not_fit_together() {
+    let plain = |a: &[usize], b: &[usize], d: &[usize]| Gemm::new(f32s(a), f32s(b), [f32s(d)]);
+    let m = || f32s(&[16, 16]);
+    let biased = |bias| square().with_epilogue(Epilogue::bias(Activation::Relu), bias);
+    let long = limits::EXTENT + 1;
+    for (gemm, message) in [
+        (plain(&[4], &[4, 4], &[4]), "A has shape [4], but a matrix has two axes"),
+        (plain(&[4, 5], &[6, 4], &[4, 4]), "B has shape [6, 4], but A has 5 columns"),
+        (plain(&[2, 4, 4], &[3, 4, 4], &[3, 4, 4]), "B has shape [3, 4, 4], but its batch must broadcast"),
+        (plain(&[4, 4], &[4, 4], &[4, 3]), "output 0 has shape [4, 3], but the product has shape [4, 4]"),
+        (plain(&[1; 17], &[1, 1], &[1; 17]), "the rank of A is 17, over the limit of 16"),
+        (plain(&[1, long], &[long, 1], &[1, 1]), "the longest axis of A is"),
+        (Gemm::new(m().with_strides(&[1]), m(), [m()]), "A has 2 axes and 1 strides"),
+        (Gemm::new(m(), m().with_strides(&[usize::MAX, 1]), [m()]), "the size in bytes of B is"),
+        (Gemm::new(m().with_offset(usize::MAX), m(), [m()]), "the size in bytes of A is"),
+        (Gemm::new(m(), TensorLayout::new(DType::F16, &[16, 16]), [m()]), "B is f16, but A has another type"),
+        (Gemm::new(m(), m(), [m().with_strides(&[8, 1])]), "output 0 has strides that give two elements"),
+        (Gemm::new(m(), m(), []), "expected 1 output layouts, but got 0"),
+        (biased(vec![]), "expected 1 input layouts, but got 0"),
+        (biased(vec![f32s(&[15])]), "input 0 has shape [15], but it must broadcast to [16, 16]"),
+    ] {
+        let error = gemm.plan(&Device::nvidia(90, 132)).unwrap_err().to_string();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn an_epilogue_past_the_limits() {
+    let endless = Epilogue::build(|graph| graph.store((0..100_000).fold(graph.accumulator(), |x, _| x * x)));
+    assert!(matches!(endless, Err(Error::Limit { limit: limits::NODES, .. })));
+    assert!(matches!(Epilogue::build(|_| {}), Err(Error::Count { .. })));
+}
+
+#[test]
+fn buffers_that_are_missing_small_or_shared() {
+    let _turn = take_turn();
+    let client = client();
+    let [a, b, d] = [(); 3].map(|()| client.create_from_slice(f32::as_bytes(&[1.0; 256])));
+    let (short, inside) = (a.clone().offset_end(4), client.empty(2048).offset_start(4));
+    for (buffers, message) in [
+        (Buffers::new(&short, &b, &[&d]), "A needs a buffer of 1024 bytes, but has 1020"),
+        (Buffers::new(&a, &inside, &[&d]), "the handle of B starts off a"),
+        (Buffers::new(&a, &b, &[&b]), "output 0 overlaps B"),
+        (Buffers::new(&a, &b, &[]), "expected 1 output buffers, but got 0"),
+        (Buffers::new(&a, &b, &[&d]).with_inputs(&[&a]), "expected 0 input buffers, but got 1"),
+        (Buffers::new(&a, &b, &[&d]).with_scalars(&[1.0]), "expected 0 scalars, but got 1"),
+    ] {
+        let error = square().launch(&client, &buffers).unwrap_err().to_string();
+        assert!(error.starts_with(message), "{error}");
+    }
+    let foreign = square().plan(&Device::nvidia(86, 3)).unwrap();
+    assert_eq!(foreign.launch(&client, &Buffers::new(&a, &b, &[&d])), Err(Error::ForeignPlan));
+    assert_eq!(f32::from_bytes(&client.read_one(d).unwrap()), [1.0; 256]);
+}
+
+/// A's overlapping rows take little memory, but summing its batch needs a packed copy of half a terabyte.
+#[test]
+fn no_memory_for_a_workspace_is_an_error_and_the_device_goes_on() {
+    let _turn = take_turn();
+    let client = client();
+    let (m, k) = (1 << 18, 1 << 18);
+    let (a, b) = (f32s(&[2, m, k]).with_strides(&[1, 1, 1]), f32s(&[2, k, 4]));
+    let gemm = Gemm::new(a, b, [f32s(&[1, m, 4])]).summing_batches();
+    let [a, b, d] = [(); 3].map(|()| client.empty(8 << 20));
+    let result = gemm.launch(&client, &Buffers::new(&a, &b, &[&d]));
+    assert!(matches!(result, Err(Error::Launch { .. })), "{result:?}");
+    assert!(client.read_one(d).is_err(), "the unwritten output can be read");
+
+    let [a, d] = [(); 2].map(|()| client.create_from_slice(f32::as_bytes(&[1.0; 256])));
+    square().launch(&client, &Buffers::new(&a, &a, &[&d])).unwrap();
+    assert_eq!(f32::from_bytes(&client.read_one(d).unwrap()), [16.0; 256]);
+}
+
+/// This is the check behind `KERF_MATMUL=verify`.
+#[test]
+fn verification_catches_a_wrong_result() {
+    let _turn = take_turn();
+    let client = client();
+    let filled = |value: f32| client.create_from_slice(f32::as_bytes(&[value; 256]));
+    let verify = |value| {
+        reference::verify(&square(), &client, &Buffers::new(&filled(1.0), &filled(1.0), &[&filled(value)]))
+    };
+    assert_eq!(verify(16.0), Ok(()));
+    for wrong in [16.001, f32::NAN, f32::INFINITY] {
+        assert!(verify(wrong).unwrap_err().contains("should be 16"));
+    }
+}

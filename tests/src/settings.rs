@@ -1,0 +1,184 @@
+//! Installing and configuring Kerf. That happens once in a process, so each test starts its own.
+
+use crate::{
+    faults::quantized_weight,
+    harness::{Tolerance, compare, device, has_cuda},
+};
+use burn::{prelude::*, tensor::DType};
+use burn_kerf::{Config, DeviceSelector, F32Policy, InstallError, Mode};
+use std::process::Command;
+
+/// Runs `body` in a new process, and returns whether it passed and all that it printed.
+///
+/// That process runs this test again up to here, so a test may have only one body.
+fn attempt(environment: &[(&str, &str)], body: impl FnOnce()) -> (bool, String) {
+    const INSIDE: &str = "KERF_TEST_INSIDE";
+    if std::env::var_os(INSIDE).is_some() {
+        body();
+        std::process::exit(0);
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "--nocapture", "--include-ignored", std::thread::current().name().unwrap()]);
+    let output = command.env(INSIDE, "1").envs(environment.iter().copied()).output().unwrap();
+    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}
+
+fn passes(environment: &[(&str, &str)], body: impl FnOnce()) -> String {
+    let (passed, printed) = attempt(environment, body);
+    assert!(passed, "{printed}");
+    printed
+}
+
+/// A matmul and two operations after it. Returns the report's three counts.
+fn run_one() -> (u64, u64, u64) {
+    let x = Tensor::<2>::from_data([[1.0, 2.0], [3.0, 4.0]], &device());
+    let y = (x.clone().matmul(x) + 1.0) * 2.0;
+    assert_eq!(y.try_into_vec_as::<f32>().unwrap(), [16.0, 22.0, 32.0, 46.0]);
+    let report = burn_kerf::report();
+    (report.matmuls, report.on_kerf, report.fused_ops)
+}
+
+#[test]
+fn installing_late_says_what_to_do() {
+    passes(&[], || {
+        (Tensor::<1>::ones([4], &device()) + 1.0).into_data();
+        let error = burn_kerf::install().unwrap_err();
+        assert_eq!(error, InstallError::TooLate);
+        assert!(error.to_string().contains("before the first tensor operation"));
+    });
+}
+
+#[test]
+fn a_second_install_changes_nothing() {
+    passes(&[], || {
+        burn_kerf::install().unwrap();
+        assert_eq!(run_one(), (1, 1, 2));
+        burn_kerf::install().unwrap();
+        assert_eq!(Config::default().with_fusion(false).install(), Err(InstallError::AlreadyInstalled));
+        assert_eq!(run_one(), (2, 2, 4));
+    });
+}
+
+#[test]
+fn off_overrides_the_config_and_leaves_burn_alone() {
+    passes(&[("KERF_MATMUL", "Off")], || {
+        Config::default().with_mode(Mode::Strict).install().unwrap();
+        assert_eq!(run_one(), (0, 0, 0));
+    });
+}
+
+#[test]
+fn fusion_can_be_turned_off() {
+    passes(&[("KERF_FUSION", "OFF")], || {
+        burn_kerf::install().unwrap();
+        assert_eq!(run_one(), (1, 1, 0));
+    });
+}
+
+#[test]
+fn code_without_a_matmul_launches_what_it_does_without_kerf() {
+    let launches = |mode| {
+        let printed = passes(&[("KERF_MATMUL", mode)], || {
+            let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
+                let (x, y) = (run.tensor([20, 16]), run.tensor([16]));
+                run.start();
+                let z = (x.clone() * 2.0 + y.unsqueeze()).tanh();
+                run.keep(z.clone().transpose().exp() - x.transpose());
+                run.keep(z.flip([0]) + 1.0);
+            });
+            println!("\nlaunched {:?}", outcome.launches);
+        });
+        printed.lines().find(|line| line.starts_with("launched [\"")).unwrap().to_owned()
+    };
+    assert_eq!(launches("on"), launches("off"));
+}
+
+#[test]
+fn a_device_that_is_not_selected_is_left_to_burn() {
+    passes(&[], || {
+        let other = if has_cuda() { DeviceSelector::Wgpu } else { DeviceSelector::AllCuda };
+        Config::default().with_devices([other]).install().unwrap();
+        assert_eq!(run_one(), (1, 0, 0));
+        let report = serde_json::to_value(burn_kerf::report()).unwrap();
+        assert_eq!(report["fallbacks"][0]["reason"], "the configuration does not select this device");
+        assert_eq!(report["fallbacks"][0]["first"], "[2, 2] f32 x [2, 2] f32");
+    });
+}
+
+#[test]
+fn strict_makes_a_fallback_an_error_with_the_shape_and_the_reason() {
+    passes(&[("KERF_MATMUL", "STRICT")], || {
+        burn_kerf::install().unwrap();
+        assert_eq!(run_one(), (1, 1, 2));
+        let product = Tensor::<2>::ones([2, 64], &device()).matmul(quantized_weight(&device()));
+        let error = product.try_into_data().unwrap_err().to_string();
+        assert!(error.contains("[2, 64] f32 x [64, 64]") && error.contains("quantized"), "{error}");
+    });
+}
+
+#[test]
+fn verify_passes_right_results_and_the_report_prints_at_exit() {
+    let printed = passes(&[("KERF_MATMUL", "verify"), ("KERF_REPORT", "1")], || {
+        burn_kerf::install().unwrap();
+        run_one();
+    });
+    assert!(printed.contains("Kerf ran 1 of 1 matmuls"), "{printed}");
+    assert!(printed.contains("1  matmul + add_scalar + mul_scalar"), "{printed}");
+}
+
+#[test]
+fn a_wrong_variable_lists_the_right_values() {
+    for (name, allowed) in [("KERF_MATMUL", "on, off, strict, verify"), ("KERF_F32", "ieee, accurate, tf32")]
+    {
+        let (passed, printed) = attempt(&[(name, "fast")], || burn_kerf::install().unwrap());
+        let message = format!("{name} is `fast`, but must be one of: {allowed}");
+        assert!(!passed && printed.contains(&message), "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_missing_toolkit_says_what_to_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let (passed, printed) =
+        attempt(&[("CUDA_PATH", folder.path().to_str().unwrap())], || burn_kerf::install().unwrap());
+    assert!(!passed && printed.contains("Install the CUDA toolkit"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_kernel_that_fails_to_compile_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("include")).unwrap();
+    std::fs::write(folder.path().join("include/cuda_runtime.h"), "#error broken toolkit").unwrap();
+    let environment = [("CUDA_PATH", folder.path().to_str().unwrap()), ("KERF_KERNEL_CACHE", "off")];
+    passes(&environment, || {
+        Config::default().with_mode(Mode::Strict).install().unwrap();
+        let x = Tensor::<2>::from_data([[1.0; 8]; 8], (&device(), DType::BF16));
+        let error = x.clone().matmul(x).try_into_data().unwrap_err().to_string();
+        assert!(error.contains("failed to run the kernel"), "{error}");
+    });
+}
+
+/// Settings that users have stored must keep opening, so this text never changes.
+const STORED: &str = r#"{"mode":"verify","devices":["cuda","cuda:1","wgpu"],"f32":"tf32","fusion":false,"force":true,"kernel_cache":false,"report_at_exit":true}"#;
+
+#[test]
+fn a_stored_config_opens_whole() {
+    let config = Config::default()
+        .with_mode(Mode::Verify)
+        .with_devices([DeviceSelector::AllCuda, DeviceSelector::Cuda(1), DeviceSelector::Wgpu])
+        .with_f32(F32Policy::Tf32)
+        .with_fusion(false)
+        .with_force(true)
+        .with_kernel_cache(false)
+        .with_report_at_exit(true);
+    let open = |text: &str| serde_json::from_str::<Config>(text).map_err(|error| error.to_string());
+    assert_eq!(open(STORED).unwrap(), config);
+    assert_eq!(open(&serde_json::to_string(&config).unwrap()).unwrap(), config);
+    assert_eq!(open("{}").unwrap(), Config::default());
+    assert_eq!(open(r#"{"mode":"Strict","f32":"TF32"}"#).unwrap().mode, Mode::Strict);
+    assert!(open(r#"{"fusoin":true}"#).unwrap_err().contains("unknown field `fusoin`"));
+    assert!(open(r#"{"mode":"fast"}"#).unwrap_err().contains("on, off, strict, verify"));
+    assert!(open(r#"{"devices":["tpu"]}"#).unwrap_err().contains("use cuda, cuda:INDEX or wgpu"));
+}
