@@ -20,10 +20,7 @@ use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::{MatmulOpIr, OperationIr, TensorId};
 use std::{
     collections::HashSet,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 /// A window ends at the next good place once it has this many matmuls.
@@ -57,25 +54,18 @@ impl OptimizationProvider for Provider {
     type Operation = Optimization;
 
     fn fuser(&self, device: &cubecl::Device) -> CubeFuser {
-        CubeFuser::new(Fuser {
-            device: device.clone(),
-            window: Window::default(),
-            has_matmul: Arc::default(),
-        })
+        CubeFuser::new(Fuser { device: device.clone(), window: Window::default(), segment: Arc::default() })
     }
 }
 
 #[derive(Clone, Default)]
 struct Window {
     operations: Vec<OperationIr>,
-    tensors: HashSet<TensorId>,
     matmuls: usize,
     /// Results of matmuls that no operation has ended the epilogue of, and when each was made.
     waiting: Vec<(TensorId, usize)>,
     /// The factors of the last matmul, unless it shared one with the matmul before it.
     unpaired: Option<[TensorId; 2]>,
-    /// The highest id among the tensors.
-    newest: Option<u64>,
     state: State,
 }
 
@@ -92,11 +82,10 @@ enum State {
 }
 
 impl Window {
-    fn push(&mut self, operation: &OperationIr) {
+    /// `is_alone` says that the segment has a matmul, and no operation that is not in this window.
+    fn push(&mut self, operation: &OperationIr, is_alone: bool) {
         let now = self.operations.len();
         self.operations.push(operation.clone());
-        let is_alone =
-            self.record_tensors(operation) && self.matmuls + usize::from(as_matmul(operation).is_some()) > 0;
 
         let before = self.waiting.len();
         self.waiting.retain(|(id, _)| operation.inputs().all(|input| input.id != *id));
@@ -131,16 +120,6 @@ impl Window {
         };
     }
 
-    /// Returns whether `operation` is the newest of the stream and this is the stream's only block.
-    /// Relative ids count up from zero, so a gap is another block, and an old id is a merge.
-    fn record_tensors(&mut self, operation: &OperationIr) -> bool {
-        self.tensors.extend(operation.nodes().iter().map(|tensor| tensor.id));
-        let newest = operation.nodes().iter().map(|tensor| tensor.id.value()).max();
-        let is_newest = newest > self.newest;
-        self.newest = self.newest.max(newest);
-        is_newest && newest.is_some_and(|id| id as usize + 1 == self.tensors.len())
-    }
-
     /// Whether the window is better ended just before `matmul`.
     fn starts_afresh(&mut self, matmul: &MatmulOpIr) -> bool {
         // The two gradients of a matmul share a factor, and the first one's epilogue follows the second.
@@ -156,14 +135,35 @@ impl Window {
 struct Fuser {
     device: cubecl::Device,
     window: Window,
-    /// Whether the segment has a matmul. The fusers of its blocks are clones of one, and share this.
-    has_matmul: Arc<AtomicBool>,
+    segment: Arc<Mutex<Segment>>,
+}
+
+/// What the fusers of a segment's blocks know together. They are all clones of one.
+#[derive(Default)]
+struct Segment {
+    has_matmul: bool,
+    /// Each operation, by what it makes or else by what it reads. Merging blocks shows it again.
+    operations: HashSet<(bool, Option<TensorId>)>,
+}
+
+impl Fuser {
+    fn segment(&self) -> MutexGuard<'_, Segment> {
+        self.segment.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl OperationFuser<CubeOptimization> for Fuser {
     fn fuse(&mut self, operation: &OperationIr) {
-        self.window.push(operation);
-        self.has_matmul.fetch_or(self.window.matmuls > 0, Relaxed);
+        let mut segment = self.segment();
+        let made = operation.outputs().next();
+        let key = (made.is_some(), made.or(operation.inputs().next()).map(|tensor| tensor.id));
+        // A window that closed during a merge would make the merge fail, so only a new operation counts.
+        let is_new = segment.operations.insert(key);
+        segment.has_matmul |= as_matmul(operation).is_some();
+        let is_alone =
+            is_new && segment.has_matmul && segment.operations.len() == self.window.operations.len() + 1;
+        drop(segment);
+        self.window.push(operation, is_alone);
     }
 
     fn finish(&mut self) -> CubeOptimization {
@@ -172,11 +172,11 @@ impl OperationFuser<CubeOptimization> for Fuser {
 
     fn reset(&mut self) {
         self.window = Window::default();
-        self.has_matmul = Arc::default();
+        self.segment = Arc::default();
     }
 
     fn status(&self) -> FuserStatus {
-        if self.has_matmul.load(Relaxed) && self.window.state == State::Open {
+        if self.segment().has_matmul && self.window.state == State::Open {
             FuserStatus::Open
         } else {
             FuserStatus::Closed
@@ -184,7 +184,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn properties(&self) -> FuserProperties {
-        let ready = self.has_matmul.load(Relaxed) && !self.window.operations.is_empty();
+        let ready = self.segment().has_matmul && !self.window.operations.is_empty();
         FuserProperties { ready, score: if ready { SCORE } else { 0 } }
     }
 

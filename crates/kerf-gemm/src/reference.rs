@@ -176,7 +176,11 @@ impl Reference<'_> {
             approximate,
         )[output];
 
-        let (low, high) = (round(dtype, expected - error), round(dtype, expected + error));
+        // An integer's bounds must not wrap, though its value may.
+        let end = |value: f64| {
+            if dtype.is_float() || !factors.is_float() { round(dtype, value) } else { value.trunc() }
+        };
+        let (low, high) = (end(expected - error), end(expected + error));
         // Past 2^53 an f64 cannot follow an integer sum, and past f32's range a float sum overflows.
         let beyond_reference = if factors.is_float() {
             !error.is_finite() || round(factors.accumulator(), product.magnitude).is_infinite()

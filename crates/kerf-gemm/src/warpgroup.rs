@@ -82,8 +82,8 @@ pub struct Warpgroup {
 pub struct Turn {
     pub first_row: usize,
     pub steps: usize,
-    /// It arrives at the named `barrier` once it has issued this many steps. Zero means never.
-    pub hand_over_after: usize,
+    /// Whether it arrives at the named `barrier` once it has issued its last step.
+    pub hands_over: bool,
     pub barrier: usize,
 }
 
@@ -126,7 +126,7 @@ impl Warpgroup {
                     ring,
                     turn,
                     math.passes(),
-                    usize::cast_from(step + 1 == turn.hand_over_after) * math.passes(),
+                    turn.hands_over && step + 1 == turn.steps,
                     pieces,
                 );
                 #[unroll]
@@ -135,7 +135,7 @@ impl Warpgroup {
                 }
             }
         } else {
-            self.sum_stages(pipeline, shared, ring, turn, turn.steps, turn.hand_over_after, pieces);
+            self.sum_stages(pipeline, shared, ring, turn, turn.steps, turn.hands_over, pieces);
         }
     }
 
@@ -148,7 +148,7 @@ impl Warpgroup {
         ring: &mut Ring,
         turn: &Turn,
         count: usize,
-        hand_over_after: usize,
+        hands_over: bool,
         #[comptime] pieces: usize,
     ) {
         let transposed = comptime![self.majors.map(|major| major == Major::Column)];
@@ -166,7 +166,7 @@ impl Warpgroup {
                 ptx::wgmma(SUMS, a, b, accumulate, pieces * PIECE.column(), comptime![self.math], transposed);
             }
             ptx::wgmma_commit();
-            if done + 1 == hand_over_after {
+            if hands_over && done + 1 == count {
                 ptx::barrier_arrive(turn.barrier, 2 * THREADS);
             }
             ptx::wgmma_wait(1usize);

@@ -53,6 +53,9 @@ pub struct ProblemOptions {
     /// Force a main loop: simt, tensor-op or hopper.
     #[arg(long, value_parser = named::<MainLoop>())]
     main_loop: Option<MainLoop>,
+    /// Force a plan, by the name that `explain` gives it.
+    #[arg(long, value_name = "NAME")]
+    plan: Option<String>,
 }
 
 /// A GEMM, with the layouts that went into it.
@@ -98,6 +101,10 @@ impl ProblemOptions {
             plans
                 .first()
                 .with_context(|| format!("the {main_loop} loop cannot run {} on this device", self.dtype))?;
+        }
+        if let Some(name) = &self.plan {
+            plans.retain(|plan| plan.to_string() == *name);
+            ensure!(!plans.is_empty(), "no plan is named `{name}`: `explain` lists them");
         }
         Ok(plans)
     }

@@ -20,9 +20,6 @@ impl fmt::Display for Plan {
                 Some(config.math)
             }
             Tiling::Hopper(tiling) => {
-                if tiling.lead > 0 {
-                    write!(f, " lead-{}", tiling.lead)?;
-                }
                 f.write_str(match tiling.sharing {
                     Sharing::None => "",
                     Sharing::A => " share-a",

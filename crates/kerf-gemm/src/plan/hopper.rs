@@ -31,20 +31,13 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
             for (sharing, _) in sharings.into_iter().filter(|&(sharing, useful)| {
                 useful && (sharing == Sharing::None || device.multiprocessors > 1)
             }) {
-                if let Some(tiling) = fit(&problem, device, &routes, math, block, sharing) {
-                    let leads: &[usize] = if tiling.lead > 0 && std::env::var("LEADS").is_ok() {
-                        &[0, 1, 2, 3]
-                    } else {
-                        &[tiling.lead]
-                    };
-                    for &lead in leads {
-                        let tiling = Tiling { lead, ..tiling };
-                        offers.push(Offer {
-                            problem: problem.clone(),
-                            tiling: AnyTiling::Hopper(tiling),
-                            profile: profile(&problem, &routes, &tiling),
-                        });
-                    }
+                if let Some(tiling) = fit(device, &routes, math, block, sharing) {
+                    let profile = profile(&problem, &routes, &tiling);
+                    offers.push(Offer {
+                        problem: problem.clone(),
+                        tiling: AnyTiling::Hopper(tiling),
+                        profile,
+                    });
                 }
             }
         }
@@ -53,14 +46,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
 }
 
 /// Divides shared memory between the pipeline's stages and the epilogue's inputs.
-fn fit(
-    problem: &Problem,
-    device: &Device,
-    routes: &Routes,
-    math: Math,
-    block: MatrixCoord,
-    sharing: Sharing,
-) -> Option<Tiling> {
+fn fit(device: &Device, routes: &Routes, math: Math, block: MatrixCoord, sharing: Sharing) -> Option<Tiling> {
     let stage_bytes = (block.row() + block.column()) * LINE_BYTES;
     let stages_with = |lookahead| {
         (device.shared_memory.saturating_sub(routes.end(lookahead)) / stage_bytes).min(MAX_STAGES)
@@ -70,17 +56,7 @@ fn fit(
     let stages = stages_with(pieces.min(2));
     let lookahead = (1..=pieces).rev().find(|&lookahead| stages_with(lookahead) >= stages.min(5))?;
     let stages = stages_with(lookahead);
-    let steps = problem.k.div_ceil(math.stage_depth());
-    // A shorter tile would let the leader reach the barrier twice before the follower reaches it once.
-    let staggered = block.row() > warpgroup::ROWS && steps >= stages && math != Math::Planes;
-    (stages >= MIN_STAGES).then_some(Tiling {
-        math,
-        block,
-        sharing,
-        stages,
-        lookahead,
-        lead: if staggered { stages / 2 } else { 0 },
-    })
+    (stages >= MIN_STAGES).then_some(Tiling { math, block, sharing, stages, lookahead })
 }
 
 fn profile(problem: &Problem, routes: &Routes, tiling: &Tiling) -> Profile {
@@ -105,11 +81,7 @@ fn profile(problem: &Problem, routes: &Routes, tiling: &Tiling) -> Profile {
         step_latency: passes * (1600.0 / (tiling.stages - 1) as f64).max(120.0),
         step_bytes: passes * (loaded_rows * LINE_BYTES) as f64,
         item_clocks: 300.0 + epilogue,
-        hidden_clocks: if tiling.is_cooperative() {
-            tiling.lead as f64 * step_clocks / 2.0
-        } else {
-            (steps * step_clocks).max(epilogue / 2.0)
-        },
+        hidden_clocks: if tiling.is_cooperative() { 0.0 } else { (steps * step_clocks).max(epilogue / 2.0) },
         start_microseconds: 2.2 + 0.3 * (cluster.count() - 1) as f64,
         persistent: true,
     }

@@ -1,14 +1,16 @@
-//! The Hopper pipeline. One producer thread fills a ring of stages by TMA, and consumers empty it.
+//! The Hopper pipeline. Producer threads fill a ring of stages by TMA, and consumers empty it.
 //!
 //! Each stage has two barriers: *full* completes when its bytes have landed, and *empty* when every warp
 //! that reads it, in both blocks of a sharing cluster, is done.
 
-use super::{Math, planes};
+use super::{LINE_BYTES, Math, planes};
 use crate::{launch::Boxes, problem::Major, ptx, schedule::Work, warp::LANES};
 use cubecl::prelude::*;
 use kerf_layout::{Coord, MatrixCoord, PitchLinearCoord};
 
 pub const MAX_STAGES: usize = 16;
+/// One thread cannot issue loads as fast as small tiles use them, so the stages are dealt out to several.
+pub const PRODUCERS: usize = 4;
 /// The bytes of an `mbarrier`.
 pub const BARRIER: usize = 8;
 /// The shared memory of the pipeline's barriers.
@@ -42,13 +44,12 @@ impl Ring {
     }
 }
 
-/// How one factor's part of a stage is loaded: as `boxes` boxes, one after another along M or N.
+/// How one factor's part of a stage is loaded: as boxes, one after another along M or N.
 #[derive(CubeType, CubeLaunch)]
 pub struct FactorLoad {
     pub source: Boxes,
-    pub boxes: usize,
+    pub rows: usize,
     pub box_rows: usize,
-    pub box_bytes: usize,
     /// Where this factor starts in a stage.
     pub offset: usize,
     /// If the cluster shares this factor, each block loads half for both. This is where the second half
@@ -68,11 +69,12 @@ impl FactorLoad {
         if comptime![self.major == Major::Row] {
             self.issue_box(batch, PitchLinearCoord::new(start.column(), start.row()), to, full);
         } else {
-            let mut index = 0usize;
-            while index < self.boxes {
-                let at = PitchLinearCoord::new(start.row() + index * self.box_rows, start.column());
-                self.issue_box(batch, at, to + index * self.box_bytes, full);
-                index += 1;
+            // Counting in rows keeps the compiler from unrolling this.
+            let mut row = 0usize;
+            while row < self.rows {
+                let at = PitchLinearCoord::new(start.row() + row, start.column());
+                self.issue_box(batch, at, to + row * LINE_BYTES, full);
+                row += self.box_rows;
             }
         }
     }
@@ -125,36 +127,42 @@ impl Pipeline {
         shared + self.first_stage + slot * self.stage_bytes
     }
 
-    /// Loads every stage of `work`, for the block whose tile starts at `origin`.
+    /// Loads the stages of `work` that are `producer`'s, for the block whose tile starts at `origin`.
     pub fn produce(
         &self,
         shared: usize,
+        producer: usize,
         ring: &mut Ring,
         work: &Work,
         origin: MatrixCoord,
         #[comptime] math: Math,
     ) {
-        for step in work.first_step..work.first_step + work.steps {
-            for pass in 0..math.passes() {
+        for pass in 0..work.steps * math.passes() {
+            if ring.slot % PRODUCERS == producer {
                 let full = full_barrier(shared, ring.slot);
                 let stage = self.stage(shared, ring.slot);
-                let a_start = planes::stage_index(step, pass, 0usize, math) * math.stage_depth();
-                let b_start = planes::stage_index(step, pass, 1usize, math) * math.stage_depth();
+                let step = work.first_step + pass / math.passes();
+                let a_start =
+                    planes::stage_index(step, pass % math.passes(), 0usize, math) * math.stage_depth();
+                let b_start =
+                    planes::stage_index(step, pass % math.passes(), 1usize, math) * math.stage_depth();
                 // On the first lap this waits for the lap before it, which counts as complete.
                 ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
                 ptx::mbarrier_expect(full, self.stage_bytes);
                 self.a.issue(work.place.batch, MatrixCoord::new(origin.row(), a_start), stage, full);
                 self.b.issue(work.place.batch, MatrixCoord::new(origin.column(), b_start), stage, full);
-                ring.advance(self.stages);
             }
+            ring.advance(self.stages);
         }
     }
 
     /// Keeps the block alive until its peer has stopped signalling its barriers.
-    pub fn drain(&self, shared: usize, ring: &mut Ring) {
+    pub fn drain(&self, shared: usize, producer: usize, ring: &mut Ring) {
         if self.peers > 1 {
             for _ in 0..self.stages {
-                ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
+                if ring.slot % PRODUCERS == producer {
+                    ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
+                }
                 ring.advance(self.stages);
             }
         }

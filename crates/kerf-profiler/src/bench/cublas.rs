@@ -18,7 +18,7 @@ use cudarc::{
     driver::{CudaContext, CudaGraph, CudaSlice, CudaStream, DevicePtr, sys as driver},
 };
 use kerf_gemm::{DType, F32Policy};
-use std::{ffi::c_void, sync::Arc};
+use std::{any::Any, ffi::c_void, sync::Arc};
 
 /// What NVIDIA recommends for Hopper.
 const WORKSPACE_BYTES: usize = 32 << 20;
@@ -47,6 +47,8 @@ pub struct Cublas {
 pub struct Recording {
     graph: CudaGraph,
     stream: Arc<CudaStream>,
+    /// CubeCL may move a buffer unless its resource is held.
+    _pinned: Vec<Box<dyn Any>>,
 }
 
 impl Cublas {
@@ -105,14 +107,13 @@ impl Cublas {
         let (mut one, zero) = (0u64, 0u64);
         kerf_gemm::reference::encode(scale, bytemuck::bytes_of_mut(&mut one), 0, 1.0);
 
-        let address = |copies: &Copies| {
-            anyhow::Ok(
-                workload
-                    .client
-                    .get_resource::<<CudaRuntime as Runtime>::Server>(copies.handle.clone())?
-                    .resource()
-                    .ptr,
-            )
+        let mut pinned: Vec<Box<dyn Any>> = Vec::new();
+        let mut address = |copies: &Copies| {
+            let buffer =
+                workload.client.get_resource::<<CudaRuntime as Runtime>::Server>(copies.handle.clone())?;
+            let start = buffer.resource().ptr;
+            pinned.push(Box::new(buffer));
+            anyhow::Ok(start)
         };
         let (a, b, d) = (address(&workload.a)?, address(&workload.b)?, address(&workload.peer_output)?);
         let bias = workload.bias.as_ref().map(|bias| anyhow::Ok((address(bias)?, bias))).transpose()?;
@@ -198,6 +199,7 @@ impl Cublas {
         Ok(Some(Recording {
             graph: graph.context("cuBLASLt launched nothing")?,
             stream: self.stream.clone(),
+            _pinned: pinned,
         }))
     }
 }

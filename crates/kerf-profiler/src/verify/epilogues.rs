@@ -164,7 +164,7 @@ pub fn all(dtype: DType, shape: &[usize]) -> Vec<(&'static str, Tail)> {
     tails
 }
 
-pub fn groups(families: &[Family]) -> Vec<Group> {
+pub(super) fn groups(families: &[Family]) -> Vec<Group> {
     let mut groups = Vec::new();
     for &family in families.iter().filter(|family| family.takes_epilogues()) {
         let count = if family.is_principal() { usize::MAX } else { 2 };

@@ -92,7 +92,7 @@ fn awkward(client: &Client, family: Family, spacing: Spacing) -> Result<usize> {
 fn waves(client: &Client, family: Family) -> Result<usize> {
     let views = [ROWS, COLUMNS, ROWS].map(|view| view.spaced(Spacing::Padded));
     let mut launches = 0;
-    // The second is long enough for one consumer to run ahead of the other.
+    // The second wraps the pipeline within each tile.
     for (batch, m, n, k) in
         [(1, 2509, 1301, 129), (if family.main_loop == MainLoop::Hopper { 281 } else { 3 }, 130, 33, 709)]
     {

@@ -322,13 +322,15 @@ impl Staged {
             for output in 0..comptime![self.routes.sinks.len()] {
                 let sink = comptime![self.routes.sinks[output]];
                 if sink.map.is_some() {
-                    let boxes = &self.maps[sink.map.unwrap()];
-                    ptx::tma_store(
-                        &boxes.map,
-                        strip.place.batch,
-                        box_of(&strip.place, piece),
-                        self.output_slot(&*cursor) + sink.offset,
-                    );
+                    if !self.is_ragged(&strip.place, piece, output) {
+                        let boxes = &self.maps[sink.map.unwrap()];
+                        ptx::tma_store(
+                            &boxes.map,
+                            strip.place.batch,
+                            box_of(&strip.place, piece),
+                            self.output_slot(&*cursor) + sink.offset,
+                        );
+                    }
                 }
             }
             ptx::commit_stores();
@@ -342,34 +344,38 @@ impl Staged {
         for output in 0..comptime![self.routes.sinks.len()] {
             if comptime![self.routes.sinks[output].map.is_none()] {
                 self.copy_out(&*cursor, &strip.place, piece, output);
+            } else if self.is_ragged(&strip.place, piece, output) {
+                self.copy_out(&*cursor, &strip.place, piece, output);
             }
         }
         cursor.inputs.advance(self.lookahead);
         cursor.output = (cursor.output + 1) % comptime![self.routes.output_slots()];
     }
 
-    /// For an output that TMA refuses: each lane takes a column, so that a row is written in one go.
+    /// Whether the output's rows end inside `piece` and off a multiple of 16 bytes. TMA would write up to
+    /// the next multiple.
+    fn is_ragged(&self, place: &Place, piece: usize, #[comptime] output: usize) -> bool {
+        let tensor = &self.destination.outputs[output];
+        let columns = self.destination.extent.column();
+        columns % comptime![16 / tensor.buffer.dtype.size()] != 0
+            && place.origin.column() + (piece + 1) * PIECE.column() > columns
+    }
+
+    /// For what TMA cannot write: each lane takes a column, so that a row is written in one go.
     fn copy_out(&self, cursor: &Cursor, place: &Place, piece: usize, #[comptime] output: usize) {
         let tensor = &self.destination.outputs[output];
         let dtype = comptime![tensor.buffer.dtype];
         let define!(T) = dtype.element();
         let lane = UNIT_POS_X as usize % LANES;
         let slot = self.output_slot(cursor) + comptime![self.routes.sinks[output].offset];
-        #[unroll]
-        for row in 0..PIECE.row() {
-            let pair = ptx::load_shared::<Vector<T, Pair>>(
-                slot + staged_offset(MatrixCoord::new(row, lane & 30), dtype),
-            );
+        let first = place.origin + piece_origin(piece) + MatrixCoord::new(0, lane);
+        let valid = usize::cast_from(first.column() < self.destination.extent.column());
+        for row in 0..min(self.destination.extent.row() - first.row(), PIECE.row()) {
+            let address = slot + staged_offset(MatrixCoord::new(row, lane & 30), dtype);
+            let pair = ptx::load_shared::<Vector<T, Pair>>(address);
             let value =
                 Vector::<T, Const<1>>::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
-            let at = piece_origin(piece) + MatrixCoord::new(row, lane);
-            direct::write::<T, Const<1>>(
-                tensor,
-                place.batch,
-                place.origin + at,
-                self.valid(place, at),
-                value,
-            );
+            direct::write::<T, Const<1>>(tensor, place.batch, first + MatrixCoord::new(row, 0), valid, value);
         }
     }
 

@@ -1,10 +1,9 @@
 //! The Hopper GEMM: persistent blocks in clusters of two, each with a producer and two consumers.
 //!
-//! The consumers share work in one of two ways, and in both one's epilogue hides behind the other's
-//! main loop:
+//! The consumers share work in one of two ways:
 //!
-//! - *Cooperative*: each takes 64 rows of a 128-row tile, and the first runs a few steps ahead.
-//! - *Ping-pong*: they take 64-row tiles in turn.
+//! - *Cooperative*: each takes 64 rows of a 128-row tile, which loads the least.
+//! - *Ping-pong*: they take 64-row tiles in turn, so one's epilogue hides behind the other's main loop.
 
 mod tiling;
 
@@ -38,8 +37,6 @@ pub struct Arguments {
     second_block: MatrixCoord,
     /// The consumers that work on one tile: 2 if they cooperate, and 1 for ping-pong.
     team: usize,
-    /// The steps by which the first of two cooperating consumers runs ahead.
-    lead: usize,
 }
 
 #[cube]
@@ -71,10 +68,8 @@ fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
     let block = arguments.second_block * MatrixCoord::new(rank(), rank());
     if warp >= PRODUCER_WARP {
         ptx::set_register_budget("dec", 40usize);
-        if warp == PRODUCER_WARP {
-            if ptx::elect() {
-                produce(arguments, shared, worker, block);
-            }
+        if ptx::elect() {
+            produce(arguments, shared, worker, block, warp - PRODUCER_WARP);
         }
     } else {
         ptx::set_register_budget("inc", 232usize);
@@ -83,19 +78,20 @@ fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
 }
 
 #[cube]
-fn produce(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord) {
+fn produce(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord, producer: usize) {
     let mut ring = Ring::new();
     for item in 0..arguments.schedule.items(worker) {
         let work = arguments.schedule.work(worker, item);
         arguments.pipeline.produce(
             shared,
+            producer,
             &mut ring,
             &work,
             work.place.origin + block,
             comptime![arguments.warpgroup.math],
         );
     }
-    arguments.pipeline.drain(shared, &mut ring);
+    arguments.pipeline.drain(shared, producer, &mut ring);
 }
 
 #[cube]
@@ -114,19 +110,12 @@ fn consume(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoo
         if cooperative || item % CONSUMERS == consumer {
             let strip = arguments.epilogue.begin(&cursor, work, strip_origin, arguments.warpgroup.pieces);
 
-            // Only whole tiles are long enough to keep the leader from lapping the barrier.
-            let lead = select(work.partial, 0usize, arguments.lead);
-            let waits = select(cooperative, consumer == 1 && lead > 0, item > 0);
-            let hand_over_after = select(
-                cooperative,
-                select(consumer == 0, lead, 0usize),
-                select(item + 1 < items, work.steps, 0usize),
-            );
-            if waits {
+            if !cooperative && item > 0 {
                 ptx::barrier_sync(TURN_BARRIER + consumer, CONSUMERS * warpgroup::THREADS);
             }
+            let hands_over = !cooperative && item + 1 < items;
             let turn =
-                Turn { first_row, steps: work.steps, hand_over_after, barrier: TURN_BARRIER + 1 - consumer };
+                Turn { first_row, steps: work.steps, hands_over, barrier: TURN_BARRIER + 1 - consumer };
             arguments.warpgroup.multiply(&arguments.pipeline, shared, &mut ring, &turn);
 
             arguments.epilogue.finish::<A>(&mut cursor, &strip, &arguments.warpgroup);

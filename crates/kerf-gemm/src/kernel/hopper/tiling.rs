@@ -32,8 +32,6 @@ pub struct Tiling {
     pub stages: usize,
     /// The slots of epilogue inputs for each warp.
     pub lookahead: usize,
-    /// The steps by which the first of two cooperating consumers runs ahead.
-    pub lead: usize,
 }
 
 impl Tiling {
@@ -75,9 +73,8 @@ fn factor(launch: &Launch, tiling: &Tiling, which: usize) -> (FactorLoadLaunch, 
     let swizzle = Swizzle::for_line(line_bytes).expect("a panel has 64 or 128 bytes to a line");
     let load = FactorLoadLaunch {
         source: launch.factor(which).boxes(major, extent, swizzle, math == Math::Tf32),
-        boxes: rows / extent.row(),
+        rows,
         box_rows: extent.row(),
-        box_bytes: depth * line_bytes,
         offset: which * tiling.block.row() * LINE_BYTES,
         second_half,
         second_half_bytes: extent.count() * math.element_bytes() * (halves - 1),
@@ -123,7 +120,6 @@ pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
         epilogue: epilogue(launch, routes, tiling.lookahead),
         second_block: tiling.block * (tiling.cluster() - MatrixCoord::new(1, 1)),
         team,
-        lead: tiling.lead,
     };
     let blocks = (plan.distribution.workers * peers).next_multiple_of(2);
     queue.launch(Hopper { shared_bytes: plan.device.shared_memory }, blocks, launch.is_huge(), arguments);
