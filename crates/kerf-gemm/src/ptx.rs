@@ -17,6 +17,15 @@ pub fn shared_address(memory: &Shared<[u32]>) -> usize {
     generic_to_shared::<u32>(memory.as_slice().as_ptr()) as usize
 }
 
+/// This thread's index, read anew each time. What is computed from it in a loop then stays in the loop,
+/// and takes no registers between iterations.
+#[cube]
+pub fn fresh_thread_index() -> usize {
+    let thread: u32;
+    gpu_asm!("mov.u32 {thread}, %%tid.x;", thread = out(_) thread);
+    thread as usize
+}
+
 // Arithmetic
 
 #[cube]
@@ -81,6 +90,12 @@ pub fn load_matrices(address: usize, #[comptime] transpose: bool) -> Vector<u32,
     let words: Vector<u32, Const<4>>;
     gpu_asm!("ldmatrix.sync.aligned.m8n8.x4{suffix}.shared.b16 {words}, [{address}];", suffix = const suffix, words = out(_) words, address = in(_) address as u32);
     loaded::<Vector<u32, Const<4>>>(words)
+}
+
+/// The reverse of [`load_matrices`].
+#[cube]
+pub fn store_matrices(address: usize, words: Vector<u32, Const<4>>) {
+    gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{address}], {words};", address = in(_) address as u32, words = in(_) loaded::<Vector<u32, Const<4>>>(words));
 }
 
 // cp.async

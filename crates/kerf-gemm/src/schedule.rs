@@ -113,6 +113,33 @@ pub struct Work {
 }
 
 #[cube]
+impl Work {
+    /// The work that `lane` of this warp holds.
+    pub fn of_lane(&self, lane: usize) -> Work {
+        let (batch, origin) = (self.place.batch, self.place.origin);
+        Work {
+            place: Place {
+                batch: Coord::<3>::new(
+                    held_by(lane, batch[0]),
+                    held_by(lane, batch[1]),
+                    held_by(lane, batch[2]),
+                ),
+                origin: MatrixCoord::new(held_by(lane, origin.row()), held_by(lane, origin.column())),
+            },
+            first_step: held_by(lane, self.first_step),
+            steps: held_by(lane, self.steps),
+            partial: held_by(lane, usize::cast_from(self.partial)) != 0,
+            slot: held_by(lane, self.slot),
+        }
+    }
+}
+
+#[cube]
+fn held_by(lane: usize, value: usize) -> usize {
+    plane_shuffle(value as u32, lane as u32) as usize
+}
+
+#[cube]
 impl Schedule {
     /// How many pieces of work `worker` has.
     pub fn items(&self, worker: usize) -> usize {

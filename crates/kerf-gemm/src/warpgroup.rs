@@ -97,11 +97,25 @@ impl Warpgroup {
 
     /// Consumes the stages of one turn. The product is then there for [`Self::piece`].
     pub fn multiply(&self, pipeline: &Pipeline, shared: usize, ring: &mut Ring, turn: &Turn) {
-        #[unroll]
-        for pieces in 1..comptime![max_pieces(self.math) + 1] {
-            if self.pieces == pieces {
-                self.multiply_at_width(pipeline, shared, ring, turn, pieces);
-            }
+        self.bisect_width(pipeline, shared, ring, turn, 1usize, comptime![max_pieces(self.math)]);
+    }
+
+    /// The width is one of the `count` from `first` on.
+    fn bisect_width(
+        &self,
+        pipeline: &Pipeline,
+        shared: usize,
+        ring: &mut Ring,
+        turn: &Turn,
+        #[comptime] first: usize,
+        #[comptime] count: usize,
+    ) {
+        if count == 1 {
+            self.multiply_at_width(pipeline, shared, ring, turn, first);
+        } else if self.pieces < first + count / 2 {
+            self.bisect_width(pipeline, shared, ring, turn, first, count / 2);
+        } else {
+            self.bisect_width(pipeline, shared, ring, turn, first + count / 2, count - count / 2);
         }
     }
 

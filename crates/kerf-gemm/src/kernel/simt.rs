@@ -91,7 +91,7 @@ pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
     let widths =
         [0, 1].map(|which| if launch.factor(which).has_vectors(majors[which], GROUP) { GROUP } else { 1 });
     // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
-    let wide_indices = launch.is_huge() || launch.plan.device.sm.is_some();
+    let wide_indices = launch.is_huge() || (launch.plan.device.sm.is_some() && tiling.thread.row() > GROUP);
     queue.launch(
         Simt { tiling, majors },
         launch.plan.distribution.workers,

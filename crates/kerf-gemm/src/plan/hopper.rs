@@ -5,7 +5,7 @@ use crate::{
     Device,
     epilogue::staged::routes::{MAX_LOOKAHEAD, Routes},
     kernel::hopper::{Sharing, Tiling},
-    problem::Problem,
+    problem::{Major, Problem},
     threadblock::{LINE_BYTES, Math, tma::MAX_STAGES},
     warp::mma::PIECE,
     warpgroup,
@@ -31,7 +31,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
             for (sharing, _) in sharings.into_iter().filter(|&(sharing, useful)| {
                 useful && (sharing == Sharing::None || device.multiprocessors > 1)
             }) {
-                if let Some(tiling) = fit(device, &routes, math, block, sharing) {
+                if let Some(tiling) = fit(&problem, device, &routes, math, block, sharing) {
                     let profile = profile(&problem, &routes, &tiling);
                     offers.push(Offer {
                         problem: problem.clone(),
@@ -46,8 +46,20 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
 }
 
 /// Divides shared memory between the pipeline's stages and the epilogue's inputs.
-fn fit(device: &Device, routes: &Routes, math: Math, block: MatrixCoord, sharing: Sharing) -> Option<Tiling> {
-    let stage_bytes = (block.row() + block.column()) * LINE_BYTES;
+fn fit(
+    problem: &Problem,
+    device: &Device,
+    routes: &Routes,
+    math: Math,
+    block: MatrixCoord,
+    sharing: Sharing,
+) -> Option<Tiling> {
+    let in_panels = problem.majors()[1] == Major::Column && block.column() > PIECE.column();
+    let staged = MatrixCoord::new(
+        block.row(),
+        block.column().next_multiple_of(if in_panels { math.stage_depth() } else { 1 }),
+    );
+    let stage_bytes = (staged.row() + staged.column()) * LINE_BYTES;
     let stages_with = |lookahead| {
         (device.shared_memory.saturating_sub(routes.end(lookahead)) / stage_bytes).min(MAX_STAGES)
     };
@@ -56,7 +68,7 @@ fn fit(device: &Device, routes: &Routes, math: Math, block: MatrixCoord, sharing
     let stages = stages_with(pieces.min(2));
     let lookahead = (1..=pieces).rev().find(|&lookahead| stages_with(lookahead) >= stages.min(5))?;
     let stages = stages_with(lookahead);
-    (stages >= MIN_STAGES).then_some(Tiling { math, block, sharing, stages, lookahead })
+    (stages >= MIN_STAGES).then_some(Tiling { math, block, staged, sharing, stages, lookahead })
 }
 
 fn profile(problem: &Problem, routes: &Routes, tiling: &Tiling) -> Profile {

@@ -8,7 +8,7 @@ use crate::{
     schedule::Work,
     warp::{
         LANES,
-        mma::{DEPTHS, WarpTile, load_factor},
+        mma::{WarpTile, Words, factor_fragment, load_factor},
     },
 };
 use cubecl::prelude::*;
@@ -86,60 +86,84 @@ fn copy_factor<T: Numeric, L: Layout<Axes = MatrixAxes>>(
         ThreadMap::stripmined(tile, config.tiling.threads(), bytes / size).expect("tilings divide evenly")
     ];
     let origin = MatrixCoord::new(first_row, index * config.math.stage_depth());
-    let source =
-        PredicatedTileIterator::<T, Const<1>, L>::new(factor, extent, origin, UNIT_POS_X as usize, map);
+    let thread = ptx::fresh_thread_index();
+    let source = PredicatedTileIterator::<T, Const<1>, L>::new(factor, extent, origin, thread, map);
     #[unroll]
     for access in 0..map.accesses() {
-        let at = map.origin(UNIT_POS_X as usize) + map.displacement(access);
+        let at = map.origin(thread) + map.displacement(access);
         let to = stage + staged_offset(at.strided(), at.contiguous() * size, config.majors[which]);
         ptx::copy_async::<Vector<T, Const<1>>>(to, source.source(access), source.valid(access) * size, bytes);
     }
 }
 
-/// Starts the copies for pass number `pass` of `work`, if there is one.
+/// Starts the copy of one factor for pass number `pass` of `work`. Past the last pass it copies nothing,
+/// without the branch that would keep it from mingling with the multiplications.
 #[cube]
-fn copy_pass<T: Numeric, LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
-    a: &Global,
-    b: &Global,
+fn copy_pass<T: Numeric, L: Layout<Axes = MatrixAxes>>(
+    factor: &Global,
     extent: MatrixCoord,
     k: usize,
     work: &Work,
     pass: usize,
     shared: usize,
+    #[comptime] which: usize,
     #[comptime] config: Config,
 ) {
     let passes = config.math.passes();
-    if pass < work.steps * passes {
-        let stage = shared + pass % config.tiling.stages * config.tiling.stage_bytes();
-        let step = work.first_step + pass / passes;
-        let place = work.place;
-        let a_index = planes::stage_index(step, pass % passes, 0usize, config.math);
-        let b_index = planes::stage_index(step, pass % passes, 1usize, config.math);
-        let b_stage = stage + config.tiling.block.row() * LINE_BYTES;
-        copy_factor::<T, LA>(
-            a.matrix::<T, Const<1>, LA>(place.batch),
-            MatrixCoord::new(extent.row(), k),
-            place.origin.row(),
-            a_index,
-            stage,
+    let index = planes::stage_index(work.first_step + pass / passes, pass % passes, which, config.math);
+    copy_factor::<T, L>(
+        factor.matrix::<T, Const<1>, L>(work.place.batch),
+        MatrixCoord::new(extent[which], select(pass < work.steps * passes, k, 0usize)),
+        work.place.origin[which],
+        index,
+        stage_of(shared, pass, which, config.tiling),
+        which,
+        config,
+    );
+}
+
+#[cube]
+fn stage_of(shared: usize, pass: usize, #[comptime] which: usize, #[comptime] tiling: Tiling) -> usize {
+    shared + pass % tiling.stages * tiling.stage_bytes() + which * tiling.block.row() * LINE_BYTES
+}
+
+/// What a warp multiplies in one instruction's depth.
+#[derive(CubeType)]
+struct Operands {
+    a: Fragment<u32, Words>,
+    b: Fragment<u32, Words>,
+}
+
+#[cube]
+impl Operands {
+    fn new(#[comptime] tiling: Tiling) -> Operands {
+        Operands { a: factor_fragment(tiling.warp.row()), b: factor_fragment(tiling.warp.column()) }
+    }
+
+    fn load(&mut self, shared: usize, pass: usize, #[comptime] depth: usize, #[comptime] config: Config) {
+        let origin = warp_origin(config.tiling);
+        load_factor(
+            &mut self.a,
+            stage_of(shared, pass, 0usize, config.tiling),
+            origin.row(),
+            depth,
             0usize,
             config,
         );
-        copy_factor::<T, LB>(
-            b.matrix::<T, Const<1>, LB>(place.batch),
-            MatrixCoord::new(extent.column(), k),
-            place.origin.column(),
-            b_index,
-            b_stage,
+        load_factor(
+            &mut self.b,
+            stage_of(shared, pass, 1usize, config.tiling),
+            origin.column(),
+            depth,
             1usize,
             config,
         );
     }
-    // An empty group keeps the count that `wait_for_copies` relies on.
-    ptx::commit_copies();
 }
 
-/// Waits for pass number `pass`, refills the stage before it, and adds its product to `sums`.
+/// Adds the product of pass number `pass` to `sums`, and refills the stage before it.
+///
+/// Operands are loaded one instruction ahead, so `even` holds the first of this pass, and then of the next.
 #[cube]
 fn multiply_pass<T: Numeric, A: Numeric, LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
     a: &Global,
@@ -149,40 +173,29 @@ fn multiply_pass<T: Numeric, A: Numeric, LA: Layout<Axes = MatrixAxes>, LB: Layo
     work: &Work,
     pass: usize,
     shared: usize,
+    even: &mut Operands,
     sums: &mut WarpTile<A>,
     #[comptime] config: Config,
 ) {
-    let tiling = config.tiling;
-    let origin = warp_origin(tiling);
-    let a_stage = shared + pass % tiling.stages * tiling.stage_bytes();
-    let b_stage = a_stage + tiling.block.row() * LINE_BYTES;
-    ptx::wait_for_copies(tiling.stages - 2);
+    let refill = pass + config.tiling.stages - 1;
+    let mut odd = Operands::new(config.tiling);
+
+    odd.load(shared, pass, 1usize, config);
+    copy_pass::<T, LA>(a, extent, k, work, refill, shared, 0usize, config);
+    sums.accumulate(&even.a, &even.b, config.math);
+
+    even.load(shared, pass, 2usize, config);
+    copy_pass::<T, LB>(b, extent, k, work, refill, shared, 1usize, config);
+    ptx::commit_copies();
+    sums.accumulate(&odd.a, &odd.b, config.math);
+
+    odd.load(shared, pass, 3usize, config);
+    sums.accumulate(&even.a, &even.b, config.math);
+
+    ptx::wait_for_copies(config.tiling.stages - 2);
     sync_cube();
-    #[unroll]
-    for depth in 0..DEPTHS {
-        let a_fragment = load_factor(
-            a_stage,
-            origin.row(),
-            tiling.warp.row(),
-            depth,
-            false,
-            config.majors[0],
-            config.math,
-        );
-        let b_fragment = load_factor(
-            b_stage,
-            origin.column(),
-            tiling.warp.column(),
-            depth,
-            true,
-            config.majors[1],
-            config.math,
-        );
-        sums.accumulate(&a_fragment, &b_fragment, config.math);
-        if depth == 0 {
-            copy_pass::<T, LA, LB>(a, b, extent, k, work, pass + tiling.stages - 1, shared, config);
-        }
-    }
+    even.load(shared, pass + 1, 0usize, config);
+    sums.accumulate(&odd.a, &odd.b, config.math);
 }
 
 /// The product of A and B over the steps of `work`. On return no warp is using `shared`.
@@ -198,19 +211,48 @@ pub fn multiply<T: Numeric, A: Numeric, LA: Layout<Axes = MatrixAxes>, LB: Layou
 ) -> WarpTile<A> {
     let mut sums = WarpTile::<A>::new(config.tiling.warp);
     for pass in 0..config.tiling.stages - 1 {
-        copy_pass::<T, LA, LB>(a, b, extent, k, work, pass, shared, config);
+        copy_pass::<T, LA>(a, extent, k, work, pass, shared, 0usize, config);
+        copy_pass::<T, LB>(b, extent, k, work, pass, shared, 1usize, config);
+        ptx::commit_copies();
     }
+    ptx::wait_for_copies(config.tiling.stages - 2);
+    sync_cube();
+    let mut operands = Operands::new(config.tiling);
+    operands.load(shared, 0usize, 0usize, config);
     for step in 0..work.steps {
         if config.math == Math::Planes {
             let mut fresh = WarpTile::<A>::new(config.tiling.warp);
             for pass in step * planes::PASSES..(step + 1) * planes::PASSES {
-                multiply_pass::<T, A, LA, LB>(a, b, extent, k, work, pass, shared, &mut fresh, config);
+                multiply_pass::<T, A, LA, LB>(
+                    a,
+                    b,
+                    extent,
+                    k,
+                    work,
+                    pass,
+                    shared,
+                    &mut operands,
+                    &mut fresh,
+                    config,
+                );
             }
             sums.add(&fresh);
         } else {
-            multiply_pass::<T, A, LA, LB>(a, b, extent, k, work, step, shared, &mut sums, config);
+            multiply_pass::<T, A, LA, LB>(
+                a,
+                b,
+                extent,
+                k,
+                work,
+                step,
+                shared,
+                &mut operands,
+                &mut sums,
+                config,
+            );
         }
     }
+    ptx::wait_for_copies(0usize);
     sync_cube();
     sums
 }

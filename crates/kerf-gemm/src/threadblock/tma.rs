@@ -101,6 +101,8 @@ pub struct Pipeline {
     pub b: FactorLoad,
     pub first_stage: usize,
     pub stage_bytes: usize,
+    /// The bytes that arrive in each.
+    pub loaded_bytes: usize,
     pub stages: usize,
     /// The blocks that share loads: 1 or 2.
     pub peers: usize,
@@ -148,7 +150,7 @@ impl Pipeline {
                     planes::stage_index(step, pass % math.passes(), 1usize, math) * math.stage_depth();
                 // On the first lap this waits for the lap before it, which counts as complete.
                 ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
-                ptx::mbarrier_expect(full, self.stage_bytes);
+                ptx::mbarrier_expect(full, self.loaded_bytes);
                 self.a.issue(work.place.batch, MatrixCoord::new(origin.row(), a_start), stage, full);
                 self.b.issue(work.place.batch, MatrixCoord::new(origin.column(), b_start), stage, full);
             }

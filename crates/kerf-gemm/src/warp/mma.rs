@@ -5,7 +5,10 @@ use crate::{
     problem::Major,
     ptx,
     thread::Group,
-    threadblock::{INSTRUCTION_BYTES, LINE_BYTES, Math, multistage::staged_offset},
+    threadblock::{
+        INSTRUCTION_BYTES, LINE_BYTES, Math,
+        multistage::{Config, staged_offset},
+    },
 };
 use cubecl::prelude::*;
 use kerf_layout::{Fragment, MatrixCoord, PitchLinearCoord};
@@ -17,7 +20,7 @@ const PIECE_PITCH_BYTES: usize = (PIECE.column() + 8) * 4;
 /// The shared memory that a warp needs to turn a piece into rows.
 pub const SCRATCH_BYTES: usize = PIECE.row() * PIECE_PITCH_BYTES;
 
-type Words = Const<4>;
+pub type Words = Const<4>;
 
 /// Where a lane's pair number `pair` lies in a piece. `mma.sync` and `wgmma` agree on this.
 #[cube]
@@ -26,33 +29,49 @@ pub fn pair_position(#[comptime] pair: usize) -> MatrixCoord {
     MatrixCoord::new(lane / 4 + pair % 2 * 8, lane % 4 * 2 + pair / 2 * 8)
 }
 
-/// `rows` rows of a staged factor from `first_row` on, 32 bytes deep at `depth`: 16 rows to an access.
+/// The registers for `rows` rows of a factor, 32 bytes deep: 16 rows to an access.
+#[cube]
+pub fn factor_fragment(#[comptime] rows: usize) -> Fragment<u32, Words> {
+    Fragment::<u32, Words>::new(comptime![PitchLinearCoord::new(rows / 16, 1)])
+}
+
+/// Loads a warp's rows of staged factor number `which`, from `first_row` on and at `depth`.
 ///
 /// `mma.sync` wants the four quarters of an access in one order for A, and in another for B.
 #[cube]
 pub fn load_factor(
+    fragment: &mut Fragment<u32, Words>,
     stage: usize,
     first_row: usize,
-    #[comptime] rows: usize,
     #[comptime] depth: usize,
-    #[comptime] is_b: bool,
-    #[comptime] major: Major,
-    #[comptime] math: Math,
-) -> Fragment<u32, Words> {
+    #[comptime] which: usize,
+    #[comptime] config: Config,
+) {
+    let rows = config.tiling.warp[which];
+    let major = config.majors[which];
+    let math = config.math;
+    let is_b = which == 1;
     let lane = UNIT_POS_X as usize % LANES;
     let row_half = lane / comptime![if is_b { 16usize } else { 8 }] % 2;
     let k_half = lane / comptime![if is_b { 8usize } else { 16 }] % 2;
-    let mut fragment = Fragment::<u32, Words>::new(comptime![PitchLinearCoord::new(rows / 16, 1)]);
+
+    let row = first_row + row_half * 8;
+    let first = stage
+        + if major == Major::Row {
+            staged_offset(row + lane % 8, k_half * 16, major)
+        } else {
+            staged_offset(k_half * 8 + lane % 8, row * math.element_bytes(), major)
+        };
+
     let mut registers = fragment.writer();
     #[unroll]
     for access in 0..rows / 16 {
-        let row = first_row + row_half * 8 + access * 16;
-        let offset = if major == Major::Row {
-            staged_offset(row + lane % 8, depth * INSTRUCTION_BYTES + k_half * 16, major)
-        } else {
-            staged_offset(depth * math.depth() + k_half * 8 + lane % 8, row * math.element_bytes(), major)
-        };
-        let mut words = ptx::load_matrices(stage + offset, major == Major::Column);
+        // Under a swizzle, a move along a line is an exclusive or. So one register serves all addresses.
+        let (lines, bytes) = comptime![match major {
+            Major::Row => (access * 16, depth * INSTRUCTION_BYTES),
+            Major::Column => (depth * math.depth(), access * 16 * math.element_bytes()),
+        }];
+        let mut words = ptx::load_matrices((first ^ bytes) + lines * LINE_BYTES, major == Major::Column);
         if math == Math::Tf32 {
             #[unroll]
             for word in 0..4usize {
@@ -61,7 +80,6 @@ pub fn load_factor(
         }
         registers.set(access, words);
     }
-    fragment
 }
 
 /// The instructions along K in one stage.

@@ -37,6 +37,11 @@ pub struct Staged {
     pub lookahead: usize,
     #[cube(comptime)]
     pub routes: Routes,
+    /// The pieces that TMA may write end at this column. It writes whole units of 16 bytes, even past a row's end.
+    pub boxed_columns: usize,
+    /// Whether each piece has its own code. That is faster, but only a light epilogue compiles quickly so.
+    #[cube(comptime)]
+    pub is_unrolled: bool,
 }
 
 /// One warp's 16 rows of a tile.
@@ -48,6 +53,8 @@ pub struct Strip {
     place: Place,
     /// The pieces that are at least partly inside the output.
     pieces: usize,
+    /// Those that TMA may write: all, or all but the last.
+    boxed_pieces: usize,
     /// Two columns of each row vector, which this thread fetched for its warpgroup.
     rows: Sequence<f32>,
 }
@@ -58,13 +65,13 @@ pub struct Cursor {
     shared: usize,
     warp: usize,
     inputs: Ring,
-    output: usize,
+    outputs: Ring,
 }
 
 #[cube]
 impl Cursor {
     pub fn new(shared: usize, warp: usize) -> Cursor {
-        Cursor { shared, warp, inputs: Ring::new(), output: 0usize }
+        Cursor { shared, warp, inputs: Ring::new(), outputs: Ring::new() }
     }
 
     fn input_barrier(&self, slot: usize) -> usize {
@@ -119,7 +126,7 @@ impl Staged {
         }
 
         if comptime![self.routes.input_slot > 0] {
-            if is_first_lane() && !work.partial {
+            if ptx::elect() && !work.partial {
                 for piece in 0..min(inside, self.lookahead) {
                     let slot = cursor.inputs.slot + piece;
                     self.request_inputs(
@@ -131,31 +138,48 @@ impl Staged {
                 }
             }
         }
-        Strip { work, within_tile, place, pieces: inside, rows }
+        let boxed = (self.boxed_columns - place.origin.column()) / PIECE.column();
+        Strip { work, within_tile, place, pieces: inside, boxed_pieces: min(inside, boxed), rows }
     }
 
     /// Takes the sums of `strip` from `sums` to the outputs, or to the workspace if they are partial.
     pub fn finish<A: Numeric>(&self, cursor: &mut Cursor, strip: &Strip, sums: &Warpgroup) {
         self.share_rows(&*cursor, strip);
-        let mut piece = 0usize;
-        while piece < strip.pieces {
-            let fragment = sums.piece::<A>(piece);
-            if strip.work.partial {
-                self.store_part::<A>(strip, piece, &fragment);
-            } else {
-                let inputs = self.read_inputs(&*cursor, strip, piece);
-                self.write_outputs::<A>(&*cursor, &fragment, &inputs);
-                self.send_outputs(cursor, strip, piece);
+        if strip.work.partial {
+            for piece in 0..strip.pieces {
+                self.store_part::<A>(strip, piece, &sums.piece::<A>(piece));
             }
-            piece += 1;
+        } else {
+            if comptime![self.is_unrolled] {
+                #[unroll]
+                for piece in 0..comptime![warpgroup::max_pieces(sums.math)] {
+                    if piece < strip.pieces {
+                        self.finish_piece::<A>(cursor, strip, piece, sums);
+                    }
+                }
+            } else {
+                for piece in 0..strip.pieces {
+                    self.finish_piece::<A>(cursor, strip, piece, sums);
+                }
+            }
+            if strip.boxed_pieces < strip.pieces {
+                self.copy_out(&*cursor, &strip.place, strip.boxed_pieces, true);
+            }
         }
     }
 
     /// Keeps shared memory alive until TMA has read the last outputs.
     pub fn drain(&self) {
-        if is_first_lane() {
-            ptx::wait_for_store_sources(0usize);
-        }
+        ptx::wait_for_store_sources(0usize);
+    }
+
+    fn finish_piece<A: Numeric>(&self, cursor: &mut Cursor, strip: &Strip, piece: usize, sums: &Warpgroup) {
+        let inputs = self.read_inputs(&*cursor, strip, piece);
+        cursor.outputs.advance(comptime![self.routes.output_slots()]);
+        self.write_outputs::<A>(&*cursor, &sums.piece::<A>(piece), &inputs);
+        self.send_outputs(&*cursor, strip, piece);
+        self.copy_out(&*cursor, &strip.place, piece, false);
+        cursor.inputs.advance(self.lookahead);
     }
 
     fn store_part<A: Numeric>(&self, strip: &Strip, piece: usize, fragment: &Fragment<A, Pair>) {
@@ -186,7 +210,7 @@ impl Staged {
     }
 
     fn output_slot(&self, cursor: &Cursor) -> usize {
-        let slot = cursor.warp * comptime![self.routes.output_slots()] + cursor.output;
+        let slot = cursor.warp * comptime![self.routes.output_slots()] + cursor.outputs.slot;
         cursor.shared + comptime![self.routes.outputs_offset()] + slot * comptime![self.routes.output_slot]
     }
 
@@ -292,90 +316,75 @@ impl Staged {
         sums: &Fragment<A, Pair>,
         inputs: &Sequence<Sequence<Vector<f32, Pair>>>,
     ) {
-        if is_first_lane() {
-            ptx::wait_for_store_sources(comptime![self.routes.output_slots() - 1]);
-        }
-        sync_plane();
+        let mut results = Sequence::<Sequence<Vector<A, Pair>>>::new();
         #[unroll]
         for pair in 0..PAIRS {
-            let results =
-                self.destination.evaluator.evaluate_each::<A, Pair>(sums.reader().get(pair), &inputs[pair]);
-            #[unroll]
-            for output in 0..results.len() {
-                let tensor = &self.destination.outputs[output];
-                let dtype = comptime![tensor.buffer.dtype];
-                let define!(T) = dtype.element();
-                let address = self.output_slot(cursor)
-                    + comptime![self.routes.sinks[output].offset]
-                    + staged_offset(pair_position(pair), dtype);
-                ptx::store_shared::<Vector<T, Pair>>(address, Vector::<T, Pair>::cast_from(results[output]));
-            }
+            results.push(
+                self.destination.evaluator.evaluate_each::<A, Pair>(sums.reader().get(pair), &inputs[pair]),
+            );
+        }
+
+        ptx::wait_for_store_sources(comptime![self.routes.output_slots() - 1]);
+        sync_plane();
+        #[unroll]
+        for output in 0..self.destination.outputs.len() {
+            let tensor = &self.destination.outputs[output];
+            let slot = self.output_slot(cursor) + comptime![self.routes.sinks[output].offset];
+            stage_piece::<A>(&results, slot, output, comptime![tensor.buffer.dtype]);
         }
         ptx::fence_for_tma();
         sync_plane();
     }
 
     /// Sends off the staged outputs, and reuses the slot of inputs that they were made from.
-    fn send_outputs(&self, cursor: &mut Cursor, strip: &Strip, piece: usize) {
-        if is_first_lane() {
+    fn send_outputs(&self, cursor: &Cursor, strip: &Strip, piece: usize) {
+        if ptx::elect() && piece < strip.boxed_pieces {
             #[unroll]
             for output in 0..comptime![self.routes.sinks.len()] {
                 let sink = comptime![self.routes.sinks[output]];
                 if sink.map.is_some() {
-                    if !self.is_ragged(&strip.place, piece, output) {
-                        let boxes = &self.maps[sink.map.unwrap()];
-                        ptx::tma_store(
-                            &boxes.map,
-                            strip.place.batch,
-                            box_of(&strip.place, piece),
-                            self.output_slot(&*cursor) + sink.offset,
-                        );
-                    }
-                }
-            }
-            ptx::commit_stores();
-            if comptime![self.routes.input_slot > 0] {
-                if piece + self.lookahead < strip.pieces {
-                    self.request_inputs(&*cursor, &strip.place, piece + self.lookahead, cursor.inputs.slot);
+                    let boxes = &self.maps[sink.map.unwrap()];
+                    let from = self.output_slot(cursor) + sink.offset;
+                    ptx::tma_store(&boxes.map, strip.place.batch, box_of(&strip.place, piece), from);
                 }
             }
         }
-        #[unroll]
-        for output in 0..comptime![self.routes.sinks.len()] {
-            if comptime![self.routes.sinks[output].map.is_none()] {
-                self.copy_out(&*cursor, &strip.place, piece, output);
-            } else if self.is_ragged(&strip.place, piece, output) {
-                self.copy_out(&*cursor, &strip.place, piece, output);
+        ptx::commit_stores();
+        if comptime![self.routes.input_slot > 0] {
+            if ptx::elect() && piece + self.lookahead < strip.pieces {
+                self.request_inputs(cursor, &strip.place, piece + self.lookahead, cursor.inputs.slot);
             }
         }
-        cursor.inputs.advance(self.lookahead);
-        cursor.output = (cursor.output + 1) % comptime![self.routes.output_slots()];
     }
 
-    /// Whether the output's rows end inside `piece` and off a multiple of 16 bytes. TMA would write up to
-    /// the next multiple.
-    fn is_ragged(&self, place: &Place, piece: usize, #[comptime] output: usize) -> bool {
-        let tensor = &self.destination.outputs[output];
-        let columns = self.destination.extent.column();
-        columns % comptime![16 / tensor.buffer.dtype.size()] != 0
-            && place.origin.column() + (piece + 1) * PIECE.column() > columns
-    }
-
-    /// For what TMA cannot write: each lane takes a column, so that a row is written in one go.
-    fn copy_out(&self, cursor: &Cursor, place: &Place, piece: usize, #[comptime] output: usize) {
-        let tensor = &self.destination.outputs[output];
-        let dtype = comptime![tensor.buffer.dtype];
-        let define!(T) = dtype.element();
+    /// Writes the staged outputs that have a tensor map, or those that have none, without TMA. Each lane takes
+    /// a column, so that a row is written in one go.
+    fn copy_out(&self, cursor: &Cursor, place: &Place, piece: usize, #[comptime] mapped: bool) {
         let lane = UNIT_POS_X as usize % LANES;
-        let slot = self.output_slot(cursor) + comptime![self.routes.sinks[output].offset];
         let first = place.origin + piece_origin(piece) + MatrixCoord::new(0, lane);
         let valid = usize::cast_from(first.column() < self.destination.extent.column());
-        for row in 0..min(self.destination.extent.row() - first.row(), PIECE.row()) {
-            let address = slot + staged_offset(MatrixCoord::new(row, lane & 30), dtype);
-            let pair = ptx::load_shared::<Vector<T, Pair>>(address);
-            let value =
-                Vector::<T, Const<1>>::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
-            direct::write::<T, Const<1>>(tensor, place.batch, first + MatrixCoord::new(row, 0), valid, value);
+        #[unroll]
+        for output in 0..comptime![self.routes.sinks.len()] {
+            let sink = comptime![self.routes.sinks[output]];
+            if sink.map.is_some() == mapped {
+                let tensor = &self.destination.outputs[output];
+                let dtype = comptime![tensor.buffer.dtype];
+                let define!(T) = dtype.element();
+                for row in 0..min(self.destination.extent.row() - first.row(), PIECE.row()) {
+                    let offset = staged_offset(MatrixCoord::new(row, lane & 30), dtype);
+                    let pair =
+                        ptx::load_shared::<Vector<T, Pair>>(self.output_slot(cursor) + sink.offset + offset);
+                    let value =
+                        Vector::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
+                    direct::write::<T, Const<1>>(
+                        tensor,
+                        place.batch,
+                        first + MatrixCoord::new(row, 0),
+                        valid,
+                        value,
+                    );
+                }
+            }
         }
     }
 
@@ -398,9 +407,37 @@ fn pair_of(
     pairs[pair][input]
 }
 
+/// Puts a piece of output number `output` in `slot`. `results` holds every output of each pair.
 #[cube]
-fn is_first_lane() -> bool {
-    UNIT_POS_X as usize % LANES == 0
+fn stage_piece<A: Numeric>(
+    results: &Sequence<Sequence<Vector<A, Pair>>>,
+    slot: usize,
+    #[comptime] output: usize,
+    #[comptime] dtype: DType,
+) {
+    let define!(T) = dtype.element();
+    if dtype.size() == 2 {
+        let lane = UNIT_POS_X as usize % LANES;
+        #[unroll]
+        for half in 0..2usize {
+            let mut words = Vector::<u32, Const<4>>::empty();
+            #[unroll]
+            for word in 0..4usize {
+                words.insert(
+                    word,
+                    u32::reinterpret(Vector::<T, Pair>::cast_from(results[half * 4 + word][output])),
+                );
+            }
+            let line = MatrixCoord::new(lane % 16, lane / 16 * 8 + half * 16);
+            ptx::store_matrices(slot + staged_offset(line, dtype), words);
+        }
+    } else {
+        #[unroll]
+        for pair in 0..PAIRS {
+            let values = Vector::<T, Pair>::cast_from(results[pair][output]);
+            ptx::store_shared::<Vector<T, Pair>>(slot + staged_offset(pair_position(pair), dtype), values);
+        }
+    }
 }
 
 #[cube]

@@ -1,7 +1,7 @@
 //! Which way each of an epilogue's tensors travels on Hopper, and the shared memory that this takes.
 
 use crate::{
-    DType,
+    DType, Epilogue,
     problem::{Major, Matrices, Problem},
     threadblock::tma,
     warp::mma::PIECE,
@@ -79,9 +79,20 @@ impl Routes {
         routes
     }
 
-    /// With two slots a warp fills one while TMA reads the other. Large slots are not worth doubling.
+    /// A warp fills one slot while TMA reads the others. Large slots are not worth the stages that they cost.
     pub fn output_slots(&self) -> usize {
-        if self.output_slot <= 2048 { 2 } else { 1 }
+        match self.output_slot + self.input_slot {
+            ..=1024 => 3,
+            _ if self.output_slot <= 2048 => 2,
+            _ => 1,
+        }
+    }
+
+    /// Whether a piece takes only a few instructions.
+    pub fn is_light(&self, epilogue: &Epilogue) -> bool {
+        epilogue.instructions() <= 4
+            && self.sinks.iter().all(|sink| sink.map.is_some())
+            && !self.sources.contains(&Source::Strided)
     }
 
     pub fn rows_offset(&self) -> usize {

@@ -105,22 +105,29 @@ fn consume(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoo
     let mut ring = Ring::new();
     let mut cursor = Cursor::new(shared, warp);
 
-    for item in 0..items {
-        let work = arguments.schedule.work(worker, item);
-        if cooperative || item % CONSUMERS == consumer {
-            let strip = arguments.epilogue.begin(&cursor, work, strip_origin, arguments.warpgroup.pieces);
+    for first in range_stepped(0usize, items, LANES) {
+        // Each lane looks one item up, so that the tensor cores do not wait for that between tiles.
+        let ahead = arguments.schedule.work(worker, first + UNIT_POS_X as usize % LANES);
+        for item in first..min(first + LANES, items) {
+            let work = ahead.of_lane(item - first);
+            if cooperative || item % CONSUMERS == consumer {
+                let strip = arguments.epilogue.begin(&cursor, work, strip_origin, arguments.warpgroup.pieces);
 
-            if !cooperative && item > 0 {
-                ptx::barrier_sync(TURN_BARRIER + consumer, CONSUMERS * warpgroup::THREADS);
+                if !cooperative && item > 0 {
+                    ptx::barrier_sync(TURN_BARRIER + consumer, CONSUMERS * warpgroup::THREADS);
+                }
+                let hands_over = !cooperative && item + 1 < items;
+                let turn =
+                    Turn { first_row, steps: work.steps, hands_over, barrier: TURN_BARRIER + 1 - consumer };
+                arguments.warpgroup.multiply(&arguments.pipeline, shared, &mut ring, &turn);
+
+                arguments.epilogue.finish::<A>(&mut cursor, &strip, &arguments.warpgroup);
+            } else {
+                ring.skip(
+                    work.steps * comptime![arguments.warpgroup.math.passes()],
+                    arguments.pipeline.stages,
+                );
             }
-            let hands_over = !cooperative && item + 1 < items;
-            let turn =
-                Turn { first_row, steps: work.steps, hands_over, barrier: TURN_BARRIER + 1 - consumer };
-            arguments.warpgroup.multiply(&arguments.pipeline, shared, &mut ring, &turn);
-
-            arguments.epilogue.finish::<A>(&mut cursor, &strip, &arguments.warpgroup);
-        } else {
-            ring.skip(work.steps * comptime![arguments.warpgroup.math.passes()], arguments.pipeline.stages);
         }
     }
     arguments.epilogue.drain();

@@ -28,6 +28,8 @@ pub struct Tiling {
     pub math: Math,
     /// A block's tile: 64 rows for ping-pong or 128 to cooperate, and whole pieces of columns.
     pub block: MatrixCoord,
+    /// The rows of A and the columns of B in a stage: the tile's, rounded up to whole panels.
+    pub staged: MatrixCoord,
     pub sharing: Sharing,
     pub stages: usize,
     /// The slots of epilogue inputs for each warp.
@@ -45,7 +47,7 @@ impl Tiling {
     }
 
     pub fn stage_bytes(&self) -> usize {
-        (self.block.row() + self.block.column()) * LINE_BYTES
+        (self.staged.row() + self.staged.column()) * LINE_BYTES
     }
 
     pub fn is_cooperative(&self) -> bool {
@@ -53,34 +55,41 @@ impl Tiling {
     }
 }
 
-/// How factor number `which` is cut into boxes, and how `wgmma` finds its way through them.
-fn factor(launch: &Launch, tiling: &Tiling, which: usize) -> (FactorLoadLaunch, DescriptorLaunch) {
-    let (math, major) = (tiling.math, launch.plan.problem.majors()[which]);
-    let (rows, depth) = (tiling.block[which], math.stage_depth());
-    let halves = tiling.cluster()[1 - which];
-    // Lines along M or N are panels as wide as a swizzle. A box is one panel, or one block's half of it.
-    let (extent, line_bytes) = match major {
-        Major::Row => (MatrixCoord::new(rows / halves, depth), LINE_BYTES),
+/// How factor number `which` is cut into boxes, how `wgmma` finds its way through them, and the bytes that
+/// they bring to a stage.
+fn factor(launch: &Launch, tiling: &Tiling, which: usize) -> (FactorLoadLaunch, DescriptorLaunch, usize) {
+    let (math, problem) = (tiling.math, &launch.plan.problem);
+    let (major, depth) = (problem.majors()[which], math.stage_depth());
+    // TMA is slow to fill rows with zeros, and sums of rows past the end are never stored.
+    let rows = tiling.staged[which].min(problem.extent()[which].next_multiple_of(16));
+    // Lines along M or N are cut into panels as wide as a swizzle, and a box holds no more than one.
+    let (panel, line_bytes) = match major {
+        Major::Row => (rows, LINE_BYTES),
         Major::Column => {
-            let panel = if rows.is_multiple_of(depth) { depth } else { depth / 2 };
-            (MatrixCoord::new(panel, depth / halves), panel * math.element_bytes())
+            (tiling.staged[which].min(depth), tiling.staged[which].min(depth) * math.element_bytes())
         }
     };
+    let whole = MatrixCoord::new(rows.next_multiple_of(panel), depth);
+
+    let is_shared = tiling.cluster()[1 - which] == 2;
     let second_half = match major {
-        Major::Row => MatrixCoord::new(extent.row() * (halves - 1), 0),
-        Major::Column => MatrixCoord::new(0, extent.column() * (halves - 1)),
+        _ if !is_shared => MatrixCoord::new(0, 0),
+        Major::Column if !whole.row().is_multiple_of(2 * panel) => MatrixCoord::new(0, depth / 2),
+        _ => MatrixCoord::new(whole.row() / 2, 0),
     };
+    let own = whole - second_half;
+    let extent = MatrixCoord::new(own.row().min(panel), own.column());
     let swizzle = Swizzle::for_line(line_bytes).expect("a panel has 64 or 128 bytes to a line");
     let load = FactorLoadLaunch {
         source: launch.factor(which).boxes(major, extent, swizzle, math == Math::Tf32),
-        rows,
+        rows: own.row(),
         box_rows: extent.row(),
-        offset: which * tiling.block.row() * LINE_BYTES,
+        offset: which * tiling.staged.row() * LINE_BYTES,
         second_half,
-        second_half_bytes: extent.count() * math.element_bytes() * (halves - 1),
+        second_half_bytes: second_half.dot(MatrixCoord::new(LINE_BYTES, line_bytes)),
         major,
     };
-    (load, Descriptor::argument(major, line_bytes, math))
+    (load, Descriptor::argument(major, line_bytes, math), whole.row() * LINE_BYTES)
 }
 
 fn epilogue(launch: &Launch, routes: Routes, lookahead: usize) -> StagedLaunch {
@@ -91,13 +100,26 @@ fn epilogue(launch: &Launch, routes: Routes, lookahead: usize) -> StagedLaunch {
     let maps = mapped
         .map(|tensor| tensor.boxes(Major::Row, PIECE, staged::swizzle(tensor.matrices.dtype), false))
         .collect();
-    StagedLaunch { destination: launch.destination(false), parts: launch.parts(2), maps, lookahead, routes }
+    let problem = &launch.plan.problem;
+    let is_ragged =
+        problem.outputs.iter().any(|output| !(problem.n * output.dtype.size()).is_multiple_of(16));
+    let pieces = if is_ragged { problem.n / PIECE.column() } else { problem.n.div_ceil(PIECE.column()) };
+    StagedLaunch {
+        destination: launch.destination(false),
+        parts: launch.parts(2),
+        maps,
+        lookahead,
+        boxed_columns: pieces * PIECE.column(),
+        is_unrolled: routes.is_light(&problem.gemm.epilogue),
+        routes,
+    }
 }
 
 pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
     let plan = launch.plan;
     let routes = Routes::new(&plan.problem);
-    let [(a, a_descriptor), (b, b_descriptor)] = [0, 1].map(|which| factor(launch, &tiling, which));
+    let [(a, a_descriptor, a_bytes), (b, b_descriptor, b_bytes)] =
+        [0, 1].map(|which| factor(launch, &tiling, which));
     let (team, peers) = (tiling.block.row() / warpgroup::ROWS, tiling.cluster().count());
     let arguments = ArgumentsLaunch {
         warpgroup: WarpgroupLaunch {
@@ -112,6 +134,7 @@ pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
             b,
             first_stage: routes.end(tiling.lookahead),
             stage_bytes: tiling.stage_bytes(),
+            loaded_bytes: a_bytes + b_bytes,
             stages: tiling.stages,
             peers,
             readers: team * 4,
