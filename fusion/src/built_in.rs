@@ -1,5 +1,6 @@
 //! Running operations inside a claim as Burn itself would: through its own fusers, greedily.
 
+use crate::operation::{Meaning, meaning};
 use burn_cubecl::fusion::{CubeFusionHandle, CubeOptimization, FallbackOperation};
 use burn_cubecl_fusion::optim::{
     elemwise::ElementWiseFuser,
@@ -79,10 +80,12 @@ fn best_fusion(device: &cubecl::Device, operations: &[OperationIr]) -> Option<Cu
             break;
         }
     }
+    // Burn would run a lone operation unfused, but its fused kernel is much the faster at broadcasting.
+    let broadcasts = matches!(meaning(&operations[0]), Meaning::ElementWise(step) if step.tensors.iter().any(|tensor| tensor.shape != step.out.shape));
     // Reversed, so that a tie goes to the earlier fuser, as it does in Burn.
     let scored = fusers.iter_mut().rev().map(|fuser| (fuser.properties(), fuser));
     let (_, best) = scored
-        .filter(|(properties, _)| properties.ready && properties.score > 0)
+        .filter(|(properties, _)| properties.ready && (properties.score > 0 || broadcasts))
         .max_by_key(|(properties, _)| properties.score)?;
     Some(best.finish()).filter(|optimization| (1..=operations.len()).contains(&optimization.num_ops_fused()))
 }

@@ -70,6 +70,10 @@ pub(crate) fn ran(pattern: &str, fused_ops: usize) {
     *entry(&mut ledger.patterns, pattern) += 1;
 }
 
+pub(crate) fn summed_rows() {
+    *entry(&mut lock().patterns, "sum over rows") += 1;
+}
+
 pub(crate) fn fell_back(reason: &Reason, problem: &str) {
     let mut ledger = lock();
     let fallback = entry(&mut ledger.fallbacks, &reason.to_string());

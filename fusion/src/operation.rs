@@ -9,10 +9,7 @@ pub enum Meaning {
     Matmul(MatmulOpIr),
     ElementWise(ElementWise),
     View(View),
-    Sum {
-        axes: Vec<usize>,
-        out: TensorIr,
-    },
+    Sum(Sum),
     Drop,
     /// Anything else. A `movable` one has no effect beyond its outputs, so it may run earlier.
     Other {
@@ -51,6 +48,27 @@ pub enum Function {
     /// Its one scalar.
     Full,
     Constant(f32),
+}
+
+/// A sum over `axes`, which stay in the result with length 1.
+#[derive(Clone, Debug)]
+pub struct Sum {
+    pub input: TensorIr,
+    pub axes: Vec<usize>,
+    pub out: TensorIr,
+}
+
+impl Sum {
+    pub fn is_over_batch(&self) -> bool {
+        self.axes.iter().all(|axis| axis + 2 < self.out.shape.len())
+    }
+
+    /// Whether it adds up all rows of all matrices, as a bias's gradient does.
+    pub fn is_over_rows(&self) -> bool {
+        let [rows @ .., columns] = &self.out.shape[..] else { return false };
+        // A lone column is a sum of everything, which Burn does well.
+        !rows.is_empty() && rows.iter().all(|&extent| extent == ONE) && *columns != ONE
+    }
 }
 
 /// An operation that moves no data, if the strides allow.
@@ -175,7 +193,9 @@ fn numeric(operation: &NumericOperationIr) -> Option<Meaning> {
         Function::Arithmetic,
         NumericOperationIr::*,
     };
-    let sum = |axes: &[usize], out: &TensorIr| Some(Meaning::Sum { axes: axes.to_vec(), out: out.clone() });
+    let sum = |input: &TensorIr, axes: &[usize], out: &TensorIr| {
+        Some(Meaning::Sum(self::Sum { input: input.clone(), axes: axes.to_vec(), out: out.clone() }))
+    };
     match operation {
         Add(op) => binary("add", Arithmetic(Binary::Add), op),
         Sub(op) => binary("sub", Arithmetic(Binary::Sub), op),
@@ -197,8 +217,8 @@ fn numeric(operation: &NumericOperationIr) -> Option<Meaning> {
         GreaterEqualElem(op) => scalar("greater_equal_elem", compare(LessOrEqual, true, false), op),
         Clamp(op) => element_wise("clamp", Function::Clamp, &[&op.tensor], &[op.min, op.max], &op.out),
         Full(op) => element_wise("full", Function::Full, &[], &[op.value], &op.out),
-        SumDim(op) => sum(&[op.axis], &op.out),
-        SumDims(op) => sum(&op.axes, &op.out),
+        SumDim(op) => sum(&op.input, &[op.axis], &op.out),
+        SumDims(op) => sum(&op.input, &op.axes, &op.out),
         _ => None,
     }
 }

@@ -34,13 +34,14 @@ struct Runner {
 impl Optimization {
     pub fn new(device: &cubecl::Device, window: &[OperationIr]) -> Self {
         let client = device.client();
+        let has_tensor_cores = kerf_gemm::Device::of(&client).has_tensor_core_kernels();
         let limits = Limits {
+            sums_rows: has_tensor_cores || settings().force,
             tensors: (client.properties().hardware.max_bindings as usize).saturating_sub(OTHER_BINDINGS),
         };
-        let refusal = |matmul: &_| settings().leaves_to_burn(matmul, device, &client);
-        let steps = matcher::claim(window, |matmul| {
-            (settings().fusion && refusal(matmul).is_none()).then_some(limits)
-        });
+        let refusal = |dtype| settings().leaves_to_burn(dtype, device, &client);
+        let steps =
+            matcher::claim(window, |dtype| (settings().fusion && refusal(dtype).is_none()).then_some(limits));
         log::debug!("claimed {} operations, in {} steps", window.len(), steps.len());
 
         let runner = |step: Step| {
@@ -48,7 +49,8 @@ impl Optimization {
             let names = fused.iter().flat_map(|fused| ["matmul"].into_iter().chain(fused.operation_names()));
             Runner {
                 pattern: names.collect::<Vec<_>>().join(" + "),
-                refusal: fused.and_then(|fused| refusal(&fused.matmul)),
+                refusal: fused
+                    .and_then(|fused| refusal(fused.matmul.lhs.dtype).or(refusal(fused.matmul.rhs.dtype))),
                 step,
                 built_in: None,
             }
@@ -57,7 +59,7 @@ impl Optimization {
             device: device.clone(),
             operations: window.to_vec(),
             steps: steps.into_iter().map(runner).collect(),
-            pads_rows: kerf_gemm::Device::of(&client).has_tensor_core_kernels(),
+            pads_rows: has_tensor_cores,
         }
     }
 }
@@ -86,7 +88,11 @@ impl FusedOperation for Optimization {
                         }
                     }
                 }
-                StepKind::View | StepKind::BuiltIn => &step.operations[..],
+                StepKind::RowSum(sum) if bind::sum_rows(context, sum, self.pads_rows).is_ok() => {
+                    ledger::summed_rows();
+                    &[][..]
+                }
+                StepKind::RowSum(_) | StepKind::View | StepKind::BuiltIn => &step.operations[..],
             };
             if !left_for_burn.is_empty() {
                 let plan = || match step.kind {

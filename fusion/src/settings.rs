@@ -1,6 +1,5 @@
 //! What the application chose, and which matmuls that leaves to Burn.
 
-use burn_ir::MatmulOpIr;
 use burn_std::{BoolStore, DType as BurnType};
 use cubecl::{ir::ElemType, prelude::Client};
 use kerf_gemm::{DType, F32Policy};
@@ -45,6 +44,8 @@ pub(crate) enum Reason {
     MatrixUnits(DType),
     #[error("a tensor of the epilogue cannot be viewed in the product's shape")]
     Reshaped,
+    #[error("a sum has too many rows")]
+    TooManyRows,
     #[error("Burn ran it without offering it to Kerf")]
     NotOffered,
     #[error(transparent)]
@@ -52,14 +53,14 @@ pub(crate) enum Reason {
 }
 
 impl Settings {
-    /// Why `matmul` belongs to Burn whatever its sizes are, if it does.
+    /// Why a matmul of `dtype` belongs to Burn whatever its sizes are, if it does.
     pub(crate) fn leaves_to_burn(
         &self,
-        matmul: &MatmulOpIr,
+        dtype: BurnType,
         device: &cubecl::Device,
         client: &Client,
     ) -> Option<Reason> {
-        let (Some(dtype), Some(_)) = (kerf_dtype(matmul.lhs.dtype), kerf_dtype(matmul.rhs.dtype)) else {
+        let Some(dtype) = kerf_dtype(dtype) else {
             return Some(Reason::Quantized);
         };
         if !(self.selects)(device) {

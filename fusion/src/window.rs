@@ -100,9 +100,7 @@ impl Window {
             }
             Meaning::ElementWise(step) if continues => Some(step.out),
             Meaning::View(view) if continues => Some(view.out),
-            Meaning::Sum { axes, out } if continues && axes.iter().all(|axis| axis + 2 < out.shape.len()) => {
-                Some(out)
-            }
+            Meaning::Sum(sum) if continues && sum.is_over_batch() => Some(sum.out),
             _ => None,
         };
         self.waiting.extend(result.filter(|_| settings().fusion).map(|result| (result.id, now)));
@@ -193,8 +191,11 @@ impl OperationFuser<CubeOptimization> for Fuser {
         if self.window.state != State::Cut {
             return operations.len();
         }
-        let leads_up =
-            |operation: &&OperationIr| matches!(meaning(operation), Meaning::View(_) | Meaning::Drop);
+        let is_ours = |id| operations.iter().flat_map(OperationIr::outputs).any(|tensor| tensor.id == id);
+        let leads_up = |operation: &&OperationIr| match meaning(operation) {
+            Meaning::View(view) => !is_ours(view.input.id),
+            other => matches!(other, Meaning::Drop),
+        };
         operations.len() - 1 - operations.iter().rev().skip(1).take_while(leads_up).count()
     }
 

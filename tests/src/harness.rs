@@ -27,7 +27,7 @@ pub fn dtypes() -> Vec<DType> {
 pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    burn_kerf::install().unwrap();
+    burn_kerf::Config::default().with_force(true).install().unwrap();
     turn
 }
 

@@ -213,6 +213,20 @@ fn batched_weight_gradient_is_one_gemm() {
 }
 
 #[test]
+fn the_bias_gradient_runs_on_kerf() {
+    for (dtype, length) in dtypes().into_iter().flat_map(|dtype| [(dtype, 7), (dtype, 64)]) {
+        let outcome = compare(dtype, Tolerance::Rounding, |run| {
+            run.autodiff();
+            let (x, linear) = (run.tensor([3, length, 16]), run.linear(16, 24));
+            let gradients = backward_from(run, linear.forward(x));
+            run.keep(linear.bias.unwrap().grad(&gradients).unwrap());
+            run.keep(linear.weight.grad(&gradients).unwrap());
+        });
+        assert!(other_launches(&outcome) <= 1, "{outcome:#?}");
+    }
+}
+
+#[test]
 fn an_unsupported_operation_ends_the_epilogue() {
     let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
         let (a, b) = (run.tensor([20, 16]), run.tensor([16, 24]));

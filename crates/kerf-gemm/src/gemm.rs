@@ -73,7 +73,8 @@ impl Gemm {
     ///
     /// # Errors
     ///
-    /// As for [`Self::plan`] and [`Plan::launch`].
+    /// As for [`Self::plan`] and [`Plan::launch`]. Only a plan's first launch waits to hear from the device.
+    /// If a later one finds no memory for its workspace, reading an output is the error.
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
         launch::cached(self, client, buffers)
     }

@@ -35,6 +35,8 @@
 //! | `epilogue` | the expression graph, and the ways from registers to memory |
 //! | `ptx` | all inline PTX |
 
+#[doc(hidden)]
+pub mod compiles;
 mod device;
 mod dtype;
 mod epilogue;

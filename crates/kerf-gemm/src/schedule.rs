@@ -37,6 +37,10 @@ impl Distribution {
         self.tiles() - self.split_tiles
     }
 
+    pub fn is_stream_k(&self) -> bool {
+        !self.sharers.is_multiple_of(self.split_tiles)
+    }
+
     /// The elements of workspace that the parts take. Worker `w` keeps its part of split tile `t` in
     /// slot `w + t`.
     pub fn workspace(&self) -> usize {

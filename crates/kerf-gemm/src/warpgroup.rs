@@ -58,9 +58,13 @@ impl Descriptor {
 
 #[cube]
 impl Descriptor {
-    fn at(&self, address: usize, #[comptime] depth: usize) -> u64 {
-        let low = self.low + (address as u32 & 0x3ffff) / 16 + self.advance * depth as u32;
-        u64::cast_from(self.high) << 32 | u64::cast_from(low)
+    /// The low half for a factor at `address`.
+    fn start(&self, address: usize) -> u32 {
+        self.low + (address as u32 & 0x3ffff) / 16
+    }
+
+    fn at(&self, start: u32, #[comptime] depth: usize) -> u64 {
+        u64::cast_from(self.high) << 32 | u64::cast_from(start + self.advance * depth as u32)
     }
 }
 
@@ -82,7 +86,7 @@ pub struct Warpgroup {
 pub struct Turn {
     pub first_row: usize,
     pub steps: usize,
-    /// Whether it arrives at the named `barrier` once it has issued its last step.
+    /// Whether it arrives at the named `barrier` once only its last step is left.
     pub hands_over: bool,
     pub barrier: usize,
 }
@@ -166,27 +170,25 @@ impl Warpgroup {
         #[comptime] pieces: usize,
     ) {
         let transposed = comptime![self.majors.map(|major| major == Major::Column)];
+        let a_start = self.a.start(shared + pipeline.first_stage + turn.first_row * LINE_BYTES);
+        let b_start = self.b.start(shared + pipeline.first_stage + pipeline.b.offset);
         let mut previous = 0usize;
         let mut done = 0usize;
         loop {
-            let stage = pipeline.stage(shared, ring.slot);
+            let stage = (ring.slot * (pipeline.stage_bytes / 16)) as u32;
             pipeline.wait_until_full(shared, &*ring);
             ptx::wgmma_fence();
             #[unroll]
             for depth in 0..DEPTHS {
-                let a = self.a.at(stage + turn.first_row * LINE_BYTES, depth);
-                let b = self.b.at(stage + pipeline.b.offset, depth);
+                let a = self.a.at(a_start + stage, depth);
+                let b = self.b.at(b_start + stage, depth);
                 let accumulate = if depth == 0 { done } else { 1usize.runtime() };
                 ptx::wgmma(SUMS, a, b, accumulate, pieces * PIECE.column(), comptime![self.math], transposed);
             }
             ptx::wgmma_commit();
-            if hands_over && done + 1 == count {
-                ptx::barrier_arrive(turn.barrier, 2 * THREADS);
-            }
+
             ptx::wgmma_wait(1usize);
-            if done > 0 {
-                pipeline.release(shared, previous);
-            }
+            pipeline.release(shared, previous, done > 0);
             previous = ring.slot;
             ring.advance(pipeline.stages);
             done += 1;
@@ -194,8 +196,11 @@ impl Warpgroup {
                 break;
             }
         }
+        if hands_over {
+            ptx::barrier_arrive(turn.barrier, 2 * THREADS);
+        }
         ptx::wgmma_wait(0usize);
-        pipeline.release(shared, previous);
+        pipeline.release(shared, previous, true);
     }
 
     /// This thread's pairs of piece number `piece` of its warp's 16 rows.

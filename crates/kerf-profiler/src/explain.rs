@@ -56,9 +56,10 @@ pub fn run(options: &Options) -> Result<()> {
     for shape in shapes {
         let plans = options.problem.plans(&options.problem.problem(&shape), &device)?;
         println!(
-            "{}\n{}It has the lowest estimate of {} candidates. Next come:",
+            "{}\n{}It has the lowest estimate, {:.2} us, of {} candidates. Next come:",
             shape.name,
             plans[0].explain(),
+            plans[0].estimated_microseconds(),
             plans.len()
         );
         for plan in plans.iter().skip(1).take(options.runners_up) {

@@ -1,7 +1,10 @@
 //! From one GEMM of a claim to a launch. Only this module sees real sizes, strides, scalars and handles.
 
 mod epilogue;
+mod row_sum;
 mod strides;
+
+pub use row_sum::sum_rows;
 
 use crate::{
     Checks,
@@ -12,7 +15,7 @@ use crate::{
 use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::stream::Context;
 use burn_ir::TensorIr;
-use cubecl::server::Handle;
+use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::{Buffers, Gemm, TensorLayout};
 use std::{cell::RefCell, collections::HashSet};
 
@@ -64,31 +67,45 @@ pub fn launch(context: &mut Tensors, fused: &Fused, pads_rows: bool) -> Result<(
     let inputs: Vec<_> = fused.leaves().map(|leaf| &handle(context, leaf).handle).collect();
     let targets: Vec<_> = memory.iter().collect();
     let buffers = Buffers::new(&a.handle, &b.handle, &targets).with_inputs(&inputs).with_scalars(&scalars);
-    gemm.launch(&a.client, &buffers)?;
-    if settings().checks == Checks::Verify && !a.client.is_capturing() && is_new(&gemm) {
-        // Burn turns the panic into an error on every tensor that depends on this result.
-        kerf_gemm::reference::verify(&gemm, &a.client, &buffers)
-            .unwrap_or_else(|error| panic!("Kerf failed its check against f64: {error}"));
-    }
+    run(&gemm, &a.client, &buffers)?;
 
     let mut results = Vec::new();
     for (output, memory) in fused.outputs.iter().zip(&memory) {
         for tensor in &output.tensors {
-            let strides = stored(output, tensor)?.strides().into();
-            let result = CubeFusionHandle {
-                client: a.client.clone(),
-                device: a.device.clone(),
-                handle: memory.clone(),
-                dtype: tensor.dtype,
-                strides,
-                tiles: None,
-                qparams: None,
-            };
-            results.push((context.tensors[&tensor.id].id, result));
+            results
+                .push((context.tensors[&tensor.id].id, result(a, memory, tensor, &stored(output, tensor)?)));
         }
     }
     results.into_iter().for_each(|(id, result)| context.handles.register_handle(id, result));
     Ok(())
+}
+
+fn run(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<(), Reason> {
+    gemm.launch(client, buffers)?;
+    if settings().checks == Checks::Verify && !client.is_capturing() && is_new(gemm) {
+        // Burn turns the panic into an error on every tensor that depends on this result.
+        kerf_gemm::reference::verify(gemm, client, buffers)
+            .unwrap_or_else(|error| panic!("Kerf failed its check against f64: {error}"));
+    }
+    Ok(())
+}
+
+/// The handle of `tensor`, which lies in `memory` on the device of `operand`.
+fn result(
+    operand: &CubeFusionHandle,
+    memory: &Handle,
+    tensor: &TensorIr,
+    layout: &TensorLayout,
+) -> CubeFusionHandle {
+    CubeFusionHandle {
+        client: operand.client.clone(),
+        device: operand.device.clone(),
+        handle: memory.clone(),
+        dtype: tensor.dtype,
+        strides: layout.strides().into(),
+        tiles: None,
+        qparams: None,
+    }
 }
 
 /// A reshape inside the epilogue regroups the product's rows. The GEMM takes the first grouping, of those

@@ -12,6 +12,8 @@ use std::collections::{BTreeSet, HashMap};
 pub struct Limits {
     /// Inputs and outputs of the epilogue together.
     pub tensors: usize,
+    /// Whether sums over rows become GEMMs too.
+    pub sums_rows: bool,
 }
 
 /// The operations for which a result waits for a consumer. An activation's derivative comes some twenty
@@ -156,11 +158,11 @@ struct Growth<'a> {
 impl Growth<'_> {
     fn absorb_sums(&mut self) {
         while let Some(reader) = self.flow.only_reader(self.fused.product.id)
-            && let Meaning::Sum { axes, out, .. } = &self.flow.meanings[reader]
-            && axes.iter().all(|axis| axis + 2 < out.shape.len())
+            && let Meaning::Sum(sum) = &self.flow.meanings[reader]
+            && sum.is_over_batch()
         {
             self.absorbed.extend([reader].into_iter().chain(self.flow.drop_of(self.fused.product.id)));
-            self.fused.product = out.clone();
+            self.fused.product = sum.out.clone();
         }
         self.values.push((self.fused.product.clone(), 0));
     }

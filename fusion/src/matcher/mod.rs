@@ -8,8 +8,9 @@ mod grow;
 
 pub use grow::{Fused, Limits, PATIENCE, Stored, Term};
 
-use crate::operation::Meaning;
+use crate::operation::{Meaning, Sum};
 use burn_ir::{OperationIr, TensorId, TensorStatus};
+use burn_std::DType;
 use flow::Flow;
 use std::collections::HashSet;
 
@@ -27,14 +28,16 @@ pub struct Step {
 #[derive(Debug)]
 pub enum StepKind {
     Gemm(Box<Fused>),
+    /// A sum over rows, which a GEMM with a row of ones does several times as fast as Burn.
+    RowSum(Sum),
     /// A view that feeds a GEMM or shapes its output. Burn's fusers could turn it into a copy.
     View,
     /// Operations for Burn's own fusers.
     BuiltIn,
 }
 
-/// The window as steps. `limits` gives what each matmul may absorb, if anything.
-pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Option<Limits>) -> Vec<Step> {
+/// The window as steps. `limits` gives what a GEMM of each type may absorb, if anything.
+pub fn claim(window: &[OperationIr], limits: impl Fn(DType) -> Option<Limits>) -> Vec<Step> {
     let flow = Flow::new(window);
     let mut scheduled = vec![false; window.len()];
     let mut views = HashSet::new();
@@ -44,7 +47,8 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Op
         let Meaning::Matmul(matmul) = meaning else { continue };
         let mut before: Vec<_> = (0..position).filter(|&earlier| !scheduled[earlier]).collect();
         scheduled[..=position].fill(true);
-        let grown = grow::grow(&flow, &scheduled, position, limits(matmul));
+        let grown =
+            grow::grow(&flow, &scheduled, position, limits(matmul.lhs.dtype).and(limits(matmul.rhs.dtype)));
         before.extend(&grown.hoisted);
         grown.hoisted.iter().chain(&grown.absorbed).for_each(|&taken| scheduled[taken] = true);
 
@@ -56,22 +60,27 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(&burn_ir::MatmulOpIr) -> Op
 
     order.push(((0..window.len()).filter(|&position| !scheduled[position]).collect(), None));
 
-    let step =
-        |operations: Vec<usize>, kind| Step { operations, kind, spared: Vec::new(), released: Vec::new() };
+    let kind = |position: &usize| match &flow.meanings[*position] {
+        Meaning::Sum(sum)
+            if sum.is_over_rows() && limits(sum.input.dtype).is_some_and(|limits| limits.sums_rows) =>
+        {
+            StepKind::RowSum(sum.clone())
+        }
+        _ if views.contains(position) => StepKind::View,
+        _ => StepKind::BuiltIn,
+    };
+    let together = |first: &usize, second: &usize| {
+        matches!(
+            (kind(first), kind(second)),
+            (StepKind::View, StepKind::View) | (StepKind::BuiltIn, StepKind::BuiltIn)
+        )
+    };
+    let step = |operations, kind| Step { operations, kind, spared: Vec::new(), released: Vec::new() };
     let mut steps = Vec::new();
     for (operations, fused) in order {
         match fused {
             Some(fused) => steps.push(step(operations, StepKind::Gemm(Box::new(fused)))),
-            None => steps.extend(
-                operations.chunk_by(|first, second| views.contains(first) == views.contains(second)).map(
-                    |run| {
-                        step(
-                            run.to_vec(),
-                            if views.contains(&run[0]) { StepKind::View } else { StepKind::BuiltIn },
-                        )
-                    },
-                ),
-            ),
+            None => steps.extend(operations.chunk_by(together).map(|run| step(run.to_vec(), kind(&run[0])))),
         }
     }
     assign_lifetimes(window, &mut steps);

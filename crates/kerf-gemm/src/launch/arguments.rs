@@ -166,6 +166,6 @@ impl Bound<'_> {
             tensor,
             element,
         );
-        BoxesLaunch { map: map.with_swizzle(swizzle).with_prefetch(TensorMapPrefetch::B256), moves }
+        BoxesLaunch { map: map.with_swizzle(swizzle).with_prefetch(TensorMapPrefetch::B128), moves }
     }
 }

@@ -20,27 +20,32 @@ use crate::{
     thread::GROUP,
 };
 use cubecl::{prelude::*, server::Handle};
+use cubecl_common::device::ServiceId;
 use kerf_layout::MatrixCoord;
-use std::{cell::RefCell, collections::HashMap};
+use std::{cell::RefCell, collections::HashMap, time::Instant};
 
 /// Plans that a thread remembers. A program that passes this many starts afresh.
 const CACHED_PLANS: usize = 4096;
 
 thread_local! {
-    static PLANS: RefCell<HashMap<Gemm, Plan>> = RefCell::default();
+    static PLANS: RefCell<HashMap<ServiceId, HashMap<Gemm, Plan>>> = RefCell::default();
 }
 
 pub(crate) fn cached(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
-    let device = Device::of(client);
-    let known = PLANS.with_borrow(|plans| plans.get(gemm).filter(|plan| plan.device == device).cloned());
+    let known = PLANS.with_borrow(|plans| plans.get(&client.service_id())?.get(gemm).cloned());
     if let Some(plan) = known {
-        // Its kernels have compiled before, so only a new workspace can fail.
-        run(&plan, client, buffers, plan.workspace_bytes() > 0)?;
+        // Its kernels have compiled before. Any other failure is an error on the outputs, when they are read.
+        run(&plan, client, buffers, false)?;
         return Ok(plan);
     }
-    let plan = gemm.plan(&device)?;
+    // Checking nothing waits for the launches ahead, whose compiles are not Kerf's to count.
+    _ = client.check([]);
+    let started = Instant::now();
+    let plan = gemm.plan(&Device::of(client))?;
     run(&plan, client, buffers, true)?;
+    crate::compiles::count_time(started.elapsed());
     PLANS.with_borrow_mut(|plans| {
+        let plans = plans.entry(client.service_id()).or_default();
         if plans.len() >= CACHED_PLANS {
             plans.clear();
         }
@@ -68,7 +73,11 @@ pub(crate) fn enqueue(plan: &Plan, queue: &mut Queue, buffers: &Buffers) {
     }
     let factors = problem.factors.each_ref().map(|factor| prepare(factor, plan, queue, buffers));
     let distribution = &plan.distribution;
-    let parts = queue.workspace(distribution.workspace() * problem.dtype().accumulator().size());
+    let parts = match distribution.workspace() {
+        // It is never touched, and CUDA does not mind a buffer that is bound twice.
+        0 if plan.device.sm.is_some() => buffers.outputs[0].clone(),
+        elements => queue.workspace(elements * problem.dtype().accumulator().size()),
+    };
     let slabs = Slabs(&problem.batch);
     for slab in 0..slabs.count() {
         let launch = Launch { plan, buffers, factors: &factors, parts: &parts, slab };

@@ -9,12 +9,14 @@ use cubecl::{
     prelude::*,
     server::Handle,
 };
-use std::{fmt::Debug, hash::Hash, sync::Arc};
+use cubecl_common::device::ServiceId;
+use std::{cell::RefCell, collections::HashMap, fmt::Debug, hash::Hash, rc::Rc, sync::Arc};
 
 /// A kernel's compile-time configuration, and the way to its body.
 pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
     const NAME: &'static str;
     const CLUSTER: u32 = 1;
+
     type Arguments: LaunchArg;
 
     fn threads(&self) -> usize;
@@ -53,7 +55,7 @@ impl Queue<'_> {
         // with the buffers' sizes.
         let settings = KernelSettings::new(threads.into(), ExecutionMode::Unchecked, address);
         let mut launcher = KernelLauncher::new(settings.clone());
-        launcher.with_scope(|scope| scope.device_properties(client.properties()));
+        launcher.with_scope(|scope| scope.state_mut().device_properties = Some(properties_of(client)));
         let instance = Instance {
             signature: K::Arguments::register(arguments, &mut launcher),
             kernel,
@@ -69,6 +71,16 @@ impl Queue<'_> {
             }
         }
     }
+}
+
+/// A launcher wants its own copy of these, and making one takes longer than all else in a launch.
+fn properties_of(client: &Client) -> Rc<DeviceProperties> {
+    thread_local! {
+        static KNOWN: RefCell<HashMap<ServiceId, Rc<DeviceProperties>>> = RefCell::default();
+    }
+    KNOWN.with_borrow_mut(|known| {
+        known.entry(client.service_id()).or_insert_with(|| Rc::new(client.properties().clone())).clone()
+    })
 }
 
 /// A kernel together with the compile-time part of its arguments.
@@ -98,6 +110,7 @@ impl<K: Kernel> KernelMetadata for Instance<K> {
 
 impl<K: Kernel> CubeKernel for Instance<K> {
     fn define(&self) -> KernelDefinition {
+        crate::compiles::count_kernel();
         let mut settings = self.settings.clone().kernel_name(self.id().entrypoint_name(K::NAME));
         if K::CLUSTER > 1 {
             settings = settings.cluster_dim(CubeDim::new_1d(K::CLUSTER).into());

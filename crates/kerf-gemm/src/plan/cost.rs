@@ -6,7 +6,7 @@
 use super::rates::Rates;
 use crate::{
     Device,
-    problem::{Matrices, Problem, Slabs},
+    problem::{Major, Matrices, Pack, Problem, Slabs},
     schedule::Distribution,
 };
 use kerf_layout::MatrixCoord;
@@ -24,6 +24,8 @@ pub(super) struct Profile {
     pub step_clocks: f64,
     pub step_latency: f64,
     pub step_bytes: f64,
+    /// The clocks of a step in which the tensor cores draw full power.
+    pub step_work: f64,
     /// The start and the epilogue of a tile, and how much of that the next tile can hide.
     pub item_clocks: f64,
     pub hidden_clocks: f64,
@@ -49,9 +51,25 @@ pub(super) struct Estimate {
     pub total: f64,
 }
 
-/// The bytes that one multiprocessor can draw from the L2 in a clock.
-const PORT_BYTES: f64 = 60.0;
-const HELPER_START_MICROSECONDS: f64 = 2.5;
+const PACK_START_MICROSECONDS: f64 = 2.5;
+/// The sum of split tiles: its launch, each further part of a tile, and a block's stores in a clock.
+const REDUCE_START_MICROSECONDS: f64 = 2.0;
+const PART_MICROSECONDS: f64 = 0.014;
+const PART_STORE_BYTES: f64 = 42.0;
+/// The share of the shorter of arithmetic and traffic that is not hidden behind the longer, and how much
+/// more where a block's epilogue halts its main loop.
+const CONTENTION: f64 = 0.39;
+const LOCKSTEP_CONTENTION: f64 = 0.07;
+/// What the lower clock of a fully busy device adds to its tensor cores' time.
+const THROTTLING: f64 = 0.24;
+/// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
+const BYTES_PER_CLOCK_OF_POWER: f64 = 160.0;
+/// Traffic to device memory: what starting a run of bytes costs, and the weights of a factor that crosses
+/// the L2, of one that stream-K reads again, and of the epilogue's tensors.
+const RUN_OVERHEAD_BYTES: f64 = 7.0;
+const CROSSING: f64 = 0.39;
+const SCATTERED: f64 = 0.29;
+const WRITE_COST: f64 = 0.7;
 
 pub(super) fn estimate(
     problem: &Problem,
@@ -66,36 +84,37 @@ pub(super) fn estimate(
     let path = slabs * busiest_worker(device, &rates, profile, distribution) / rates.clocks_per_microsecond;
     let memory = memory_bytes(problem, device, &rates, profile, distribution) / per_microsecond(rates.memory);
 
+    let contention = CONTENTION + if profile.hidden_clocks > 0.0 { 0.0 } else { LOCKSTEP_CONTENTION };
+    let main =
+        slabs * profile.start_microseconds + softly_longer(path, memory) + contention * path.min(memory);
+
     let packs = problem.factors.iter().flat_map(|factor| &factor.packs);
     let packing = packs.fold(0.0, |sum, pack| {
-        let read = (pack.extent.count() * pack.from.dtype.size()) as f64
-            * pack.batch.iter().product::<usize>() as f64;
-        let tiles = super::cover(pack.extent, MatrixCoord::new(64, 64)).count() as f64
-            * pack.batch.iter().product::<usize>() as f64;
-        sum + HELPER_START_MICROSECONDS
-            + ((read + pack.bytes as f64) * 1.15).max(tiles * 8192.0) / per_microsecond(rates.memory)
+        sum + PACK_START_MICROSECONDS + pack_bytes(pack) / per_microsecond(rates.memory)
     });
 
-    let used = distribution.tile.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
-    let parts = distribution.sharers
-        + if distribution.sharers.is_multiple_of(distribution.split_tiles) {
-            0
-        } else {
-            distribution.split_tiles
-        };
-    let part_bytes = (parts * used * problem.dtype().accumulator().size()) as f64;
-    let reduction = if parts == 0 {
-        0.0
-    } else {
-        slabs * (HELPER_START_MICROSECONDS + 2.0 * part_bytes / per_microsecond(rates.l2 / 2.0))
-    };
+    let reduction = distribution.sharers.checked_div(distribution.split_tiles).map_or(0.0, |parts_in_tile| {
+        let parts =
+            distribution.sharers + if distribution.is_stream_k() { distribution.split_tiles } else { 0 };
+        let used = distribution.tile.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
+        let part_bytes = (used * problem.dtype().accumulator().size()) as f64;
+        let store = part_bytes / profile.blocks as f64 / PART_STORE_BYTES / rates.clocks_per_microsecond;
+        let sum = 1.5 * parts as f64 * part_bytes / per_microsecond(rates.memory);
+        slabs * (store + REDUCE_START_MICROSECONDS + PART_MICROSECONDS * parts_in_tile as f64 + sum)
+    });
+    Estimate { path, memory, packing, reduction, total: main + packing + reduction }
+}
 
-    let total = slabs * profile.start_microseconds + softly_longer(path, memory) + packing + reduction;
-    Estimate { path, memory, packing, reduction, total }
+/// A tile of the packing kernel costs a fixed amount, however little of it is inside the factor.
+fn pack_bytes(pack: &Pack) -> f64 {
+    let matrices = pack.batch.iter().product::<usize>() as f64;
+    let read = (pack.extent.count() * pack.from.dtype.size()) as f64 * matrices;
+    let tiles = super::cover(pack.extent, MatrixCoord::new(64, 64)).count() as f64 * matrices;
+    ((read + pack.bytes as f64) * 1.15).max(tiles * 8192.0)
 }
 
 /// The longer of two times that overlap, and somewhat more when they are close.
-fn softly_longer(first: f64, second: f64) -> f64 {
+pub(super) fn softly_longer(first: f64, second: f64) -> f64 {
     (first.powi(8) + second.powi(8)).sqrt().sqrt().sqrt()
 }
 
@@ -104,10 +123,13 @@ fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distributio
     let wave = |workers: usize, items: f64, steps: f64| {
         let blocks = workers * profile.blocks;
         let together = blocks.div_ceil(device.multiprocessors) as f64;
-        let share = (rates.l2 * device.multiprocessors as f64 / blocks.min(device.multiprocessors) as f64)
-            .min(PORT_BYTES);
-        let busy = together * softly_longer(profile.step_clocks, profile.step_bytes / share);
-        steps * busy.max(profile.step_latency)
+        let share = rates.l2 * device.multiprocessors as f64 / blocks.min(device.multiprocessors) as f64;
+        let busy = together * profile.step_clocks.max(profile.step_bytes / share);
+        // The more of the device is busy, the lower its clock.
+        let load = blocks.min(device.multiprocessors) as f64 / device.multiprocessors as f64;
+        let heat =
+            load * load * THROTTLING * (profile.step_work + profile.step_bytes / BYTES_PER_CLOCK_OF_POWER);
+        steps * (softly_longer(busy, profile.step_latency) + heat)
             + items * (profile.item_clocks - profile.hidden_clocks).max(0.0)
     };
     let (workers, steps) = (profile.workers(device), distribution.steps as f64);
@@ -118,7 +140,7 @@ fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distributio
         clocks += wave(rest, 1.0, steps);
     }
     if distribution.sharers > 0 {
-        let items = if distribution.sharers.is_multiple_of(distribution.split_tiles) { 1.0 } else { 2.0 };
+        let items = if distribution.is_stream_k() { 2.0 } else { 1.0 };
         clocks += wave(
             distribution.sharers,
             items,
@@ -140,7 +162,16 @@ fn memory_bytes(
         matrices.count(&problem.batch) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
     };
     let [a, b] = [0, 1].map(|which| {
-        bytes(&problem.factors[which].matrices, MatrixCoord::new(problem.extent()[which], problem.stored_k()))
+        // Device memory is at its best in long runs.
+        let matrices = &problem.factors[which].matrices;
+        let is_cut =
+            problem.majors()[which] == Major::Column && profile.tile[which] < problem.extent()[which];
+        let waste = if is_cut {
+            RUN_OVERHEAD_BYTES / (profile.tile[which] * matrices.dtype.size()) as f64
+        } else {
+            0.0
+        };
+        (1.0 + waste) * bytes(matrices, MatrixCoord::new(problem.extent()[which], problem.stored_k()))
     });
     let epilogue: f64 =
         problem.inputs.iter().chain(&problem.outputs).map(|matrices| bytes(matrices, problem.extent())).sum();
@@ -152,12 +183,14 @@ fn memory_bytes(
     let waves_per_band = (distribution.band * grid.column()) as f64 / profile.workers(device) as f64;
     let a_reads = if cached(a / bands) { 1.0 } else { waves_per_band.max(1.0) };
     let b_reads = if cached(b) { 1.0 } else { (bands * waves_per_band.min(1.0)).max(1.0) };
-    let mut factors = a * a_reads + b * b_reads;
+    // What a second worker reads too may have to cross between the halves of the L2.
+    let crossing = |readers: usize| CROSSING * (1.0 - 1.0 / readers as f64);
+    let mut factors = a * (a_reads + crossing(grid.column())) + b * (b_reads + crossing(grid.row()));
     // Stream-K's workers are each at another depth, so none finds what its neighbour read.
-    if !distribution.sharers.is_multiple_of(distribution.split_tiles) && !cached(a + b) {
+    if distribution.is_stream_k() && !cached(a + b) {
         let all = a * grid.column() as f64 + b * grid.row() as f64;
-        factors +=
-            0.5 * (all - factors).max(0.0) * distribution.split_tiles as f64 / distribution.tiles() as f64;
+        factors += SCATTERED * (all - factors).max(0.0) * distribution.split_tiles as f64
+            / distribution.tiles() as f64;
     }
-    factors + epilogue
+    factors + WRITE_COST * epilogue
 }

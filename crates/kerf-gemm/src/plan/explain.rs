@@ -9,10 +9,7 @@ impl fmt::Display for Plan {
         let [rows, columns, depth] = self.tile();
         write!(f, "{} {rows}x{columns}x{depth}", self.main_loop())?;
         let math = match self.tiling {
-            Tiling::Simt(tiling) => {
-                write!(f, " thread-{}x{}", tiling.thread.row(), tiling.thread.column())?;
-                None
-            }
+            Tiling::Simt(_) => None,
             Tiling::TensorOp(config) => {
                 if config.access_bytes != [16; 2] {
                     f.write_str(" narrow")?;

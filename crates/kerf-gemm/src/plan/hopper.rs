@@ -1,6 +1,10 @@
 //! The tilings of the Hopper loop.
 
-use super::{Offer, Tiling as AnyTiling, cost::Profile, cover, packed};
+use super::{
+    Offer, Tiling as AnyTiling,
+    cost::{Profile, softly_longer},
+    cover, packed,
+};
 use crate::{
     Device,
     epilogue::staged::routes::{MAX_LOOKAHEAD, Routes},
@@ -14,6 +18,17 @@ use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
 const MIN_STAGES: usize = 3;
+
+/// What TMA takes for one box, and a consumer between two tiles.
+const BOX_CLOCKS: f64 = 110.0;
+const ITEM_CLOCKS: f64 = 370.0;
+/// What a piece takes besides its arithmetic, in a loop and unrolled.
+const PIECE_CLOCKS: [f64; 2] = [350.0, 200.0];
+/// Alone, and sharing loads: the shortest step, the way from a stage's release to its next use, and the
+/// way from a launch to the first step.
+const SHORTEST_STEP_CLOCKS: [f64; 2] = [200.0, 370.0];
+const REFILL_CLOCKS: [f64; 2] = [1000.0, 2300.0];
+const START_MICROSECONDS: [f64; 2] = [2.8, 3.15];
 
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
     if device.sm != Some(90) {
@@ -71,30 +86,55 @@ fn fit(
     (stages >= MIN_STAGES).then_some(Tiling { math, block, staged, sharing, stages, lookahead })
 }
 
+/// The clocks that a step takes on the busiest of the tensor cores, shared memory and TMA.
+fn step_clocks(problem: &Problem, tiling: &Tiling, rows: [f64; 2], straddles: f64) -> f64 {
+    let (team, width) = (tiling.team() as f64, tiling.block.column() as f64);
+    let tensor_cores = team * 2.0 * width + 10.0;
+    let shared_memory = team * (warpgroup::ROWS as f64 + width) + 0.56 * (rows[0] + rows[1]);
+    let boxes = |which: usize| match (problem.majors()[which], (rows[which] / 64.0).ceil()) {
+        (Major::Row, _) => 1.0,
+        (Major::Column, panels) if panels % 2.0 == 0.0 => panels / tiling.cluster()[1 - which] as f64,
+        (Major::Column, panels) => panels,
+    };
+    let tma = BOX_CLOCKS * (boxes(0) + boxes(1)) + 0.15 * (rows[0] + straddles * rows[1]);
+    softly_longer(softly_longer(tensor_cores, shared_memory), tma)
+}
+
+fn epilogue_clocks(problem: &Problem, routes: &Routes, tiling: &Tiling) -> f64 {
+    let copied_out = routes.sinks.iter().filter(|sink| sink.map.is_none()).count();
+    let instructions = problem.gemm.epilogue.instructions() + 2 * routes.sinks.len() + 20 * copied_out;
+    let piece = PIECE_CLOCKS[usize::from(routes.is_light(&problem.gemm.epilogue))];
+    (tiling.block.column() / PIECE.column()) as f64 * (piece + (tiling.team() * 16 * instructions) as f64)
+}
+
 fn profile(problem: &Problem, routes: &Routes, tiling: &Tiling) -> Profile {
     let (block, cluster, passes) = (tiling.block, tiling.cluster(), tiling.math.passes() as f64);
-    let team = (block.row() / warpgroup::ROWS) as f64;
-    let width = block.column() as f64;
-    // An instruction takes half a clock for each column, unless reading shared memory takes longer.
-    let step_clocks = passes * team * 4.0 * (width / 2.0).max(24.0 + width / 4.0);
-    let loaded_rows =
-        block.row().min(problem.m) / cluster.column() + block.column().min(problem.n) / cluster.row();
-    let copied_out = routes.sinks.iter().filter(|sink| sink.map.is_none()).count() as f64;
-    let instructions =
-        16.0 * (problem.gemm.epilogue.instructions() + 2 * routes.sinks.len()) as f64 + 200.0 * copied_out;
-    let epilogue = width / 32.0 * (150.0 + team * instructions);
-    let steps = problem.k.div_ceil(tiling.math.stage_depth()) as f64;
+    let shares = cluster.count() - 1;
+    let rows = [0, 1].map(|which| tiling.staged[which].min(problem.extent()[which]) as f64);
+    // Panels that start in the middle of a cache line touch two.
+    let straddles = if tiling.staged == block { 1.0 } else { 1.6 };
+    let loaded_rows = rows[0] / cluster.column() as f64 + straddles * rows[1] / cluster.row() as f64;
+
+    let step_clocks = passes * step_clocks(problem, tiling, rows, straddles);
+    let item_clocks = ITEM_CLOCKS + epilogue_clocks(problem, routes, tiling);
+    let tile_clocks = problem.k.div_ceil(tiling.math.stage_depth()) as f64 * step_clocks;
     Profile {
         tile: block * cluster,
         depth: tiling.math.stage_depth(),
         blocks: cluster.count(),
         resident: 1,
         step_clocks,
-        step_latency: passes * (1600.0 / (tiling.stages - 1) as f64).max(120.0),
-        step_bytes: passes * (loaded_rows * LINE_BYTES) as f64,
-        item_clocks: 300.0 + epilogue,
-        hidden_clocks: if tiling.is_cooperative() { 0.0 } else { (steps * step_clocks).max(epilogue / 2.0) },
-        start_microseconds: 2.2 + 0.3 * (cluster.count() - 1) as f64,
+        step_latency: passes
+            * (REFILL_CLOCKS[shares] / (tiling.stages - 1) as f64).max(SHORTEST_STEP_CLOCKS[shares]),
+        step_bytes: passes * loaded_rows * LINE_BYTES as f64,
+        step_work: passes * (tiling.team() * 2 * block.column()) as f64,
+        item_clocks,
+        hidden_clocks: if tiling.team() == 1 {
+            0.62 * tile_clocks.clamp(item_clocks / 2.0, item_clocks)
+        } else {
+            0.0
+        },
+        start_microseconds: START_MICROSECONDS[shares],
         persistent: true,
     }
 }

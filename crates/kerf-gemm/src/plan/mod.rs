@@ -104,8 +104,8 @@ impl Plan {
     pub fn split(&self) -> Split {
         match self.distribution {
             Distribution { split_tiles: 0, .. } => Split::None,
-            Distribution { split_tiles, sharers, .. } if sharers.is_multiple_of(split_tiles) => Split::SplitK,
-            _ => Split::StreamK,
+            _ if self.distribution.is_stream_k() => Split::StreamK,
+            _ => Split::SplitK,
         }
     }
 

@@ -1,6 +1,7 @@
 //! How fast each kind of device is, for the cost model.
 //!
-//! Hopper's figures are fitted to `kerf-profiler --sweep`. The others follow NVIDIA's data sheets.
+//! Hopper's figures, like the constants throughout `plan`, are fitted to `kerf-profiler --sweep` on an H200.
+//! They serve to rank plans and are no measurements. The other figures follow NVIDIA's data sheets.
 
 use crate::{DType, Device};
 
@@ -42,12 +43,12 @@ impl Rates {
                 l2_bytes: 40.0 * MIB,
             },
             Some(90..120) => Self {
-                clocks_per_microsecond: 1750.0,
-                f32: 128.0,
-                f64: 64.0,
+                clocks_per_microsecond: 2330.0,
+                f32: 92.0,
+                f64: 46.0,
                 mma: 1250.0,
-                memory: 12.5,
-                l2: 35.0,
+                memory: 13.1,
+                l2: 60.0,
                 l2_bytes: 50.0 * MIB,
             },
             Some(89 | 120..) => Self {

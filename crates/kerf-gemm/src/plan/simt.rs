@@ -19,13 +19,9 @@ const fn tiling(
     }
 }
 
-const TILINGS: [Tiling; 9] = [
-    tiling(128, 256, 8, 8, 16),
-    tiling(256, 128, 8, 16, 8),
+const TILINGS: [Tiling; 5] = [
     tiling(128, 128, 8, 16, 8),
-    tiling(128, 128, 16, 16, 8),
-    tiling(128, 128, 16, 8, 8),
-    tiling(128, 128, 8, 8, 8),
+    tiling(64, 128, 16, 8, 8),
     tiling(64, 64, 16, 4, 4),
     tiling(32, 32, 16, 4, 4),
     tiling(16, 64, 16, 4, 4),
@@ -48,7 +44,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
         }
         // Besides its multiply-adds, a thread issues loads from shared memory and stages its share.
         let issue =
-            1.1 + 1.5 * (tiling.thread.row() + tiling.thread.column()) as f64 / tiling.thread.count() as f64;
+            0.6 + 3.0 * (tiling.thread.row() + tiling.thread.column()) as f64 / tiling.thread.count() as f64;
         let profile = Profile {
             tile: tiling.block,
             depth: tiling.depth,
@@ -57,10 +53,11 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
             step_clocks: (tiling.block.count() * tiling.depth) as f64 / Rates::of(device).simt(dtype) * issue,
             step_latency: 700.0 + (tiling.thread.count() * tiling.depth) as f64,
             step_bytes: ((tiling.block.row() + tiling.block.column()) * tiling.depth * dtype.size()) as f64,
+            step_work: 0.0,
             item_clocks: 800.0
                 + (tiling.block.count() * (8 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
             hidden_clocks: 0.0,
-            start_microseconds: 1.5,
+            start_microseconds: 2.5,
             persistent: false,
         };
         Some(Offer { problem: problem.clone(), tiling: AnyTiling::Simt(tiling), profile })

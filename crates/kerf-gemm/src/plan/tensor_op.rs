@@ -63,11 +63,12 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, tiling: Tiling) ->
         resident: (device.shared_memory / tiling.shared_bytes())
             .min(65_536 / (tiling.threads() * (sums + 120)))
             .max(1),
-        step_clocks: passes * 1.25 * tensor.max((reads + writes) as f64),
-        step_latency: passes * (400.0 + 6.0 * sums as f64),
+        step_clocks: passes * 1.12 * tensor.max((reads + writes) as f64),
+        step_latency: passes * (520.0 + 6.0 * sums as f64),
         step_bytes: passes * tiling.stage_bytes() as f64,
-        item_clocks: 1500.0
-            + (tiling.block.count() * (12 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
+        step_work: 0.0,
+        item_clocks: 2700.0
+            + (tiling.block.count() * (80 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
         hidden_clocks: 0.0,
         start_microseconds: 1.5,
         persistent: false,

@@ -125,7 +125,7 @@ impl Pipeline {
         }
     }
 
-    pub fn stage(&self, shared: usize, slot: usize) -> usize {
+    fn stage(&self, shared: usize, slot: usize) -> usize {
         shared + self.first_stage + slot * self.stage_bytes
     }
 
@@ -174,11 +174,11 @@ impl Pipeline {
         ptx::mbarrier_wait(full_barrier(shared, ring.slot), ring.parity);
     }
 
-    /// Tells each producer that fills `slot` that this warp is done with it.
-    pub fn release(&self, shared: usize, slot: usize) {
+    /// Tells each producer that fills `slot` that this warp is done with it, if it `is_done`.
+    pub fn release(&self, shared: usize, slot: usize, is_done: bool) {
         let lane = UNIT_POS_X as usize % LANES;
         let barriers = ptx::in_block(empty_barrier(shared, 0usize), (rank() + lane) % 2);
-        if lane < self.peers {
+        if lane < select(is_done, self.peers, 0usize) {
             ptx::mbarrier_arrive(barriers + slot * BARRIER);
         }
     }

@@ -57,6 +57,8 @@ pub struct Strip {
     boxed_pieces: usize,
     /// Two columns of each row vector, which this thread fetched for its warpgroup.
     rows: Sequence<f32>,
+    /// This thread's two rows of each column vector.
+    columns: Sequence<f32>,
 }
 
 /// A warp's place in shared memory and in its rings of slots.
@@ -105,6 +107,7 @@ impl Staged {
         let inside = select(place.origin.within(extent), min(pieces, room), 0usize);
 
         let mut rows = Sequence::<f32>::new();
+        let mut columns = Sequence::<f32>::new();
         #[unroll]
         for input in 0..comptime![self.routes.sources.len()] {
             if comptime![matches!(self.routes.sources[input], Source::Row { .. })] {
@@ -121,6 +124,17 @@ impl Staged {
                         valid,
                     );
                     rows.push(value.extract(0usize));
+                }
+            } else if comptime![matches!(self.routes.sources[input], Source::Column { .. })] {
+                #[unroll]
+                for half in 0..2usize {
+                    let row = place.origin.row() + pair_position(half).row();
+                    let valid = usize::cast_from(row < extent.row());
+                    let tensor = &self.destination.inputs[input];
+                    columns.push(
+                        direct::read::<Const<1>>(tensor, place.batch, MatrixCoord::new(row, 0), valid)
+                            .extract(0usize),
+                    );
                 }
             }
         }
@@ -139,7 +153,7 @@ impl Staged {
             }
         }
         let boxed = (self.boxed_columns - place.origin.column()) / PIECE.column();
-        Strip { work, within_tile, place, pieces: inside, boxed_pieces: min(inside, boxed), rows }
+        Strip { work, within_tile, place, pieces: inside, boxed_pieces: min(inside, boxed), rows, columns }
     }
 
     /// Takes the sums of `strip` from `sums` to the outputs, or to the workspace if they are partial.
@@ -301,6 +315,7 @@ impl Staged {
             Source::Row { index } => {
                 ptx::load_shared::<Vector<f32, Pair>>(self.row_address(cursor, index, at.column()))
             }
+            Source::Column { index } => Vector::<f32, Pair>::new(strip.columns[2 * index + pair % 2]),
             Source::Strided => direct::read::<Pair>(
                 tensor,
                 strip.place.batch,

@@ -26,6 +26,8 @@ pub enum Source {
     Tma { map: usize, offset: usize },
     /// The same for every row, so staged once for a tile, as row vector number `index`.
     Row { index: usize },
+    /// The same for every column, so kept in registers, as column vector number `index`.
+    Column { index: usize },
     /// From global memory, an element at a time.
     Strided,
 }
@@ -53,12 +55,14 @@ pub struct Routes {
 impl Routes {
     pub fn new(problem: &Problem) -> Self {
         let mut routes = Self::default();
-        let mut maps = 0..;
+        let (mut maps, mut columns) = (0.., 0..);
         let fits_tma = |matrices: &Matrices| matrices.is_wide(Major::Row, problem.extent());
         for input in &problem.inputs {
             let source = if input.strides.row() == 0 {
                 routes.rows += 1;
                 Source::Row { index: routes.rows - 1 }
+            } else if input.strides.column() == 0 {
+                Source::Column { index: columns.next().expect("the range has no end") }
             } else if fits_tma(input) && routes.input_slot + slot_bytes(input.dtype) <= MAX_INPUT_BYTES {
                 let offset = routes.input_slot;
                 routes.input_slot += slot_bytes(input.dtype);
@@ -91,8 +95,8 @@ impl Routes {
     /// Whether a piece takes only a few instructions.
     pub fn is_light(&self, epilogue: &Epilogue) -> bool {
         epilogue.instructions() <= 4
-            && self.sinks.iter().all(|sink| sink.map.is_some())
-            && !self.sources.contains(&Source::Strided)
+            && matches!(self.sinks[..], [Sink { map: Some(_), .. }])
+            && self.sources.iter().all(|source| matches!(source, Source::Row { .. } | Source::Column { .. }))
     }
 
     pub fn rows_offset(&self) -> usize {

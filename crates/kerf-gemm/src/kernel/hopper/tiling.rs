@@ -1,6 +1,6 @@
 //! One choice of tile for the Hopper kernel, and the arguments that follow from it.
 
-use super::{ArgumentsLaunch, CONSUMERS, Hopper};
+use super::{ArgumentsLaunch, Hopper};
 use crate::{
     epilogue::staged::{
         self, StagedLaunch,
@@ -50,8 +50,9 @@ impl Tiling {
         (self.staged.row() + self.staged.column()) * LINE_BYTES
     }
 
-    pub fn is_cooperative(&self) -> bool {
-        self.block.row() == CONSUMERS * warpgroup::ROWS
+    /// The consumers that work on one tile.
+    pub fn team(&self) -> usize {
+        self.block.row() / warpgroup::ROWS
     }
 }
 
@@ -61,25 +62,26 @@ fn factor(launch: &Launch, tiling: &Tiling, which: usize) -> (FactorLoadLaunch, 
     let (math, problem) = (tiling.math, &launch.plan.problem);
     let (major, depth) = (problem.majors()[which], math.stage_depth());
     // TMA is slow to fill rows with zeros, and sums of rows past the end are never stored.
-    let rows = tiling.staged[which].min(problem.extent()[which].next_multiple_of(16));
+    let halves = tiling.cluster()[1 - which];
+    let rows = tiling.staged[which].min(problem.extent()[which].next_multiple_of(8 * halves));
     // Lines along M or N are cut into panels as wide as a swizzle, and a box holds no more than one.
     let (panel, line_bytes) = match major {
         Major::Row => (rows, LINE_BYTES),
         Major::Column => {
-            (tiling.staged[which].min(depth), tiling.staged[which].min(depth) * math.element_bytes())
+            let panel = rows.next_power_of_two().clamp(16, depth);
+            (panel, panel * math.element_bytes())
         }
     };
     let whole = MatrixCoord::new(rows.next_multiple_of(panel), depth);
 
-    let is_shared = tiling.cluster()[1 - which] == 2;
     let second_half = match major {
-        _ if !is_shared => MatrixCoord::new(0, 0),
+        _ if halves == 1 => MatrixCoord::new(0, 0),
         Major::Column if !whole.row().is_multiple_of(2 * panel) => MatrixCoord::new(0, depth / 2),
         _ => MatrixCoord::new(whole.row() / 2, 0),
     };
     let own = whole - second_half;
     let extent = MatrixCoord::new(own.row().min(panel), own.column());
-    let swizzle = Swizzle::for_line(line_bytes).expect("a panel has 64 or 128 bytes to a line");
+    let swizzle = Swizzle::for_line(line_bytes).expect("a panel has 32, 64 or 128 bytes to a line");
     let load = FactorLoadLaunch {
         source: launch.factor(which).boxes(major, extent, swizzle, math == Math::Tf32),
         rows: own.row(),
@@ -120,7 +122,7 @@ pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
     let routes = Routes::new(&plan.problem);
     let [(a, a_descriptor, a_bytes), (b, b_descriptor, b_bytes)] =
         [0, 1].map(|which| factor(launch, &tiling, which));
-    let (team, peers) = (tiling.block.row() / warpgroup::ROWS, tiling.cluster().count());
+    let (team, peers) = (tiling.team(), tiling.cluster().count());
     let arguments = ArgumentsLaunch {
         warpgroup: WarpgroupLaunch {
             a: a_descriptor,
@@ -144,6 +146,7 @@ pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
         second_block: tiling.block * (tiling.cluster() - MatrixCoord::new(1, 1)),
         team,
     };
+
     let blocks = (plan.distribution.workers * peers).next_multiple_of(2);
     queue.launch(Hopper { shared_bytes: plan.device.shared_memory }, blocks, launch.is_huge(), arguments);
 }

@@ -1,5 +1,7 @@
 //! `kerf-profiler burn`: whole jobs through Burn, timed by the host's clock as a user would see them.
 
+mod observers;
+
 use crate::{DeviceName, named, shapes::Shape};
 use anyhow::{Result, bail, ensure};
 use burn::{
@@ -12,11 +14,11 @@ use burn::{
     tensor::{Distribution, FloatDType, IntDType, activation::gelu},
 };
 use clap::{Args, Subcommand};
-use cubecl::logging::{LaunchObservation, LaunchObserver, TimingMethod, TimingRequest};
-use kerf_gemm::DType;
+use cubecl::logging::LaunchObservation;
+use kerf_gemm::{DType, compiles};
+use observers::{KernelTimes, PeakMemory};
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -63,6 +65,9 @@ struct Training {
     width: usize,
     #[arg(long, default_value_t = 12)]
     layers: usize,
+    /// Afterwards, take a step at each of this many shorter lengths, and count the kernels that they compile.
+    #[arg(long, default_value_t = 0)]
+    lengths: usize,
     /// Afterwards, take this many more steps, and print host and device memory along the way.
     #[arg(long, default_value_t = 0)]
     soak: usize,
@@ -104,7 +109,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn train(device: &Device, options: &Options, training: &Training) -> Result<()> {
-    let Training { batch, tokens, width, layers, soak } = *training;
+    let Training { batch, tokens, width, layers, lengths, soak } = *training;
     ensure!(
         batch * tokens * layers * width > 0 && width.is_multiple_of(64),
         "every size must be positive, and the width a multiple of 64"
@@ -115,32 +120,43 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
         .with_norm_first(true);
     let mut model: Option<TransformerEncoder> = Some(config.init(device));
     let mut optimizer = AdamWConfig::new().init();
-    let x = Tensor::<3>::random([batch, tokens, width], NORMAL, device);
-    let mut step = || {
+    let mut step = |x: &Tensor<3>| {
         let current = model.take().expect("each step puts the model back");
         let loss = current.forward(TransformerEncoderInput::new(x.clone())).square().mean();
         let gradients = GradientsParams::from_grads(loss.backward(), &current);
         model = Some(optimizer.step(1e-3, current, gradients));
         loss.inner()
     };
-    let losses = time(device, options, &mut step)?;
-    println!(
-        "loss: {:.4} at first, {:.4} at last",
-        losses.0.into_scalar::<f32>(),
-        losses.1.into_scalar::<f32>()
-    );
+    let input = |tokens| Tensor::<3>::random([batch, tokens, width], NORMAL, device);
+    let x = input(tokens);
+    let (first, last) = time(device, options, || step(&x))?;
+    println!("loss: {:.4} at first, {:.4} at last", first.into_scalar::<f32>(), last.into_scalar::<f32>());
 
-    // Sampled whenever Burn finishes a block of operations would be exact. The pool's size is its high-water mark.
-    let device_mib = || device.memory_pool_usage().map_or(0, |usage| usage.bytes_reserved >> 20);
-    println!("peak device memory: {} MiB", device_mib());
+    let peak = Arc::new(PeakMemory { client: options.device.client()?, bytes: Default::default() });
+    let observation = LaunchObservation::new(peak.clone());
+    step(&x);
+    device.sync()?;
+    drop(observation);
+    println!("peak device memory in use: {} MiB", peak.bytes.load(Relaxed) >> 20);
+
+    if lengths > 0 {
+        let before = compiles::kernels();
+        (0..lengths).for_each(|index| _ = step(&input(tokens - (index + 1) * (tokens - 1) / (lengths + 1))));
+        device.sync()?;
+        println!(
+            "{lengths} shorter lengths compiled {} more of Kerf's kernels",
+            compiles::kernels() - before
+        );
+    }
     for done in 1..=soak {
-        step();
+        step(&x);
         if done % soak.div_ceil(10) == 0 {
             device.sync()?;
             let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
             let host =
                 status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or("unknown").trim();
-            println!("after {done} more steps: host {host}, device {} MiB", device_mib());
+            let reserved = device.memory_pool_usage().map_or(0, |usage| usage.bytes_reserved >> 20);
+            println!("after {done} more steps: host {host}, device {reserved} MiB");
         }
     }
     Ok(())
@@ -161,6 +177,10 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
     };
     device.sync()?;
     let (first_seconds, first) = burst(1)?;
+    let (kerf_seconds, kernels) = (compiles::time().as_secs_f64(), compiles::kernels());
+    println!(
+        "first call {first_seconds:.1} s, of which Kerf took {kerf_seconds:.1} s and compiled {kernels} kernels"
+    );
     burst(3)?;
     let calls = ((BURST_SECONDS / burst(3)?.0) as usize).clamp(3, 2000);
     let (_, last) = burst(calls)?;
@@ -170,11 +190,7 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
         times.push(burst(calls)?.0 * 1e6);
     }
     let timing = crate::bench::Timing::of(times);
-    println!(
-        "first call {first_seconds:.1} s, then {:.1} us each (spread {:.1}%)",
-        timing.median,
-        100.0 * timing.spread
-    );
+    println!("then {:.1} us each (spread {:.1}%)", timing.median, 100.0 * timing.spread);
 
     if options.by_kernel {
         let kernels = Arc::new(KernelTimes::default());
@@ -184,34 +200,4 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
         kernels.print();
     }
     Ok((first, last))
-}
-
-/// Launches and their time, by kernel.
-#[derive(Default)]
-struct KernelTimes(Mutex<HashMap<&'static str, (usize, Duration)>>);
-
-impl LaunchObserver for KernelTimes {
-    fn launched(&self, _: &'static str) {}
-
-    fn timing(&self) -> TimingRequest {
-        TimingRequest::Resolved
-    }
-
-    fn timed(&self, kernel: &'static str, duration: Duration, _: TimingMethod) {
-        let mut kernels = self.0.lock().expect("no holder of the lock panics");
-        let (launches, total) = kernels.entry(kernel).or_default();
-        *launches += 1;
-        *total += duration;
-    }
-}
-
-impl KernelTimes {
-    fn print(&self) {
-        let mut kernels: Vec<_> = self.0.lock().expect("no holder of the lock panics").drain().collect();
-        kernels.sort_by_key(|(_, (_, total))| std::cmp::Reverse(*total));
-        for (kernel, (launches, total)) in kernels {
-            let name = kernel.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(kernel);
-            println!("{:>10.0} us {launches:>6} launches  {name}", total.as_secs_f64() * 1e6);
-        }
-    }
 }

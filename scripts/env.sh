@@ -1,0 +1,58 @@
+# Set-up that the scripts share.
+
+kerf_cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerf
+kerf_own_toolkit=$kerf_cache/cuda
+
+# The dependencies take long to build, so every checkout shares one build.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$kerf_cache/target}
+
+# A change of CUDA_PATH rebuilds most of them, so it is set even while nothing is installed there.
+if [ -z "${CUDA_PATH:-}" ] && [ ! -e /usr/local/cuda ] && [ ! -e /opt/cuda ] && [ ! -e /usr/bin/nvcc ]; then
+    export CUDA_PATH=$kerf_own_toolkit/nvidia/cu13 CUDARC_CUDA_VERSION=13000
+    export LD_LIBRARY_PATH=$CUDA_PATH/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+fi
+
+# Mesa complains without it.
+export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}
+
+has_nvidia_gpu() {
+    nvidia-smi -L >/dev/null 2>&1
+}
+
+install_packages() {
+    echo "Installing with apt-get: $*" >&2
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get here. Install your system's version of them, and run this again." >&2
+        return 1
+    fi
+    local sudo=
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null
+}
+
+# Installs Python packages into the folder $1.
+install_wheels() {
+    python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
+    python3 -m pip install --quiet --upgrade --disable-pip-version-check --target "$@"
+}
+
+# NVRTC, ptxas and the headers, unless the machine has a CUDA toolkit of its own.
+need_cuda_toolkit() {
+    if [ "${CUDA_PATH:-}" = "$kerf_own_toolkit/nvidia/cu13" ] && [ ! -x "$CUDA_PATH/bin/ptxas" ]; then
+        echo "There is no CUDA toolkit here. Installing NVIDIA's CUDA 13.0 compilers in $kerf_own_toolkit." >&2
+        install_wheels "$kerf_own_toolkit" nvidia-cuda-{nvrtc,nvcc,cccl,runtime,crt}'==13.0.*'
+    fi
+}
+
+need_device() {
+    if has_nvidia_gpu; then
+        need_cuda_toolkit
+    elif [ "$(uname)" = Linux ] && ! compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null; then
+        echo "There is no NVIDIA GPU here. Installing Mesa's Vulkan drivers, which can run kernels on the CPU." >&2
+        install_packages mesa-vulkan-drivers libvulkan1
+    fi
+    if [ ! -d "$CARGO_TARGET_DIR/debug" ]; then
+        echo "The first build compiles Burn and CubeCL into $CARGO_TARGET_DIR. On two cores it takes half an hour." >&2
+    fi
+}
