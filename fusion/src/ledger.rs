@@ -145,3 +145,16 @@ impl FusionObserver for Watcher {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_past_the_limit_are_counted_together() {
+        let mut counts = BTreeMap::<String, u64>::new();
+        (0..10_000).chain([0]).for_each(|key| *entry(&mut counts, &key.to_string()) += 1);
+        assert_eq!((counts.len(), counts["0"]), (MAX_ENTRIES + 1, 2));
+        assert_eq!(counts.values().sum::<u64>(), 10_001);
+    }
+}

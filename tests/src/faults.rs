@@ -43,7 +43,7 @@ fn nothing_is_read_past_the_end_of_k() {
         let mut cut_from_nan = |[rows, columns]: [usize; 2]| {
             let (buffer, inside) =
                 (run.values([rows + 8, columns + 32], |_| f32::NAN), s![..rows, ..columns]);
-            buffer.slice_assign(inside.clone(), run.tensor([rows, columns])).slice(inside)
+            buffer.slice_assign(inside, run.tensor([rows, columns])).slice(inside)
         };
         let first = cut_from_nan([128, 96]).matmul(cut_from_nan([96, 128]));
         let second = cut_from_nan([1024, 8]).matmul(cut_from_nan([64, 8]).transpose());

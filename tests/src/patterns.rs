@@ -213,16 +213,17 @@ fn batched_weight_gradient_is_one_gemm() {
 }
 
 #[test]
-fn the_bias_gradient_runs_on_kerf() {
+fn a_bias_gradient_after_a_gemm_runs_on_kerf() {
     for (dtype, length) in dtypes().into_iter().flat_map(|dtype| [(dtype, 7), (dtype, 64)]) {
         let outcome = compare(dtype, Tolerance::Rounding, |run| {
             run.autodiff();
-            let (x, linear) = (run.tensor([3, length, 16]), run.linear(16, 24));
-            let gradients = backward_from(run, linear.forward(x));
+            let (x, linear, weight) =
+                (run.tensor([3, length, 16]), run.linear(16, 24), run.tensor([1, 24, 8]));
+            let gradients = backward_from(run, linear.forward(x).matmul(weight));
             run.keep(linear.bias.unwrap().grad(&gradients).unwrap());
             run.keep(linear.weight.grad(&gradients).unwrap());
         });
-        assert!(other_launches(&outcome) <= 1, "{outcome:#?}");
+        assert!(other_launches(&outcome) <= 1, "at length {length}: {outcome:#?}");
     }
 }
 

@@ -35,6 +35,10 @@
 //! | `epilogue` | the expression graph, and the ways from registers to memory |
 //! | `ptx` | all inline PTX |
 
+// Inside `#[cube]`, these suggest methods that kernels lack, or mix compile-time and run-time conditions.
+#![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::collapsible_if)]
+#![allow(clippy::single_match, clippy::unnecessary_unwrap)]
+
 #[doc(hidden)]
 pub mod compiles;
 mod device;

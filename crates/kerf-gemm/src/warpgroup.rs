@@ -138,26 +138,25 @@ impl Warpgroup {
                 ptx::clear_register(TOTALS, register);
             }
             for step in 0..turn.steps {
-                self.sum_stages(
-                    pipeline,
-                    shared,
-                    ring,
-                    turn,
-                    math.passes(),
-                    turn.hands_over && step + 1 == turn.steps,
-                    pieces,
-                );
+                let hands_over = turn.hands_over && step + 1 == turn.steps;
+                let passes = Turn {
+                    first_row: turn.first_row,
+                    steps: math.passes().runtime(),
+                    hands_over,
+                    barrier: turn.barrier,
+                };
+                self.sum_stages(pipeline, shared, ring, &passes, pieces);
                 #[unroll]
                 for register in 0..pieces * PIECE_REGISTERS {
                     ptx::add_register(TOTALS, SUMS, register);
                 }
             }
         } else {
-            self.sum_stages(pipeline, shared, ring, turn, turn.steps, turn.hands_over, pieces);
+            self.sum_stages(pipeline, shared, ring, turn, pieces);
         }
     }
 
-    /// Leaves the sum of the next `count` stages in [`SUMS`]. One stage's instructions are always queued
+    /// Leaves the sum of one stage for each step of `turn` in [`SUMS`]. One stage's instructions are always queued
     /// behind the last one's, so a stage is released an iteration late.
     fn sum_stages(
         &self,
@@ -165,8 +164,6 @@ impl Warpgroup {
         shared: usize,
         ring: &mut Ring,
         turn: &Turn,
-        count: usize,
-        hands_over: bool,
         #[comptime] pieces: usize,
     ) {
         let transposed = comptime![self.majors.map(|major| major == Major::Column)];
@@ -192,11 +189,11 @@ impl Warpgroup {
             previous = ring.slot;
             ring.advance(pipeline.stages);
             done += 1;
-            if done == count {
+            if done == turn.steps {
                 break;
             }
         }
-        if hands_over {
+        if turn.hands_over {
             ptx::barrier_arrive(turn.barrier, 2 * THREADS);
         }
         ptx::wgmma_wait(0usize);

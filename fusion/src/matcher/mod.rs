@@ -29,7 +29,7 @@ pub struct Step {
 pub enum StepKind {
     Gemm(Box<Fused>),
     /// A sum over rows, which a GEMM with a row of ones does several times as fast as Burn.
-    RowSum(Sum),
+    RowSum(Box<Sum>),
     /// A view that feeds a GEMM or shapes its output. Burn's fusers could turn it into a copy.
     View,
     /// Operations for Burn's own fusers.
@@ -64,7 +64,7 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(DType) -> Option<Limits>) -
         Meaning::Sum(sum)
             if sum.is_over_rows() && limits(sum.input.dtype).is_some_and(|limits| limits.sums_rows) =>
         {
-            StepKind::RowSum(sum.clone())
+            StepKind::RowSum(Box::new(sum.clone()))
         }
         _ if views.contains(position) => StepKind::View,
         _ => StepKind::BuiltIn,

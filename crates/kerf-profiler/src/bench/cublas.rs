@@ -54,10 +54,8 @@ pub struct Recording {
 impl Cublas {
     pub fn new(device: usize) -> Result<Self> {
         // SAFETY: this only tries to open the library, whose initialisers have no preconditions.
-        ensure!(
-            unsafe { sys::is_culib_present() },
-            "cuBLASLt is not on the library path: install the CUDA toolkit"
-        );
+        let is_present = unsafe { sys::is_culib_present() };
+        ensure!(is_present, "cuBLASLt is not on the library path: install the CUDA toolkit");
         let context = CudaContext::new(device)?;
         // SAFETY: only one stream ever uses the workspace, so there is nothing for events to order.
         unsafe { context.disable_event_tracking() };

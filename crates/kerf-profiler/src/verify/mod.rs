@@ -50,8 +50,10 @@ pub struct Options {
 /// Cases that share their kernels. Running it returns how many launches it checked.
 struct Group {
     name: String,
-    run: Box<dyn Fn(&Client) -> Result<usize>>,
+    run: Box<Check>,
 }
+
+type Check = dyn Fn(&Client) -> Result<usize>;
 
 impl Group {
     fn new(name: String, run: impl Fn(&Client) -> Result<usize> + 'static) -> Self {
