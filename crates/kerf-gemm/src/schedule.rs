@@ -97,7 +97,7 @@ pub struct Schedule {
 }
 
 /// Where a tile lies in the output.
-#[derive(CubeType, Clone, Copy)]
+#[derive(CubeType, CubeTypeMut, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
 pub struct Place {
     pub batch: Coord<3>,
@@ -105,7 +105,7 @@ pub struct Place {
 }
 
 /// A tile, or a part of one.
-#[derive(CubeType, Clone, Copy)]
+#[derive(CubeType, CubeTypeMut, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
 pub struct Work {
     pub place: Place,

@@ -112,7 +112,7 @@ pub struct Pipeline {
 
 #[cube]
 impl Pipeline {
-    /// One thread of each of the block's `warps` sets up a share of the stages, since a warp's lanes
+    /// One thread of each of `warps` warps sets up a share of the stages, since a warp's lanes
     /// could only do so one after another. The block must then synchronise.
     pub fn init(&self, shared: usize, warp: usize, #[comptime] warps: usize) {
         #[unroll]

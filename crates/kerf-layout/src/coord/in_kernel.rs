@@ -147,6 +147,12 @@ impl<const N: usize, A: Axes> Assign for CoordExpand<N, A> {
     }
 }
 
+impl<const N: usize, A: Axes> RuntimeAssign for CoordExpand<N, A> {
+    fn init_mut(&self, scope: &Scope) -> Self {
+        Self::from_fn(|axis| self.0[axis].init_mut(scope))
+    }
+}
+
 impl<const N: usize, A: Axes> ExpandTypeClone for CoordExpand<N, A> {
     fn clone_unchecked(&self) -> Self {
         *self

@@ -1,4 +1,5 @@
-//! The Hopper GEMM: persistent blocks in clusters of two, each with a producer and two consumers.
+//! The Hopper GEMM: persistent blocks in clusters of two, each with a warpgroup of producers and two
+//! of consumers.
 //!
 //! The consumers share work in one of two ways:
 //!
@@ -23,7 +24,7 @@ use kerf_layout::MatrixCoord;
 
 const CONSUMERS: usize = 2;
 const THREADS: usize = (CONSUMERS + 1) * warpgroup::THREADS;
-const PRODUCER_WARP: usize = CONSUMERS * warpgroup::THREADS / LANES;
+const CONSUMER_WARPS: usize = CONSUMERS * warpgroup::THREADS / LANES;
 /// Consumer `c` waits for its turn at this named barrier plus `c`.
 const TURN_BARRIER: usize = 1;
 
@@ -43,55 +44,58 @@ pub struct Arguments {
 fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
     let memory = Shared::<[u32]>::new_aligned_slice(shared_bytes / 4, 1024usize);
     let shared = ptx::shared_address(&memory);
-    let pipeline = &arguments.pipeline;
     arguments.warpgroup.declare_registers();
 
+    let worker = CUBE_POS_X as usize >> (arguments.pipeline.peers - 1);
+    let block = arguments.second_block * MatrixCoord::new(rank(), rank());
     // The shuffle shows the compiler that this is the same for the whole warp.
     let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
-    if ptx::elect() {
-        if warp == PRODUCER_WARP {
-            ptx::prefetch_tensor_map(&pipeline.a.source.map);
-            ptx::prefetch_tensor_map(&pipeline.b.source.map);
-        } else if warp < PRODUCER_WARP {
+    if warp >= CONSUMER_WARPS {
+        ptx::set_register_budget("dec", 40usize);
+        produce(arguments, shared, worker, block, warp - CONSUMER_WARPS);
+    } else {
+        if ptx::elect() {
+            arguments.pipeline.init(shared, warp, CONSUMER_WARPS);
             arguments.epilogue.init(&Cursor::new(shared, warp));
         }
-        pipeline.init(shared, warp, THREADS / LANES);
-    }
-    ptx::fence_mbarrier_init();
-    sync_cube();
-    if pipeline.peers > 1 {
-        ptx::cluster_arrive();
-        ptx::cluster_wait();
-    }
-
-    let worker = CUBE_POS_X as usize >> (pipeline.peers - 1);
-    let block = arguments.second_block * MatrixCoord::new(rank(), rank());
-    if warp >= PRODUCER_WARP {
-        ptx::set_register_budget("dec", 40usize);
-        if ptx::elect() {
-            produce(arguments, shared, worker, block, warp - PRODUCER_WARP);
-        }
-    } else {
+        ptx::fence_mbarrier_init();
+        wait_for_barriers(&arguments.pipeline);
         ptx::set_register_budget("inc", 232usize);
         consume(arguments, shared, worker, block, warp);
     }
 }
 
+/// Returns once the consumers have set up the barriers, in every block that shares loads with this one.
+#[cube]
+fn wait_for_barriers(pipeline: &Pipeline) {
+    ptx::barrier_sync(0usize, THREADS);
+    if pipeline.peers > 1 {
+        ptx::cluster_arrive();
+        ptx::cluster_wait();
+    }
+}
+
 #[cube]
 fn produce(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord, producer: usize) {
-    let mut ring = Ring::new();
-    for item in 0..arguments.schedule.items(worker) {
-        let work = arguments.schedule.work(worker, item);
-        arguments.pipeline.produce(
-            shared,
-            producer,
-            &mut ring,
-            &work,
-            work.place.origin + block,
-            comptime![arguments.warpgroup.math],
-        );
+    let pipeline = &arguments.pipeline;
+    if ptx::elect() && producer == 0 {
+        ptx::prefetch_tensor_map(&pipeline.a.source.map);
+        ptx::prefetch_tensor_map(&pipeline.b.source.map);
     }
-    arguments.pipeline.drain(shared, producer, &mut ring);
+    // Finding the first tile takes as long as setting up the barriers, so the two overlap.
+    let items = arguments.schedule.items(worker);
+    let mut work = arguments.schedule.work(worker, 0usize);
+    wait_for_barriers(pipeline);
+
+    if ptx::elect() {
+        let mut ring = Ring::new();
+        for item in 0..items {
+            let origin = work.place.origin + block;
+            pipeline.produce(shared, producer, &mut ring, &work, origin, comptime![arguments.warpgroup.math]);
+            work = arguments.schedule.work(worker, item + 1);
+        }
+        pipeline.drain(shared, producer, &mut ring);
+    }
 }
 
 #[cube]
