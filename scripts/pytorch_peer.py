@@ -29,14 +29,14 @@ def microseconds_per_call(job: Callable[[], object]) -> float:
 
 
 def matmul(m: int, n: int, k: int) -> Callable[[], object]:
-    a, b = torch.randn(m, k), torch.randn(k, n)
+    a, b = torch.randn(m, k).cuda(), torch.randn(k, n).cuda()
     return lambda: a @ b
 
 
 def linear_gelu(m: int, n: int, k: int) -> Callable[[], object]:
-    x = torch.randn(m, k)
+    x = torch.randn(m, k).cuda()
     layer = torch.nn.Sequential(torch.nn.Linear(k, n), torch.nn.GELU())
-    layer.requires_grad_(False)
+    layer.cuda().requires_grad_(False)
     return lambda: layer(x)
 
 
@@ -54,8 +54,8 @@ def train(batch: int, tokens: int, width: int, layers: int) -> Callable[[], obje
                 norm_first=True,
             )
         )
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    x = torch.randn(batch, tokens, width)
+    optimizer = torch.optim.AdamW(model.cuda().parameters(), lr=1e-3)
+    x = torch.randn(batch, tokens, width).cuda()
 
     def step() -> None:
         loss = torch.mean(model(x) ** 2)
@@ -81,7 +81,6 @@ def main() -> None:
         help="matmul:MxNxK, linear-gelu:MxNxK or train:BATCHxTOKENSxWIDTHxLAYERS",
     )
     jobs = parser.parse_args().jobs
-    torch.set_default_device("cuda")
     torch.set_default_dtype(torch.bfloat16)
     for text in jobs:
         name, _, sizes = text.partition(":")

@@ -88,6 +88,10 @@ impl FusedOperation for Optimization {
                         }
                     }
                 }
+                StepKind::Alias(sum) => {
+                    bind::alias(context, &sum.input, &sum.out);
+                    &[][..]
+                }
                 StepKind::RowSum(sum) if bind::sum_rows(context, sum, self.pads_rows).is_ok() => {
                     ledger::summed_rows();
                     &[][..]

@@ -29,6 +29,12 @@ pub fn max_pieces(math: Math) -> usize {
     if math == Math::Planes { 5 } else { 8 }
 }
 
+/// The widths, in pieces, that a kernel is compiled for. They take most of its compile time, so only the
+/// few kernels with light epilogues get them all.
+pub fn widths(math: Math, is_light: bool) -> Vec<usize> {
+    (1..=max_pieces(math)).filter(|pieces| is_light || *pieces == 1 || pieces % 2 == 0).collect()
+}
+
 /// How `wgmma` walks one factor's part of a stage.
 #[derive(CubeType, CubeLaunch)]
 pub struct Descriptor {
@@ -76,6 +82,8 @@ pub struct Warpgroup {
     /// The width of the tile, in pieces.
     pub pieces: usize,
     #[cube(comptime)]
+    pub widths: Vec<usize>,
+    #[cube(comptime)]
     pub math: Math,
     #[cube(comptime)]
     pub majors: [Major; 2],
@@ -101,10 +109,10 @@ impl Warpgroup {
 
     /// Consumes the stages of one turn. The product is then there for [`Self::piece`].
     pub fn multiply(&self, pipeline: &Pipeline, shared: usize, ring: &mut Ring, turn: &Turn) {
-        self.bisect_width(pipeline, shared, ring, turn, 1usize, comptime![max_pieces(self.math)]);
+        self.bisect_width(pipeline, shared, ring, turn, 0usize, comptime![self.widths.len()]);
     }
 
-    /// The width is one of the `count` from `first` on.
+    /// The width is one of the `count` from number `first` on.
     fn bisect_width(
         &self,
         pipeline: &Pipeline,
@@ -115,8 +123,8 @@ impl Warpgroup {
         #[comptime] count: usize,
     ) {
         if count == 1 {
-            self.multiply_at_width(pipeline, shared, ring, turn, first);
-        } else if self.pieces < first + count / 2 {
+            self.multiply_at_width(pipeline, shared, ring, turn, comptime![self.widths[first]]);
+        } else if self.pieces < comptime![self.widths[first + count / 2]] {
             self.bisect_width(pipeline, shared, ring, turn, first, count / 2);
         } else {
             self.bisect_width(pipeline, shared, ring, turn, first + count / 2, count - count / 2);

@@ -42,6 +42,12 @@ fn layout(context: &Tensors, tensor: &TensorIr) -> Result<TensorLayout, Reason> 
     Ok(TensorLayout::new(dtype, shape(context, tensor)).with_strides(&handle.strides))
 }
 
+/// Registers `tensor`'s memory as `other` too.
+pub fn alias(context: &mut Tensors, tensor: &TensorIr, other: &TensorIr) {
+    let shared = handle(context, tensor).clone();
+    context.handles.register_handle(context.tensors[&other.id].id, shared);
+}
+
 /// Launches `fused`, and registers its outputs.
 pub fn launch(context: &mut Tensors, fused: &Fused, pads_rows: bool) -> Result<(), Reason> {
     let (epilogue, scalars) = epilogue::build(context, fused)?;

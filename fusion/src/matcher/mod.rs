@@ -30,6 +30,8 @@ pub enum StepKind {
     Gemm(Box<Fused>),
     /// A sum over rows, which a GEMM with a row of ones does several times as fast as Burn.
     RowSum(Box<Sum>),
+    /// A sum of one element each, which backward is full of. Its result is its input.
+    Alias(Box<Sum>),
     /// A view that feeds a GEMM or shapes its output. Burn's fusers could turn it into a copy.
     View,
     /// Operations for Burn's own fusers.
@@ -61,6 +63,9 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(DType) -> Option<Limits>) -
     order.push(((0..window.len()).filter(|&position| !scheduled[position]).collect(), None));
 
     let kind = |position: &usize| match &flow.meanings[*position] {
+        Meaning::Sum(sum) if sum.input.shape == sum.out.shape && limits(sum.input.dtype).is_some() => {
+            StepKind::Alias(Box::new(sum.clone()))
+        }
         Meaning::Sum(sum)
             if sum.is_over_rows() && limits(sum.input.dtype).is_some_and(|limits| limits.sums_rows) =>
         {

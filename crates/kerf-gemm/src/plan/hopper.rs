@@ -36,9 +36,11 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
     }
     let problem = packed(problem, math, 16);
     let routes = Routes::new(&problem);
+    let mut widths = warpgroup::widths(math, routes.is_light(&problem.gemm.epilogue));
+    widths.truncate(widths.partition_point(|pieces| pieces * PIECE.column() < problem.n) + 1);
     let mut offers = Vec::new();
     for rows in [2 * warpgroup::ROWS, warpgroup::ROWS] {
-        for pieces in 1..=warpgroup::max_pieces(math).min(problem.n.div_ceil(PIECE.column())) {
+        for &pieces in &widths {
             let block = MatrixCoord::new(rows, pieces * PIECE.column());
             let grid = cover(problem.extent(), block);
             let sharings =

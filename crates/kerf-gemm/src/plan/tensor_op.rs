@@ -17,11 +17,14 @@ const fn tiling(rows: usize, columns: usize, warp_rows: usize, warp_columns: usi
 }
 
 const TILINGS: [Tiling; 4] = [
-    tiling(128, 256, 64, 64, 3),
+    tiling(128, 256, 64, 64, 4),
     tiling(128, 128, 64, 64, 3),
     tiling(128, 64, 64, 32, 3),
     tiling(64, 64, 32, 32, 4),
 ];
+
+/// A tiling gives up stages to fit a card, down to this many.
+const MIN_STAGES: usize = 3;
 
 /// The narrowest copy that `cp.async` makes, and the widest.
 const NARROW: usize = 4;
@@ -44,6 +47,10 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, tiling: Tiling) ->
     let access_bytes = [0, 1].map(|which| {
         problem.factors[which].matrices.alignment(majors[which], extents[which]).unwrap_or(WIDE)
     });
+    let tiling = Tiling {
+        stages: (device.shared_memory / tiling.stage_bytes()).clamp(MIN_STAGES, tiling.stages),
+        ..tiling
+    };
     let sums = tiling.warp.count() / 32;
     // Planes keep two sets of sums, and narrow copies keep many addresses.
     let needs_registers = math == Math::Planes || access_bytes != [WIDE; 2];

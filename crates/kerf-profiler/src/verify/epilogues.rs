@@ -49,6 +49,11 @@ fn build(describe: impl FnOnce(&Builder)) -> Epilogue {
     Epilogue::build(describe).expect("test epilogues are within the limits")
 }
 
+/// Every device that has bf16 has bytes too.
+fn mask_type(dtype: DType) -> DType {
+    if dtype == DType::BF16 { DType::U8 } else { DType::U32 }
+}
+
 const PADDED: View = View { spacing: Spacing::Padded, transposed: false };
 
 /// `relu(product + bias)`, which also stores what goes into the ReLU.
@@ -75,7 +80,7 @@ pub fn typical(dtype: DType, shape: &[usize]) -> Vec<(&'static str, Tail)> {
         let scaled = graph.accumulator() / graph.scalar();
         graph.store(graph.input().select(graph.constant(f32::NEG_INFINITY), scaled));
     });
-    let mask = PADDED.layout(if dtype == DType::F32 { DType::U32 } else { DType::U8 }, matrix);
+    let mask = PADDED.layout(mask_type(dtype), matrix);
     let derivative = build(|graph| {
         let x = graph.input();
         let tanh = (x * x * x * graph.scalar() + x * graph.scalar()).unary(Unary::Tanh);
@@ -127,7 +132,7 @@ pub fn all(dtype: DType, shape: &[usize]) -> Vec<(&'static str, Tail)> {
     let (column, single) = (ROWS.layout(dtype, &[rows, 1]), ROWS.layout(DType::F32, &[1]));
     let (transposed, sparse) =
         (COLUMNS.layout(dtype, shape), ROWS.spaced(Spacing::Sparse).layout(DType::F32, shape));
-    let mask = PADDED.layout(if dtype == DType::F32 { DType::U32 } else { DType::U8 }, shape);
+    let mask = PADDED.layout(mask_type(dtype), shape);
 
     let mut tails = typical(dtype, shape);
     tails.extend([

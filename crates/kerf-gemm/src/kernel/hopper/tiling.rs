@@ -128,6 +128,7 @@ pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
             a: a_descriptor,
             b: b_descriptor,
             pieces: tiling.block.column() / PIECE.column(),
+            widths: warpgroup::widths(tiling.math, routes.is_light(&plan.problem.gemm.epilogue)),
             math: tiling.math,
             majors: [a.major, b.major],
         },
