@@ -118,6 +118,12 @@ pub struct Work {
 
 #[cube]
 impl Work {
+    /// No steps of the first tile.
+    pub fn none() -> Work {
+        let place = Place { batch: Coord::<3>::new(0, 0, 0), origin: MatrixCoord::new(0, 0) };
+        Work { place, first_step: 0usize, steps: 0usize, partial: false, slot: 0usize }
+    }
+
     /// The work that `lane` of this warp holds.
     pub fn of_lane(&self, lane: usize) -> Work {
         let (batch, origin) = (self.place.batch, self.place.origin);

@@ -51,6 +51,9 @@ pub(super) struct Estimate {
     pub total: f64,
 }
 
+/// What a loop other than the device's own must save to be chosen, since it costs a compile of seconds.
+pub(super) const ANOTHER_KERNEL_MICROSECONDS: f64 = 2.0;
+
 const PACK_START_MICROSECONDS: f64 = 2.5;
 /// The sum of split tiles: its launch, each further part of a tile, and a block's stores in a clock.
 const REDUCE_START_MICROSECONDS: f64 = 2.0;

@@ -1,6 +1,10 @@
 //! The tilings of the SIMT loop.
 
-use super::{Offer, Tiling as AnyTiling, cost::Profile, rates::Rates};
+use super::{
+    Offer, Tiling as AnyTiling,
+    cost::{ANOTHER_KERNEL_MICROSECONDS, Profile},
+    rates::Rates,
+};
 use crate::{Device, problem::Problem, threadblock::double_buffer::Tiling};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
@@ -57,7 +61,12 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
             item_clocks: 800.0
                 + (tiling.block.count() * (8 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
             hidden_clocks: 0.0,
-            start_microseconds: 2.5,
+            start_microseconds: 2.5
+                + if device.sm.is_some() && dtype.is_half() {
+                    2.0 * ANOTHER_KERNEL_MICROSECONDS
+                } else {
+                    0.0
+                },
             persistent: false,
         };
         Some(Offer { problem: problem.clone(), tiling: AnyTiling::Simt(tiling), profile })

@@ -1,6 +1,11 @@
 //! The tilings of the tensor-op loop.
 
-use super::{Offer, Tiling as AnyTiling, cost::Profile, packed, rates::Rates};
+use super::{
+    Offer, Tiling as AnyTiling,
+    cost::{ANOTHER_KERNEL_MICROSECONDS, Profile},
+    packed,
+    rates::Rates,
+};
 use crate::{
     Device,
     problem::Problem,
@@ -45,16 +50,30 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
 fn offer(problem: &Arc<Problem>, device: &Device, math: Math, tiling: Tiling) -> Option<Offer> {
     let (majors, extents) = (problem.majors(), problem.factor_extents());
     let access_bytes = [0, 1].map(|which| {
-        problem.factors[which].matrices.alignment(majors[which], extents[which]).unwrap_or(WIDE)
+        if problem.factors[which]
+            .matrices
+            .alignment(majors[which], extents[which])
+            .is_some_and(|bytes| bytes < WIDE)
+        {
+            NARROW
+        } else {
+            WIDE
+        }
     });
     let tiling = Tiling {
         stages: (device.shared_memory / tiling.stage_bytes()).clamp(MIN_STAGES, tiling.stages),
         ..tiling
     };
     let sums = tiling.warp.count() / 32;
-    // Planes keep two sets of sums, and narrow copies keep many addresses.
-    let needs_registers = math == Math::Planes || access_bytes != [WIDE; 2];
-    if tiling.shared_bytes() > device.shared_memory || (needs_registers && sums > 64) {
+    // Planes keep two sets of sums. Narrow copies get only the smallest tile, since each is another kernel.
+    let max_sums = if access_bytes != [WIDE; 2] {
+        32
+    } else if math == Math::Planes {
+        64
+    } else {
+        128
+    };
+    if tiling.shared_bytes() > device.shared_memory || sums > max_sums {
         return None;
     }
 
@@ -77,7 +96,7 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, tiling: Tiling) ->
         item_clocks: 2700.0
             + (tiling.block.count() * (80 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
         hidden_clocks: 0.0,
-        start_microseconds: 1.5,
+        start_microseconds: 1.5 + if device.sm == Some(90) { ANOTHER_KERNEL_MICROSECONDS } else { 0.0 },
         persistent: false,
     };
     Some(Offer {

@@ -42,7 +42,7 @@ pub struct Config {
     pub tiling: Tiling,
     pub math: Math,
     pub majors: [Major; 2],
-    /// The bytes in one copy of each factor: 4, 8 or 16.
+    /// The bytes in one copy of each factor: 4 or 16.
     pub access_bytes: [usize; 2],
 }
 

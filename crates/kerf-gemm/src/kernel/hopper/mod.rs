@@ -14,7 +14,7 @@ use crate::{
     epilogue::staged::{Cursor, Staged},
     launch::Kernel,
     ptx,
-    schedule::Schedule,
+    schedule::{Schedule, Work},
     threadblock::tma::{Pipeline, Ring, rank},
     warp::{LANES, mma::PIECE},
     warpgroup::{self, Turn, Warpgroup},
@@ -44,68 +44,80 @@ pub struct Arguments {
 fn gemm(arguments: &Arguments, #[comptime] shared_bytes: usize) {
     let memory = Shared::<[u32]>::new_aligned_slice(shared_bytes / 4, 1024usize);
     let shared = ptx::shared_address(&memory);
+    let pipeline = &arguments.pipeline;
     arguments.warpgroup.declare_registers();
 
-    let worker = CUBE_POS_X as usize >> (arguments.pipeline.peers - 1);
+    let worker = CUBE_POS_X as usize >> (pipeline.peers - 1);
     let block = arguments.second_block * MatrixCoord::new(rank(), rank());
     // The shuffle shows the compiler that this is the same for the whole warp.
     let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
-    if warp >= CONSUMER_WARPS {
-        ptx::set_register_budget("dec", 40usize);
-        produce(arguments, shared, worker, block, warp - CONSUMER_WARPS);
-    } else {
-        if ptx::elect() {
-            arguments.pipeline.init(shared, warp, CONSUMER_WARPS);
-            arguments.epilogue.init(&Cursor::new(shared, warp));
-        }
-        ptx::fence_mbarrier_init();
-        wait_for_barriers(&arguments.pipeline);
-        ptx::set_register_budget("inc", 232usize);
-        consume(arguments, shared, worker, block, warp);
-    }
-}
 
-/// Returns once the consumers have set up the barriers, in every block that shares loads with this one.
-#[cube]
-fn wait_for_barriers(pipeline: &Pipeline) {
-    ptx::barrier_sync(0usize, THREADS);
+    // Finding the first tile takes as long as setting up the barriers, so different warps do the two.
+    let mut first = Work::none();
+    if warp >= CONSUMER_WARPS {
+        if ptx::elect() && warp == CONSUMER_WARPS {
+            ptx::prefetch_tensor_map(&pipeline.a.source.map);
+            ptx::prefetch_tensor_map(&pipeline.b.source.map);
+        }
+        first = arguments.schedule.work(worker, 0usize);
+    } else if ptx::elect() {
+        pipeline.init(shared, warp, CONSUMER_WARPS);
+        arguments.epilogue.init(&Cursor::new(shared, warp));
+    }
+    let items = arguments.schedule.items(worker);
+    ptx::fence_mbarrier_init();
+    sync_cube();
     if pipeline.peers > 1 {
         ptx::cluster_arrive();
         ptx::cluster_wait();
     }
-}
 
-#[cube]
-fn produce(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord, producer: usize) {
-    let pipeline = &arguments.pipeline;
-    if ptx::elect() && producer == 0 {
-        ptx::prefetch_tensor_map(&pipeline.a.source.map);
-        ptx::prefetch_tensor_map(&pipeline.b.source.map);
-    }
-    // Finding the first tile takes as long as setting up the barriers, so the two overlap.
-    let items = arguments.schedule.items(worker);
-    let mut work = arguments.schedule.work(worker, 0usize);
-    wait_for_barriers(pipeline);
-
-    if ptx::elect() {
-        let mut ring = Ring::new();
-        for item in 0..items {
-            let origin = work.place.origin + block;
-            pipeline.produce(shared, producer, &mut ring, &work, origin, comptime![arguments.warpgroup.math]);
-            work = arguments.schedule.work(worker, item + 1);
+    if warp >= CONSUMER_WARPS {
+        ptx::set_register_budget("dec", 40usize);
+        if ptx::elect() {
+            produce(arguments, shared, worker, block, warp - CONSUMER_WARPS, first, items);
         }
-        pipeline.drain(shared, producer, &mut ring);
+    } else {
+        ptx::set_register_budget("inc", 232usize);
+        consume(arguments, shared, worker, block, warp, items);
     }
 }
 
 #[cube]
-fn consume(arguments: &Arguments, shared: usize, worker: usize, block: MatrixCoord, warp: usize) {
+fn produce(
+    arguments: &Arguments,
+    shared: usize,
+    worker: usize,
+    block: MatrixCoord,
+    producer: usize,
+    first: Work,
+    items: usize,
+) {
+    let pipeline = &arguments.pipeline;
+    let mut ring = Ring::new();
+    let mut work = first;
+    for item in 0..items {
+        let origin = work.place.origin + block;
+        pipeline.produce(shared, producer, &mut ring, &work, origin, comptime![arguments.warpgroup.math]);
+        work = arguments.schedule.work(worker, item + 1);
+    }
+    pipeline.drain(shared, producer, &mut ring);
+}
+
+#[cube]
+fn consume(
+    arguments: &Arguments,
+    shared: usize,
+    worker: usize,
+    block: MatrixCoord,
+    warp: usize,
+    items: usize,
+) {
     let define!(A) = comptime![arguments.epilogue.parts.buffer.dtype.element()];
     let consumer = warp / 4;
     let cooperative = arguments.team == CONSUMERS;
     let first_row = select(cooperative, consumer * warpgroup::ROWS, 0usize);
     let strip_origin = block + MatrixCoord::new(first_row + warp % 4 * PIECE.row(), 0);
-    let items = arguments.schedule.items(worker);
     let mut ring = Ring::new();
     let mut cursor = Cursor::new(shared, warp);
 
