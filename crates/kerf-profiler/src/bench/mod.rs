@@ -15,7 +15,11 @@ use cublas::Cublas;
 use kerf_gemm::{Device, Plan};
 pub(crate) use results::Timing;
 use results::{Candidate, Results, Row};
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+use tempfile::NamedTempFile;
 use workload::Workload;
 
 #[derive(Args)]
@@ -47,12 +51,8 @@ const PAUSE: std::time::Duration = std::time::Duration::from_millis(8);
 
 pub fn run(options: &Options) -> Result<()> {
     let shapes = options.problem.shapes()?;
-    // The file is opened before the measurements, so that a bad path costs nothing, and is replaced after them.
-    let staged = options.json.as_ref().map(|path| {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        tempfile::NamedTempFile::new_in(folder).with_context(|| format!("cannot write {}", path.display()))
-    });
-    let staged = staged.transpose()?;
+    // Trying the folder now makes a bad path cost nothing.
+    options.json.as_deref().map(file_beside).transpose()?;
     let client = options.device.client()?;
     let cublas = match options.device {
         DeviceName::Cuda(index) => Some(Cublas::new(index)?),
@@ -75,12 +75,19 @@ pub fn run(options: &Options) -> Result<()> {
     // What was measured before a failure is kept.
     if !results.rows.is_empty() {
         println!("{results}");
-        if let Some((staged, path)) = staged.zip(options.json.as_ref()) {
+        if let Some(path) = &options.json {
+            let staged = file_beside(path)?;
             std::fs::write(&staged, serde_json::to_vec_pretty(&results)?)?;
             staged.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
     outcome
+}
+
+/// A temporary file that can replace `path` in one step.
+fn file_beside(path: &Path) -> Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    NamedTempFile::new_in(folder).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn measure(shape: &Shape, options: &Options, client: &Client, cublas: Option<&Cublas>) -> Result<Row> {

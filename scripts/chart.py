@@ -1,0 +1,73 @@
+"""Turns a profiler JSON file into a chart (.svg) and a table (.md) beside it."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib import pyplot, ticker
+
+
+class Row(NamedTuple):
+    suite: str
+    name: str
+    shape: str
+    kerf_us: float
+    cublas_us: float
+
+    @property
+    def ratio(self) -> float:
+        return self.cublas_us / self.kerf_us
+
+
+def draw(rows: list[Row], title: str, path: Path) -> None:
+    suites = list(dict.fromkeys(row.suite for row in rows))
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kerf"})
+    figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
+    axes.axvline(1, color="0.4", linewidth=1)
+    heights = [suites.index(row.suite) for row in rows]
+    axes.scatter([row.ratio for row in rows], heights, alpha=0.6)
+    axes.set_xscale("log")
+    axes.set_xticks([0.8, 1, 1.25, 1.5, 2, 3, 4, 6])
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.set_yticks(range(len(suites)), suites)
+    axes.invert_yaxis()
+    axes.grid(alpha=0.2)
+    axes.set(title=title, xlabel="Kerf's speed over cuBLAS's; one dot for each shape")
+    figure.savefig(path, metadata={"Date": None})
+
+
+def tabulate(rows: list[Row]) -> str:
+    lines = [
+        "| Suite | Name | Batch x M x N x K | Kerf, us | cuBLAS, us | Ratio |",
+        "|---|---|---|--:|--:|--:|",
+    ]
+    for row in rows:
+        times = f"{row.kerf_us:.1f} | {row.cublas_us:.1f} | {row.ratio:.2f}"
+        lines.append(f"| {row.suite} | {row.name} | {row.shape} | {times} |")
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    path: Path = parser.parse_args().results
+    results = json.loads(path.read_text(encoding="utf-8"))
+    rows = [
+        Row(
+            row["suite"],
+            row["name"],
+            "x".join(str(row[axis]) for axis in ("batch", "m", "n", "k")),
+            row["kerf_us"],
+            row["cublas_us"],
+        )
+        for row in results["rows"]
+        if row["cublas_us"] is not None
+    ]
+    draw(rows, f"{results['dtype']} on an {results['card']}", path.with_suffix(".svg"))
+    path.with_suffix(".md").write_text(tabulate(rows), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
