@@ -45,6 +45,18 @@ need_cuda_toolkit() {
     fi
 }
 
+need_book_tools() {
+    local tools=$kerf_cache/book
+    export PATH=$tools/bin:$PATH
+    command -v mdbook >/dev/null && command -v lychee >/dev/null && return
+    echo "Installing mdBook and the link checker lychee in $tools." >&2
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$tools" --channel conda-forge 'mdbook=0.5' 'lychee=0.23'
+    else
+        cargo install --locked --root "$tools" mdbook@^0.5 lychee@^0.23
+    fi
+}
+
 need_device() {
     if has_nvidia_gpu; then
         need_cuda_toolkit

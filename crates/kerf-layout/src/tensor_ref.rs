@@ -60,7 +60,7 @@ impl<T: Scalar, S: Size, L: Layout> TensorRef<T, S, L> {
         values
     }
 
-    /// Writes the first `valid` of `values` along a line, under the rules of [`Self::read`].
+    /// Writes the first `valid` of `values` along a line, under the rules of `read`.
     pub fn write<N: Size>(&mut self, offset: usize, valid: usize, values: AlignedArray<T, N>) {
         let stored = S::value().comptime();
         let width = N::value().comptime();
