@@ -22,6 +22,11 @@
 //! # Ok(()) }
 //! ```
 //!
+//! # Features
+//!
+//! - `cuda`: the CUDA runtime, compiling through NVRTC. Tensor cores need it.
+//! - `wgpu`: the wgpu runtime.
+//!
 //! # Map of the crate
 //!
 //! | Module | Job |
