@@ -16,7 +16,7 @@ use crate::{
     },
     kernel,
     plan::Tiling,
-    problem::{Factor, Major, Slabs},
+    problem::{Factor, Major, Matrices, Slabs},
     thread::GROUP,
 };
 use cubecl::{prelude::*, server::Handle};
@@ -128,39 +128,38 @@ impl<'a> Launch<'a> {
     }
 
     pub fn input(&self, index: usize) -> Bound<'a> {
-        let problem = &*self.plan.problem;
-        Bound {
-            handle: self.buffers.inputs[index],
-            matrices: &problem.inputs[index],
-            extent: problem.extent(),
-            ..self.factor(0)
-        }
+        self.shaped_like_product(self.buffers.inputs[index], &self.plan.problem.inputs[index])
     }
 
     pub fn output(&self, index: usize) -> Bound<'a> {
+        self.shaped_like_product(self.buffers.outputs[index], &self.plan.problem.outputs[index])
+    }
+
+    fn shaped_like_product(&self, handle: &'a Handle, matrices: &'a Matrices) -> Bound<'a> {
         let problem = &*self.plan.problem;
-        Bound {
-            handle: self.buffers.outputs[index],
-            matrices: &problem.outputs[index],
-            extent: problem.extent(),
-            ..self.factor(0)
-        }
+        Bound { handle, matrices, extent: problem.extent(), slabs: Slabs(&problem.batch), slab: self.slab }
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = Bound<'a>> {
+        (0..self.plan.problem.inputs.len()).map(|index| self.input(index))
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = Bound<'a>> {
+        (0..self.plan.problem.outputs.len()).map(|index| self.output(index))
     }
 
     /// The epilogue's argument. With `vectors`, a tensor that allows it is accessed a group at a time.
     pub fn destination(&self, vectors: bool) -> DestinationLaunch {
         let problem = &*self.plan.problem;
         let width = |tensor: &Bound| if vectors && tensor.has_vectors(Major::Row, GROUP) { GROUP } else { 1 };
-        let inputs = (0..problem.inputs.len()).map(|index| self.input(index));
-        let outputs = (0..problem.outputs.len()).map(|index| self.output(index));
         DestinationLaunch {
             evaluator: EvaluatorLaunch {
                 scalars: self.buffers.scalars.iter().copied().collect(),
                 epilogue: problem.gemm.epilogue.clone(),
                 approximate: problem.approximates(&self.plan.device),
             },
-            inputs: inputs.map(|input| input.readable(width(&input))).collect(),
-            outputs: outputs.map(|output| output.writable(width(&output))).collect(),
+            inputs: self.inputs().map(|input| input.readable(width(&input))).collect(),
+            outputs: self.outputs().map(|output| output.writable(width(&output))).collect(),
             extent: problem.extent(),
         }
     }
@@ -173,13 +172,10 @@ impl<'a> Launch<'a> {
 
     /// Whether a buffer has too many elements for 32-bit indices.
     pub fn is_huge(&self) -> bool {
-        let problem = &self.plan.problem;
-        let inputs = (0..problem.inputs.len()).map(|index| self.input(index));
-        let outputs = (0..problem.outputs.len()).map(|index| self.output(index));
         [self.factor(0), self.factor(1)]
             .into_iter()
-            .chain(inputs)
-            .chain(outputs)
+            .chain(self.inputs())
+            .chain(self.outputs())
             .any(|tensor| tensor.is_huge())
     }
 }

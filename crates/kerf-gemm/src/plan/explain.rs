@@ -36,10 +36,8 @@ impl fmt::Display for Plan {
             Split::SplitK => write!(f, " split-k-{}", sharers / tiles)?,
             Split::StreamK => f.write_str(" stream-k")?,
         }
-        let packed = self.problem.factors.iter().filter(|factor| !factor.packs.is_empty());
-        packed
-            .into_iter()
-            .try_for_each(|factor| write!(f, " pack-{}", factor.source.to_string().to_lowercase()))
+        let mut packed = self.problem.factors.iter().filter(|factor| !factor.packs.is_empty());
+        packed.try_for_each(|factor| write!(f, " pack-{}", factor.source.to_string().to_lowercase()))
     }
 }
 
