@@ -4,8 +4,8 @@ use kerf_gemm::{DType, TensorLayout};
 
 /// TMA needs rows aligned to this many bytes.
 const ROW_ALIGNMENT: usize = 16;
-/// Rows shorter than this stay dense, since padding would add much to them.
-const MIN_PADDED_ROW: usize = 64;
+/// Rows shorter than this stay dense, since padding would more than double them.
+const MIN_PADDED_ROW: usize = 8;
 
 /// Row-major, or dense in `axis_order`. All-reduce sends padding too, so whether there is any depends on
 /// the shape, the type and the kind of device alone.

@@ -153,6 +153,10 @@ impl Kernel for Packer {
 }
 
 pub fn launch(queue: &mut Queue, pack: &Pack, from: &Handle, to: &Handle, device: &Device) {
+    if pack.major == Major::Column && !pack.splits {
+        // The same copy, seen transposed, takes the kernel that writes rows.
+        return launch(queue, &pack.clone().transposed(), from, to, device);
+    }
     let widest = if device.sm.is_some() { 16 } else { 4 };
     let width = (16 / pack.to.dtype.size()).min(widest);
     let packed = Pack::target_extent(pack.extent, pack.splits);

@@ -160,6 +160,17 @@ impl Pack {
         Self::ordered(from, extent, batch, Major::Column, false, summed)
     }
 
+    /// The same copy of the same memory, with rows and columns swapped. Planes cannot be.
+    pub fn transposed(self) -> Self {
+        Self {
+            from: self.from.transposed(),
+            to: self.to.transposed(),
+            extent: MatrixCoord::new(self.extent.column(), self.extent.row()),
+            major: if self.major == Major::Row { Major::Column } else { Major::Row },
+            ..self
+        }
+    }
+
     /// The extent of the copy.
     pub fn target_extent(extent: MatrixCoord, splits: bool) -> MatrixCoord {
         let k = if splits {
