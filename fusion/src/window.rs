@@ -41,12 +41,14 @@ pub(crate) fn settings() -> &'static Settings {
 /// # Errors
 ///
 /// Burn has already run an operation, or Kerf is already registered.
+// ANCHOR: register
 pub fn register(settings: Settings) -> Result<(), RegistryError> {
     burn_cubecl::fusion::register(Provider)?;
     SETTINGS.get_or_init(|| settings);
     ledger::watch();
     Ok(())
 }
+// ANCHOR_END: register
 
 struct Provider;
 

@@ -60,7 +60,7 @@ impl Gemm {
         Ok(self.candidates(device)?.swap_remove(0))
     }
 
-    /// Every plan that can run this on `device`, the cheapest first. There is at least one.
+    /// Every plan that can run this on `device`, the preferred one first. There is at least one.
     ///
     /// # Errors
     ///

@@ -41,14 +41,15 @@ impl Distribution {
         !self.sharers.is_multiple_of(self.split_tiles)
     }
 
-    /// The elements of workspace that the parts take. Worker `w` keeps its part of split tile `t` in
-    /// slot `w + t`.
+    /// The elements of workspace that the parts take. Share `s` keeps its part of split tile `t` in
+    /// slot `s + t`.
     pub fn workspace(&self) -> usize {
         (self.sharers + self.split_tiles).saturating_sub(1) * self.tile.count()
     }
 
     pub fn argument(&self) -> ScheduleLaunch {
         let (rows, band) = (self.grid.row(), self.band);
+        let abreast = if self.is_stream_k() { 1 } else { self.split_tiles.max(1) };
         ScheduleLaunch {
             tile: self.tile,
             workers: self.workers,
@@ -60,6 +61,8 @@ impl Distribution {
             split_steps: self.split_tiles * self.steps,
             sharers: self.sharers,
             by_sharers: self.sharers.max(1),
+            by_abreast: abreast,
+            parts_abreast: self.sharers / abreast,
             by_matrix: self.grid.count(),
             by_inner_batch: self.batch[2],
             by_middle_batch: self.batch[1],
@@ -86,6 +89,9 @@ pub struct Schedule {
     split_steps: usize,
     sharers: usize,
     by_sharers: FastDivmod<usize>,
+    /// Under split-K, the split tiles and the parts of each. Under stream-K, one and every share.
+    by_abreast: FastDivmod<usize>,
+    parts_abreast: usize,
     by_matrix: FastDivmod<usize>,
     by_inner_batch: FastDivmod<usize>,
     by_middle_batch: FastDivmod<usize>,
@@ -118,12 +124,6 @@ pub struct Work {
 
 #[cube]
 impl Work {
-    /// No steps of the first tile.
-    pub fn none() -> Work {
-        let place = Place { batch: Coord::<3>::new(0, 0, 0), origin: MatrixCoord::new(0, 0) };
-        Work { place, first_step: 0usize, steps: 0usize, partial: false, slot: 0usize }
-    }
-
     /// The work that `lane` of this warp holds.
     pub fn of_lane(&self, lane: usize) -> Work {
         let (batch, origin) = (self.place.batch, self.place.origin);
@@ -158,8 +158,9 @@ impl Schedule {
             items = self.whole_items(worker);
         }
         if worker < self.sharers {
-            let first = self.by_steps.div(self.share_start(worker));
-            items += self.by_steps.div(self.share_start(worker + 1) - 1) - first + 1;
+            let share = self.share(worker);
+            let first = self.by_steps.div(self.share_start(share));
+            items += self.by_steps.div(self.share_start(share + 1) - 1) - first + 1;
         }
         items
     }
@@ -171,21 +172,18 @@ impl Schedule {
         let mut tile = worker + item * self.workers;
         let mut first_step = 0usize;
         let mut end_step = self.steps;
+        let mut slot = 0usize;
         if partial {
-            let start = self.share_start(worker);
+            let share = self.share(worker);
+            let start = self.share_start(share);
             let split_tile = self.by_steps.div(start) + item - whole_items;
             let tile_start = split_tile * self.steps;
             tile = self.whole_tiles + split_tile;
             first_step = max(start, tile_start) - tile_start;
-            end_step = min(self.share_start(worker + 1) - tile_start, self.steps);
+            end_step = min(self.share_start(share + 1) - tile_start, self.steps);
+            slot = share + split_tile;
         }
-        Work {
-            place: self.locate(tile),
-            first_step,
-            steps: end_step - first_step,
-            partial,
-            slot: worker + tile - self.whole_tiles,
-        }
+        Work { place: self.locate(tile), first_step, steps: end_step - first_step, partial, slot }
     }
 
     /// Where split tile number `split_tile` lies.
@@ -203,11 +201,17 @@ impl Schedule {
         self.rounds + usize::cast_from(worker < self.longer_rounds)
     }
 
-    fn share_start(&self, worker: usize) -> usize {
-        self.by_sharers.div(worker * self.split_steps)
+    /// Under split-K, neighbouring workers take the same part of neighbouring tiles, so they read the same lines.
+    fn share(&self, worker: usize) -> usize {
+        let (part, tile) = self.by_abreast.div_mod(worker);
+        tile * self.parts_abreast + part
     }
 
-    /// The worker whose share holds `step`.
+    fn share_start(&self, share: usize) -> usize {
+        self.by_sharers.div(share * self.split_steps)
+    }
+
+    /// The share that holds `step`.
     fn owner(&self, step: usize) -> usize {
         ((step + 1) * self.sharers - 1) / self.split_steps
     }

@@ -41,16 +41,24 @@ pub struct Descriptor {
     /// The two halves of the descriptor, without the address.
     low: u32,
     high: u32,
-    /// What one instruction's worth of K adds to it.
+    /// What one instruction's worth of K adds to it, and what half a stage's does.
     advance: u32,
+    second_half: u32,
 }
 
 impl Descriptor {
     /// For a factor staged in swizzled lines of `line_bytes`, which run along K if `major` is `Row`.
-    pub fn argument(major: Major, line_bytes: usize, math: Math) -> DescriptorLaunch {
-        let (panel_bytes, advance) = match major {
-            Major::Row => (16, INSTRUCTION_BYTES),
-            Major::Column => (math.stage_depth() * line_bytes, math.depth() * line_bytes),
+    /// Otherwise its panels are `panel_bytes` apart, and the second half of K starts at `second_half`.
+    pub fn argument(
+        major: Major,
+        line_bytes: usize,
+        math: Math,
+        panel_bytes: usize,
+        second_half: usize,
+    ) -> DescriptorLaunch {
+        let (panel_bytes, advance, second_half) = match major {
+            Major::Row => (16, INSTRUCTION_BYTES, LINE_BYTES / 2),
+            Major::Column => (panel_bytes, math.depth() * line_bytes, second_half),
         };
         let swizzle = (LINE_BYTES / line_bytes).ilog2() + 1;
         let encode = |bytes: usize| (bytes / 16) as u32;
@@ -58,6 +66,7 @@ impl Descriptor {
             low: encode(panel_bytes) << 16,
             high: swizzle << 30 | encode(8 * line_bytes),
             advance: encode(advance),
+            second_half: encode(second_half),
         }
     }
 }
@@ -70,7 +79,8 @@ impl Descriptor {
     }
 
     fn at(&self, start: u32, #[comptime] depth: usize) -> u64 {
-        u64::cast_from(self.high) << 32 | u64::cast_from(start + self.advance * depth as u32)
+        let offset = self.advance * (depth % 2) as u32 + self.second_half * (depth / 2) as u32;
+        u64::cast_from(self.high) << 32 | u64::cast_from(start + offset)
     }
 }
 
@@ -181,6 +191,7 @@ impl Warpgroup {
         let mut done = 0usize;
         loop {
             let stage = (ring.slot * (pipeline.stage_bytes / 16)) as u32;
+            // ANCHOR: consume
             pipeline.wait_until_full(shared, &*ring);
             ptx::wgmma_fence();
             #[unroll]
@@ -194,6 +205,7 @@ impl Warpgroup {
 
             ptx::wgmma_wait(1usize);
             pipeline.release(shared, previous, done > 0);
+            // ANCHOR_END: consume
             previous = ring.slot;
             ring.advance(pipeline.stages);
             done += 1;

@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
     for shape in shapes {
         let plans = options.problem.plans(&options.problem.problem(&shape), &device)?;
         println!(
-            "{}\n{}It has the lowest estimate, {:.2} us, of {} candidates. Next come:",
+            "{}\n{}At {:.2} us it is the best of {} candidates, counting any handicap. Next come:",
             shape.name,
             plans[0].explain(),
             plans[0].estimated_microseconds(),

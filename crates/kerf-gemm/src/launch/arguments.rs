@@ -135,6 +135,9 @@ impl Bound<'_> {
 
     /// A tensor map whose boxes have `extent`. The lines of `major` must be [wide](Matrices::is_wide).
     /// With `to_tf32`, TMA rounds f32 as it loads.
+    ///
+    /// A box that is longer than the swizzle's lines is a stack of panels. The outermost axis of the map then
+    /// counts panels, so the batch may not use it, and the tensor's lines must be whole panels.
     pub fn boxes(&self, major: Major, extent: MatrixCoord, swizzle: Swizzle, to_tf32: bool) -> BoxesLaunch {
         let dtype = self.matrices.dtype;
         let (length, lines) = major.along_and_across(self.extent);
@@ -142,12 +145,17 @@ impl Bound<'_> {
         let (batch, batch_strides) = (self.slabs.extent(), self.slabs.strides(self.matrices));
         let moves: Coord<3> = std::array::from_fn(|axis| usize::from(batch_strides[axis] != 0)).into();
         let extent_along = |axis: usize| if moves[axis] == 1 { batch[axis] } else { 1 };
-        let shape = [extent_along(0), extent_along(1), extent_along(2), lines, length];
+        let mut shape = [extent_along(0), extent_along(1), extent_along(2), lines, length];
         // An axis of length 1 is never stepped along, but needs a stride that TMA accepts.
         let valid = |stride: usize| if stride == 0 { length.next_multiple_of(16) } else { stride };
         let pitch = major.along_and_across(self.matrices.strides).1;
-        let strides =
+        let mut strides =
             [valid(batch_strides[0]), valid(batch_strides[1]), valid(batch_strides[2]), valid(pitch), 1];
+        let panel = swizzle.line_bytes() / dtype.size();
+        if box_length > panel {
+            assert!(moves[0] == 0 && length.is_multiple_of(panel), "these panels cannot be stacked");
+            (shape[0], strides[0], shape[4]) = (length / panel, panel, panel);
+        }
 
         let handle = self
             .handle
@@ -162,7 +170,7 @@ impl Bound<'_> {
             _ => TensorMapSwizzle::B128,
         };
         let map = TensorMapArg::new(
-            TiledArgs { tile_size: [1, 1, 1, box_lines, box_length].into() },
+            TiledArgs { tile_size: [box_length / panel, 1, 1, box_lines, panel].into() },
             tensor,
             element,
         );

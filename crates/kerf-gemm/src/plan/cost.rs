@@ -6,7 +6,7 @@
 use super::rates::Rates;
 use crate::{
     Device,
-    problem::{Major, Matrices, Pack, Problem, Slabs},
+    problem::{Matrices, Pack, Problem, Slabs},
     schedule::Distribution,
 };
 use kerf_layout::MatrixCoord;
@@ -20,16 +20,20 @@ pub(super) struct Profile {
     /// The blocks in a worker, and the blocks that fit on a multiprocessor.
     pub blocks: usize,
     pub resident: usize,
-    /// A step's claim on the multiprocessor, the least that it takes with no competition, and its loads.
+    /// How many consecutive workers read the L2 through one group of multiprocessors.
+    pub neighbours: usize,
+    /// A step's claim on the multiprocessor, the least that it takes with no competition, and its loads of A and B.
     pub step_clocks: f64,
     pub step_latency: f64,
-    pub step_bytes: f64,
+    pub step_bytes: [f64; 2],
     /// The clocks of a step in which the tensor cores draw full power.
     pub step_work: f64,
     /// The start and the epilogue of a tile, and how much of that the next tile can hide.
     pub item_clocks: f64,
     pub hidden_clocks: f64,
     pub start_microseconds: f64,
+    /// The kernels that it needs and a model is unlikely to have compiled already, with whole tiles and split ones.
+    pub rare_kernels: [f64; 2],
     /// Whether it is launched with no more workers than are resident.
     pub persistent: bool,
 }
@@ -49,30 +53,30 @@ pub(super) struct Estimate {
     pub packing: f64,
     pub reduction: f64,
     pub total: f64,
+    /// What it must save over another plan to be chosen, since a compile takes seconds.
+    pub handicap: f64,
 }
 
-/// What a loop other than the device's own must save to be chosen, since it costs a compile of seconds.
-pub(super) const ANOTHER_KERNEL_MICROSECONDS: f64 = 2.0;
+const RARE_KERNEL_MICROSECONDS: f64 = 2.0;
 
 const PACK_START_MICROSECONDS: f64 = 2.5;
-/// The sum of split tiles: its launch, each further part of a tile, and a block's stores in a clock.
-const REDUCE_START_MICROSECONDS: f64 = 2.0;
-const PART_MICROSECONDS: f64 = 0.014;
-const PART_STORE_BYTES: f64 = 42.0;
-/// The share of the shorter of arithmetic and traffic that is not hidden behind the longer, and how much
-/// more where a block's epilogue halts its main loop.
-const CONTENTION: f64 = 0.39;
-const LOCKSTEP_CONTENTION: f64 = 0.07;
+/// The sum of split tiles: its launch, the weight of its traffic, and a block's stores in a clock.
+const REDUCE_START_MICROSECONDS: f64 = 2.3;
+const REDUCE_COST: f64 = 1.1;
+const PART_STORE_BYTES: f64 = 39.0;
+/// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
+const CONTENTION: f64 = 0.28;
+/// The share of a load from the L2 that is saved when a neighbour makes it too.
+const COALESCING: f64 = 0.54;
 /// What the lower clock of a fully busy device adds to its tensor cores' time.
-const THROTTLING: f64 = 0.24;
+const THROTTLING: f64 = 0.3;
 /// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
-const BYTES_PER_CLOCK_OF_POWER: f64 = 160.0;
-/// Traffic to device memory: what starting a run of bytes costs, and the weights of a factor that crosses
-/// the L2, of one that stream-K reads again, and of the epilogue's tensors.
-const RUN_OVERHEAD_BYTES: f64 = 7.0;
-const CROSSING: f64 = 0.39;
-const SCATTERED: f64 = 0.29;
-const WRITE_COST: f64 = 0.7;
+const BYTES_PER_CLOCK_OF_POWER: f64 = 90.0;
+/// Traffic to device memory: the weights of a factor that crosses the L2, of one that stream-K reads again,
+/// and of the epilogue's tensors.
+const CROSSING: f64 = 0.07;
+const SCATTERED: f64 = 0.16;
+const WRITE_COST: f64 = 0.58;
 
 pub(super) fn estimate(
     problem: &Problem,
@@ -87,25 +91,28 @@ pub(super) fn estimate(
     let path = slabs * busiest_worker(device, &rates, profile, distribution) / rates.clocks_per_microsecond;
     let memory = memory_bytes(problem, device, &rates, profile, distribution) / per_microsecond(rates.memory);
 
-    let contention = CONTENTION + if profile.hidden_clocks > 0.0 { 0.0 } else { LOCKSTEP_CONTENTION };
     let main =
-        slabs * profile.start_microseconds + softly_longer(path, memory) + contention * path.min(memory);
+        slabs * profile.start_microseconds + softly_longer(path, memory) + CONTENTION * path.min(memory);
 
     let packs = problem.factors.iter().flat_map(|factor| &factor.packs);
     let packing = packs.fold(0.0, |sum, pack| {
         sum + PACK_START_MICROSECONDS + pack_bytes(pack) / per_microsecond(rates.memory)
     });
 
-    let reduction = distribution.sharers.checked_div(distribution.split_tiles).map_or(0.0, |parts_in_tile| {
+    let splits = distribution.split_tiles > 0;
+    let reduction = if splits {
         let parts =
             distribution.sharers + if distribution.is_stream_k() { distribution.split_tiles } else { 0 };
         let used = distribution.tile.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
         let part_bytes = (used * problem.dtype().accumulator().size()) as f64;
         let store = part_bytes / profile.blocks as f64 / PART_STORE_BYTES / rates.clocks_per_microsecond;
-        let sum = 1.5 * parts as f64 * part_bytes / per_microsecond(rates.memory);
-        slabs * (store + REDUCE_START_MICROSECONDS + PART_MICROSECONDS * parts_in_tile as f64 + sum)
-    });
-    Estimate { path, memory, packing, reduction, total: main + packing + reduction }
+        let sum = REDUCE_COST * parts as f64 * part_bytes / per_microsecond(rates.memory);
+        slabs * (store + REDUCE_START_MICROSECONDS + sum)
+    } else {
+        0.0
+    };
+    let handicap = RARE_KERNEL_MICROSECONDS * profile.rare_kernels[usize::from(splits)];
+    Estimate { path, memory, packing, reduction, total: main + packing + reduction, handicap }
 }
 
 /// A tile of the packing kernel costs a fixed amount, however little of it is inside the factor.
@@ -122,35 +129,46 @@ pub(super) fn softly_longer(first: f64, second: f64) -> f64 {
 }
 
 fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distribution: &Distribution) -> f64 {
-    // The clocks for `workers` workers to do `items` pieces of work of `steps` steps in all, each.
-    let wave = |workers: usize, items: f64, steps: f64| {
+    // The clocks for `workers` workers to do `items` pieces of work of `steps` steps in all, each. Of those,
+    // `abreast` in a row are at the same depth along K.
+    let wave = |workers: usize, abreast: usize, items: f64, steps: f64| {
         let blocks = workers * profile.blocks;
         let together = blocks.div_ceil(device.multiprocessors) as f64;
-        let share = rates.l2 * device.multiprocessors as f64 / blocks.min(device.multiprocessors) as f64;
-        let busy = together * profile.step_clocks.max(profile.step_bytes / share);
-        // The more of the device is busy, the lower its clock.
         let load = blocks.min(device.multiprocessors) as f64 / device.multiprocessors as f64;
-        let heat =
-            load * load * THROTTLING * (profile.step_work + profile.step_bytes / BYTES_PER_CLOCK_OF_POWER);
+        let neighbours = (profile.neighbours as f64 * load).min(abreast as f64);
+        let bytes = l2_bytes(profile, distribution, neighbours);
+        let busy = together * softly_longer(profile.step_clocks, bytes * load / rates.l2);
+        // The more of the device is busy, the lower its clock.
+        let heat = load * load * THROTTLING * (profile.step_work + bytes / BYTES_PER_CLOCK_OF_POWER);
         steps * (softly_longer(busy, profile.step_latency) + heat)
             + items * (profile.item_clocks - profile.hidden_clocks).max(0.0)
     };
     let (workers, steps) = (profile.workers(device), distribution.steps as f64);
     let (waves, rest) = (distribution.whole_tiles() / workers, distribution.whole_tiles() % workers);
     let mut clocks =
-        waves as f64 * wave(workers, 1.0, steps) + profile.hidden_clocks.min(profile.item_clocks);
+        waves as f64 * wave(workers, workers, 1.0, steps) + profile.hidden_clocks.min(profile.item_clocks);
     if rest > 0 {
-        clocks += wave(rest, 1.0, steps);
+        clocks += wave(rest, rest, 1.0, steps);
     }
     if distribution.sharers > 0 {
-        let items = if distribution.is_stream_k() { 2.0 } else { 1.0 };
+        let (abreast, items) =
+            if distribution.is_stream_k() { (1, 2.0) } else { (distribution.split_tiles, 1.0) };
         clocks += wave(
             distribution.sharers,
+            abreast,
             items,
             (distribution.split_tiles * distribution.steps).div_ceil(distribution.sharers) as f64,
         );
     }
     clocks
+}
+
+/// What a step of one block asks of the L2, if that many `neighbours` work on consecutive tiles.
+fn l2_bytes(profile: &Profile, distribution: &Distribution, neighbours: f64) -> f64 {
+    let neighbours = neighbours.clamp(1.0, distribution.grid.count() as f64);
+    let across = (neighbours / distribution.band as f64).clamp(1.0, distribution.grid.column() as f64);
+    let left = |readers: f64| 1.0 - COALESCING * (1.0 - 1.0 / readers);
+    profile.step_bytes[0] * left(across) + profile.step_bytes[1] * left(neighbours / across)
 }
 
 fn memory_bytes(
@@ -165,16 +183,7 @@ fn memory_bytes(
         matrices.count(&problem.batch) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
     };
     let [a, b] = [0, 1].map(|which| {
-        // Device memory is at its best in long runs.
-        let matrices = &problem.factors[which].matrices;
-        let is_cut =
-            problem.majors()[which] == Major::Column && profile.tile[which] < problem.extent()[which];
-        let waste = if is_cut {
-            RUN_OVERHEAD_BYTES / (profile.tile[which] * matrices.dtype.size()) as f64
-        } else {
-            0.0
-        };
-        (1.0 + waste) * bytes(matrices, MatrixCoord::new(problem.extent()[which], problem.stored_k()))
+        bytes(&problem.factors[which].matrices, MatrixCoord::new(problem.extent()[which], problem.stored_k()))
     });
     let epilogue: f64 =
         problem.inputs.iter().chain(&problem.outputs).map(|matrices| bytes(matrices, problem.extent())).sum();

@@ -79,6 +79,12 @@ impl Plan {
                 estimate.path, estimate.memory, estimate.packing, estimate.reduction
             ),
         );
+        if estimate.handicap > 0.0 {
+            line(
+                "handicap:",
+                format_args!("{:.1} us, for compiling a kernel that is rarely used", estimate.handicap),
+            );
+        }
         text
     }
 }

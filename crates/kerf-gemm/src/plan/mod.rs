@@ -176,7 +176,8 @@ pub(crate) fn candidates(gemm: &Gemm, device: &Device) -> Result<Vec<Plan>, Erro
             plans.push(Plan { problem: problem.clone(), device: *device, tiling, distribution, estimate });
         }
     }
-    plans.sort_by(|first, second| first.estimate.total.total_cmp(&second.estimate.total));
+    let rank = |plan: &Plan| plan.estimate.total + plan.estimate.handicap;
+    plans.sort_by(|first, second| rank(first).total_cmp(&rank(second)));
     if plans.is_empty() {
         let matrices = problem.batch.iter().product::<usize>();
         let what = "the number of tiles".to_owned();

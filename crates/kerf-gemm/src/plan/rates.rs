@@ -47,8 +47,8 @@ impl Rates {
                 f32: 92.0,
                 f64: 46.0,
                 mma: 1250.0,
-                memory: 13.1,
-                l2: 60.0,
+                memory: 14.2,
+                l2: 46.0,
                 l2_bytes: 50.0 * MIB,
             },
             Some(89 | 120..) => Self {

@@ -1,10 +1,6 @@
 //! The tilings of the SIMT loop.
 
-use super::{
-    Offer, Tiling as AnyTiling,
-    cost::{ANOTHER_KERNEL_MICROSECONDS, Profile},
-    rates::Rates,
-};
+use super::{Offer, Tiling as AnyTiling, cost::Profile, rates::Rates};
 use crate::{Device, problem::Problem, threadblock::double_buffer::Tiling};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
@@ -47,26 +43,23 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
             return None;
         }
         // Besides its multiply-adds, a thread issues loads from shared memory and stages its share.
-        let issue =
-            0.6 + 3.0 * (tiling.thread.row() + tiling.thread.column()) as f64 / tiling.thread.count() as f64;
+        let edge = |tile: MatrixCoord| (tile.row() + tile.column()) as f64 / tile.count() as f64;
+        let issue = 0.6 + 3.0 * edge(tiling.thread) + edge(tiling.block);
         let profile = Profile {
             tile: tiling.block,
             depth: tiling.depth,
             blocks: 1,
+            neighbours: 1,
             resident: (device.shared_memory / shared).min(65_536 / (threads * (sums + 64))).clamp(1, 16),
             step_clocks: (tiling.block.count() * tiling.depth) as f64 / Rates::of(device).simt(dtype) * issue,
             step_latency: 700.0 + (tiling.thread.count() * tiling.depth) as f64,
-            step_bytes: ((tiling.block.row() + tiling.block.column()) * tiling.depth * dtype.size()) as f64,
+            step_bytes: [0, 1].map(|which| (tiling.block[which] * tiling.depth * dtype.size()) as f64),
             step_work: 0.0,
             item_clocks: 800.0
                 + (tiling.block.count() * (8 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
             hidden_clocks: 0.0,
-            start_microseconds: 2.5
-                + if device.sm.is_some() && dtype.is_half() {
-                    2.0 * ANOTHER_KERNEL_MICROSECONDS
-                } else {
-                    0.0
-                },
+            start_microseconds: 2.5,
+            rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
             persistent: false,
         };
         Some(Offer { problem: problem.clone(), tiling: AnyTiling::Simt(tiling), profile })

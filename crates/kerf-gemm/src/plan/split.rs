@@ -59,14 +59,24 @@ pub(super) fn distributions(problem: &Problem, device: &Device, profile: &Profil
     [whole].into_iter().chain(sharers.into_iter().map(split).filter(feasible)).collect()
 }
 
-/// The rows of tiles in a band: enough to make a wave square, and more while their share of A stays in the L2.
+/// The rows of tiles in a band.
 fn band(problem: &Problem, device: &Device, profile: &Profile, grid: MatrixCoord) -> usize {
-    let tile = profile.tile;
-    let square = (profile.workers(device) * tile.column() / tile.row()).isqrt().max(1).next_power_of_two();
-    let row_bytes = tile.row() * problem.stored_k().max(1) * problem.factors[0].matrices.dtype.size();
-    let cached = (Rates::of(device).l2_bytes / 4.0) as usize / row_bytes;
-    // If all of B stays in the L2 anyway, whole rows of tiles read A once and write the output in order.
-    let b_bytes = problem.n * problem.stored_k() * problem.factors[1].matrices.dtype.size();
-    let rows = if (b_bytes as f64) < Rates::of(device).l2_bytes / 6.0 { 1 } else { square.max(cached) };
+    let (tile, l2_bytes) = (profile.tile, Rates::of(device).l2_bytes as usize);
+    let rows_of_square = |workers: usize| (workers * tile.column() / tile.row()).isqrt().max(1);
+    let row_bytes = |which: usize| problem.stored_k().max(1) * problem.factors[which].matrices.dtype.size();
+    let is_one_wave = profile.neighbours > 1 && grid.count() <= profile.workers(device);
+
+    let rows = if is_one_wave || problem.n * row_bytes(1) < l2_bytes / 6 {
+        // Any order reads device memory once, so neighbours get a square of tiles. Whole rows are better where
+        // they are as compact, or where the time goes into writing them.
+        let rows = 1 << rows_of_square(profile.neighbours).ilog2();
+        let has_rows = rows * grid.column() < profile.neighbours || problem.k <= 2 * profile.depth;
+        // Over many waves, workers that share their loads gain nothing more.
+        if profile.neighbours == 1 || has_rows || (profile.blocks > 1 && !is_one_wave) { 1 } else { rows }
+    } else {
+        // Enough to make a wave square, and more while their share of A stays in the L2.
+        let cached = l2_bytes / 4 / (tile.row() * row_bytes(0));
+        rows_of_square(profile.workers(device)).next_power_of_two().max(cached)
+    };
     grid.row().div_ceil(grid.row().div_ceil(rows))
 }

@@ -1,16 +1,11 @@
 //! The tilings of the tensor-op loop.
 
-use super::{
-    Offer, Tiling as AnyTiling,
-    cost::{ANOTHER_KERNEL_MICROSECONDS, Profile},
-    packed,
-    rates::Rates,
-};
+use super::{Offer, Tiling as AnyTiling, cost::Profile, packed, rates::Rates};
 use crate::{
     Device,
     problem::Problem,
     threadblock::{
-        Math,
+        LINE_BYTES, Math,
         multistage::{Config, Tiling},
     },
 };
@@ -86,17 +81,19 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, tiling: Tiling) ->
         tile: tiling.block,
         depth: math.stage_depth(),
         blocks: 1,
+        neighbours: 1,
         resident: (device.shared_memory / tiling.shared_bytes())
             .min(65_536 / (tiling.threads() * (sums + 120)))
             .max(1),
         step_clocks: passes * 1.12 * tensor.max((reads + writes) as f64),
         step_latency: passes * (520.0 + 6.0 * sums as f64),
-        step_bytes: passes * tiling.stage_bytes() as f64,
+        step_bytes: [0, 1].map(|which| passes * (tiling.block[which] * LINE_BYTES) as f64),
         step_work: 0.0,
         item_clocks: 2700.0
             + (tiling.block.count() * (80 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
         hidden_clocks: 0.0,
-        start_microseconds: 1.5 + if device.sm == Some(90) { ANOTHER_KERNEL_MICROSECONDS } else { 0.0 },
+        start_microseconds: 1.5,
+        rare_kernels: [if device.sm == Some(90) { 1.0 } else { 0.0 }; 2],
         persistent: false,
     };
     Some(Offer {

@@ -50,6 +50,9 @@ pub struct FactorLoad {
     pub source: Boxes,
     pub rows: usize,
     pub box_rows: usize,
+    /// A stack of panels is found by its panel's number, and its row within that. This shift gives the number.
+    /// Without stacks it gives zero.
+    pub panel_shift: usize,
     /// Where this factor starts in a stage.
     pub offset: usize,
     /// If the cluster shares this factor, each block loads half for both. This is where the second half
@@ -64,26 +67,29 @@ pub struct FactorLoad {
 impl FactorLoad {
     fn issue(&self, batch: Coord<3>, origin: MatrixCoord, stage: usize, full: usize) {
         let rank = rank();
+        let matrix = batch * self.source.moves;
         let start = origin + self.second_half * MatrixCoord::new(rank, rank);
         let to = stage + self.offset + self.second_half_bytes * rank;
         if comptime![self.major == Major::Row] {
-            self.issue_box(batch, PitchLinearCoord::new(start.column(), start.row()), to, full);
+            self.issue_box(matrix, PitchLinearCoord::new(start.column(), start.row()), to, full);
         } else {
+            let panel = start.row() >> self.panel_shift;
+            let first = start.row() - (panel << self.panel_shift);
             // Counting in rows keeps the compiler from unrolling this.
             let mut row = 0usize;
             while row < self.rows {
-                let at = PitchLinearCoord::new(start.row() + row, start.column());
-                self.issue_box(batch, at, to + row * LINE_BYTES, full);
+                let at = PitchLinearCoord::new(first + row, start.column());
+                self.issue_box(matrix + Coord::<3>::new(panel, 0, 0), at, to + row * LINE_BYTES, full);
                 row += self.box_rows;
             }
         }
     }
 
-    fn issue_box(&self, batch: Coord<3>, at: PitchLinearCoord, to: usize, full: usize) {
+    fn issue_box(&self, matrix: Coord<3>, at: PitchLinearCoord, to: usize, full: usize) {
         if self.second_half_bytes == 0 {
-            ptx::tma_load(&self.source.map, batch * self.source.moves, at, to, full, false);
+            ptx::tma_load(&self.source.map, matrix, at, to, full, false);
         } else {
-            ptx::tma_load(&self.source.map, batch * self.source.moves, at, to, full, true);
+            ptx::tma_load(&self.source.map, matrix, at, to, full, true);
         }
     }
 }
@@ -125,6 +131,14 @@ impl Pipeline {
         }
     }
 
+    /// Every warp calls this once its block's barriers are set up. It returns when the peer's are too.
+    pub fn meet_peer(&self) {
+        if self.peers > 1 {
+            ptx::cluster_arrive();
+            ptx::cluster_wait();
+        }
+    }
+
     fn stage(&self, shared: usize, slot: usize) -> usize {
         shared + self.first_stage + slot * self.stage_bytes
     }
@@ -148,11 +162,13 @@ impl Pipeline {
                     planes::stage_index(step, pass % math.passes(), 0usize, math) * math.stage_depth();
                 let b_start =
                     planes::stage_index(step, pass % math.passes(), 1usize, math) * math.stage_depth();
+                // ANCHOR: produce
                 // On the first lap this waits for the lap before it, which counts as complete.
                 ptx::mbarrier_wait(empty_barrier(shared, ring.slot), ring.parity ^ 1);
                 ptx::mbarrier_expect(full, self.loaded_bytes);
                 self.a.issue(work.place.batch, MatrixCoord::new(origin.row(), a_start), stage, full);
                 self.b.issue(work.place.batch, MatrixCoord::new(origin.column(), b_start), stage, full);
+                // ANCHOR_END: produce
             }
             ring.advance(self.stages);
         }

@@ -102,6 +102,7 @@ impl<A: Numeric> WarpTile<A> {
         WarpTile::<A> { sums, tiles }
     }
 
+    // ANCHOR: accumulate
     pub fn accumulate(&mut self, a: &Fragment<u32, Words>, b: &Fragment<u32, Words>, #[comptime] math: Math) {
         let mut sums = self.sums.writer();
         #[unroll]
@@ -119,6 +120,7 @@ impl<A: Numeric> WarpTile<A> {
             }
         }
     }
+    // ANCHOR_END: accumulate
 
     /// Adds `other` with ordinary, rounded additions.
     pub fn add(&mut self, other: &WarpTile<A>) {

@@ -63,10 +63,22 @@ fn edges(client: &Client, family: Family, views: [View; 3]) -> Result<usize> {
             // These take the SIMT loop's vector accesses.
             sizes.push((rows + 4, columns + 4, wrapping - 4));
         }
+        if family.main_loop == MainLoop::Hopper {
+            // Whole panels are loaded as stacks.
+            sizes.push((3 * rows, 2 * columns + 64, wrapping - 1));
+        }
         for (m, n, k) in sizes {
             let case = case(m, n, k);
             launches +=
                 case.run(client, case.plans(client)?.into_iter().filter(|plan| plan.tile() == tile))?;
+        }
+    }
+    if family.main_loop == MainLoop::Hopper {
+        // A stack takes the place of the outermost of three batch axes, which here only one factor can spare.
+        for (a, b) in [([2, 1, 2], [1, 2, 2]), ([1, 2, 2], [2, 1, 2])] {
+            let case =
+                Case::new(family, &[&a[..], &[128, 72]].concat(), &[&b[..], &[72, 192]].concat(), views);
+            launches += case.run(client, case.plans(client)?)?;
         }
     }
     for [m, n, k] in

@@ -1,6 +1,6 @@
 //! One choice of tile for the Hopper kernel, and the arguments that follow from it.
 
-use super::{ArgumentsLaunch, Hopper};
+use super::{ArgumentsLaunch, Hopper, cut::factor};
 use crate::{
     epilogue::staged::{
         self, StagedLaunch,
@@ -8,11 +8,11 @@ use crate::{
     },
     launch::{Launch, Queue},
     problem::Major,
-    threadblock::{LINE_BYTES, Math, tma::*},
+    threadblock::{LINE_BYTES, Math, tma::PipelineLaunch},
     warp::mma::PIECE,
-    warpgroup::{self, Descriptor, DescriptorLaunch, WarpgroupLaunch},
+    warpgroup::{self, WarpgroupLaunch},
 };
-use kerf_layout::{MatrixCoord, Swizzle};
+use kerf_layout::MatrixCoord;
 
 /// The factor that the two blocks of a cluster load once for both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,44 +54,6 @@ impl Tiling {
     pub fn team(&self) -> usize {
         self.block.row() / warpgroup::ROWS
     }
-}
-
-/// How factor number `which` is cut into boxes, how `wgmma` finds its way through them, and the bytes that
-/// they bring to a stage.
-fn factor(launch: &Launch, tiling: &Tiling, which: usize) -> (FactorLoadLaunch, DescriptorLaunch, usize) {
-    let (math, problem) = (tiling.math, &launch.plan.problem);
-    let (major, depth) = (problem.majors()[which], math.stage_depth());
-    // TMA is slow to fill rows with zeros, and sums of rows past the end are never stored.
-    let halves = tiling.cluster()[1 - which];
-    let rows = tiling.staged[which].min(problem.extent()[which].next_multiple_of(8 * halves));
-    // Lines along M or N are cut into panels as wide as a swizzle, and a box holds no more than one.
-    let (panel, line_bytes) = match major {
-        Major::Row => (rows, LINE_BYTES),
-        Major::Column => {
-            let panel = rows.next_power_of_two().clamp(16, depth);
-            (panel, panel * math.element_bytes())
-        }
-    };
-    let whole = MatrixCoord::new(rows.next_multiple_of(panel), depth);
-
-    let second_half = match major {
-        _ if halves == 1 => MatrixCoord::new(0, 0),
-        Major::Column if !whole.row().is_multiple_of(2 * panel) => MatrixCoord::new(0, depth / 2),
-        _ => MatrixCoord::new(whole.row() / 2, 0),
-    };
-    let own = whole - second_half;
-    let extent = MatrixCoord::new(own.row().min(panel), own.column());
-    let swizzle = Swizzle::for_line(line_bytes).expect("a panel has 32, 64 or 128 bytes to a line");
-    let load = FactorLoadLaunch {
-        source: launch.factor(which).boxes(major, extent, swizzle, math == Math::Tf32),
-        rows: own.row(),
-        box_rows: extent.row(),
-        offset: which * tiling.staged.row() * LINE_BYTES,
-        second_half,
-        second_half_bytes: second_half.dot(MatrixCoord::new(LINE_BYTES, line_bytes)),
-        major,
-    };
-    (load, Descriptor::argument(major, line_bytes, math), whole.row() * LINE_BYTES)
 }
 
 fn epilogue(launch: &Launch, routes: Routes, lookahead: usize) -> StagedLaunch {
