@@ -19,8 +19,10 @@ def microseconds_per_call(job: Callable[[], object]) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - started) / calls
 
-    seconds(4)
-    calls = min(max(int(BURST_SECONDS / seconds(3)), 3), 2000)
+    seconds(1)
+    calls = 3
+    for _ in range(4):
+        calls = min(max(int(BURST_SECONDS / seconds(calls)), 3), 2000)
     rounds = []
     for _ in range(ROUNDS):
         time.sleep(0.1)

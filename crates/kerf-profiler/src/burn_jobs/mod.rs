@@ -181,16 +181,25 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
     println!(
         "first call {first_seconds:.1} s, of which Kerf took {kerf_seconds:.1} s and compiled {kernels} kernels"
     );
-    burst(3)?;
-    let calls = ((BURST_SECONDS / burst(3)?.0) as usize).clamp(3, 2000);
+    // A short burst is mostly latency, so the length is settled in several rounds.
+    let mut calls = 3;
+    for _ in 0..4 {
+        calls = ((BURST_SECONDS / burst(calls)?.0) as usize).clamp(3, 2000);
+    }
     let (_, last) = burst(calls)?;
     let mut times = Vec::new();
     for _ in 0..7 {
+        // This lets Burn free the last burst's results, outside the timed one.
+        device.sync()?;
         std::thread::sleep(Duration::from_millis(100));
         times.push(burst(calls)?.0 * 1e6);
     }
     let timing = crate::bench::Timing::of(times);
-    println!("then {:.1} us each (spread {:.1}%)", timing.median, 100.0 * timing.spread);
+    println!(
+        "then {:.1} us each (spread {:.1}%), in bursts of {calls}",
+        timing.median,
+        100.0 * timing.spread
+    );
 
     if options.by_kernel {
         let kernels = Arc::new(KernelTimes::default());
