@@ -2,6 +2,7 @@
 //!
 //! Only `main` knows about Kerf. The model and its training are ordinary Burn.
 
+mod devices;
 mod model;
 mod progress;
 mod text;
@@ -11,10 +12,11 @@ use burn::{
     data::{dataloader::DataLoaderBuilder, dataset::InMemDataset},
     optim::AdamWConfig,
     prelude::*,
-    tensor::{DeviceKind, DeviceType, FloatDType, IntDType},
     train::{Learner, SupervisedTraining, metric::LossMetric},
 };
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use devices::Devices;
+use kerf_examples::choices::Backend;
 use model::{Gpt, HEAD_WIDTH};
 use rand::{SeedableRng, rngs::StdRng};
 use std::{num::NonZeroUsize, path::PathBuf};
@@ -22,27 +24,6 @@ use text::{Text, Windows};
 
 const DEFAULT_TEXT: &str = include_str!("../../../../LICENSE-APACHE");
 const LEARNING_RATE: f64 = 2e-3;
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Backend {
-    Kerf,
-    /// Stock Burn. On CUDA it first autotunes for many minutes.
-    Burn,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum DeviceChoice {
-    /// CUDA if there is an NVIDIA GPU, and wgpu otherwise.
-    Auto,
-    Cuda,
-    Wgpu,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Precision {
-    F32,
-    Bf16,
-}
 
 /// Trains a small GPT on a text, and prints a sample. The defaults suit the device.
 #[derive(Parser)]
@@ -53,24 +34,21 @@ struct Options {
     /// Whose matmul kernels to use.
     #[arg(long, value_enum, ignore_case = true, default_value = "kerf")]
     backend: Backend,
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
-    device: DeviceChoice,
-    /// [default: bf16 on CUDA, f32 on wgpu]
-    #[arg(long, value_enum, ignore_case = true)]
-    dtype: Option<Precision>,
-    /// [default: 600 on CUDA, 200 on wgpu]
+    #[command(flatten)]
+    devices: Devices,
+    /// [default: 600 on CUDA, 200 elsewhere]
     #[arg(long)]
     steps: Option<NonZeroUsize>,
-    /// Attention heads, each 32 wide [default: 8 on CUDA, 2 on wgpu]
+    /// Attention heads, each 32 wide [default: 8 on CUDA, 2 elsewhere]
     #[arg(long)]
     heads: Option<NonZeroUsize>,
-    /// [default: 4 on CUDA, 1 on wgpu]
+    /// [default: 4 on CUDA, 1 elsewhere]
     #[arg(long)]
     layers: Option<NonZeroUsize>,
-    /// The characters that the model sees at once [default: 128 on CUDA, 32 on wgpu]
+    /// The characters that the model sees at once [default: 128 on CUDA, 32 elsewhere]
     #[arg(long)]
     context: Option<NonZeroUsize>,
-    /// [default: 32 on CUDA, 16 on wgpu]
+    /// The windows of text that each device takes in a step [default: 32 on CUDA, 16 elsewhere]
     #[arg(long)]
     batch: Option<NonZeroUsize>,
     /// The characters to sample at the end.
@@ -92,23 +70,12 @@ fn main() -> Result<()> {
         burn_kerf::install()?;
     }
 
-    let has_cuda = !Device::enumerate(DeviceType::Cuda).is_empty();
-    ensure!(
-        has_cuda || options.device != DeviceChoice::Cuda,
-        "there is no CUDA device here: try --device wgpu"
-    );
-    let cuda = has_cuda && options.device != DeviceChoice::Wgpu;
-    let mut device = if cuda { Device::cuda(0) } else { Device::wgpu(DeviceKind::DefaultDevice) };
-    let dtype = match options.dtype.unwrap_or(if cuda { Precision::Bf16 } else { Precision::F32 }) {
-        Precision::F32 => FloatDType::F32,
-        Precision::Bf16 => FloatDType::BF16,
-    };
-    ensure!(device.supports_dtype(dtype), "this device cannot compute in {dtype:?}: try --dtype f32");
-    device.configure((dtype, IntDType::I32))?;
+    let devices = options.devices.open()?;
+    let device = &devices[0];
     device.seed(options.seed);
 
-    let size = |given: Option<NonZeroUsize>, on_cuda, on_wgpu| {
-        given.map_or(if cuda { on_cuda } else { on_wgpu }, NonZeroUsize::get)
+    let size = |given: Option<NonZeroUsize>, on_cuda, elsewhere| {
+        given.map_or(if options.devices.are_cuda() { on_cuda } else { elsewhere }, NonZeroUsize::get)
     };
     let (steps, batch, context) =
         (size(options.steps, 600, 200), size(options.batch, 32, 16), size(options.context, 128, 32));
@@ -119,11 +86,12 @@ fn main() -> Result<()> {
         "the text has {} characters, but a context of {context} needs more",
         text.len()
     );
-    let name = device.identity().map_or("the device".to_owned(), |identity| identity.name);
     println!(
-        "Training {layers} layers of width {} on {} characters, on {name} in {dtype:?}.",
+        "Training {layers} layers of width {} on {} characters, on {} in {:?}.",
         heads * HEAD_WIDTH,
-        text.len()
+        text.len(),
+        options.devices.describe(&devices),
+        options.devices.dtype()
     );
     println!("The first step compiles kernels, and Burn tunes its reductions.");
 
@@ -134,9 +102,10 @@ fn main() -> Result<()> {
         DataLoaderBuilder::new(Windows).batch_size(batch).build(windows)
     };
     let logs = tempfile::tempdir()?;
-    let trained = SupervisedTraining::new(&logs, loader(steps * batch), loader(batch))
+    let trained = SupervisedTraining::new(&logs, loader(steps * devices.len() * batch), loader(batch))
+        .with_training_strategy(options.devices.strategy(&devices).into())
         .metric_train_numeric(LossMetric::new())
-        .renderer(Box::new(progress::Progress::new(steps)))
+        .renderer(Box::new(progress::Progress::new(steps, devices.len())))
         .with_application_logger(None)
         .num_epochs(1)
         .launch(Learner::new(model, AdamWConfig::new().init(), LEARNING_RATE));
@@ -145,9 +114,9 @@ fn main() -> Result<()> {
     }
 
     let prompt = text.windows(1, context, &mut random).remove(0);
-    println!("\n{}", text.decode(&trained.model.sample(prompt, options.sample, &mut random, &device)?));
+    println!("\n{}", text.decode(&trained.model.sample(prompt, options.sample, &mut random, device)?));
     if options.backend == Backend::Kerf {
-        device.sync()?;
+        devices.iter().try_for_each(Device::sync)?;
         println!("\n{}", burn_kerf::report());
     }
     Ok(())

@@ -14,13 +14,17 @@ const LINES: u64 = 10;
 pub struct Progress {
     bar: ProgressBar,
     steps: u64,
+    devices: usize,
+    /// What the devices have reported of this step.
+    losses: Vec<f64>,
 }
 
 impl Progress {
-    pub fn new(steps: usize) -> Self {
+    pub fn new(steps: usize, devices: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")
             .expect("the template is valid");
-        Self { bar: ProgressBar::new(steps as u64).with_style(style), steps: steps as u64 }
+        let bar = ProgressBar::new(steps as u64).with_style(style);
+        Self { bar, steps: steps as u64, devices, losses: Vec::new() }
     }
 }
 
@@ -29,13 +33,15 @@ impl MetricsRendererTraining for Progress {
         // The epoch's summary arrives the same way, after the last step.
         let step = self.bar.position() + 1;
         let MetricState::Numeric(_, Some(loss)) = state else { return };
-        if step > self.steps {
+        self.losses.push(loss.current());
+        if step > self.steps || self.losses.len() < self.devices {
             return;
         }
+        let loss = self.losses.drain(..).sum::<f64>() / self.devices as f64;
         self.bar.inc(1);
-        self.bar.set_message(format!("loss {:.3}", loss.current()));
+        self.bar.set_message(format!("loss {loss:.3}"));
         if step <= FIRST_STEPS || step == self.steps || step.is_multiple_of(self.steps.div_ceil(LINES)) {
-            self.bar.suspend(|| println!("step {step:>5}  loss {:.5}", loss.current()));
+            self.bar.suspend(|| println!("step {step:>5}  loss {loss:.5}"));
         }
     }
 
