@@ -1,9 +1,10 @@
-"""Turns a profiler JSON file into a chart (.svg) and a table (.md) beside it."""
+"""Draws a file of results as an .svg beside it. The profiler's also gets a table."""
 
 import argparse
 import json
+import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib import pyplot, ticker
 
@@ -22,7 +23,6 @@ class Row(NamedTuple):
 
 def draw(rows: list[Row], title: str, path: Path) -> None:
     suites = list(dict.fromkeys(row.suite for row in rows))
-    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kerf"})
     figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
     axes.axvline(1, color="0.4", linewidth=1)
     heights = [suites.index(row.suite) for row in rows]
@@ -35,6 +35,21 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     axes.invert_yaxis()
     axes.grid(alpha=0.2)
     axes.set(title=title, xlabel="Kerf's speed over cuBLAS's; one dot for each shape")
+    figure.savefig(path, metadata={"Date": None})
+
+
+def draw_bars(results: dict[str, Any], path: Path) -> None:
+    figure, axes = pyplot.subplots(figsize=(8, 1.9), layout="constrained")
+    times: dict[str, float] = results["microseconds"]
+    speeds = [2e-6 * math.prod(results["shape"]) / time for time in times.values()]
+    colours = ["tab:blue" if "Kerf" in name else "0.7" for name in times]
+    bars = axes.barh(list(times), speeds, color=colours)
+    axes.bar_label(bars, fmt="{:.0f}", padding=3)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    shape = " x ".join(map(str, results["shape"]))
+    title = f"{results['dtype']} matmul of {shape} on an {results['card']}"
+    axes.set(title=title, xlabel="TFLOP/s")
     figure.savefig(path, metadata={"Date": None})
 
 
@@ -54,6 +69,10 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     path: Path = parser.parse_args().results
     results = json.loads(path.read_text(encoding="utf-8"))
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kerf"})
+    if "microseconds" in results:
+        draw_bars(results, path.with_suffix(".svg"))
+        return
     rows = [
         Row(
             row["suite"],
