@@ -7,6 +7,9 @@
 //! Otherwise it wins every block, and takes each one whole. Burn gathers what fusers leave of several blocks
 //! into one, and if that makes a cycle it runs the entire segment unfused, matmuls too. Only the last
 //! operations of a segment's only block are safe to leave.
+//!
+//! One unrelated operation, such as a drop, makes a second block that never merges. Burn's search takes time
+//! quadratic in a segment's length, so such a segment is ended too, even if that splits an epilogue off.
 
 use crate::{
     Settings, ledger,
@@ -17,16 +20,16 @@ use crate::{
 pub use burn_cubecl::fusion::RegistryError;
 use burn_cubecl::fusion::{CubeFuser, CubeOptimization, OptimizationProvider};
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
-use burn_ir::{MatmulOpIr, OperationIr, TensorId};
+use burn_ir::{MatmulOpIr, OperationIr, TensorId, TensorStatus};
 use std::{
     collections::HashSet,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
-/// A window ends at the next good place once it has this many matmuls.
+/// A segment's only block ends at the next good place once it has this many matmuls.
 const MATMULS: usize = 8;
-/// It ends after an epilogue once it has this many operations, and anywhere at twice as many.
-const OPERATIONS: usize = 512;
+/// Any segment does once it has this many operations, and ends anywhere at twice as many.
+const OPERATIONS: usize = 256;
 /// Higher than any score of Burn's own fusers.
 const SCORE: u64 = 1 << 40;
 
@@ -68,6 +71,9 @@ struct Window {
     waiting: Vec<(TensorId, usize)>,
     /// The factors of the last matmul, unless it shared one with the matmul before it.
     unpaired: Option<[TensorId; 2]>,
+    /// The factor that the last two matmuls shared.
+    shared: Option<TensorId>,
+    /// Always open, unless it is the segment's only block.
     state: State,
 }
 
@@ -75,17 +81,15 @@ struct Window {
 enum State {
     #[default]
     Open,
-    /// It is the only block, and every epilogue has ended.
+    /// Every epilogue has ended.
     Done,
-    /// It is the only block, and ends in a matmul that is left, with its views, to start the next window.
+    /// It ends in a matmul that is left, with its views, to start the next window.
     Cut,
-    /// It is too long. Staying closed makes merges fail, and enough of those end the segment.
-    Full,
 }
 
 impl Window {
-    /// `is_alone` says that the segment has a matmul, and no operation that is not in this window.
-    fn push(&mut self, operation: &OperationIr, is_alone: bool) {
+    /// Adds `operation`, and says how the window could end if it were the segment's only block.
+    fn push(&mut self, operation: &OperationIr) -> State {
         let now = self.operations.len();
         self.operations.push(operation.clone());
 
@@ -107,25 +111,28 @@ impl Window {
         };
         self.waiting.extend(result.filter(|_| settings().fusion).map(|result| (result.id, now)));
 
-        let is_idle = self.waiting.is_empty();
-        self.state = if self.state == State::Full || now >= if is_idle { OPERATIONS } else { 2 * OPERATIONS }
-        {
-            State::Full
-        } else if is_alone && is_idle {
+        if self.waiting.is_empty() {
             State::Done
-        } else if is_alone && cuts {
+        } else if cuts {
             State::Cut
         } else {
             State::Open
-        };
+        }
+    }
+
+    /// Whether `operation` is the last to read the output gradient that a pair of matmuls shared.
+    fn retires_pair(&self, operation: &OperationIr) -> bool {
+        operation
+            .inputs()
+            .any(|input| Some(input.id) == self.shared && input.status == TensorStatus::ReadWrite)
     }
 
     /// Whether the window is better ended just before `matmul`.
     fn starts_afresh(&mut self, matmul: &MatmulOpIr) -> bool {
         // The two gradients of a matmul share a factor, and the first one's epilogue follows the second.
         let factors = [matmul.lhs.id, matmul.rhs.id];
-        let completes_pair =
-            self.unpaired.is_some_and(|earlier| earlier.iter().any(|id| factors.contains(id)));
+        self.shared = self.unpaired.into_iter().flatten().find(|id| factors.contains(id));
+        let completes_pair = self.shared.is_some();
         self.unpaired = (!completes_pair).then_some(factors);
         self.matmuls > 0 && (self.waiting.is_empty() || (self.matmuls >= MATMULS && !completes_pair))
     }
@@ -142,6 +149,8 @@ struct Fuser {
 #[derive(Default)]
 struct Segment {
     has_matmul: bool,
+    /// It is too long. Every fuser stays closed, so merges fail, and enough of those end the segment.
+    is_full: bool,
     /// Each operation, by what it makes or else by what it reads. Merging blocks shows it again.
     operations: HashSet<(bool, Option<TensorId>)>,
 }
@@ -154,16 +163,22 @@ impl Fuser {
 
 impl OperationFuser<CubeOptimization> for Fuser {
     fn fuse(&mut self, operation: &OperationIr) {
+        let ending = self.window.push(operation);
         let mut segment = self.segment();
         let made = operation.outputs().next();
         let key = (made.is_some(), made.or(operation.inputs().next()).map(|tensor| tensor.id));
         // A window that closed during a merge would make the merge fail, so only a new operation counts.
         let is_new = segment.operations.insert(key);
         segment.has_matmul |= as_matmul(operation).is_some();
-        let is_alone =
-            is_new && segment.has_matmul && segment.operations.len() == self.window.operations.len() + 1;
+        let counts = is_new && segment.has_matmul;
+
+        let length = segment.operations.len();
+        let is_good_place =
+            self.window.matmuls > 0 && (ending == State::Done || self.window.retires_pair(operation));
+        segment.is_full |= counts && length > if is_good_place { OPERATIONS } else { 2 * OPERATIONS };
         drop(segment);
-        self.window.push(operation, is_alone);
+        self.window.state =
+            if counts && length == self.window.operations.len() { ending } else { State::Open };
     }
 
     fn finish(&mut self) -> CubeOptimization {
@@ -176,7 +191,8 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn status(&self) -> FuserStatus {
-        if self.segment().has_matmul && self.window.state == State::Open {
+        let segment = self.segment();
+        if segment.has_matmul && !segment.is_full && self.window.state == State::Open {
             FuserStatus::Open
         } else {
             FuserStatus::Closed

@@ -6,6 +6,7 @@
 //! | `graphs` | seeded random programs around matmuls, forward and backward |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `training` | whole models, threads, checkpointing and graph capture |
+//! | `segments` | long programs with unrelated operations among them |
 //! | `settings` | `install`, `Config` and the environment, each in a process of its own |
 //! | `refusals` | that `kerf-gemm`'s safe API cannot leave a buffer |
 
@@ -16,5 +17,6 @@ mod graphs;
 mod harness;
 mod patterns;
 mod refusals;
+mod segments;
 mod settings;
 mod training;
