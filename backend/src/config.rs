@@ -70,16 +70,6 @@ pub enum DeviceSelector {
     Wgpu,
 }
 
-impl DeviceSelector {
-    pub(crate) fn selects(self, device: &cubecl::Device) -> bool {
-        match (self, device) {
-            (Self::AllCuda, cubecl::Device::Cuda(_)) | (Self::Wgpu, cubecl::Device::Wgpu(_)) => true,
-            (Self::Cuda(index), cubecl::Device::Cuda(device)) => device.index == index,
-            _ => false,
-        }
-    }
-}
-
 impl TryFrom<String> for DeviceSelector {
     type Error = String;
 

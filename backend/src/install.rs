@@ -1,8 +1,6 @@
 //! Plugging Kerf into Burn.
 
-use crate::{Config, Mode};
-use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
-use kerf_fusion::{Checks, RegistryError, Settings};
+use crate::{Config, Mode, fuser};
 use std::sync::{Mutex, PoisonError};
 
 /// Why Kerf was not installed. Burn goes on as it was.
@@ -17,6 +15,9 @@ pub enum InstallError {
     /// Kerf is already installed with other settings, which stay in force.
     #[error("Kerf is already installed with other settings: install it once, at the start of main")]
     AlreadyInstalled,
+    /// This crate was built with neither its `cuda` nor its `wgpu` feature.
+    #[error("Kerf was built for no device: turn on the `cuda` or `wgpu` feature of burn-kerf")]
+    NoDeviceFeature,
     /// An environment variable has a value that means nothing.
     #[error("{name} is `{value}`, but must be one of: {}", allowed.join(", "))]
     #[non_exhaustive]
@@ -73,7 +74,7 @@ impl Config {
             return if *installed == config { Ok(()) } else { Err(InstallError::AlreadyInstalled) };
         }
         if config.mode != Mode::Off {
-            config.register()?;
+            fuser::register(&config)?;
         }
         if config.report_at_exit {
             // SAFETY: the function takes nothing, does not unwind, and is there as long as the process.
@@ -81,41 +82,6 @@ impl Config {
         }
         log::info!("Kerf is installed: {config:?}");
         *installed = Some(config);
-        Ok(())
-    }
-
-    fn register(&self) -> Result<(), InstallError> {
-        #[cfg(feature = "cuda")]
-        if self
-            .devices
-            .as_ref()
-            .is_none_or(|devices| devices.iter().any(|device| *device != crate::DeviceSelector::Wgpu))
-        {
-            crate::toolkit::check()?;
-        }
-        let devices = self.devices.clone();
-        let settings = Settings {
-            f32_policy: self.f32,
-            fusion: self.fusion,
-            force: self.force,
-            checks: match self.mode {
-                Mode::Strict => Checks::Strict,
-                Mode::Verify => Checks::Verify,
-                Mode::On | Mode::Off => Checks::None,
-            },
-            selects: Box::new(move |device| {
-                devices.as_ref().is_none_or(|devices| devices.iter().any(|selector| selector.selects(device)))
-            }),
-        };
-        kerf_fusion::register(settings).map_err(|error| match error {
-            RegistryError::ServiceRunning => InstallError::TooLate,
-            RegistryError::DuplicateOptimization { .. } => InstallError::AlreadyInstalled,
-        })?;
-        if self.kernel_cache {
-            let mut cubecl = CubeClRuntimeConfig::from_current_dir().override_from_env();
-            cubecl.compilation.cache = true;
-            CubeClRuntimeConfig::try_set(cubecl);
-        }
         Ok(())
     }
 }

@@ -21,8 +21,12 @@
 //! - `cuda`: Burn's CUDA device. It switches the whole application's CUDA compiler to NVRTC, which
 //!   needs the CUDA toolkit at run time.
 //! - `wgpu`: Burn's wgpu device.
+//!
+//! With either, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
 
 mod config;
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), path = "no_fuser.rs")]
+mod fuser;
 mod install;
 mod report;
 #[cfg(feature = "cuda")]

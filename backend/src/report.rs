@@ -1,7 +1,7 @@
 //! What ran where, and why not.
 
 use serde::Serialize;
-use std::{cmp::Reverse, fmt};
+use std::fmt;
 
 /// What Kerf has done in this process. It prints as a short table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -46,22 +46,7 @@ pub struct Fallback {
 /// Burn runs operations lazily. Read a tensor or call `device.sync()` first, or the last matmuls may be
 /// missing, or recorded but not yet run.
 pub fn report() -> Report {
-    let ledger = kerf_fusion::ledger();
-    let mut patterns: Vec<_> =
-        ledger.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
-    let fallbacks = ledger.fallbacks.into_iter();
-    let mut fallbacks: Vec<_> = fallbacks
-        .map(|(reason, entry)| Fallback { reason, count: entry.count, first: entry.first })
-        .collect();
-    patterns.sort_by_key(|pattern| Reverse(pattern.count));
-    fallbacks.sort_by_key(|fallback| Reverse(fallback.count));
-    Report {
-        matmuls: ledger.matmuls,
-        on_kerf: ledger.on_kerf,
-        fused_ops: ledger.fused_ops,
-        patterns,
-        fallbacks,
-    }
+    crate::fuser::report()
 }
 
 impl fmt::Display for Report {

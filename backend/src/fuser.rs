@@ -1,0 +1,65 @@
+//! The way to `kerf-fusion`: settings go in, and counts come out.
+
+use crate::{Config, DeviceSelector, Fallback, InstallError, Mode, Pattern, Report};
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
+use kerf_fusion::{Checks, RegistryError, Settings};
+use std::cmp::Reverse;
+
+pub fn register(config: &Config) -> Result<(), InstallError> {
+    let devices = config.devices.clone();
+    #[cfg(feature = "cuda")]
+    if devices.as_ref().is_none_or(|devices| devices.iter().any(|device| *device != DeviceSelector::Wgpu)) {
+        crate::toolkit::check()?;
+    }
+    let settings = Settings {
+        f32_policy: config.f32,
+        fusion: config.fusion,
+        force: config.force,
+        checks: match config.mode {
+            Mode::Strict => Checks::Strict,
+            Mode::Verify => Checks::Verify,
+            Mode::On | Mode::Off => Checks::None,
+        },
+        selects: Box::new(move |device| {
+            devices.as_ref().is_none_or(|devices| devices.iter().any(|selector| selects(*selector, device)))
+        }),
+    };
+    kerf_fusion::register(settings).map_err(|error| match error {
+        RegistryError::ServiceRunning => InstallError::TooLate,
+        RegistryError::DuplicateOptimization { .. } => InstallError::AlreadyInstalled,
+    })?;
+    if config.kernel_cache {
+        let mut cubecl = CubeClRuntimeConfig::from_current_dir().override_from_env();
+        cubecl.compilation.cache = true;
+        CubeClRuntimeConfig::try_set(cubecl);
+    }
+    Ok(())
+}
+
+fn selects(selector: DeviceSelector, device: &cubecl::Device) -> bool {
+    match (selector, device) {
+        (DeviceSelector::AllCuda, cubecl::Device::Cuda(_))
+        | (DeviceSelector::Wgpu, cubecl::Device::Wgpu(_)) => true,
+        (DeviceSelector::Cuda(index), cubecl::Device::Cuda(device)) => device.index == index,
+        _ => false,
+    }
+}
+
+pub fn report() -> Report {
+    let ledger = kerf_fusion::ledger();
+    let mut patterns: Vec<_> =
+        ledger.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
+    let fallbacks = ledger.fallbacks.into_iter();
+    let mut fallbacks: Vec<_> = fallbacks
+        .map(|(reason, entry)| Fallback { reason, count: entry.count, first: entry.first })
+        .collect();
+    patterns.sort_by_key(|pattern| Reverse(pattern.count));
+    fallbacks.sort_by_key(|fallback| Reverse(fallback.count));
+    Report {
+        matmuls: ledger.matmuls,
+        on_kerf: ledger.on_kerf,
+        fused_ops: ledger.fused_ops,
+        patterns,
+        fallbacks,
+    }
+}

@@ -1,0 +1,11 @@
+//! Takes the place of `fuser` in a build with no device feature, where Burn's CubeCL backend does not compile.
+
+use crate::{Config, InstallError, Report};
+
+pub fn register(_: &Config) -> Result<(), InstallError> {
+    Err(InstallError::NoDeviceFeature)
+}
+
+pub fn report() -> Report {
+    Report { matmuls: 0, on_kerf: 0, fused_ops: 0, patterns: Vec::new(), fallbacks: Vec::new() }
+}
