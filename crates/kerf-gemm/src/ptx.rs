@@ -26,6 +26,14 @@ pub fn fresh_thread_index() -> usize {
     thread as usize
 }
 
+/// The same for this block's index.
+#[cube]
+pub fn fresh_block_index() -> usize {
+    let block: u32;
+    gpu_asm!("mov.u32 {block}, %%ctaid.x;", block = out(_) block);
+    block as usize
+}
+
 // Arithmetic
 
 #[cube]

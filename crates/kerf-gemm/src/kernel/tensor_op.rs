@@ -26,10 +26,9 @@ fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
     let memory = Shared::<[u32]>::new_aligned_slice(config.tiling.shared_bytes() / 4, 1024usize);
     let shared = ptx::shared_address(&memory);
     let destination = &arguments.destination;
-    let worker = CUBE_POS_X as usize;
 
-    for item in 0..arguments.schedule.items(worker) {
-        let work = arguments.schedule.work(worker, item);
+    for item in 0..arguments.schedule.items(CUBE_POS_X as usize) {
+        let work = arguments.schedule.work(ptx::fresh_block_index(), item);
         let sums = multistage::multiply::<T, A, LA, LB>(
             &arguments.a,
             &arguments.b,
