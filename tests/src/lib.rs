@@ -7,6 +7,7 @@
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `training` | whole models, threads, checkpointing and graph capture |
 //! | `segments` | long programs with unrelated operations among them |
+//! | `memory` | that epilogues do not raise a backward pass's peak |
 //! | `settings` | `install`, `Config` and the environment, each in a process of its own |
 //! | `refusals` | that `kerf-gemm`'s safe API cannot leave a buffer |
 
@@ -15,6 +16,7 @@
 mod faults;
 mod graphs;
 mod harness;
+mod memory;
 mod patterns;
 mod refusals;
 mod segments;

@@ -1,7 +1,7 @@
 //! From a window of operations to a claim: which of them each matmul absorbs, and in what order all run.
 //!
 //! A GEMM runs where its matmul stands. What it absorbs moves up to it, and so does whatever makes the
-//! other inputs of its epilogue. Nothing ever moves later.
+//! other inputs of its epilogue. Only a GEMM with several outputs moves later, to save memory.
 
 mod flow;
 mod grow;
@@ -88,8 +88,37 @@ pub fn claim(window: &[OperationIr], limits: impl Fn(DType) -> Option<Limits>) -
             None => steps.extend(operations.chunk_by(together).map(|run| step(run.to_vec(), kind(&run[0])))),
         }
     }
+    run_smaller_gemms_first(window, &mut steps);
     assign_lifetimes(window, &mut steps);
     steps
+}
+
+/// A GEMM with several outputs waits for an independent one that follows it and has one, which may free a factor.
+/// In attention's backward, that frees the weights before two more tensors of their size are made.
+fn run_smaller_gemms_first(window: &[OperationIr], steps: &mut [Step]) {
+    let outputs = |step: &Step| if let StepKind::Gemm(fused) = &step.kind { fused.outputs.len() } else { 0 };
+    let operations = |steps: &[Step]| -> Vec<&OperationIr> {
+        steps.iter().flat_map(|step| &step.operations).map(|&position| &window[position]).collect()
+    };
+    let mut first = 0;
+    while let Some(next) = (first + 1..steps.len()).find(|&next| !matches!(steps[next].kind, StepKind::View))
+    {
+        let pair = &mut steps[first..=next];
+        let made: HashSet<_> = operations(&pair[..1])
+            .into_iter()
+            .flat_map(OperationIr::outputs)
+            .map(|tensor| tensor.id)
+            .collect();
+        let depends = operations(&pair[1..])
+            .into_iter()
+            .flat_map(OperationIr::inputs)
+            .any(|tensor| made.contains(&tensor.id));
+        let swaps = outputs(&pair[0]) > 1 && outputs(&pair[next - first]) == 1 && !depends;
+        if swaps {
+            pair.rotate_left(1);
+        }
+        first = next + usize::from(swaps);
+    }
 }
 
 /// A tensor's last use in the stream need not be its last use in the order of the steps.
