@@ -1,6 +1,9 @@
 //! Running operations inside a claim as Burn itself would: through its own fusers, greedily.
 
-use crate::operation::{Meaning, meaning};
+use crate::{
+    bind,
+    operation::{Meaning, ONE, meaning},
+};
 use burn_cubecl::fusion::{CubeFusionHandle, CubeOptimization, FallbackOperation};
 use burn_cubecl_fusion::optim::{
     elemwise::ElementWiseFuser,
@@ -9,24 +12,31 @@ use burn_cubecl_fusion::optim::{
     reduce_broadcasted::ReduceBroadcastedFuser,
 };
 use burn_fusion::{FuserStatus, OperationFuser, stream::Context};
-use burn_ir::{OperationIr, TensorId};
+use burn_ir::{OperationIr, TensorId, TensorStatus};
 
 /// Builds the unfused form of the operation at a position of the claim.
 pub type Unfused<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
 
-/// Runs of operations, each as one of Burn's fused kernels or, with `None`, one by one.
 pub struct BuiltIn {
-    runs: Vec<(Vec<usize>, Option<CubeOptimization>)>,
+    runs: Vec<Run>,
     spared: Vec<TensorId>,
+}
+
+/// One operation by itself, or several as one of Burn's fused kernels.
+enum Run {
+    Alone(usize),
+    Fused {
+        positions: Vec<usize>,
+        kernel: CubeOptimization,
+        /// Tensors that it consumes, and whose strides may make it wrong to do so in place.
+        suspects: Vec<TensorId>,
+    },
 }
 
 impl BuiltIn {
     /// The operations at `positions`, one by one. They leave the tensors in `spared` as they are.
     pub fn unfused(positions: &[usize], spared: &[TensorId]) -> Self {
-        Self {
-            runs: positions.iter().map(|&position| (vec![position], None)).collect(),
-            spared: spared.to_vec(),
-        }
+        Self { runs: positions.iter().copied().map(Run::Alone).collect(), spared: spared.to_vec() }
     }
 
     /// The same, fused wherever Burn can.
@@ -44,21 +54,33 @@ impl BuiltIn {
         while start < positions.len() {
             let optimization = best_fusion(device, &operations[start..]);
             let end = start + optimization.as_ref().map_or(1, CubeOptimization::num_ops_fused);
-            runs.push((positions[start..end].to_vec(), optimization));
+            let suspects = operations[start..end]
+                .iter()
+                .flat_map(OperationIr::inputs)
+                .filter(|tensor| tensor.status == TensorStatus::ReadWrite && tensor.shape.contains(&ONE));
+            runs.push(optimization.map_or(Run::Alone(positions[start]), |kernel| Run::Fused {
+                positions: positions[start..end].to_vec(),
+                kernel,
+                suspects: suspects.map(|tensor| tensor.id).collect(),
+            }));
             start = end;
         }
         Self { runs, spared: spared.to_vec() }
     }
 
     pub fn run(&mut self, context: &mut Context<CubeFusionHandle>, unfused: Unfused) {
-        for (positions, optimization) in &mut self.runs {
+        for run in &mut self.runs {
             // A second handle keeps an operation from reusing the buffer, and brings the tensor back after it.
             let ids = self.spared.iter().map(|id| context.tensors[id].id);
             let held: Vec<_> =
                 ids.filter_map(|id| Some((id, context.handles.get_handle_ref(&id)?.clone()))).collect();
-            match optimization {
-                Some(optimization) => optimization.run(context, &|index| unfused(positions[index])),
-                None => unfused(positions[0]).run(context),
+            match run {
+                Run::Alone(position) => unfused(*position).run(context),
+                Run::Fused { positions, kernel, suspects } => {
+                    let _held: Vec<_> =
+                        suspects.iter().filter_map(|&id| bind::fragile_memory(context, id)).collect();
+                    kernel.run(context, &|index| unfused(positions[index]));
+                }
             }
             held.into_iter().for_each(|(id, handle)| context.handles.register_handle(id, handle));
         }

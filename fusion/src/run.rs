@@ -88,7 +88,7 @@ impl FusedOperation for Optimization {
                         }
                     }
                 }
-                StepKind::Alias(sum) => {
+                StepKind::Alias(sum) if bind::fragile_memory(context, sum.input.id).is_none() => {
                     bind::alias(context, &sum.input, &sum.out);
                     &[][..]
                 }
@@ -96,7 +96,9 @@ impl FusedOperation for Optimization {
                     ledger::summed_rows();
                     &[][..]
                 }
-                StepKind::RowSum(_) | StepKind::View | StepKind::BuiltIn => &step.operations[..],
+                StepKind::Alias(_) | StepKind::RowSum(_) | StepKind::View | StepKind::BuiltIn => {
+                    &step.operations[..]
+                }
             };
             if !left_for_burn.is_empty() {
                 let plan = || match step.kind {

@@ -75,6 +75,34 @@ fn strides_that_fit_both_layouts() {
     });
 }
 
+/// Burn 0.22.1's own fused kernel gets these wrong if it works in place, and Kerf hands it such operations.
+#[test]
+fn a_transposed_column_beside_a_matmul() {
+    for (shape, axes) in [([2, 8, 1], [0, 2, 1]), ([4, 8, 1], [1, 0, 2])] {
+        exact(|run| {
+            let view = run.tensor(shape).permute(axes);
+            let other = run.tensor(shape).permute(axes);
+            let row = run.tensor([1, 1, view.dims()[2]]);
+            run.start();
+            product(run, [4, 8], [8, 4]);
+            run.keep((view * row + other) * 2.0);
+        });
+    }
+}
+
+/// Burn's sum would have made a dense tensor, which is safe in the code without a matmul that follows.
+#[test]
+fn a_sum_of_one_element_does_not_pass_a_transposed_column_on() {
+    exact(|run| {
+        let (view, row) = (run.tensor([2, 8, 1]).transpose(), run.tensor([1, 1, 8]));
+        run.start();
+        product(run, [4, 8], [8, 4]);
+        let sum = view.sum_dim(1);
+        run.start();
+        run.keep((sum + row) * 2.0);
+    });
+}
+
 #[test]
 fn aligned_pitch_with_an_odd_extent() {
     exact(|run| {

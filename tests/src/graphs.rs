@@ -66,7 +66,7 @@ impl Program<'_> {
             5 => (x.square() + 1.0).sqrt(),
             6 => x.mask_fill(self.run.mask([1, 1, 1]), constant),
             // Kerf has no such operation.
-            _ => x.atan(),
+            _ => x.asinh(),
         }
     }
 
@@ -90,8 +90,6 @@ impl Program<'_> {
     fn view(&mut self, x: Tensor<3>) -> Tensor<3> {
         let [batch, rows, columns] = x.dims();
         match self.below(7) {
-            // Stock Burn 0.22.1 can get the gradient of this wrong, with no matmul near it.
-            0 if columns == 1 => x,
             0 => x.transpose(),
             1 => x.reshape([1, batch * rows, columns]),
             2 => x.reshape([rows, batch, columns]),

@@ -14,7 +14,7 @@ use crate::{
 };
 use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::stream::Context;
-use burn_ir::TensorIr;
+use burn_ir::{TensorId, TensorIr};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::{Buffers, Gemm, TensorLayout};
 use std::{cell::RefCell, collections::HashSet};
@@ -40,6 +40,13 @@ fn layout(context: &Tensors, tensor: &TensorIr) -> Result<TensorLayout, Reason> 
     }
     let dtype = kerf_dtype(handle.dtype).ok_or(Reason::Quantized)?;
     Ok(TensorLayout::new(dtype, shape(context, tensor)).with_strides(&handle.strides))
+}
+
+/// The memory of `tensor`, if it exists yet and Burn's fused kernels must not work in place on it.
+pub fn fragile_memory(context: &Tensors, tensor: TensorId) -> Option<Handle> {
+    let tensor = context.tensors.get(&tensor)?;
+    let handle = context.handles.get_handle_ref(&tensor.id)?;
+    strides::breaks_in_place(&tensor.shape, &handle.strides).then(|| handle.handle.clone())
 }
 
 /// Registers `tensor`'s memory as `other` too.

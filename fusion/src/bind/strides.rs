@@ -38,6 +38,16 @@ pub fn allocation_bytes(output: &TensorLayout) -> usize {
     if output.shape().contains(&0) { 0 } else { spans.max().unwrap_or(1) * output.dtype().size() }
 }
 
+/// Whether Burn 0.22.1's fused kernels go wrong when they work in place on such a tensor, as on a transposed column.
+/// The stride of an axis of length 1 narrows its vectors, while the kernel's stay wide.
+pub fn breaks_in_place(shape: &[usize], strides: &[usize]) -> bool {
+    let axes = || shape.iter().zip(strides);
+    let run = axes().find(|&(&extent, &stride)| extent > 1 && stride == 1);
+    let width = run.map_or(1, |(extent, _)| 1 << extent.trailing_zeros());
+    let has_no_vectors = shape.last() == Some(&1) && strides.iter().rev().is_sorted();
+    !has_no_vectors && axes().any(|(&extent, stride)| extent == 1 && !stride.is_multiple_of(width))
+}
+
 /// `tensor`, broadcast to `from` and then reshaped to `to`, if strides can express that. The two shapes
 /// have the same last axis and the same number of elements.
 pub fn regroup(tensor: &TensorLayout, from: &[usize], to: &[usize]) -> Option<TensorLayout> {
@@ -95,6 +105,15 @@ mod tests {
         assert_eq!(regrouped(&[1, 1, 5], &[5, 5, 1], &[2, 3, 5], &[6, 5]), Some(vec![0, 1]));
         assert_eq!(regrouped(&[1, 3, 5], &[15, 5, 1], &[2, 3, 5], &[6, 5]), None);
         assert_eq!(regrouped(&[2, 3, 5], &[5, 10, 1], &[2, 3, 5], &[3, 2, 5]), None);
+    }
+
+    #[test]
+    fn only_a_short_stride_on_an_axis_of_length_one_breaks_in_place() {
+        assert!(breaks_in_place(&[4, 1, 6], &[6, 1, 1]));
+        assert!(breaks_in_place(&[6, 4, 1], &[1, 6, 1]));
+        assert!(!breaks_in_place(&[4, 6, 1], &[6, 1, 1]));
+        assert!(!breaks_in_place(&[4, 1, 6], &[6, 6, 1]));
+        assert!(!breaks_in_place(&[1, 12], &[16, 1]));
     }
 
     #[test]
