@@ -65,8 +65,8 @@ impl Program<'_> {
             4 => x + constant,
             5 => (x.square() + 1.0).sqrt(),
             6 => x.mask_fill(self.run.mask([1, 1, 1]), constant),
-            // Kerf has no such operation.
-            _ => x.asinh(),
+            // Kerf has no such operation. Mesa's loses digits below zero.
+            _ => x.abs().asinh(),
         }
     }
 
@@ -90,6 +90,8 @@ impl Program<'_> {
     fn view(&mut self, x: Tensor<3>) -> Tensor<3> {
         let [batch, rows, columns] = x.dims();
         match self.below(7) {
+            // Stock Burn 0.22.1 can get these wrong far from any matmul. `faults` tests them near one.
+            0 | 3 if columns == 1 => x,
             0 => x.transpose(),
             1 => x.reshape([1, batch * rows, columns]),
             2 => x.reshape([rows, batch, columns]),
@@ -136,7 +138,8 @@ fn check(seed: u64, autodiff: bool) -> u64 {
 
             let last = program.live.pop().unwrap();
             if autodiff {
-                let gradients = tanh(last.clone()).backward();
+                // Its derivative is bounded and, unlike that of tanh, loses no digits at large values.
+                let gradients = (last.clone().square() + 1.0).sqrt().backward();
                 let leaves = program.leaves.drain(..);
                 leaves
                     .filter_map(|leaf| leaf.grad(&gradients))
