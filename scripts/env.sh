@@ -65,6 +65,6 @@ need_device() {
         install_packages mesa-vulkan-drivers libvulkan1
     fi
     if [ ! -d "$CARGO_TARGET_DIR/debug" ]; then
-        echo "The first build compiles Burn and CubeCL into $CARGO_TARGET_DIR. On two cores it takes half an hour." >&2
+        echo "The first build compiles Burn and CubeCL into $CARGO_TARGET_DIR. On two cores it takes 30 to 60 minutes." >&2
     fi
 }
