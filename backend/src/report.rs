@@ -43,8 +43,8 @@ pub struct Fallback {
 
 /// What Kerf has done so far.
 ///
-/// Burn runs operations lazily. Read a tensor or call `device.sync()` first, or the last matmuls may be
-/// missing, or recorded but not yet run.
+/// Burn runs operations lazily, and each thread has its own queue. Read a tensor or call `device.sync()` on
+/// that thread first, or its last matmuls may be missing, or recorded but not yet run.
 pub fn report() -> Report {
     crate::fuser::report()
 }
@@ -61,6 +61,10 @@ impl fmt::Display for Report {
         }
         for Fallback { reason, count, first } in &self.fallbacks {
             write!(f, "\n{count:>10}  left to Burn, because {reason} (first: {first})")?;
+        }
+        let ran = self.on_kerf + self.fallbacks.iter().map(|fallback| fallback.count).sum::<u64>();
+        if ran < self.matmuls {
+            write!(f, "\n{:>10}  recorded by Burn, but not run so far", self.matmuls - ran)?;
         }
         Ok(())
     }

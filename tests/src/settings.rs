@@ -127,6 +127,22 @@ fn verify_passes_right_results_and_the_report_prints_at_exit() {
 }
 
 #[test]
+fn the_report_accounts_for_a_matmul_that_another_thread_left_queued() {
+    passes(&[], || {
+        burn_kerf::install().unwrap();
+        let record = || Tensor::<2>::ones([2, 2], &device()).matmul(Tensor::ones([2, 2], &device()));
+        let product = std::thread::spawn(record).join().unwrap();
+        device().sync().unwrap();
+        let report = burn_kerf::report().to_string();
+        assert!(report.contains("ran 0 of 1") && report.contains("1  recorded by Burn, but not"), "{report}");
+
+        assert_eq!(product.try_into_vec_as::<f32>().unwrap(), [2.0; 4]);
+        let report = burn_kerf::report().to_string();
+        assert!(report.contains("ran 1 of 1") && !report.contains("not run"), "{report}");
+    });
+}
+
+#[test]
 fn a_wrong_variable_lists_the_right_values() {
     for (name, allowed) in [("KERF_MATMUL", "on, off, strict, verify"), ("KERF_F32", "ieee, accurate, tf32")]
     {

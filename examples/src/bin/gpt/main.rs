@@ -105,6 +105,7 @@ fn main() -> Result<()> {
     let trained = SupervisedTraining::new(&logs, loader(steps * devices.len() * batch), loader(batch))
         .with_training_strategy(options.devices.strategy(&devices).into())
         .metric_train_numeric(LossMetric::new())
+        .metric_valid_numeric(LossMetric::new())
         .renderer(Box::new(progress::Progress::new(steps, devices.len())))
         .with_application_logger(None)
         .num_epochs(1)
