@@ -3,9 +3,10 @@
 use super::{
     Family, Group,
     case::Case,
+    epilogues::kept_relu,
     views::{COLUMNS, ROWS, Spacing, View},
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cubecl::prelude::Client;
 use kerf_gemm::{MainLoop, Plan, Split};
 use std::collections::BTreeMap;
@@ -41,6 +42,7 @@ pub fn groups(families: &[Family]) -> Vec<Group> {
                     }));
             }
             groups.push(Group::new(format!("waves/{family}"), move |client| waves(client, family)));
+            groups.push(Group::new(format!("schedules/{family}"), move |client| schedules(client, family)));
         }
     }
     groups
@@ -116,4 +118,24 @@ fn waves(client: &Client, family: Family) -> Result<usize> {
         launches += case.run(client, case.plans(client)?.into_iter().filter(affordable))?;
     }
     Ok(launches)
+}
+
+/// One launch of each schedule, with an epilogue, and small enough for a sanitizer. None may be missing.
+fn schedules(client: &Client, family: Family) -> Result<usize> {
+    // Tiles that divide the device evenly have no stream-K, and one of these batches will not.
+    let cases = [5, 7, 11].map(|batch| {
+        let views = [ROWS.spaced(Spacing::Padded); 3];
+        let case = Case::new(family, &[batch, 71, 2100], &[batch, 2100, 75], views);
+        Case { tail: kept_relu(&ROWS.layout(family.dtype, &[75]), &case.tail.outputs[0]), ..case }
+    });
+    let mut plans = Vec::new();
+    for case in &cases {
+        plans.extend(case.plans(client)?.into_iter().map(|plan| (case, plan)));
+    }
+    let run = |split| {
+        let found = plans.iter().find(|(_, plan)| plan.split() == split);
+        let (case, plan) = found.with_context(|| format!("no plan is {split}"))?;
+        case.run(client, [plan.clone()])
+    };
+    [Split::None, Split::SplitK, Split::StreamK].into_iter().map(run).sum()
 }
