@@ -57,6 +57,11 @@ impl Case {
         }
     }
 
+    /// The same product, with the tail that `tail` makes for its output's layout.
+    pub fn with_tail(self, tail: impl FnOnce(&TensorLayout) -> Tail) -> Self {
+        Self { tail: tail(&self.tail.outputs[0]), ..self }
+    }
+
     pub fn shape(&self) -> Vec<usize> {
         self.tail.outputs[0].shape().to_vec()
     }
@@ -77,7 +82,7 @@ impl Case {
         Ok(plans)
     }
 
-    /// Runs the cheapest plan of each schedule.
+    /// Runs the cheapest plan of each schedule that the preferred tile has, which may not be all of them.
     pub fn run_each_schedule(&self, client: &Client) -> Result<usize> {
         let mut seen = std::collections::HashSet::new();
         let plans = self.plans(client)?;

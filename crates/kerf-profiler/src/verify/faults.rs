@@ -68,9 +68,8 @@ const KINDS: [Kind; 9] = [
     }),
     ("empty", |family| {
         let no_terms = dense(family, &[10, 1, 0], &[10, 0, 432]);
-        let biased = with_tail(dense(family, &[7, 0], &[0, 9]), |output| {
-            kept_relu(&ROWS.layout(family.dtype, &[9]), output)
-        });
+        let biased = dense(family, &[7, 0], &[0, 9])
+            .with_tail(|output| kept_relu(&ROWS.layout(family.dtype, &[9]), output));
         vec![
             dense(family, &[1, 8, 1, 64], &[1, 8, 64, 0]),
             dense(family, &[0, 4, 4], &[4, 4]),
@@ -91,19 +90,17 @@ const KINDS: [Kind; 9] = [
     }),
     ("bias-axis", |family| {
         let biased = |size, bias: &[usize]| {
-            with_tail(dense(family, &[size, size], &[size, size]), |output| {
-                kept_relu(&ROWS.layout(family.dtype, bias), output)
-            })
+            dense(family, &[size, size], &[size, size])
+                .with_tail(|output| kept_relu(&ROWS.layout(family.dtype, bias), output))
         };
         [2, 128].into_iter().flat_map(|size| [biased(size, &[size, 1]), biased(size, &[1, size])]).collect()
     }),
     ("epilogue-once", |family| {
-        let long = with_tail(dense(family, &[128, 16_384], &[16_384, 128]), |output| {
-            kept_relu(&ROWS.layout(family.dtype, &[128]), output)
-        });
+        let long = dense(family, &[128, 16_384], &[16_384, 128])
+            .with_tail(|output| kept_relu(&ROWS.layout(family.dtype, &[128]), output));
         vec![
             long,
-            with_tail(dense(family, &[128, 64], &[64, 128]), |output| linear_combination(output, output)),
+            dense(family, &[128, 64], &[64, 128]).with_tail(|output| linear_combination(output, output)),
         ]
     }),
     ("summed-batch", |family| {
@@ -123,10 +120,6 @@ const KINDS: [Kind; 9] = [
 
 fn dense(family: Family, a: &[usize], b: &[usize]) -> Case {
     Case::new(family, a, b, [ROWS; 3])
-}
-
-fn with_tail(case: Case, tail: impl FnOnce(&kerf_gemm::TensorLayout) -> Tail) -> Case {
-    Case { tail: tail(&case.tail.outputs[0]), ..case }
 }
 
 /// The memory that a device needs for the test of 64-bit indices.

@@ -125,8 +125,8 @@ fn schedules(client: &Client, family: Family) -> Result<usize> {
     // Tiles that divide the device evenly have no stream-K, and one of these batches will not.
     let cases = [5, 7, 11].map(|batch| {
         let views = [ROWS.spaced(Spacing::Padded); 3];
-        let case = Case::new(family, &[batch, 71, 2100], &[batch, 2100, 75], views);
-        Case { tail: kept_relu(&ROWS.layout(family.dtype, &[75]), &case.tail.outputs[0]), ..case }
+        Case::new(family, &[batch, 71, 2100], &[batch, 2100, 75], views)
+            .with_tail(|output| kept_relu(&ROWS.layout(family.dtype, &[75]), output))
     });
     let mut plans = Vec::new();
     for case in &cases {
