@@ -1,4 +1,4 @@
-use crate::{Printed, assert_all_on_kerf, run};
+use kerf_examples::testing::{Printed, assert_all_on_kerf, run};
 use std::{
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},

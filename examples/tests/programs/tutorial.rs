@@ -1,4 +1,4 @@
-use crate::{assert_all_on_kerf, run};
+use kerf_examples::testing::{assert_all_on_kerf, run};
 use std::{fs, path::Path, process::Command};
 
 fn tutorial() -> Command {

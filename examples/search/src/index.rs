@@ -3,7 +3,7 @@
 use anyhow::Result;
 use burn::prelude::*;
 use indicatif::ProgressBar;
-use kerf_examples::encoder::Encoder;
+use kerf_search::encoder::Encoder;
 
 const LINES_IN_A_BATCH: usize = 64;
 

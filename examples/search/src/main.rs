@@ -8,7 +8,7 @@ mod settings;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use index::Index;
-use kerf_examples::encoder::{Encoder, MINI_LM};
+use kerf_search::encoder::{Encoder, MINI_LM};
 use settings::Settings;
 use std::{
     io::{self, Write},

@@ -1,6 +1,8 @@
-use crate::{Printed, assert_all_on_kerf, run};
+//! The search app, run as a user runs it.
+
+use kerf_examples::testing::{Printed, assert_all_on_kerf, run};
 use burn::tensor::{Device, DeviceKind};
-use kerf_examples::encoder::{Encoder, MINI_LM};
+use kerf_search::encoder::{Encoder, MINI_LM};
 use serde::Deserialize;
 use std::{fs, process::Command};
 
