@@ -1,6 +1,7 @@
 //! Why a GEMM was refused, or failed.
 
 use crate::DType;
+use cubecl::server::{IoError, ServerError};
 use std::fmt;
 
 /// One of the tensors of a GEMM.
@@ -69,10 +70,30 @@ pub enum Error {
     ForeignPlan,
     #[error("the device failed to run the kernel: {reason}")]
     #[non_exhaustive]
-    Launch { reason: String },
+    Launch {
+        reason: String,
+        /// Whether an output, an input or the workspace could not be allocated.
+        out_of_memory: bool,
+    },
+}
+
+fn is_out_of_memory(error: &ServerError) -> bool {
+    match error {
+        ServerError::Io(error) => matches!(
+            error,
+            IoError::OutOfMemory { .. } | IoError::BufferTooBig { .. } | IoError::PageSizesExhausted { .. }
+        ),
+        ServerError::Unwritten { root, .. } => is_out_of_memory(root),
+        ServerError::Several { errors, .. } => errors.iter().any(is_out_of_memory),
+        _ => false,
+    }
 }
 
 impl Error {
+    pub(crate) fn launch(error: &ServerError) -> Self {
+        Self::Launch { reason: error.to_string(), out_of_memory: is_out_of_memory(error) }
+    }
+
     pub(crate) fn check_limit(what: impl fmt::Display, value: usize, limit: usize) -> Result<(), Self> {
         if value > limit { Err(Self::Limit { what: what.to_string(), value, limit }) } else { Ok(()) }
     }

@@ -59,9 +59,7 @@ pub(crate) fn run(plan: &Plan, client: &Client, buffers: &Buffers, confirm: bool
     buffers.check(&plan.problem.gemm, client)?;
     enqueue(plan, &mut Queue::Device(client), buffers);
     if confirm && !plan.problem.is_empty() {
-        client
-            .check(buffers.outputs.iter().copied())
-            .map_err(|error| Error::Launch { reason: error.to_string() })?;
+        client.check(buffers.outputs.iter().copied()).map_err(|error| Error::launch(&error))?;
     }
     Ok(())
 }
