@@ -145,8 +145,13 @@ impl Config {
 
     pub(crate) fn overridden_by_environment(self) -> Result<Self, InstallError> {
         let switch = |name, default| Ok(variable::<Switch>(name)?.map_or(default, Switch::is_on));
+        let mode = match variable::<Switch>("KERF_MATMUL") {
+            Ok(Some(switch)) if switch.is_on() => Mode::On,
+            Ok(Some(_)) => Mode::Off,
+            _ => variable("KERF_MATMUL")?.unwrap_or(self.mode),
+        };
         Ok(Self {
-            mode: variable("KERF_MATMUL")?.unwrap_or(self.mode),
+            mode,
             f32: variable("KERF_F32")?.unwrap_or(self.f32),
             fusion: switch("KERF_FUSION", self.fusion)?,
             force: switch("KERF_FORCE", self.force)?,
