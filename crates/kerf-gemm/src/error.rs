@@ -1,16 +1,16 @@
 //! Why a GEMM was refused, or failed.
 
-use crate::DType;
 use cubecl::server::{IoError, ServerError};
+use kerf_core::DType;
 use std::fmt;
 
 /// One of the tensors of a GEMM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operand {
-    /// The left factor.
+    /// The left operand.
     A,
-    /// The right factor.
+    /// The right operand.
     B,
     /// A tensor that the epilogue reads, counting from zero.
     Input(usize),

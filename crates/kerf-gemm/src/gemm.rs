@@ -1,7 +1,7 @@
 //! The description of a GEMM.
 
-use crate::{Buffers, Device, Epilogue, Error, F32Policy, Operand, Plan, TensorLayout, launch, plan};
-use cubecl::prelude::Client;
+use crate::{epilogue::Epilogue, error::Operand, f32_policy::F32Policy};
+use kerf_core::TensorLayout;
 
 /// `outputs = epilogue(A x B)`, described without any buffer.
 ///
@@ -50,37 +50,8 @@ impl Gemm {
         Self { sums_batches: true, ..self }
     }
 
-    /// The plan that the cost model prefers on `device`.
-    ///
-    /// # Errors
-    ///
-    /// The tensors do not fit together, exceed [`limits`](crate::limits), or have a type that the
-    /// device lacks.
-    pub fn plan(&self, device: &Device) -> Result<Plan, Error> {
-        Ok(self.candidates(device)?.swap_remove(0))
-    }
-
-    /// Every plan that can run this on `device`, the preferred one first. There is at least one.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Self::plan`].
-    pub fn candidates(&self, device: &Device) -> Result<Vec<Plan>, Error> {
-        plan::candidates(self, device)
-    }
-
-    /// Queues the preferred plan on `client`, and returns it. Plans are cached.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Self::plan`] and [`Plan::launch`]. Only a plan's first launch waits to hear from the device.
-    /// If a later one finds no memory for its workspace, reading an output is the error.
-    pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
-        launch::cached(self, client, buffers)
-    }
-
     /// Every tensor: A, B, the inputs and the outputs, in that order.
-    pub(crate) fn operands(&self) -> impl Iterator<Item = (Operand, &TensorLayout)> + Clone {
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (Operand, &TensorLayout)> + Clone {
         let inputs = self.inputs.iter().enumerate().map(|(index, layout)| (Operand::Input(index), layout));
         let outputs = self.outputs.iter().enumerate().map(|(index, layout)| (Operand::Output(index), layout));
         [(Operand::A, &self.a), (Operand::B, &self.b)].into_iter().chain(inputs).chain(outputs)

@@ -27,65 +27,56 @@
 //! - `cuda`: the CUDA runtime, compiling through NVRTC. Tensor cores need it.
 //! - `wgpu`: the wgpu runtime.
 //!
+//! CubeCL's `Client` and `Handle` are part of this API, so each release goes with one minor version of [`cubecl`].
+//!
 //! # Map of the crate
+//!
+//! Each module uses only those below it, and the parts in `kerf-core`.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `problem` | checks a [`Gemm`] and brings it to a normal form |
-//! | `plan` | lists the ways to run it, and prices each |
-//! | `launch` | turns a [`Plan`] and [`Buffers`] into kernel launches |
-//! | `kernel` | one file for each kernel, assembled from the parts below |
+//! | `launch` | binds [`Buffers`] to a [`Plan`], and queues its kernels |
+//! | `plan` | lists the ways to run a problem, and prices each |
+//! | `kernel` | the kernels, each assembled from the parts below |
+//! | `store` | from an accumulator, through the epilogue, to memory |
+//! | `mainloop` | the three loops along K |
+//! | `operand` | where a main loop gets A and B from |
 //! | `schedule` | which tile is next, and how K is split |
-//! | `threadblock`, `warpgroup`, `warp`, `thread` | the main loops, level by level |
-//! | `epilogue` | the expression graph, and the ways from registers to memory |
-//! | `ptx` | all inline PTX |
+//! | `problem` | checks a [`Gemm`] and brings it to a normal form |
+//! | `epilogue` | describes what is computed from the product |
 
 // Inside `#[cube]`, these suggest methods that kernels lack, or mix compile-time and run-time conditions.
 #![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::collapsible_if)]
 #![allow(clippy::single_match, clippy::unnecessary_unwrap)]
 
-#[doc(hidden)]
-pub mod compiles;
-mod device;
-mod dtype;
+mod bindings;
+mod buffers;
 mod epilogue;
 mod error;
+mod f32_policy;
 mod gemm;
 mod kernel;
 mod launch;
+pub mod limits;
+mod mainloop;
+mod operand;
 mod plan;
 mod problem;
-mod ptx;
 #[doc(hidden)]
 pub mod reference;
 mod schedule;
-mod tensor;
-mod thread;
-mod threadblock;
-mod warp;
-mod warpgroup;
+mod store;
 
-pub use device::Device;
-pub use dtype::{DType, F32Policy};
-pub use epilogue::{Activation, Binary, Builder, Epilogue, Expr, Unary};
+pub use buffers::Buffers;
+pub use cubecl;
+pub use epilogue::{Activation, Builder, Epilogue, Expr};
 pub use error::{Error, Operand};
+pub use f32_policy::F32Policy;
 pub use gemm::Gemm;
-pub use launch::Buffers;
+#[doc(hidden)]
+pub use kerf_core::compile::statistics as compiles;
+pub use kerf_core::{
+    DType, Device, TensorLayout,
+    expr::{Binary, Unary},
+};
 pub use plan::{MainLoop, Plan, Split};
-pub use tensor::TensorLayout;
-
-/// The largest problem that a [`Gemm`] accepts. Past any of these it is refused at once.
-pub mod limits {
-    /// Axes of a tensor.
-    pub const RANK: usize = 16;
-    /// The length of one axis, and the number of matrices in a batch.
-    pub const EXTENT: usize = (1 << 31) - 1024;
-    /// Operations and leaves of an epilogue.
-    pub const NODES: usize = 192;
-    /// Tensors that an epilogue reads.
-    pub const INPUTS: usize = 8;
-    /// Tensors that an epilogue writes.
-    pub const OUTPUTS: usize = 8;
-    /// Scalars of an epilogue.
-    pub const SCALARS: usize = 64;
-}

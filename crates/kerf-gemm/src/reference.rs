@@ -1,8 +1,9 @@
 //! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
 
-use crate::{Buffers, DType, F32Policy, Gemm, Operand, TensorLayout};
+use crate::{buffers::Buffers, error::Operand, f32_policy::F32Policy, gemm::Gemm};
 use cubecl::{num_traits::ToPrimitive, prelude::Client};
 use half::{bf16, f16};
+use kerf_core::{DType, TensorLayout};
 
 #[inline(always)]
 fn read<T: bytemuck::Pod + ToPrimitive>(bytes: &[u8], index: usize) -> f64 {
@@ -20,7 +21,7 @@ macro_rules! codecs {
             }
         }
 
-        /// Adds `terms` products. Each factor is a buffer, a first element and a step.
+        /// Adds `terms` products. Each operand is a buffer, a first element and a step.
         fn accumulate(product: &mut Product, dtype: DType, terms: usize, a: (&[u8], usize, usize), b: (&[u8], usize, usize)) {
             match dtype {
                 $(DType::$dtype => for index in 0..terms {
@@ -86,8 +87,8 @@ pub fn position(shape: &[usize], mut element: usize) -> Vec<usize> {
 
 /// Where `layout`, broadcast from the right, keeps the element at `position`.
 pub fn offset(layout: &TensorLayout, position: &[usize]) -> usize {
-    let axes = layout.axes().zip(&position[position.len() - layout.shape.len()..]);
-    layout.offset
+    let axes = layout.axes().zip(&position[position.len() - layout.shape().len()..]);
+    layout.offset()
         + axes.map(|((extent, stride), index)| if extent == 1 { 0 } else { index * stride }).sum::<usize>()
 }
 
@@ -114,10 +115,10 @@ impl Reference<'_> {
     pub fn product(&self, position: &[usize]) -> Product {
         let (a, b, rank) = (&self.gemm.a, &self.gemm.b, position.len());
         let extent = |layout: &TensorLayout, axis: usize| {
-            (axis + layout.shape.len()).checked_sub(rank).map_or(1, |own| layout.shape[own])
+            (axis + layout.shape().len()).checked_sub(rank).map_or(1, |own| layout.shape()[own])
         };
         let summed = |axis| {
-            if axis + 2 < rank && self.gemm.outputs[0].shape[axis] == 1 {
+            if axis + 2 < rank && self.gemm.outputs[0].shape()[axis] == 1 {
                 Some(extent(a, axis)).filter(|&own| own != 1).unwrap_or(extent(b, axis))
             } else {
                 1
@@ -125,7 +126,7 @@ impl Reference<'_> {
         };
         let summed: Vec<_> = (0..rank).map(summed).collect();
         let (k, a_step, b_step) =
-            (extent(a, rank - 1), a.strides[a.shape.len() - 1], b.strides[b.shape.len() - 2]);
+            (extent(a, rank - 1), a.strides()[a.shape().len() - 1], b.strides()[b.shape().len() - 2]);
 
         let mut product = Product::default();
         for matrix in 0..summed.iter().product() {
@@ -138,7 +139,7 @@ impl Reference<'_> {
             let a_start = offset(a, &at);
             (at[rank - 2], at[rank - 1]) = (0, position[rank - 1]);
             let b_start = offset(b, &at);
-            accumulate(&mut product, a.dtype, k, (self.a, a_start, a_step), (self.b, b_start, b_step));
+            accumulate(&mut product, a.dtype(), k, (self.a, a_start, a_step), (self.b, b_start, b_step));
         }
         product
     }
@@ -150,7 +151,7 @@ impl Reference<'_> {
 
     fn inputs_at(&self, position: &[usize]) -> Vec<f64> {
         let inputs = self.gemm.inputs.iter().zip(&self.inputs);
-        inputs.map(|(layout, bytes)| decode(layout.dtype, bytes, offset(layout, position))).collect()
+        inputs.map(|(layout, bytes)| decode(layout.dtype(), bytes, offset(layout, position))).collect()
     }
 
     /// Whether `found` is output number `output` at `position`, given the rounding that is allowed.
@@ -162,13 +163,13 @@ impl Reference<'_> {
         found: f64,
     ) -> Result<(), String> {
         let gemm = self.gemm;
-        let (factors, dtype) = (gemm.a.dtype, gemm.outputs[output].dtype);
+        let (operands, dtype) = (gemm.a.dtype(), gemm.outputs[output].dtype());
         let operand_error =
-            if factors == DType::F32 && gemm.f32_policy == F32Policy::Tf32 { 2f64.powi(-10) } else { 0.0 };
-        let sum_error = (8.0 + (product.terms as f64).sqrt()) * epsilon(factors.accumulator());
+            if operands == DType::F32 && gemm.f32_policy == F32Policy::Tf32 { 2f64.powi(-10) } else { 0.0 };
+        let sum_error = (8.0 + (product.terms as f64).sqrt()) * epsilon(operands.accumulator());
         let bound = product.magnitude * (operand_error + sum_error);
         let approximate =
-            gemm.epilogue.tolerates_approximation(gemm.outputs.iter().map(|layout| layout.dtype));
+            gemm.epilogue.tolerates_approximation(gemm.outputs.iter().map(|layout| layout.dtype()));
         let (expected, error) = gemm.epilogue.evaluate_with_error(
             (product.sum, bound),
             &self.inputs_at(position),
@@ -178,12 +179,12 @@ impl Reference<'_> {
 
         // An integer's bounds must not wrap, though its value may.
         let end = |value: f64| {
-            if dtype.is_float() || !factors.is_float() { round(dtype, value) } else { value.trunc() }
+            if dtype.is_float() || !operands.is_float() { round(dtype, value) } else { value.trunc() }
         };
         let (low, high) = (end(expected - error), end(expected + error));
         // Past 2^53 an f64 cannot follow an integer sum, and past f32's range a float sum overflows.
-        let beyond_reference = if factors.is_float() {
-            !error.is_finite() || round(factors.accumulator(), product.magnitude).is_infinite()
+        let beyond_reference = if operands.is_float() {
+            !error.is_finite() || round(operands.accumulator(), product.magnitude).is_infinite()
         } else {
             product.magnitude >= 2f64.powi(53)
         };
@@ -220,17 +221,17 @@ pub fn verify(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<(), Str
         0 => Ok(None),
         _ => client.read_one(buffers.handle(operand).clone()).map(Some).map_err(|error| error.to_string()),
     };
-    let data = gemm.operands().map(read).collect::<Result<Vec<_>, _>>()?;
+    let data = gemm.tensors().map(read).collect::<Result<Vec<_>, _>>()?;
     let data: Vec<&[u8]> = data.iter().map(|bytes| bytes.as_deref().unwrap_or_default()).collect();
     let (inputs, outputs) = data[2..].split_at(gemm.inputs.len());
     let reference =
         Reference { gemm, a: data[0], b: data[1], inputs: inputs.to_vec(), scalars: buffers.scalars };
 
-    for position in samples(&gemm.outputs[0].shape, SAMPLES) {
+    for position in samples(gemm.outputs[0].shape(), SAMPLES) {
         for (index, (layout, bytes)) in gemm.outputs.iter().zip(outputs).enumerate() {
-            let found = decode(layout.dtype, bytes, offset(layout, &position));
+            let found = decode(layout.dtype(), bytes, offset(layout, &position));
             reference.check(&position, reference.product(&position), index, found).map_err(|error| {
-                format!("{:?} x {:?} in {}: {error}", gemm.a.shape, gemm.b.shape, gemm.a.dtype)
+                format!("{:?} x {:?} in {}: {error}", gemm.a.shape(), gemm.b.shape(), gemm.a.dtype())
             })?;
         }
     }

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-/// Stores lines of 32, 64 or 128 bytes with their 16-byte pieces permuted, so that the same piece of
+/// Stores lines of 32, 64 or 128 bytes with their 16-byte chunks permuted, so that the same chunk of
 /// eight consecutive lines falls in eight different groups of banks.
 ///
 /// These are the arrangements that TMA writes and `wgmma` reads. A tile must start at a multiple of

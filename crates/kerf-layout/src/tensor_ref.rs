@@ -5,7 +5,8 @@ use cubecl::prelude::*;
 
 /// A two-dimensional tensor in global or shared memory, stored as vectors of `S` elements.
 ///
-/// It has no extent: keeping accesses inside the buffer is the caller's job.
+/// It has no extent: keeping accesses inside the buffer is the caller's job. So is writing only to a buffer that the
+/// kernel may write, since it does not keep the borrow that it was made from.
 #[derive(CubeType)]
 pub struct TensorRef<T: Scalar, S: Size, L: Layout> {
     data: Box<[AlignedArray<T, S>]>,

@@ -47,17 +47,17 @@ impl<T: Scalar, S: Size, L: Layout> RegularTileIterator<T, S, L> {
         let mut registers = fragment.writer();
         #[unroll]
         for index in 0..comptime![self.map.accesses()] {
-            registers.set(index, self.tensor.read::<N>(self.access(index), N::value()));
+            registers.push(self.tensor.read::<N>(self.access(index), N::value()));
         }
     }
 
     /// Writes this thread's share of the tile, converting each element to `T`.
     pub fn store<U: Scalar, N: Size>(&mut self, fragment: &Fragment<U, N>) {
-        let registers = fragment.reader();
+        let mut registers = fragment.reader();
         #[unroll]
         for index in 0..comptime![self.map.accesses()] {
             let offset = self.access(index);
-            self.tensor.write::<N>(offset, N::value(), AlignedArray::<T, N>::cast_from(registers.get(index)));
+            self.tensor.write::<N>(offset, N::value(), AlignedArray::<T, N>::cast_from(registers.next()));
         }
     }
 }
@@ -111,18 +111,18 @@ impl<T: Scalar, S: Size, L: Layout> PredicatedTileIterator<T, S, L> {
         let mut registers = fragment.writer();
         #[unroll]
         for index in 0..comptime![self.tiles.map.accesses()] {
-            registers.set(index, self.tiles.tensor.read::<N>(self.tiles.access(index), self.valid(index)));
+            registers.push(self.tiles.tensor.read::<N>(self.tiles.access(index), self.valid(index)));
         }
     }
 
     /// Writes this thread's share of the tile.
     pub fn store<N: Size>(&mut self, fragment: &Fragment<T, N>) {
-        let registers = fragment.reader();
+        let mut registers = fragment.reader();
         #[unroll]
         for index in 0..comptime![self.tiles.map.accesses()] {
             let offset = self.tiles.access(index);
             let valid = self.valid(index);
-            self.tiles.tensor.write::<N>(offset, valid, registers.get(index));
+            self.tiles.tensor.write::<N>(offset, valid, registers.next());
         }
     }
 }

@@ -1,12 +1,16 @@
 //! Writing an epilogue as an expression.
 
-use super::graph::{Binary, Epilogue, Graph, Node, Unary};
-use crate::{DType, Error, limits};
-use std::{cell::RefCell, ops, sync::Arc};
+use super::graph::{ACCUMULATOR, Epilogue};
+use crate::{error::Error, limits};
+use kerf_core::{DType, expr::{Binary, Graph, Node, Unary}};
+use std::{cell::{Cell, RefCell}, ops, sync::Arc};
 
 /// Hands out the leaves of an epilogue and collects its results. See [`Epilogue::build`].
 #[derive(Debug)]
-pub struct Builder(RefCell<Graph>);
+pub struct Builder {
+    graph: RefCell<Graph>,
+    full_precision: Cell<bool>,
+}
 
 /// One value of an epilogue under construction. It takes `+ - * /`, with another or with an `f32`.
 #[derive(Clone, Copy, Debug)]
@@ -35,35 +39,35 @@ impl Epilogue {
     ///
     /// It stores nothing, or exceeds [`limits`].
     pub fn build(describe: impl FnOnce(&Builder)) -> Result<Self, Error> {
-        let builder = Builder(RefCell::default());
+        let builder = Builder { graph: RefCell::new(Graph { inputs: 1, ..Graph::default() }), full_precision: Cell::new(false) };
         describe(&builder);
-        let graph = builder.0.into_inner();
-        Error::check_count("or more stored results", graph.stores.len().min(1), 1)?;
+        let graph = builder.graph.into_inner();
+        Error::check_count("or more stored results", graph.outputs.len().min(1), 1)?;
         Error::check_limit("the number of epilogue nodes", graph.nodes.len(), limits::NODES)?;
-        Error::check_limit("the number of epilogue inputs", graph.inputs, limits::INPUTS)?;
-        Error::check_limit("the number of epilogue outputs", graph.stores.len(), limits::OUTPUTS)?;
+        Error::check_limit("the number of epilogue inputs", graph.inputs - 1, limits::INPUTS)?;
+        Error::check_limit("the number of epilogue outputs", graph.outputs.len(), limits::OUTPUTS)?;
         Error::check_limit("the number of epilogue scalars", graph.scalars, limits::SCALARS)?;
-        Ok(Self(Arc::new(graph)))
+        Ok(Self { graph: Arc::new(graph), full_precision: builder.full_precision.get() })
     }
 }
 
 impl Builder {
     /// The element of `A x B`.
     pub fn accumulator(&self) -> Expr<'_> {
-        self.push(Node::Accumulator)
+        self.push(ACCUMULATOR)
     }
 
     /// The element of the next input tensor: a full tensor, a mask, or a row or column vector.
     pub fn input(&self) -> Expr<'_> {
-        let index = self.0.borrow().inputs;
-        self.0.borrow_mut().inputs += 1;
+        let index = self.graph.borrow().inputs;
+        self.graph.borrow_mut().inputs += 1;
         self.push(Node::Input(index))
     }
 
     /// The next scalar, whose value is given at launch.
     pub fn scalar(&self) -> Expr<'_> {
-        let index = self.0.borrow().scalars;
-        self.0.borrow_mut().scalars += 1;
+        let index = self.graph.borrow().scalars;
+        self.graph.borrow_mut().scalars += 1;
         self.push(Node::Scalar(index))
     }
 
@@ -75,12 +79,12 @@ impl Builder {
     /// Writes `value` to the next output, rounded to that tensor's type.
     pub fn store(&self, value: Expr<'_>) {
         let node = self.own(value);
-        self.0.borrow_mut().stores.push(node);
+        self.graph.borrow_mut().outputs.push(node);
     }
 
     /// Forbids approximate functions, whatever the outputs' types.
     pub fn keep_full_precision(&self) {
-        self.0.borrow_mut().full_precision = true;
+        self.full_precision.set(true);
     }
 
     fn own(&self, value: Expr<'_>) -> usize {
@@ -89,7 +93,7 @@ impl Builder {
     }
 
     fn push(&self, node: Node) -> Expr<'_> {
-        let nodes = &mut self.0.borrow_mut().nodes;
+        let nodes = &mut self.graph.borrow_mut().nodes;
         // The search is bounded so that an oversized graph is refused quickly.
         let node = nodes.iter().take(limits::NODES).position(|&known| known == node).unwrap_or_else(|| {
             nodes.push(node);

@@ -1,7 +1,13 @@
 //! The epilogue as data.
 
-use crate::DType;
+use kerf_core::{
+    DType,
+    expr::{Graph, Node},
+};
 use std::sync::Arc;
+
+/// The graph's first input. The epilogue's tensors follow it.
+pub(super) const ACCUMULATOR: Node = Node::Input(0);
 
 /// An expression graph over the accumulator, scalars and tensors, with one or more stored results.
 ///
@@ -12,100 +18,61 @@ use std::sync::Arc;
 /// square root and division, which err by less than the rounding to f16.
 /// [`Builder::keep_full_precision`](crate::Builder::keep_full_precision) forbids that.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Epilogue(pub(super) Arc<Graph>);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Graph {
-    /// Each node refers only to earlier ones.
-    pub nodes: Vec<Node>,
-    pub stores: Vec<usize>,
-    pub inputs: usize,
-    pub scalars: usize,
-    pub full_precision: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Node {
-    Accumulator,
-    Input(usize),
-    Scalar(usize),
-    /// The bits of an f32.
-    Constant(u32),
-    Unary(Unary, usize),
-    Binary(Binary, usize, usize),
-    Select(usize, usize, usize),
-    Round(DType, usize),
-}
-
-/// A function of one value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Unary {
-    Neg,
-    Abs,
-    Exp,
-    /// The natural logarithm.
-    Log,
-    /// `log(1 + x)`.
-    Log1p,
-    Tanh,
-    Erf,
-    Sqrt,
-    Sin,
-    Cos,
-}
-
-/// A function of two values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Pow,
-    Less,
-    LessOrEqual,
-    Equal,
+pub struct Epilogue {
+    pub(crate) graph: Arc<Graph>,
+    pub(super) full_precision: bool,
 }
 
 impl Epilogue {
     /// How many tensors it reads.
     pub fn inputs(&self) -> usize {
-        self.0.inputs
+        self.graph.inputs - 1
     }
 
     /// How many scalars it takes.
     pub fn scalars(&self) -> usize {
-        self.0.scalars
+        self.graph.scalars
     }
 
     /// How many tensors it writes.
     pub fn outputs(&self) -> usize {
-        self.0.stores.len()
+        self.graph.outputs.len()
+    }
+
+    /// The value of each output for one element, computed in f64 and not yet rounded to its type.
+    ///
+    /// # Panics
+    ///
+    /// There are fewer `inputs` or `scalars` than the epilogue takes.
+    pub fn evaluate(&self, accumulator: f64, inputs: &[f64], scalars: &[f32]) -> Vec<f64> {
+        let outputs = self.evaluate_with_error((accumulator, 0.0), inputs, scalars, false);
+        outputs.into_iter().map(|(value, _)| value).collect()
+    }
+
+    /// The same, with a bound on the accumulator's error and on each output's.
+    pub(crate) fn evaluate_with_error(
+        &self,
+        accumulator: (f64, f64),
+        inputs: &[f64],
+        scalars: &[f32],
+        approximate: bool,
+    ) -> Vec<(f64, f64)> {
+        let inputs: Vec<_> = [accumulator].into_iter().chain(inputs.iter().map(|&input| (input, 0.0))).collect();
+        self.graph.interpret(&inputs, scalars, approximate)
     }
 
     /// Whether it stores the accumulator and does nothing else.
     pub(crate) fn is_identity(&self) -> bool {
-        self.0.nodes == [Node::Accumulator] && self.0.stores == [0]
+        self.graph.nodes == [ACCUMULATOR] && self.graph.outputs == [0]
     }
 
     /// Whether hardware approximations are good enough for outputs of these types.
     pub(crate) fn tolerates_approximation(&self, mut outputs: impl Iterator<Item = DType>) -> bool {
-        !self.0.full_precision && outputs.all(|dtype| dtype.is_half() || !dtype.is_float())
+        !self.full_precision && outputs.all(|dtype| dtype.is_half() || !dtype.is_float())
     }
 
     /// Roughly how many instructions one element takes, for the cost model.
     pub(crate) fn instructions(&self) -> usize {
-        let cost = |node: &Node| match node {
-            Node::Accumulator | Node::Scalar(_) | Node::Constant(_) => 0,
-            Node::Unary(Unary::Log1p | Unary::Sin | Unary::Cos, _) | Node::Binary(Binary::Pow, ..) => 24,
-            Node::Unary(Unary::Erf, _) => 8,
-            Node::Unary(Unary::Exp | Unary::Log | Unary::Tanh | Unary::Sqrt, _) => 4,
-            _ => 1,
-        };
-        self.0.nodes.iter().map(cost).sum()
+        self.graph.nodes.iter().filter(|&&node| node != ACCUMULATOR).map(|node| node.instructions()).sum()
     }
 }

@@ -1,6 +1,7 @@
 //! The common epilogues, by name.
 
-use super::{Binary, Builder, Epilogue, Expr, Unary};
+use super::{builder::{Builder, Expr}, graph::Epilogue};
+use kerf_core::expr::{Binary, Unary};
 use std::{f32::consts, sync::LazyLock};
 
 /// An activation function.

@@ -1,21 +1,19 @@
-//! Copies a factor into a layout that tensor cores can read: aligned, transposed or split into planes.
+//! Copies an operand into a layout that tensor cores can read: aligned, transposed or split into limbs.
 //!
 //! A tile is read along the source's lines, an element at a time, and written along the target's in
 //! whole vectors.
 
-use super::{MAX_BLOCKS, expand_with_layouts};
-use crate::{
-    Device,
-    launch::{Bound, Global, Kernel, Queue},
-    problem::{Major, Pack, Slabs},
-    threadblock::planes::{PLANES, plane_of},
-};
+use super::layouts::expand_with_layouts;
+use crate::problem::Pack;
 use cubecl::{prelude::*, server::Handle};
+use kerf_core::{DType, Device, Major, arch::{Math, limbs::{LIMBS, limb_of}}, global::{Global, GlobalSpec, MatrixBatch, Slabs, WIDEST_ACCESS}, launch::{Kernel, MAX_BLOCKS, Queue}};
 use kerf_layout::*;
 
-/// The columns of a tile. It is the depth of a stage of planes.
-pub const TILE: usize = 64;
-const THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
+const MAX_ROWS: usize = 64;
+const BANK_BYTES: usize = 4;
+/// Outside CUDA, a vector has at most this many elements.
+const PORTABLE_WIDTH: usize = 4;
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Arguments {
@@ -28,29 +26,38 @@ pub struct Arguments {
     grid: MatrixCoord,
 }
 
-fn tile_extent(element_bytes: usize) -> MatrixCoord {
-    MatrixCoord::new(if element_bytes > 4 { 32 } else { 64 }, TILE)
+/// A tile of elements of `size` bytes. It is as deep as a stage of limbs, and has as many rows as `shared_bytes` hold.
+fn tile_extent(size: usize, shared_bytes: usize) -> MatrixCoord {
+    let columns = Math::Bf16x3.stage_depth();
+    // Elements of eight bytes get half the rows, to keep a thread's share in registers.
+    let most = if size > BANK_BYTES { MAX_ROWS / 2 } else { MAX_ROWS };
+    let fitting = shared_bytes / (pitch(columns, size) * size);
+    MatrixCoord::new(most.min(1 << fitting.max(1).ilog2()), columns)
+}
+
+/// One bank of padding spreads a column over all of them.
+fn pitch(columns: usize, size: usize) -> usize {
+    columns + BANK_BYTES.div_ceil(size)
 }
 
 #[cube]
 fn pack<From: Layout<Axes = MatrixAxes>, To: Layout<Axes = MatrixAxes>>(
     arguments: &Arguments,
-    #[comptime] splits: bool,
+    #[comptime] kernel: Packer,
 ) {
     let define!(T) = comptime![arguments.from.buffer.dtype.element()];
     let define!(U) = comptime![arguments.to.buffer.dtype.element()];
     let size!(N) = comptime![arguments.to.buffer.width];
     let size = comptime![arguments.from.buffer.dtype.size()];
-    let tile = comptime![tile_extent(size)];
-    // One bank of padding, so that a column is spread over all of them.
-    let pitch = comptime![TILE + 4usize.div_ceil(size)];
-    let staged = Shared::<[Vector<T, Const<1>>]>::new_slice(tile.row() * pitch);
+    let tile = comptime![kernel.tile];
+    let pitch = comptime![pitch(tile.column(), size)];
+    let staged = Shared::<[AlignedArray<T, Const<1>>]>::new_slice(tile.row() * pitch);
     let strides = MatrixCoord::new(pitch, 1);
     let read_map = comptime![
-        ThreadMap::stripmined(From::to_pitch_linear(tile), THREADS, 1).expect("the tile divides evenly")
+        ThreadMap::stripmined(From::to_pitch_linear(tile), kernel.threads, 1).expect("the tile divides evenly")
     ];
     let write_map = comptime![
-        ThreadMap::stripmined(To::to_pitch_linear(tile), THREADS, arguments.to.buffer.width)
+        ThreadMap::stripmined(To::to_pitch_linear(tile), kernel.threads, arguments.to.buffer.width)
             .expect("the tile divides evenly")
     ];
     let thread = UNIT_POS_X as usize;
@@ -91,7 +98,7 @@ fn pack<From: Layout<Axes = MatrixAxes>, To: Layout<Axes = MatrixAxes>>(
             .load::<N>(&mut vectors);
         sync_cube();
 
-        let copies = comptime![if splits { PLANES } else { 1 }];
+        let copies = comptime![if kernel.in_limbs { LIMBS } else { 1 }];
         let target = arguments.to.matrix::<U, N, To>(batch);
         let mut target = PredicatedTileIterator::<U, N, To>::new(
             target,
@@ -101,8 +108,8 @@ fn pack<From: Layout<Axes = MatrixAxes>, To: Layout<Axes = MatrixAxes>>(
             write_map,
         );
         #[unroll]
-        for plane in 0..copies {
-            target.store::<N>(&convert::<T, U, N>(&vectors, write_map, splits, plane));
+        for limb in 0..copies {
+            target.store::<N>(&convert::<T, U, N>(&vectors, write_map, kernel.in_limbs, limb));
             target.add_tile_offset(MatrixCoord::new(0, 1));
         }
     }
@@ -112,31 +119,34 @@ fn pack<From: Layout<Axes = MatrixAxes>, To: Layout<Axes = MatrixAxes>>(
 fn convert<T: Numeric, U: Numeric, N: Size>(
     from: &Fragment<T, N>,
     #[comptime] map: ThreadMap,
-    #[comptime] splits: bool,
-    #[comptime] plane: usize,
+    #[comptime] in_limbs: bool,
+    #[comptime] limb: usize,
 ) -> Fragment<U, N> {
     let mut converted = Fragment::<U, N>::new(map.iterations());
     let mut registers = converted.writer();
+    let mut from = from.reader();
     #[unroll]
-    for access in 0..map.accesses() {
-        let values = from.reader().get(access);
-        let mut vector = Vector::<U, N>::cast_from(values);
-        if splits {
+    for _ in 0..map.accesses() {
+        let values = from.next();
+        let mut vector = AlignedArray::<U, N>::cast_from(values);
+        if in_limbs {
             #[unroll]
             for element in 0..map.elements_per_access() {
                 vector
-                    .insert(element, U::cast_from(plane_of(f32::cast_from(values.extract(element)), plane)));
+                    .insert(element, U::cast_from(limb_of(f32::cast_from(values.extract(element)), limb)));
             }
         }
-        registers.set(access, vector);
+        registers.push(vector);
     }
     converted
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Packer {
     majors: [Major; 2],
-    splits: bool,
+    tile: MatrixCoord,
+    threads: usize,
+    in_limbs: bool,
 }
 
 impl Kernel for Packer {
@@ -144,49 +154,74 @@ impl Kernel for Packer {
     type Arguments = Arguments;
 
     fn threads(&self) -> usize {
-        THREADS
+        self.threads
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        expand_with_layouts!(self.majors, pack(scope, arguments, self.splits))
+        expand_with_layouts!(self.majors, pack(scope, arguments, *self))
     }
 }
 
-pub fn launch(queue: &mut Queue, pack: &Pack, from: &Handle, to: &Handle, device: &Device) {
-    if pack.major == Major::Column && !pack.splits {
-        // The same copy, seen transposed, takes the kernel that writes rows.
-        return launch(queue, &pack.clone().transposed(), from, to, device);
-    }
-    let widest = if device.sm.is_some() { 16 } else { 4 };
-    let width = (16 / pack.to.dtype.size()).min(widest);
-    let packed = Pack::target_extent(pack.extent, pack.splits);
-    let to_extent = match pack.major {
-        Major::Row => MatrixCoord::new(packed.row(), packed.column().next_multiple_of(width)),
-        Major::Column => MatrixCoord::new(packed.row().next_multiple_of(width), packed.column()),
-    };
-    let tile = tile_extent(pack.from.dtype.size());
-    let grid = MatrixCoord::new(
-        pack.extent.row().div_ceil(tile.row()),
-        pack.extent.column().div_ceil(tile.column()),
-    );
-    let slabs = Slabs(&pack.batch);
-    for slab in 0..slabs.count() {
-        let from = Bound { handle: from, matrices: &pack.from, extent: pack.extent, slabs, slab };
-        let to = Bound { handle: to, matrices: &pack.to, ..from };
-        let arguments = ArgumentsLaunch {
-            from: from.readable(1),
-            to: to.writable(width),
+#[derive(Debug)]
+pub(crate) struct Spec {
+    kernel: Packer,
+    from: GlobalSpec,
+    to: GlobalSpec,
+    dtypes: [DType; 2],
+    from_extent: MatrixCoord,
+    to_extent: MatrixCoord,
+    slabs: usize,
+    batch: Coord<3>,
+    grid: MatrixCoord,
+    bytes: usize,
+}
+
+impl Spec {
+    pub fn new(pack: &Pack, device: &Device) -> Self {
+        if pack.major == Major::Column {
+            // The same copy, seen transposed, takes the kernel that writes rows.
+            return Self::new(&pack.clone().transposed(), device);
+        }
+        let widest = WIDEST_ACCESS / pack.to.dtype.size();
+        let width = if device.sm.is_some() { widest } else { widest.min(PORTABLE_WIDTH) };
+        let packed = Pack::target_extent(pack.extent, pack.in_limbs);
+        let tile = tile_extent(pack.from.dtype.size(), device.shared_memory);
+        let slabs = Slabs(&pack.batch);
+        let from = MatrixBatch { matrices: &pack.from, extent: pack.extent, slabs };
+        Self {
+            kernel: Packer {
+                majors: [pack.from.major(pack.extent), pack.major],
+                tile,
+                threads: device.block_threads(MAX_THREADS).min(tile.count() / width),
+                in_limbs: pack.in_limbs,
+            },
+            from: GlobalSpec::new(from, 1),
+            to: GlobalSpec::new(MatrixBatch { matrices: &pack.to, ..from }, width),
+            dtypes: [pack.from.dtype, pack.to.dtype],
             from_extent: pack.extent,
-            to_extent,
+            to_extent: MatrixCoord::new(packed.row(), packed.column().next_multiple_of(width)),
+            slabs: slabs.count(),
             batch: slabs.extent(),
-            grid,
-        };
-        let kernel = Packer { majors: [pack.from.major(pack.extent), pack.major], splits: pack.splits };
-        queue.launch(
-            kernel,
-            (grid.count() * slabs.extent().count()).min(MAX_BLOCKS),
-            from.is_huge() || to.is_huge(),
-            arguments,
-        );
+            grid: pack.extent.div_ceil(tile),
+            bytes: pack.bytes,
+        }
+    }
+
+    /// Queues the copy of `from`, and returns its buffer.
+    pub fn launch(&self, queue: &mut Queue, from: &Handle) -> Handle {
+        let to = queue.workspace(self.bytes);
+        let is_huge = self.dtypes[0].is_huge(from) || self.dtypes[1].is_huge(&to);
+        for slab in 0..self.slabs {
+            let arguments = ArgumentsLaunch {
+                from: self.from.readable(from, slab),
+                to: self.to.writable(&to, slab),
+                from_extent: self.from_extent,
+                to_extent: self.to_extent,
+                batch: self.batch,
+                grid: self.grid,
+            };
+            queue.launch(self.kernel, (self.grid.count() * self.batch.count()).min(MAX_BLOCKS), is_huge, arguments);
+        }
+        to
     }
 }

@@ -1,111 +1,142 @@
-//! Adds up the parts of split tiles and applies the epilogue, once, to the total.
+//! Adds up the partial results of split tiles and applies the epilogue, once, to the total.
 //!
-//! Several threads share each group of elements, a part each in turn, and then add their sums up in a
+//! Several *adders* work on each access of a tile. They take the partials in turn, and then add their sums up in a
 //! fixed order. So the result has the same bits on every run.
 
-use super::MAX_BLOCKS;
 use crate::{
-    epilogue::direct::{Destination, Parts},
-    launch::{Kernel, Launch, Queue},
-    schedule::Schedule,
-    thread::{GROUP, Group},
+    bindings::Bindings,
+    problem::Problem,
+    schedule::{Distribution, Schedule},
+    store::direct::{Destination, DestinationSpec, Partials, PartialsSpec},
 };
 use cubecl::prelude::*;
-use kerf_layout::MatrixCoord;
+use kerf_core::{
+    Device,
+    launch::{Kernel, MAX_BLOCKS, Queue},
+    thread::{ACCESS, Access},
+};
+use kerf_layout::{AlignedArray, MatrixCoord};
 
-const THREADS: usize = 256;
-/// The parts that a thread has in flight at once.
-const BATCH: usize = 4;
-const MAX_SHARING: usize = 32;
+const MAX_THREADS: usize = 256;
+/// The partials that a thread has in flight at once.
+const IN_FLIGHT: usize = 4;
+const MAX_ADDERS: usize = 32;
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Arguments {
     schedule: Schedule,
     destination: Destination,
-    parts: Parts,
-    /// The groups in a row of a tile that can be inside the output.
-    row_groups: usize,
-    /// The groups that a block finishes at a time, and how many such runs a tile and the launch have.
+    partials: Partials,
+    /// The accesses in a row of a tile that can be inside the output.
+    row_accesses: usize,
+    /// The accesses that a block finishes at a time, and how many such runs a tile and the launch have.
     run: usize,
     tile_runs: usize,
     runs: usize,
 }
 
 #[cube]
-fn reduce(arguments: &Arguments) {
-    let define!(A) = comptime![arguments.parts.buffer.dtype.element()];
-    let mut exchange = Shared::<[Vector<A, Group>]>::new_slice(THREADS);
+fn reduce(arguments: &Arguments, #[comptime] threads: usize) {
+    let define!(Acc) = comptime![arguments.partials.buffer.dtype.element()];
+    let mut exchange = Shared::<[AlignedArray<Acc, Access>]>::new_slice(threads);
     let thread = UNIT_POS_X as usize;
-    let sharing = THREADS / arguments.run;
-    let turn = thread / arguments.run;
+    let adders = threads / arguments.run;
+    let adder = thread / arguments.run;
 
     for run in range_stepped(CUBE_POS_X as usize, arguments.runs, CUBE_COUNT_X as usize) {
         let tile = run / arguments.tile_runs;
-        let group = run % arguments.tile_runs * arguments.run + thread % arguments.run;
-        let at = MatrixCoord::new(group / arguments.row_groups, group % arguments.row_groups * GROUP);
+        let access = run % arguments.tile_runs * arguments.run + thread % arguments.run;
+        let at = MatrixCoord::new(access / arguments.row_accesses, access % arguments.row_accesses * ACCESS);
         let place = arguments.schedule.locate_split(tile);
-        let inside = at.within(arguments.parts.tile) && arguments.destination.contains(&place, at);
-        let (first_slot, parts) = arguments.schedule.parts(tile);
+        let inside = at.within(arguments.partials.tile) && arguments.destination.contains(&place, at);
+        let (first_slot, partials) = arguments.schedule.partials(tile);
 
-        let mut sum = Vector::<A, Group>::cast_from(0u32);
-        for first in range_stepped(turn, select(inside, parts, 0usize), sharing * BATCH) {
-            let mut batch = Sequence::<Vector<A, Group>>::new();
+        let mut sum = AlignedArray::<Acc, Access>::cast_from(0u32);
+        for first in range_stepped(adder, select(inside, partials, 0usize), adders * IN_FLIGHT) {
+            let mut loaded = Sequence::<AlignedArray<Acc, Access>>::new();
             #[unroll]
-            for index in 0..BATCH {
-                let part = first + index * sharing;
-                let slot = arguments.parts.slot::<A, Group>(first_slot + part);
-                batch.push(slot.read::<Group>(slot.offset(at), select(part < parts, GROUP, 0usize)));
+            for index in 0..IN_FLIGHT {
+                let partial = first + index * adders;
+                let slot = arguments.partials.slot::<Acc, Access>(first_slot + partial);
+                loaded.push(slot.read::<Access>(slot.offset(at), select(partial < partials, ACCESS, 0usize)));
             }
             #[unroll]
-            for index in 0..BATCH {
-                sum += batch[index];
+            for index in 0..IN_FLIGHT {
+                sum += loaded[index];
             }
         }
 
         exchange[thread] = sum;
         sync_cube();
-        if inside && turn == 0 {
-            for other in 1..sharing {
+        if inside && adder == 0 {
+            for other in 1..adders {
                 sum += exchange[thread + other * arguments.run];
             }
-            arguments.destination.finish::<A>(&place, at, sum);
+            arguments.destination.finish::<Acc>(&place, at, sum);
         }
         sync_cube();
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Reduce;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Reduce {
+    threads: usize,
+}
 
 impl Kernel for Reduce {
     const NAME: &'static str = "kerf_reduce";
     type Arguments = Arguments;
 
     fn threads(&self) -> usize {
-        THREADS
+        self.threads
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        reduce::expand(scope, arguments)
+        reduce::expand(scope, arguments, self.threads)
     }
 }
 
-pub fn launch(queue: &mut Queue, launch: &Launch) {
-    let distribution = &launch.plan.distribution;
-    let used = distribution.tile.clamp(MatrixCoord::new(1, 1), launch.plan.problem.extent());
-    let row_groups = used.column().div_ceil(GROUP);
-    let parts = distribution.sharers.div_ceil(distribution.split_tiles);
-    let run = THREADS / parts.div_ceil(2 * BATCH).next_power_of_two().min(MAX_SHARING);
-    let tile_runs = (used.row() * row_groups).div_ceil(run);
-    let runs = tile_runs * distribution.split_tiles;
-    let arguments = ArgumentsLaunch {
-        schedule: distribution.argument(),
-        destination: launch.destination(true),
-        parts: launch.parts(GROUP),
-        row_groups,
-        run,
-        tile_runs,
-        runs,
-    };
-    queue.launch(Reduce, runs.min(MAX_BLOCKS), launch.is_huge(), arguments);
+#[derive(Debug)]
+pub(crate) struct Spec {
+    kernel: Reduce,
+    distribution: Distribution,
+    destination: DestinationSpec,
+    partials: PartialsSpec,
+    row_accesses: usize,
+    run: usize,
+    tile_runs: usize,
+}
+
+impl Spec {
+    pub fn new(problem: &Problem, device: &Device, distribution: Distribution) -> Self {
+        let threads = device.block_threads(MAX_THREADS);
+        let used = distribution.tile.clamp(MatrixCoord::new(1, 1), problem.extent());
+        let row_accesses = used.column().div_ceil(ACCESS);
+        // Enough adders that none loads more than twice.
+        let partials = distribution.slices.div_ceil(distribution.split_tiles);
+        let run = threads / partials.div_ceil(2 * IN_FLIGHT).next_power_of_two().min(MAX_ADDERS);
+        Self {
+            kernel: Reduce { threads },
+            distribution,
+            destination: DestinationSpec::new(problem, device, ACCESS),
+            partials: PartialsSpec::new(problem, distribution.tile, ACCESS),
+            row_accesses,
+            run,
+            tile_runs: (used.row() * row_accesses).div_ceil(run),
+        }
+    }
+
+    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
+        let runs = self.tile_runs * self.distribution.split_tiles;
+        let arguments = ArgumentsLaunch {
+            schedule: self.distribution.argument(),
+            destination: self.destination.bind(bindings),
+            partials: self.partials.bind(bindings),
+            row_accesses: self.row_accesses,
+            run: self.run,
+            tile_runs: self.tile_runs,
+            runs,
+        };
+        queue.launch(self.kernel, runs.min(MAX_BLOCKS), bindings.is_huge, arguments);
+    }
 }

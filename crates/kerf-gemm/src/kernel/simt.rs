@@ -1,63 +1,60 @@
 //! The SIMT GEMM. It runs on every runtime, in every type, at any strides.
 
-use super::expand_with_layouts;
+use super::{
+    layouts::expand_with_layouts,
+    pointer::{Arguments, ArgumentsExpand, ArgumentsSpec},
+};
 use crate::{
-    epilogue::direct::{Destination, Parts},
-    launch::{Global, Kernel, Launch, Queue},
-    problem::Major,
-    schedule::Schedule,
-    thread::GROUP,
-    threadblock::double_buffer::{self, Tiling},
+    bindings::Bindings,
+    mainloop::simt::{SimtTiling, multiply},
+    operand::matrix::MatrixTiles,
+    problem::Problem,
+    schedule::Distribution,
 };
 use cubecl::prelude::*;
-use kerf_layout::{Layout, MatrixAxes};
-
-/// The arguments of the kernels that read their factors by pointer.
-#[derive(CubeType, CubeLaunch)]
-pub struct Arguments {
-    pub a: Global,
-    pub b: Global,
-    pub k: usize,
-    pub schedule: Schedule,
-    pub destination: Destination,
-    pub parts: Parts,
-}
+use kerf_core::{
+    Device, Major, Side,
+    launch::{Kernel, Queue},
+    pipeline::double_buffer::thread_map,
+    thread::ACCESS,
+};
+use kerf_layout::{Layout, MatrixAxes, MatrixCoord};
 
 #[cube]
 fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
     arguments: &Arguments,
-    #[comptime] tiling: Tiling,
+    #[comptime] tiling: SimtTiling,
 ) {
-    let define!(T) = comptime![arguments.a.buffer.dtype.element()];
-    let define!(A) = comptime![arguments.parts.buffer.dtype.element()];
-    let size!(SA) = comptime![arguments.a.buffer.width];
-    let size!(SB) = comptime![arguments.b.buffer.width];
-    let destination = &arguments.destination;
+    let define!(T) = comptime![arguments.a.global.buffer.dtype.element()];
+    let define!(Acc) = comptime![arguments.partials.buffer.dtype.element()];
+    let size!(SA) = comptime![arguments.a.global.buffer.width];
+    let size!(SB) = comptime![arguments.b.global.buffer.width];
+    let a_map = comptime![thread_map::<LA>(tiling.operand_tile(Side::A), tiling.threads())];
+    let b_map = comptime![thread_map::<LB>(tiling.operand_tile(Side::B), tiling.threads())];
     let worker = CUBE_POS_X as usize;
 
     for item in 0..arguments.schedule.items(worker) {
         let work = arguments.schedule.work(worker, item);
-        let sums = double_buffer::multiply::<T, A, SA, SB, LA, LB>(
-            &arguments.a,
-            &arguments.b,
-            destination.extent,
-            arguments.k,
-            &work,
-            tiling,
-        );
+        let origin = work.place.origin;
+        let k = work.first_step * tiling.depth;
+        let mut a = arguments.a.tiles::<T, SA, LA>(work.place.batch, MatrixCoord::new(origin.row(), k), a_map);
+        let mut b = arguments.b.tiles::<T, SB, LB>(work.place.batch, MatrixCoord::new(origin.column(), k), b_map);
+        let accumulator =
+            multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(&mut a, &mut b, work.steps, tiling);
+
         for row in 0..tiling.thread.row() {
             #[unroll]
-            for group in 0..tiling.thread.column() / GROUP {
-                let (at, values) = sums.group(row, group);
-                destination.emit::<A>(&arguments.parts, &work, at, values);
+            for access in 0..tiling.thread.column() / ACCESS {
+                let (at, values) = accumulator.access(row, access);
+                arguments.destination.emit::<Acc>(&arguments.partials, &work, at, values);
             }
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Simt {
-    tiling: Tiling,
+    tiling: SimtTiling,
     majors: [Major; 2],
 }
 
@@ -74,28 +71,25 @@ impl Kernel for Simt {
     }
 }
 
-/// The arguments for factors that are read `widths` elements at a time.
-pub fn arguments(launch: &Launch, widths: [usize; 2]) -> ArgumentsLaunch {
-    ArgumentsLaunch {
-        a: launch.factor(0).readable(widths[0]),
-        b: launch.factor(1).readable(widths[1]),
-        k: launch.plan.problem.stored_k(),
-        schedule: launch.plan.distribution.argument(),
-        destination: launch.destination(true),
-        parts: launch.parts(GROUP),
-    }
+#[derive(Debug)]
+pub(crate) struct Spec {
+    kernel: Simt,
+    arguments: ArgumentsSpec,
+    prefers_wide_indices: bool,
 }
 
-pub fn launch(queue: &mut Queue, launch: &Launch, tiling: Tiling) {
-    let majors = launch.plan.problem.majors();
-    let widths =
-        [0, 1].map(|which| if launch.factor(which).has_vectors(majors[which], GROUP) { GROUP } else { 1 });
-    // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
-    let wide_indices = launch.is_huge() || (launch.plan.device.sm.is_some() && tiling.thread.row() > GROUP);
-    queue.launch(
-        Simt { tiling, majors },
-        launch.plan.distribution.workers,
-        wide_indices,
-        arguments(launch, widths),
-    );
+impl Spec {
+    pub fn new(problem: &Problem, device: &Device, tiling: SimtTiling, distribution: Distribution) -> Self {
+        Self {
+            kernel: Simt { tiling, majors: problem.majors() },
+            arguments: ArgumentsSpec::new(problem, device, distribution, ACCESS),
+            // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
+            prefers_wide_indices: device.sm.is_some() && tiling.thread.row() > ACCESS,
+        }
+    }
+
+    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
+        let (blocks, huge) = (self.arguments.distribution.workers, bindings.is_huge || self.prefers_wide_indices);
+        queue.launch(self.kernel, blocks, huge, self.arguments.bind(bindings));
+    }
 }

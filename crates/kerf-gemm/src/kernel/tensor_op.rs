@@ -1,70 +1,75 @@
 //! The tensor-op GEMM, for NVIDIA GPUs from Ampere on.
 
-use super::{
-    expand_with_layouts,
-    simt::{self, Arguments, ArgumentsExpand},
-};
+use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
 use crate::{
-    launch::{Kernel, Launch, Queue},
-    ptx,
-    threadblock::multistage::{self, Config},
-    warp::{
-        LANES,
-        mma::{GROUPS_PER_PIECE, PIECE, SCRATCH_BYTES, spilled_group},
-    },
+    bindings::Bindings,
+    mainloop::tensor_op::{TensorOpTiling, multiply, warp_origin},
+    operand::matrix::Matrix,
+    problem::Problem,
+    schedule::Distribution,
 };
 use cubecl::prelude::*;
-use kerf_layout::{Layout, MatrixAxes};
+use kerf_core::{
+    Device,
+    arch::ptx,
+    launch::{Kernel, Queue},
+    pipeline::multistage::Multistage,
+    shared::SharedMemory,
+    warp::{
+        LANES,
+        subtile::{SCRATCH_BYTES, SPILLED_ACCESSES, SUBTILE, spill, spilled_access},
+    },
+};
 
 #[cube]
-fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
-    arguments: &Arguments,
-    #[comptime] config: Config,
-) {
-    let define!(T) = comptime![arguments.a.buffer.dtype.element()];
-    let define!(A) = comptime![arguments.parts.buffer.dtype.element()];
-    let memory = Shared::<[u32]>::new_aligned_slice(config.tiling.shared_bytes() / 4, 1024usize);
-    let shared = ptx::shared_address(&memory);
-    let destination = &arguments.destination;
+fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
+    let define!(Acc) = comptime![arguments.partials.buffer.dtype.element()];
+    let (stages, shared_bytes) = comptime![tiling.shared_memory()];
+    let pipeline = Multistage::new(SharedMemory::declare(shared_bytes), stages);
 
     for item in 0..arguments.schedule.items(CUBE_POS_X as usize) {
         let work = arguments.schedule.work(ptx::fresh_block_index(), item);
-        let sums = multistage::multiply::<T, A, LA, LB>(
-            &arguments.a,
-            &arguments.b,
-            destination.extent,
-            arguments.k,
-            &work,
-            shared,
-            config,
-        );
+        let accumulator = multiply::<Acc, Matrix, Matrix>(&arguments.a, &arguments.b, &pipeline, &work, tiling);
 
-        // The stages are idle now, and each warp borrows a corner of them to turn its sums into rows.
-        let scratch = shared + UNIT_POS_X as usize / LANES * SCRATCH_BYTES;
-        for piece in 0..comptime![(config.tiling.warp / PIECE).count()] {
-            let origin = multistage::warp_origin(config.tiling) + sums.spill_piece(piece, scratch);
-            for group in 0..GROUPS_PER_PIECE {
-                let (at, values) = spilled_group::<A>(scratch, group);
-                destination.emit::<A>(&arguments.parts, &work, origin + at, values);
+        // The stages are idle now, and each warp borrows a corner of them to turn its accumulator into rows.
+        let scratch = pipeline.stage(0usize) + UNIT_POS_X as usize / LANES * SCRATCH_BYTES;
+        for subtile in 0..comptime![(tiling.warp / SUBTILE).count()] {
+            let origin = warp_origin(tiling) + spill::<Acc>(&accumulator, subtile, scratch);
+            for access in 0..SPILLED_ACCESSES {
+                let (at, values) = spilled_access::<Acc>(scratch, access);
+                arguments.destination.emit::<Acc>(&arguments.partials, &work, origin + at, values);
             }
         }
         sync_cube();
     }
 }
 
-impl Kernel for Config {
+impl Kernel for TensorOpTiling {
     const NAME: &'static str = "kerf_tensor_op";
     type Arguments = Arguments;
 
     fn threads(&self) -> usize {
-        self.tiling.threads()
+        TensorOpTiling::threads(self)
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        expand_with_layouts!(self.majors, gemm(scope, arguments, *self))
+        gemm::expand(scope, arguments, *self)
     }
 }
 
-pub fn launch(queue: &mut Queue, launch: &Launch, config: Config) {
-    queue.launch(config, launch.plan.distribution.workers, launch.is_huge(), simt::arguments(launch, [1, 1]));
+#[derive(Debug)]
+pub(crate) struct Spec {
+    tiling: TensorOpTiling,
+    arguments: ArgumentsSpec,
+}
+
+impl Spec {
+    pub fn new(problem: &Problem, device: &Device, tiling: TensorOpTiling, distribution: Distribution) -> Self {
+        Self { tiling, arguments: ArgumentsSpec::new(problem, device, distribution, 1) }
+    }
+
+    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
+        let blocks = self.arguments.distribution.workers;
+        queue.launch(self.tiling, blocks, bindings.is_huge, self.arguments.bind(bindings));
+    }
 }

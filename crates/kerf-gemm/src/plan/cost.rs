@@ -4,11 +4,8 @@
 //! Packing and the sum of split tiles add to that.
 
 use super::rates::Rates;
-use crate::{
-    Device,
-    problem::{Matrices, Pack, Problem, Slabs},
-    schedule::Distribution,
-};
+use crate::{problem::{Pack, Problem}, schedule::Distribution};
+use kerf_core::{Device, Side, global::{Matrices, Slabs}};
 use kerf_layout::MatrixCoord;
 
 /// What a main loop says about one of its tilings. Clocks and bytes are for one block.
@@ -20,7 +17,7 @@ pub(super) struct Profile {
     /// The blocks in a worker, and the blocks that fit on a multiprocessor.
     pub blocks: usize,
     pub resident: usize,
-    /// How many consecutive workers read the L2 through one group of multiprocessors.
+    /// How many consecutive workers read the L2 through one GPC.
     pub neighbours: usize,
     /// A step's claim on the multiprocessor, the least that it takes with no competition, and its loads of A and B.
     pub step_clocks: f64,
@@ -57,13 +54,20 @@ pub(super) struct Estimate {
     pub handicap: f64,
 }
 
+impl Estimate {
+    /// What plans are ordered by.
+    pub fn rank(&self) -> f64 {
+        self.total + self.handicap
+    }
+}
+
 const RARE_KERNEL_MICROSECONDS: f64 = 2.0;
 
 const PACK_START_MICROSECONDS: f64 = 2.5;
 /// The sum of split tiles: its launch, the weight of its traffic, and a block's stores in a clock.
 const REDUCE_START_MICROSECONDS: f64 = 2.3;
 const REDUCE_COST: f64 = 1.1;
-const PART_STORE_BYTES: f64 = 39.0;
+const PARTIAL_STORE_BYTES: f64 = 39.0;
 /// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
 const CONTENTION: f64 = 0.28;
 /// The share of a load from the L2 that is saved when a neighbour makes it too.
@@ -72,7 +76,7 @@ const COALESCING: f64 = 0.54;
 const THROTTLING: f64 = 0.3;
 /// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
 const BYTES_PER_CLOCK_OF_POWER: f64 = 90.0;
-/// Traffic to device memory: the weights of a factor that crosses the L2, of one that stream-K reads again,
+/// Traffic to device memory: the weights of an operand that crosses the L2, of one that stream-K reads again,
 /// and of the epilogue's tensors.
 const CROSSING: f64 = 0.07;
 const SCATTERED: f64 = 0.16;
@@ -94,19 +98,19 @@ pub(super) fn estimate(
     let main =
         slabs * profile.start_microseconds + softly_longer(path, memory) + CONTENTION * path.min(memory);
 
-    let packs = problem.factors.iter().flat_map(|factor| &factor.packs);
+    let packs = problem.operands.iter().flat_map(|operand| &operand.packs);
     let packing = packs.fold(0.0, |sum, pack| {
         sum + PACK_START_MICROSECONDS + pack_bytes(pack) / per_microsecond(rates.memory)
     });
 
     let splits = distribution.split_tiles > 0;
     let reduction = if splits {
-        let parts =
-            distribution.sharers + if distribution.is_stream_k() { distribution.split_tiles } else { 0 };
+        let partials =
+            distribution.slices + if distribution.is_stream_k() { distribution.split_tiles } else { 0 };
         let used = distribution.tile.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
-        let part_bytes = (used * problem.dtype().accumulator().size()) as f64;
-        let store = part_bytes / profile.blocks as f64 / PART_STORE_BYTES / rates.clocks_per_microsecond;
-        let sum = REDUCE_COST * parts as f64 * part_bytes / per_microsecond(rates.memory);
+        let partial_bytes = (used * problem.dtype().accumulator().size()) as f64;
+        let store = partial_bytes / profile.blocks as f64 / PARTIAL_STORE_BYTES / rates.clocks_per_microsecond;
+        let sum = REDUCE_COST * partials as f64 * partial_bytes / per_microsecond(rates.memory);
         slabs * (store + REDUCE_START_MICROSECONDS + sum)
     } else {
         0.0
@@ -115,11 +119,11 @@ pub(super) fn estimate(
     Estimate { path, memory, packing, reduction, total: main + packing + reduction, handicap }
 }
 
-/// A tile of the packing kernel costs a fixed amount, however little of it is inside the factor.
+/// A tile of the packing kernel costs a fixed amount, however little of it is inside the operand.
 fn pack_bytes(pack: &Pack) -> f64 {
     let matrices = pack.batch.iter().product::<usize>() as f64;
     let read = (pack.extent.count() * pack.from.dtype.size()) as f64 * matrices;
-    let tiles = super::cover(pack.extent, MatrixCoord::new(64, 64)).count() as f64 * matrices;
+    let tiles = pack.extent.div_ceil(MatrixCoord::new(64, 64)).count() as f64 * matrices;
     ((read + pack.bytes as f64) * 1.15).max(tiles * 8192.0)
 }
 
@@ -129,13 +133,13 @@ pub(super) fn softly_longer(first: f64, second: f64) -> f64 {
 }
 
 fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distribution: &Distribution) -> f64 {
-    // The clocks for `workers` workers to do `items` pieces of work of `steps` steps in all, each. Of those,
-    // `abreast` in a row are at the same depth along K.
-    let wave = |workers: usize, abreast: usize, items: f64, steps: f64| {
+    // The clocks for `workers` workers to do `items` work items of `steps` steps in all, each. Of those,
+    // `in_step` in a row are at the same depth along K.
+    let wave = |workers: usize, in_step: usize, items: f64, steps: f64| {
         let blocks = workers * profile.blocks;
         let together = blocks.div_ceil(device.multiprocessors) as f64;
         let load = blocks.min(device.multiprocessors) as f64 / device.multiprocessors as f64;
-        let neighbours = (profile.neighbours as f64 * load).min(abreast as f64);
+        let neighbours = (profile.neighbours as f64 * load).min(in_step as f64);
         let bytes = l2_bytes(profile, distribution, neighbours);
         let busy = together * softly_longer(profile.step_clocks, bytes * load / rates.l2);
         // The more of the device is busy, the lower its clock.
@@ -150,14 +154,14 @@ fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distributio
     if rest > 0 {
         clocks += wave(rest, rest, 1.0, steps);
     }
-    if distribution.sharers > 0 {
-        let (abreast, items) =
+    if distribution.slices > 0 {
+        let (in_step, items) =
             if distribution.is_stream_k() { (1, 2.0) } else { (distribution.split_tiles, 1.0) };
         clocks += wave(
-            distribution.sharers,
-            abreast,
+            distribution.slices,
+            in_step,
             items,
-            (distribution.split_tiles * distribution.steps).div_ceil(distribution.sharers) as f64,
+            (distribution.split_tiles * distribution.steps).div_ceil(distribution.slices) as f64,
         );
     }
     clocks
@@ -168,7 +172,7 @@ fn l2_bytes(profile: &Profile, distribution: &Distribution, neighbours: f64) -> 
     let neighbours = neighbours.clamp(1.0, distribution.grid.count() as f64);
     let across = (neighbours / distribution.band as f64).clamp(1.0, distribution.grid.column() as f64);
     let left = |readers: f64| 1.0 - COALESCING * (1.0 - 1.0 / readers);
-    profile.step_bytes[0] * left(across) + profile.step_bytes[1] * left(neighbours / across)
+    profile.step_bytes[Side::A] * left(across) + profile.step_bytes[Side::B] * left(neighbours / across)
 }
 
 fn memory_bytes(
@@ -182,9 +186,7 @@ fn memory_bytes(
         let along = |axis: usize| if matrices.strides[axis] == 0 { 1.0 } else { extent[axis] as f64 };
         matrices.count(&problem.batch) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
     };
-    let [a, b] = [0, 1].map(|which| {
-        bytes(&problem.factors[which].matrices, MatrixCoord::new(problem.extent()[which], problem.stored_k()))
-    });
+    let [a, b] = Side::BOTH.map(|side| problem.operand(side)).map(|operand| bytes(operand.matrices, operand.extent));
     let epilogue: f64 =
         problem.inputs.iter().chain(&problem.outputs).map(|matrices| bytes(matrices, problem.extent())).sum();
 
@@ -197,12 +199,12 @@ fn memory_bytes(
     let b_reads = if cached(b) { 1.0 } else { (bands * waves_per_band.min(1.0)).max(1.0) };
     // What a second worker reads too may have to cross between the halves of the L2.
     let crossing = |readers: usize| CROSSING * (1.0 - 1.0 / readers as f64);
-    let mut factors = a * (a_reads + crossing(grid.column())) + b * (b_reads + crossing(grid.row()));
+    let mut operands = a * (a_reads + crossing(grid.column())) + b * (b_reads + crossing(grid.row()));
     // Stream-K's workers are each at another depth, so none finds what its neighbour read.
     if distribution.is_stream_k() && !cached(a + b) {
         let all = a * grid.column() as f64 + b * grid.row() as f64;
-        factors += SCATTERED * (all - factors).max(0.0) * distribution.split_tiles as f64
+        operands += SCATTERED * (all - operands).max(0.0) * distribution.split_tiles as f64
             / distribution.tiles() as f64;
     }
-    factors + WRITE_COST * epilogue
+    operands + WRITE_COST * epilogue
 }

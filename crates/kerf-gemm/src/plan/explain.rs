@@ -1,43 +1,43 @@
-//! A plan in words.
+//! A plan in words. The profiler takes and stores its name, so the words of a name never change.
 
-use super::{Plan, Split, Tiling};
-use crate::{kernel::hopper::Sharing, threadblock::Math};
+use super::{Plan, Split, offer::Tiling};
+use kerf_core::{Side, arch::Math, global::WIDEST_ACCESS};
 use std::fmt::{self, Write};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let [rows, columns, depth] = self.tile();
         write!(f, "{} {rows}x{columns}x{depth}", self.main_loop())?;
-        let math = match self.tiling {
+        let math = match &self.tiling {
             Tiling::Simt(_) => None,
-            Tiling::TensorOp(config) => {
-                if config.access_bytes != [16; 2] {
+            Tiling::TensorOp(tiling) => {
+                if tiling.access_bytes != [WIDEST_ACCESS; 2] {
                     f.write_str(" narrow")?;
                 }
-                Some(config.math)
+                Some(tiling.math)
             }
             Tiling::Hopper(tiling) => {
-                f.write_str(match tiling.sharing {
-                    Sharing::None => "",
-                    Sharing::A => " share-a",
-                    Sharing::B => " share-b",
+                f.write_str(match tiling.multicast.0 {
+                    None => "",
+                    Some(Side::A) => " share-a",
+                    Some(Side::B) => " share-b",
                 })?;
                 Some(tiling.math)
             }
         };
         f.write_str(match math {
             Some(Math::Tf32) => " tf32",
-            Some(Math::Planes) => " planes",
+            Some(Math::Bf16x3) => " planes",
             _ => "",
         })?;
-        let (tiles, sharers) = (self.distribution.split_tiles, self.distribution.sharers);
+        let (tiles, slices) = (self.distribution.split_tiles, self.distribution.slices);
         match self.split() {
             Split::None => {}
-            Split::SplitK => write!(f, " split-k-{}", sharers / tiles)?,
+            Split::SplitK => write!(f, " split-k-{}", slices / tiles)?,
             Split::StreamK => f.write_str(" stream-k")?,
         }
-        let mut packed = self.problem.factors.iter().filter(|factor| !factor.packs.is_empty());
-        packed.try_for_each(|factor| write!(f, " pack-{}", factor.source.to_string().to_lowercase()))
+        let mut packed = self.problem.operands.iter().filter(|operand| !operand.packs.is_empty());
+        packed.try_for_each(|operand| write!(f, " pack-{}", operand.source.to_string().to_lowercase()))
     }
 }
 
@@ -66,7 +66,7 @@ impl Plan {
                 distribution.steps,
                 distribution.workers,
                 distribution.split_tiles,
-                distribution.sharers
+                distribution.slices
             ),
         );
         line("workspace:", format_args!("{} bytes", self.workspace_bytes()));
@@ -75,7 +75,7 @@ impl Plan {
         line(
             "",
             format_args!(
-                "busiest worker {:.1}, device memory {:.1}, packing {:.1}, sum of parts {:.1}",
+                "busiest worker {:.1}, device memory {:.1}, packing {:.1}, sum of partials {:.1}",
                 estimate.path, estimate.memory, estimate.packing, estimate.reduction
             ),
         );

@@ -1,38 +1,31 @@
 //! The tilings of the Hopper loop.
 
-use super::{
-    Offer, Tiling as AnyTiling,
-    cost::{Profile, softly_longer},
-    cover, packed,
-};
-use crate::{
-    Device,
-    epilogue::staged::routes::{MAX_LOOKAHEAD, Routes},
-    kernel::hopper::{Cut, GROUPS, Sharing, Tiling, can_stack},
-    problem::{Major, Problem},
-    threadblock::{LINE_BYTES, Math, tma::MAX_STAGES},
-    warp::mma::PIECE,
-    warpgroup,
-};
+use super::{cost::{Profile, softly_longer}, offer::{Offer, Tiling, packed}};
+use crate::{kernel::hopper::{BlockMemory, GPCS, HopperTiling, Multicast}, mainloop::hopper::widths, problem::Problem, store::staged::routes::{MAX_LOOKAHEAD, Routes}};
+use kerf_core::{Device, Major, Side, arch::{LINE_BYTES, Math}, global::WIDEST_ACCESS, pipeline::{boxes::{Boxes, can_stack}, tma::MAX_STAGES}, shared::StagedTile, warp::subtile::SUBTILE, warpgroup};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
+/// The fewest stages that work, and the most that the epilogue's inputs must leave.
 const MIN_STAGES: usize = 3;
+const ENOUGH_STAGES: usize = 5;
+/// The inputs get this many slots even if that costs a stage.
+const MIN_LOOKAHEAD: usize = 2;
 
 /// What TMA takes for a box, for a line of the L2 that it reads, and for a row past the edge that it clears.
 const BOX_CLOCKS: f64 = 39.0;
 const LINE_CLOCKS: f64 = 0.81;
 const CLEARED_ROW_CLOCKS: f64 = 1.4;
-/// How many more lines a factor touches if its pitch is not a whole number of them.
+/// How many more lines an operand touches if its pitch is not a whole number of them.
 const MISALIGNMENT: f64 = 0.59;
 /// What a consumer takes between two tiles, and what its block can store in a clock.
 const ITEM_CLOCKS: f64 = 270.0;
 const STORE_BYTES: f64 = 18.0;
-/// For a heavy epilogue and a light one: what a piece takes besides its arithmetic, and the share that a
+/// For a heavy epilogue and a light one: what a subtile takes besides its arithmetic, and the share that a
 /// ping-pong consumer hides.
-const PIECE_CLOCKS: [f64; 2] = [350.0, 220.0];
+const SUBTILE_CLOCKS: [f64; 2] = [350.0, 220.0];
 const HIDDEN: [f64; 2] = [0.62, 0.39];
-/// Alone, and sharing loads: the shortest step, the way from a stage's release to its next use, and the
+/// Without and with multicast: the shortest step, the way from a stage's release to its next use, and the
 /// way from a launch to the first step.
 const SHORTEST_STEP_CLOCKS: [f64; 2] = [220.0, 240.0];
 const REFILL_CLOCKS: [f64; 2] = [1800.0, 2400.0];
@@ -42,28 +35,23 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
     if device.sm != Some(90) {
         return Vec::new();
     }
-    let problem = packed(problem, math, 16);
-    let routes = Routes::new(&problem);
-    let mut widths = warpgroup::widths(math, routes.is_light(&problem.gemm.epilogue));
-    widths.truncate(widths.partition_point(|pieces| pieces * PIECE.column() < problem.n) + 1);
+    let problem = packed(problem, math, WIDEST_ACCESS);
+    let routes = Arc::new(Routes::new(&problem));
+    let mut widths = widths(math, routes.is_light);
+    widths.truncate(widths.partition_point(|subtiles| subtiles * SUBTILE.column() < problem.n) + 1);
     let mut offers = Vec::new();
     for rows in [2 * warpgroup::ROWS, warpgroup::ROWS] {
-        for &pieces in &widths {
-            let block = MatrixCoord::new(rows, pieces * PIECE.column());
-            let grid = cover(problem.extent(), block);
-            let sharings =
-                [(Sharing::None, true), (Sharing::B, grid.row() > 1), (Sharing::A, grid.column() > 1)];
-            for (sharing, _) in sharings.into_iter().filter(|&(sharing, useful)| {
-                useful && (sharing == Sharing::None || device.multiprocessors > 1)
-            }) {
-                if let Some(tiling) = fit(&problem, device, &routes, math, block, sharing) {
-                    let profile = profile(&problem, device, &routes, &tiling);
-                    offers.push(Offer {
-                        problem: problem.clone(),
-                        tiling: AnyTiling::Hopper(tiling),
-                        profile,
-                    });
-                }
+        for &subtiles in &widths {
+            let block = MatrixCoord::new(rows, subtiles * SUBTILE.column());
+            let grid = problem.extent().div_ceil(block);
+            // Two blocks can share an operand if they take different tiles of the other.
+            let is_shared = |side: &Side| grid[side.other()] > 1 && device.multiprocessors > 1;
+            for multicast in [None].into_iter().chain([Side::B, Side::A].into_iter().filter(is_shared).map(Some)) {
+                offers.extend(fit(&problem, device, &routes, math, block, Multicast(multicast)).map(|tiling| Offer {
+                    problem: problem.clone(),
+                    profile: profile(&problem, device, &tiling),
+                    tiling: Tiling::Hopper(Arc::new(tiling)),
+                }));
             }
         }
     }
@@ -74,100 +62,108 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
 fn fit(
     problem: &Problem,
     device: &Device,
-    routes: &Routes,
+    routes: &Arc<Routes>,
     math: Math,
     block: MatrixCoord,
-    sharing: Sharing,
-) -> Option<Tiling> {
-    let in_panels = problem.majors()[1] == Major::Column
-        && block.column() > PIECE.column()
-        && !can_stack(problem, 1, PIECE.column());
+    multicast: Multicast,
+) -> Option<HopperTiling> {
+    let majors = problem.majors();
+    let in_panels = majors[Side::B] == Major::MN
+        && block.column() > SUBTILE.column()
+        && !can_stack(problem.operand(Side::B), SUBTILE.column());
     let staged = MatrixCoord::new(
         block.row(),
         block.column().next_multiple_of(if in_panels { math.stage_depth() } else { 1 }),
     );
     let stage_bytes = (staged.row() + staged.column()) * LINE_BYTES;
     let stages_with = |lookahead| {
-        (device.shared_memory.saturating_sub(routes.end(lookahead)) / stage_bytes).min(MAX_STAGES)
+        let taken = BlockMemory::new(routes, lookahead, 0, stage_bytes).bytes;
+        (device.shared_memory.saturating_sub(taken) / stage_bytes).min(MAX_STAGES)
     };
-    let pieces = (block.column() / PIECE.column()).min(MAX_LOOKAHEAD);
-    // Inputs get all the room that costs no stage, or else no more than leaves five.
-    let stages = stages_with(pieces.min(2));
-    let lookahead = (1..=pieces).rev().find(|&lookahead| stages_with(lookahead) >= stages.min(5))?;
-    let stages = stages_with(lookahead);
-    (stages >= MIN_STAGES).then_some(Tiling { math, block, staged, sharing, stages, lookahead })
+    // Inputs look as far ahead as they can, but may only take stages that the main loop does not miss.
+    let subtiles = (block.column() / SUBTILE.column()).min(MAX_LOOKAHEAD);
+    let needed = stages_with(subtiles.min(MIN_LOOKAHEAD)).min(ENOUGH_STAGES);
+    let lookahead = (1..=subtiles).rev().find(|&lookahead| stages_with(lookahead) >= needed)?;
+    let stages = Some(stages_with(lookahead)).filter(|&stages| stages >= MIN_STAGES)?;
+
+    let boxes = Side::BOTH.map(|side| {
+        let tile = StagedTile { rows: staged[side], major: majors[side], math };
+        Boxes::new(problem.operand(side), tile, block[side], multicast.0 == Some(side))
+    });
+    let memory = BlockMemory::new(routes, lookahead, stages, stage_bytes);
+    Some(HopperTiling { math, block, staged, multicast, boxes, stages, routes: routes.clone(), lookahead, memory })
 }
 
-/// The rows of factor number `which` that a stage holds.
-fn staged_rows(problem: &Problem, tiling: &Tiling, which: usize) -> f64 {
-    tiling.staged[which].min(problem.extent()[which]) as f64
+/// The rows of an operand that a stage holds.
+fn staged_rows(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
+    tiling.staged[side].min(problem.extent()[side]) as f64
 }
 
-/// The lines of the L2 that one block asks for, to fill its share of a stage of factor number `which`.
-fn lines(problem: &Problem, tiling: &Tiling, which: usize) -> f64 {
-    let (matrices, major) = (&problem.factors[which].matrices, problem.majors()[which]);
+/// The lines of the L2 that one block asks for, to fill its share of a stage of an operand.
+fn lines(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
+    let (matrices, major) = (&problem.operands[side].matrices, problem.majors()[side]);
     let pitch = major.along_and_across(matrices.strides).1 * matrices.dtype.size();
     let misalignment =
         if pitch > LINE_BYTES && !pitch.is_multiple_of(LINE_BYTES) { MISALIGNMENT } else { 0.0 };
     // An odd width takes its lines in halves, or starts in the middle of them.
-    let (width, depth) = (tiling.block[which], tiling.math.stage_depth());
+    let (width, depth) = (tiling.block[side], tiling.math.stage_depth());
     let halves =
-        if major == Major::Column && width > depth && !width.is_multiple_of(depth) { 2.0 } else { 1.0 };
-    (1.0 + misalignment) * halves * staged_rows(problem, tiling, which) / tiling.cluster()[1 - which] as f64
+        if major == Major::MN && width > depth && !width.is_multiple_of(depth) { 2.0 } else { 1.0 };
+    (1.0 + misalignment) * halves * staged_rows(problem, tiling, side) / tiling.cluster()[side.other()] as f64
 }
 
 /// The clocks that a stage takes on the busiest of the tensor cores, shared memory and TMA.
-fn stage_clocks(problem: &Problem, tiling: &Tiling) -> f64 {
-    let both = |cost: &dyn Fn(usize) -> f64| cost(0) + cost(1);
-    let (team, width) = (tiling.team() as f64, tiling.block.column() as f64);
-    let tensor_cores = team * 2.0 * width + 10.0;
+fn stage_clocks(problem: &Problem, tiling: &HopperTiling) -> f64 {
+    let both = |cost: &dyn Fn(Side) -> f64| cost(Side::A) + cost(Side::B);
+    let (consumers, width) = (tiling.consumers() as f64, tiling.block.column() as f64);
+    let tensor_cores = consumers * 2.0 * width + 10.0;
     let shared_memory =
-        team * (warpgroup::ROWS as f64 + width) + 0.48 * both(&|which| staged_rows(problem, tiling, which));
-    let tma = both(&|which| {
-        let (extent, block) = (problem.extent()[which], tiling.block[which]);
-        let overhang = extent.next_multiple_of(block * tiling.cluster()[which]) - extent;
+        consumers * (warpgroup::ROWS as f64 + width) + 0.48 * both(&|side| staged_rows(problem, tiling, side));
+    let tma = both(&|side| {
+        let (extent, block) = (problem.extent()[side], tiling.block[side]);
+        let overhang = extent.next_multiple_of(block * tiling.cluster()[side]) - extent;
         let cleared = if extent < block { 0 } else { overhang.min(block) };
-        BOX_CLOCKS * Cut::new(problem, tiling, which).boxes() as f64
-            + LINE_CLOCKS * lines(problem, tiling, which)
+        BOX_CLOCKS * tiling.boxes[side].count() as f64
+            + LINE_CLOCKS * lines(problem, tiling, side)
             + CLEARED_ROW_CLOCKS * cleared as f64
     });
     softly_longer(softly_longer(tensor_cores, shared_memory), tma)
 }
 
-fn epilogue_clocks(problem: &Problem, routes: &Routes, tiling: &Tiling) -> f64 {
-    let copied_out = routes.sinks.iter().filter(|sink| sink.map.is_none()).count();
-    let instructions = problem.gemm.epilogue.instructions() + 2 * routes.sinks.len() + 20 * copied_out;
-    let piece = PIECE_CLOCKS[usize::from(routes.is_light(&problem.gemm.epilogue))];
-    let pieces = (tiling.block.column() / PIECE.column()) as f64;
+fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling) -> f64 {
+    let copied_out = tiling.routes.sinks.iter().filter(|sink| sink.map.is_none()).count();
+    let instructions = problem.gemm.epilogue.instructions() + 2 * tiling.routes.sinks.len() + 20 * copied_out;
+    let subtile = SUBTILE_CLOCKS[usize::from(tiling.routes.is_light)];
+    let subtiles = (tiling.block.column() / SUBTILE.column()) as f64;
     let elements = tiling.block.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
     let bytes = elements * problem.outputs.iter().map(|output| output.dtype.size()).sum::<usize>();
-    softly_longer(pieces * (piece + (tiling.team() * 16 * instructions) as f64), bytes as f64 / STORE_BYTES)
+    softly_longer(subtiles * (subtile + (tiling.consumers() * 16 * instructions) as f64), bytes as f64 / STORE_BYTES)
 }
 
-fn profile(problem: &Problem, device: &Device, routes: &Routes, tiling: &Tiling) -> Profile {
+fn profile(problem: &Problem, device: &Device, tiling: &HopperTiling) -> Profile {
     let (block, cluster, passes) = (tiling.block, tiling.cluster(), tiling.math.passes() as f64);
-    let (shares, is_light) = (cluster.count() - 1, routes.is_light(&problem.gemm.epilogue));
+    let (peers, is_light) = (cluster.count() - 1, tiling.routes.is_light);
     let step_clocks = passes * stage_clocks(problem, tiling);
-    let item_clocks = ITEM_CLOCKS + epilogue_clocks(problem, routes, tiling);
+    let item_clocks = ITEM_CLOCKS + epilogue_clocks(problem, tiling);
     let tile_clocks = problem.k.div_ceil(tiling.math.stage_depth()) as f64 * step_clocks;
     Profile {
         tile: block * cluster,
         depth: tiling.math.stage_depth(),
         blocks: cluster.count(),
         resident: 1,
-        neighbours: (device.multiprocessors / GROUPS / cluster.count()).max(1),
+        neighbours: (device.multiprocessors / GPCS / cluster.count()).max(1),
         step_clocks,
         step_latency: passes
-            * (REFILL_CLOCKS[shares] / (tiling.stages - 1) as f64).max(SHORTEST_STEP_CLOCKS[shares]),
-        step_bytes: [0, 1].map(|which| passes * lines(problem, tiling, which) * LINE_BYTES as f64),
-        step_work: passes * (tiling.team() * 2 * block.column()) as f64,
+            * (REFILL_CLOCKS[peers] / (tiling.stages - 1) as f64).max(SHORTEST_STEP_CLOCKS[peers]),
+        step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side) * LINE_BYTES as f64),
+        step_work: passes * (tiling.consumers() * 2 * block.column()) as f64,
         item_clocks,
-        hidden_clocks: if tiling.team() == 1 {
+        hidden_clocks: if tiling.consumers() == 1 {
             HIDDEN[usize::from(is_light)] * tile_clocks.clamp(item_clocks / 2.0, item_clocks)
         } else {
             0.0
         },
-        start_microseconds: START_MICROSECONDS[shares],
+        start_microseconds: START_MICROSECONDS[peers],
         // Each heavy epilogue has a kernel of its own for the sum of split tiles.
         rare_kernels: [0.0, if is_light { 0.0 } else { 1.0 }],
         persistent: true,

@@ -3,7 +3,7 @@
 //! Hopper's figures, like the constants throughout `plan`, are fitted to `kerf-profiler --sweep` on an H200.
 //! They serve to rank plans and are no measurements. The other figures follow NVIDIA's data sheets.
 
-use crate::{DType, Device};
+use kerf_core::{DType, Device};
 
 /// Throughputs are for one multiprocessor, for each clock.
 pub(super) struct Rates {

@@ -1,7 +1,8 @@
 //! The tilings of the SIMT loop.
 
-use super::{Offer, Tiling as AnyTiling, cost::Profile, rates::Rates};
-use crate::{Device, problem::Problem, threadblock::double_buffer::Tiling};
+use super::{cost::Profile, offer::{Offer, Tiling}, rates::Rates};
+use crate::{error::Error, mainloop::simt::SimtTiling, problem::Problem};
+use kerf_core::{Device, Side};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
@@ -11,34 +12,38 @@ const fn tiling(
     depth: usize,
     thread_rows: usize,
     thread_columns: usize,
-) -> Tiling {
-    Tiling {
+) -> SimtTiling {
+    SimtTiling {
         block: MatrixCoord::new(rows, columns),
         depth,
         thread: MatrixCoord::new(thread_rows, thread_columns),
     }
 }
 
-const TILINGS: [Tiling; 5] = [
+const SMALLEST: SimtTiling = tiling(32, 32, 16, 4, 4);
+const TILINGS: [SimtTiling; 5] = [
     tiling(128, 128, 8, 16, 8),
     tiling(64, 128, 16, 8, 8),
     tiling(64, 64, 16, 4, 4),
-    tiling(32, 32, 16, 4, 4),
+    SMALLEST,
     tiling(16, 64, 16, 4, 4),
 ];
 
-pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
+pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
     let dtype = problem.dtype();
     let words = dtype.accumulator().size() / 4;
+    Error::check_limit("the number of threads in Kerf's smallest block", SMALLEST.threads(), device.max_threads)?;
+    let least_shared = SMALLEST.staged_elements() * dtype.accumulator().size();
+    Error::check_limit("the shared memory of Kerf's smallest block", least_shared, device.shared_memory)?;
     // Only NVIDIA GPUs are known to give a thread the registers for more.
-    let max_sums = if device.sm.is_some() { 128 } else { 64 };
-    let offer = |tiling: Tiling| {
+    let max_registers = if device.sm.is_some() { 128 } else { 64 };
+    let offer = |tiling: SimtTiling| {
         let (threads, shared) = (tiling.threads(), tiling.staged_elements() * words * 4);
-        let sums = tiling.thread.count() * words;
+        let registers = tiling.thread.count() * words;
         if threads > device.max_threads
             || shared > device.shared_memory
-            || sums > max_sums
-            || (words > 1 && sums > 32)
+            || registers > max_registers
+            || (words > 1 && registers > 32)
         {
             return None;
         }
@@ -50,10 +55,10 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
             depth: tiling.depth,
             blocks: 1,
             neighbours: 1,
-            resident: (device.shared_memory / shared).min(65_536 / (threads * (sums + 64))).clamp(1, 16),
+            resident: (device.shared_memory / shared).min(65_536 / (threads * (registers + 64))).clamp(1, 16),
             step_clocks: (tiling.block.count() * tiling.depth) as f64 / Rates::of(device).simt(dtype) * issue,
             step_latency: 700.0 + (tiling.thread.count() * tiling.depth) as f64,
-            step_bytes: [0, 1].map(|which| (tiling.block[which] * tiling.depth * dtype.size()) as f64),
+            step_bytes: Side::BOTH.map(|side| (tiling.block[side] * tiling.depth * dtype.size()) as f64),
             step_work: 0.0,
             item_clocks: 800.0
                 + (tiling.block.count() * (8 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
@@ -62,7 +67,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
             rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
             persistent: false,
         };
-        Some(Offer { problem: problem.clone(), tiling: AnyTiling::Simt(tiling), profile })
+        Some(Offer { problem: problem.clone(), tiling: Tiling::Simt(tiling), profile })
     };
-    TILINGS.into_iter().filter_map(offer).collect()
+    Ok(TILINGS.into_iter().filter_map(offer).collect())
 }

@@ -1,7 +1,7 @@
 //! Plans for descriptions of cards, over many shapes.
 
 use super::*;
-use crate::TensorLayout;
+use crate::{Activation, DType, Epilogue, F32Policy, Gemm, TensorLayout};
 use std::collections::HashSet;
 
 const CARDS: [(u32, usize); 6] = [(80, 108), (86, 82), (89, 128), (90, 132), (100, 148), (120, 170)];
@@ -9,6 +9,17 @@ const CARDS: [(u32, usize); 6] = [(80, 108), (86, 82), (89, 128), (90, 132), (10
 fn gemm(dtype: DType, [batch, m, n, k]: [usize; 4]) -> Gemm {
     let tensor = |rows, columns| TensorLayout::new(dtype, &[batch, rows, columns]);
     Gemm::new(tensor(m, k), tensor(k, n), [tensor(m, n)])
+}
+
+/// As many inputs and outputs in f32 as there may be, which take the most shared memory.
+fn with_largest_epilogue(shape @ [batch, m, n, _]: [usize; 4]) -> Gemm {
+    let Gemm { a, b, .. } = gemm(DType::BF16, shape);
+    let (full, row) = (TensorLayout::new(DType::F32, &[batch, m, n]), TensorLayout::new(DType::F32, &[n]));
+    let epilogue = Epilogue::build(|graph| {
+        (0..8).for_each(|_| graph.store((graph.accumulator() + graph.input()).activate(Activation::Relu)));
+    });
+    let inputs = [vec![full.clone()], vec![row; 7]].concat();
+    Gemm::new(a, b, vec![full; 8]).with_epilogue(epilogue.unwrap(), inputs)
 }
 
 fn shapes() -> impl Iterator<Item = [usize; 4]> {
@@ -51,15 +62,16 @@ fn the_f32_policy_bounds_the_choice() {
 fn every_candidate_fits_its_card_and_the_workspace_limit() {
     for (sm, multiprocessors) in CARDS {
         let device = Device::nvidia(sm, multiprocessors);
-        for plan in shapes().flat_map(|shape| gemm(DType::BF16, shape).candidates(&device).unwrap()) {
-            let stages = match plan.tiling {
+        let gemms = shapes().flat_map(|shape| [gemm(DType::BF16, shape), with_largest_epilogue(shape)]);
+        for plan in gemms.flat_map(|gemm| gemm.candidates(&device).unwrap()) {
+            let bytes = match &plan.tiling {
                 Tiling::Simt(tiling) => tiling.staged_elements() * 4,
-                Tiling::TensorOp(config) => config.tiling.shared_bytes(),
-                Tiling::Hopper(tiling) => tiling.stages * tiling.stage_bytes(),
+                Tiling::TensorOp(tiling) => tiling.shared_memory().1,
+                Tiling::Hopper(tiling) => tiling.memory.bytes,
             };
-            assert!(stages <= device.shared_memory, "{plan} on sm_{sm}");
+            assert!(bytes <= device.shared_memory, "{plan} on sm_{sm}");
 
-            let packs = plan.problem.factors.each_ref().map(|factor| &factor.packs);
+            let packs = plan.problem.operands.each_ref().map(|operand| &operand.packs);
             let packed: usize = packs.iter().copied().flatten().map(|pack| pack.bytes).sum();
             assert!(packs.iter().all(|packs| packs.len() <= 1), "{plan}");
             assert!(plan.workspace_bytes() - packed <= 64 << 20, "{plan}");
@@ -103,4 +115,17 @@ fn sequence_lengths_share_a_main_loop() {
     let plan = |tokens: usize| gemm(DType::BF16, [1, 8 * tokens, 3072, 768]).plan(&device).unwrap();
     let main_loops: HashSet<_> = (1..=200).map(|step| plan(5 * step).main_loop()).collect();
     assert_eq!(main_loops, HashSet::from([MainLoop::Hopper]));
+}
+
+#[test]
+fn a_device_too_small_for_any_kernel_is_told_why() {
+    let refusal = |max_threads, shared_memory| {
+        let mut device = Device::nvidia(75, 4);
+        (device.max_threads, device.shared_memory) = (max_threads, shared_memory);
+        gemm(DType::F32, [1, 8, 8, 8]).plan(&device).map(drop).map_err(|error| error.to_string())
+    };
+    let (threads, memory) = (refusal(16, 65_536).unwrap_err(), refusal(64, 4096).unwrap_err());
+    assert_eq!(threads, "the number of threads in Kerf's smallest block is 64, over the limit of 16");
+    assert_eq!(memory, "the shared memory of Kerf's smallest block is 9216, over the limit of 4096");
+    assert_eq!(refusal(64, 16_384), Ok(()));
 }

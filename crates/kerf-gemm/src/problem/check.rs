@@ -1,6 +1,7 @@
 //! Whether the tensors of a [`Gemm`] fit together.
 
-use crate::{DType, Device, Error, Gemm, Operand, TensorLayout, limits, tensor::Dims};
+use crate::{error::{Error, Operand}, gemm::Gemm, limits};
+use kerf_core::{DType, Device, Dims, TensorLayout};
 
 /// No device has a buffer this large, and below it no offset can overflow.
 const MAX_BUFFER_BYTES: usize = if usize::BITS >= 64 { (1u64 << 40) as usize } else { usize::MAX / 2 };
@@ -12,12 +13,12 @@ pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
     // A launch also binds its scalars and its workspace.
     Error::check_limit(
         "the number of tensors",
-        gemm.operands().count(),
+        gemm.tensors().count(),
         device.max_bindings.saturating_sub(2),
     )?;
-    for (operand, layout) in gemm.operands() {
+    for (operand, layout) in gemm.tensors() {
         check_size(operand, layout)?;
-        check_dtype(operand, layout.dtype, gemm, device)?;
+        check_dtype(operand, layout.dtype(), gemm, device)?;
     }
 
     let product = multiply_shapes(&gemm.a, &gemm.b)?;
@@ -26,17 +27,17 @@ pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
     Error::check_limit("the number of matrices in the batch", batch, limits::EXTENT)?;
 
     let mut result = product.clone();
-    if gemm.sums_batches && gemm.outputs[0].shape.len() == product.len() {
+    if gemm.sums_batches && gemm.outputs[0].shape().len() == product.len() {
         (0..product.len() - 2)
-            .filter(|&axis| gemm.outputs[0].shape[axis] == 1)
+            .filter(|&axis| gemm.outputs[0].shape()[axis] == 1)
             .for_each(|axis| result[axis] = 1);
     }
-    for (operand, layout) in gemm.operands() {
+    for (operand, layout) in gemm.tensors() {
         match operand {
-            Operand::Input(_) if !broadcasts(&layout.shape, &result) => {
+            Operand::Input(_) if !broadcasts(layout.shape(), &result) => {
                 return Err(wrong_shape(operand, layout, format!("it must broadcast to {result:?}")));
             }
-            Operand::Output(_) if layout.shape != result => {
+            Operand::Output(_) if layout.shape() != &result[..] => {
                 return Err(wrong_shape(operand, layout, format!("the product has shape {result:?}")));
             }
             Operand::Output(_) if overlaps_itself(layout) => {
@@ -49,12 +50,12 @@ pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
 }
 
 fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
-    let (rank, strides) = (layout.shape.len(), layout.strides.len());
+    let (rank, strides) = (layout.shape().len(), layout.strides().len());
     if rank != strides {
         return Err(Error::Strides { operand, rank, strides });
     }
     Error::check_limit(format_args!("the rank of {operand}"), rank, limits::RANK)?;
-    let longest = layout.shape.iter().copied().max().unwrap_or(0);
+    let longest = layout.shape().iter().copied().max().unwrap_or(0);
     Error::check_limit(format_args!("the longest axis of {operand}"), longest, limits::EXTENT)?;
     Error::check_limit(
         format_args!("the size in bytes of {operand}"),
@@ -68,14 +69,14 @@ fn check_dtype(operand: Operand, dtype: DType, gemm: &Gemm, device: &Device) -> 
     let expected = match operand {
         _ if !device.supports(dtype) => "the device lacks that type",
         Operand::A if !plain && dtype.accumulator() != DType::F32 => {
-            "an epilogue needs factors of f16, bf16 or f32"
+            "an epilogue needs operands of f16, bf16 or f32"
         }
-        Operand::B if dtype != gemm.a.dtype => "A has another type",
+        Operand::B if dtype != gemm.a.dtype() => "A has another type",
         Operand::Input(_) | Operand::Output(_) if !plain && dtype.size() > 4 => "an epilogue computes in f32",
-        Operand::Output(_) if plain && dtype.is_float() != gemm.a.dtype.is_float() => {
+        Operand::Output(_) if plain && dtype.is_float() != gemm.a.dtype().is_float() => {
             "a product of floats is a float, and one of integers an integer"
         }
-        Operand::Output(_) if plain && dtype.size() > gemm.a.dtype.accumulator().size() => {
+        Operand::Output(_) if plain && dtype.size() > gemm.a.dtype().accumulator().size() => {
             "the accumulator is narrower"
         }
         _ => return Ok(()),
@@ -85,8 +86,8 @@ fn check_dtype(operand: Operand, dtype: DType, gemm: &Gemm, device: &Device) -> 
 
 fn multiply_shapes(a: &TensorLayout, b: &TensorLayout) -> Result<Dims, Error> {
     let no_matrix = |operand, layout| Err(wrong_shape(operand, layout, "a matrix has two axes".into()));
-    let [a_batch @ .., m, k] = &a.shape[..] else { return no_matrix(Operand::A, a) };
-    let [b_batch @ .., rows, n] = &b.shape[..] else { return no_matrix(Operand::B, b) };
+    let [a_batch @ .., m, k] = a.shape() else { return no_matrix(Operand::A, a) };
+    let [b_batch @ .., rows, n] = b.shape() else { return no_matrix(Operand::B, b) };
     if rows != k {
         return Err(wrong_shape(Operand::B, b, format!("A has {k} columns")));
     }
@@ -113,9 +114,9 @@ fn overlaps_itself(layout: &TensorLayout) -> bool {
     let reach = |reach: usize, (extent, stride): (usize, usize)| {
         (stride > reach).then(|| reach + (extent - 1) * stride)
     };
-    !layout.shape.contains(&0) && axes.into_iter().try_fold(0, reach).is_none()
+    !layout.shape().contains(&0) && axes.into_iter().try_fold(0, reach).is_none()
 }
 
 fn wrong_shape(operand: Operand, layout: &TensorLayout, expected: String) -> Error {
-    Error::Shape { operand, shape: layout.shape.to_vec(), expected }
+    Error::Shape { operand, shape: layout.shape().to_vec(), expected }
 }

@@ -2,16 +2,17 @@
 //! the first output.
 
 mod check;
-mod matrices;
+mod pack;
 
-pub(crate) use matrices::{Major, Matrices, Pack, Slabs};
+pub(crate) use pack::Pack;
 
-use crate::{DType, Device, Error, Gemm, Operand, limits, tensor::Dims};
+use crate::{error::{Error, Operand}, gemm::Gemm, limits};
+use kerf_core::{DType, Device, Dims, Major, Side, global::{Matrices, MatrixBatch, Slabs}};
 use kerf_layout::MatrixCoord;
 
-/// A or B, as `[m or n, k]` matrices: seen that way, the two are alike.
+/// A or B, as `[m or n, k]` matrices, and the way to them.
 #[derive(Clone, Debug)]
-pub(crate) struct Factor {
+pub(crate) struct StoredOperand {
     /// Which of the caller's buffers it comes from.
     pub source: Operand,
     /// The copies that lead from that buffer to `matrices`, in order.
@@ -19,7 +20,7 @@ pub(crate) struct Factor {
     pub matrices: Matrices,
 }
 
-impl Factor {
+impl StoredOperand {
     pub fn pack(&mut self, pack: Pack) {
         self.matrices = pack.to.clone();
         self.packs.push(pack);
@@ -33,7 +34,7 @@ pub(crate) struct Problem {
     pub m: usize,
     pub n: usize,
     pub k: usize,
-    pub factors: [Factor; 2],
+    pub operands: [StoredOperand; 2],
     pub inputs: Vec<Matrices>,
     pub outputs: Vec<Matrices>,
 }
@@ -43,14 +44,14 @@ impl Problem {
         let product = check::product_shape(gemm, device)?;
         let [batch @ .., m, n] = &product[..] else { unreachable!("a product has two axes or more") };
         let view = |layout| Matrices::new(layout, batch.len());
-        let factor = |source, matrices| Factor { source, packs: Vec::new(), matrices };
+        let operand = |source, matrices| StoredOperand { source, packs: Vec::new(), matrices };
         let mut problem = Self {
             gemm: gemm.clone(),
             batch: batch.into(),
             m: *m,
             n: *n,
-            k: gemm.a.shape[gemm.a.shape.len() - 1],
-            factors: [factor(Operand::A, view(&gemm.a)), factor(Operand::B, view(&gemm.b).transposed())],
+            k: gemm.a.shape()[gemm.a.shape().len() - 1],
+            operands: [operand(Operand::A, view(&gemm.a)), operand(Operand::B, view(&gemm.b).transposed())],
             inputs: gemm.inputs.iter().map(view).collect(),
             outputs: gemm.outputs.iter().map(view).collect(),
         };
@@ -67,31 +68,41 @@ impl Problem {
     }
 
     pub fn dtype(&self) -> DType {
-        self.gemm.a.dtype
+        self.gemm.a.dtype()
     }
 
     pub fn extent(&self) -> MatrixCoord {
         MatrixCoord::new(self.m, self.n)
     }
 
-    /// The extents of the two factors.
-    pub fn factor_extents(&self) -> [MatrixCoord; 2] {
+    /// An operand, as the main loop reads it.
+    pub fn operand(&self, side: Side) -> MatrixBatch<'_> {
+        let extent = MatrixCoord::new(self.extent()[side], self.stored_k());
+        MatrixBatch { matrices: &self.operands[side].matrices, extent, slabs: Slabs(&self.batch) }
+    }
+
+    /// One of the epilogue's tensors.
+    pub fn like_product<'a>(&'a self, matrices: &'a Matrices) -> MatrixBatch<'a> {
+        MatrixBatch { matrices, extent: self.extent(), slabs: Slabs(&self.batch) }
+    }
+
+    fn operand_extents(&self) -> [MatrixCoord; 2] {
         [self.m, self.n].map(|rows| MatrixCoord::new(rows, self.k))
     }
 
-    /// The direction in which each factor is read.
+    /// The direction in which each operand is read.
     pub fn majors(&self) -> [Major; 2] {
-        let extents = self.factor_extents();
-        [0, 1].map(|which| match self.factors[which].packs.last() {
+        let extents = self.operand_extents();
+        Side::BOTH.map(|side| match self.operands[side].packs.last() {
             Some(pack) => pack.major,
-            None => self.factors[which].matrices.major(extents[which]),
+            None => self.operands[side].matrices.major(extents[side]),
         })
     }
 
     /// The length of K in the buffers that the main loop reads.
     pub fn stored_k(&self) -> usize {
-        let splits = self.factors[0].packs.iter().any(|pack| pack.splits);
-        Pack::target_extent(MatrixCoord::new(1, self.k), splits).column()
+        let in_limbs = self.operands[0].packs.iter().any(|pack| pack.in_limbs);
+        Pack::target_extent(MatrixCoord::new(1, self.k), in_limbs).column()
     }
 
     /// Whether the epilogue uses the device's approximate functions.
@@ -107,23 +118,23 @@ impl Problem {
 
     /// A sum of products is one product whose K runs through all their K's.
     fn fold_summed_axes_into_k(&mut self) -> Result<(), Error> {
-        let kept = &self.gemm.outputs[0].shape;
+        let kept = self.gemm.outputs[0].shape();
         let summed: Dims = (0..self.batch.len()).filter(|&axis| kept[axis] != self.batch[axis]).collect();
         if summed.is_empty() {
             return Ok(());
         }
         let k = summed.iter().fold(self.k, |k, &axis| k.saturating_mul(self.batch[axis]));
         Error::check_limit("K times the summed batch", k, limits::EXTENT)?;
-        let extents = self.factor_extents();
-        for (factor, extent) in self.factors.iter_mut().zip(extents) {
+        let extents = self.operand_extents();
+        for (operand, extent) in self.operands.iter_mut().zip(extents) {
             let mut axes: Vec<_> =
-                summed.iter().map(|&axis| (self.batch[axis], factor.matrices.batch[axis])).collect();
-            axes.push((self.k, factor.matrices.strides.column()));
-            match matrices::single_stride(&axes) {
+                summed.iter().map(|&axis| (self.batch[axis], operand.matrices.batch[axis])).collect();
+            axes.push((self.k, operand.matrices.strides.column()));
+            match single_stride(&axes) {
                 Some(stride) => {
-                    factor.matrices.strides = MatrixCoord::new(factor.matrices.strides.row(), stride)
+                    operand.matrices.strides = MatrixCoord::new(operand.matrices.strides.row(), stride)
                 }
-                None => factor.pack(Pack::joining(&factor.matrices, extent, &self.batch, &summed)),
+                None => operand.pack(Pack::joining(&operand.matrices, extent, &self.batch, &summed)),
             }
         }
         self.k = k;
@@ -136,9 +147,9 @@ impl Problem {
         for axis in (0..self.batch.len()).rev() {
             let (extent, m) = (self.batch[axis], self.m);
             let stride = |matrices: &Matrices| {
-                matrices::single_stride(&[(extent, matrices.batch[axis]), (m, matrices.strides.row())])
+                single_stride(&[(extent, matrices.batch[axis]), (m, matrices.strides.row())])
             };
-            let shares_b = self.factors[1].matrices.batch[axis] == 0;
+            let shares_b = self.operands[Side::B].matrices.batch[axis] == 0;
             if shares_b
                 && extent * m <= limits::EXTENT
                 && self.with_m_rows().all(|matrices| stride(matrices).is_some())
@@ -156,7 +167,7 @@ impl Problem {
     /// `D = A x B` is `D' = B' x A'`.
     fn transpose(&mut self) {
         std::mem::swap(&mut self.m, &mut self.n);
-        self.factors.swap(0, 1);
+        self.operands.swap(0, 1);
         self.inputs
             .iter_mut()
             .chain(&mut self.outputs)
@@ -180,14 +191,24 @@ impl Problem {
     }
 
     fn with_m_rows(&mut self) -> impl Iterator<Item = &mut Matrices> {
-        [&mut self.factors[0].matrices].into_iter().chain(&mut self.inputs).chain(&mut self.outputs)
+        [&mut self.operands[Side::A].matrices].into_iter().chain(&mut self.inputs).chain(&mut self.outputs)
     }
 
     fn all_matrices(&mut self) -> impl Iterator<Item = &mut Matrices> {
-        self.factors
+        self.operands
             .iter_mut()
-            .map(|factor| &mut factor.matrices)
+            .map(|operand| &mut operand.matrices)
             .chain(&mut self.inputs)
             .chain(&mut self.outputs)
     }
 }
+
+/// The stride of one axis that would replace `axes`, which are extents and strides from the outermost in.
+fn single_stride(axes: &[(usize, usize)]) -> Option<usize> {
+    let mut moving = axes.iter().rev().filter(|(extent, _)| *extent > 1);
+    let Some(&(extent, stride)) = moving.next() else { return Some(0) };
+    moving
+        .try_fold(extent * stride, |expected, &(extent, own)| (own == expected).then(|| own * extent))
+        .map(|_| stride)
+}
+

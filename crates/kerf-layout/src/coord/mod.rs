@@ -44,6 +44,11 @@ impl<const N: usize, A: Axes> Coord<N, A> {
         array::from_fn(|axis| self[axis].clamp(low[axis], high[axis])).into()
     }
 
+    /// How many of `tile` cover this extent, along each axis. This is for the host only.
+    pub fn div_ceil(self, tile: Self) -> Self {
+        array::from_fn(|axis| self[axis].div_ceil(tile[axis])).into()
+    }
+
     /// The number of elements in this extent.
     pub fn count(self) -> usize {
         self.0.iter().product()

@@ -1,0 +1,62 @@
+//! f32 on tensor cores without losing precision.
+//!
+//! Each f32 is the exact sum of three bf16 *limbs*: high, middle and low. Six of the nine products of limbs are
+//! large enough to matter, and a step along K makes one *pass* for each. A packed operand holds its limbs
+//! interleaved along K, a stage of each in turn.
+
+use crate::Side;
+use cubecl::prelude::*;
+use half::bf16;
+
+const HIGH: usize = 0;
+const MIDDLE: usize = 1;
+const LOW: usize = 2;
+pub const LIMBS: usize = 3;
+
+/// The limbs of A and B that each pass multiplies. The smallest products come first, so that they are not truncated.
+pub const PRODUCTS: [[usize; 2]; 6] =
+    [[LOW, HIGH], [HIGH, LOW], [MIDDLE, MIDDLE], [MIDDLE, HIGH], [HIGH, MIDDLE], [HIGH, HIGH]];
+
+/// Parts of an f32's bits.
+const SIGN: u32 = 1 << 31;
+const INFINITY: u32 = f32::INFINITY.to_bits();
+const ONE: u32 = 1f32.to_bits();
+/// The bits that a bf16 keeps, half of its last place, and its largest finite value.
+const KEPT: u32 = 0xffff_0000;
+const HALF_PLACE: u32 = 0x8000;
+const LARGEST: u32 = f32::MAX.to_bits() & KEPT;
+
+/// One column of [`PRODUCTS`] at four bits an entry, since a kernel can shift a constant but cannot index one.
+fn nibbles(side: Side) -> usize {
+    PRODUCTS.iter().rev().fold(0, |nibbles, limbs| nibbles << 4 | limbs[side])
+}
+
+/// The limb of the operand that `pass` multiplies.
+#[cube]
+pub fn of_pass(pass: usize, #[comptime] side: Side) -> usize {
+    (comptime![nibbles(side)] >> (pass * 4)) & 15
+}
+
+/// Limb number `limb` of `x`.
+///
+/// The low limb meets only the other operand's high limb. So an infinity or NaN goes there, where no
+/// zero or opposite sign of a lesser limb can turn it into a false NaN, and leaves its sign in the high.
+#[cube]
+pub fn limb_of(x: f32, #[comptime] limb: usize) -> bf16 {
+    let bits = u32::reinterpret(x);
+    let sign = bits & SIGN;
+    let magnitude = bits & comptime![!SIGN];
+    let finite = magnitude < INFINITY;
+    // Rounded to nearest, but never to infinity, and never to zero from anything else.
+    let rounded = clamp((magnitude + HALF_PLACE) & KEPT, min(magnitude, 1u32) << 16, LARGEST);
+    let high = f32::reinterpret(sign | select(finite, rounded, ONE));
+    let rest = select(finite, x - high, 0.0f32);
+    let middle = bf16::cast_from(rest);
+    if limb == HIGH {
+        bf16::cast_from(high)
+    } else if limb == MIDDLE {
+        middle
+    } else {
+        bf16::cast_from(select(finite, rest - f32::cast_from(middle), x))
+    }
+}

@@ -1,0 +1,3 @@
+//! Compiling kernels.
+
+pub mod statistics;

@@ -1,0 +1,85 @@
+//! What the planner knows about a device.
+
+use crate::DType;
+use cubecl::{ir::features::TypeUsage, prelude::*};
+use enumset::EnumSet;
+
+/// A description of a device: plain data, so that plans can be made and tested without one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Device {
+    /// The compute capability, such as 90, if kernels can use inline PTX.
+    #[doc(hidden)]
+    pub sm: Option<u32>,
+    #[doc(hidden)]
+    pub multiprocessors: usize,
+    /// The most shared memory that one block can have, in bytes.
+    #[doc(hidden)]
+    pub shared_memory: usize,
+    #[doc(hidden)]
+    pub max_threads: usize,
+    #[doc(hidden)]
+    pub max_bindings: usize,
+    /// The types that buffers can hold.
+    dtypes: EnumSet<DType>,
+}
+
+/// Assumed where a runtime does not say how many multiprocessors it has.
+const TYPICAL_MULTIPROCESSORS: usize = 32;
+
+impl Device {
+    /// The device behind `client`.
+    pub fn of(client: &Client) -> Self {
+        let properties = client.properties();
+        let hardware = &properties.hardware;
+        // CubeCL offers asynchronous copies only with the compiler that also takes inline PTX.
+        let takes_ptx = client.name() == "cuda" && properties.features.copy_async;
+        let sm = properties.identity.fingerprint.strip_prefix("ptx_sm").and_then(|sm| sm.parse().ok());
+        let stored =
+            |dtype: &DType| properties.type_usage(ElemType::from(*dtype)).contains(TypeUsage::Buffer);
+        Self {
+            sm: sm.filter(|_| takes_ptx),
+            multiprocessors: hardware
+                .num_streaming_multiprocessors
+                .map_or(TYPICAL_MULTIPROCESSORS, |n| n as usize),
+            shared_memory: hardware.max_shared_memory_size,
+            max_threads: hardware.max_units_per_cube.min(hardware.max_cube_dim.0) as usize,
+            max_bindings: hardware.max_bindings as usize,
+            dtypes: EnumSet::all().iter().filter(stored).collect(),
+        }
+    }
+
+    /// An NVIDIA GPU of compute capability `sm` (90 for Hopper) with that many multiprocessors.
+    pub fn nvidia(sm: u32, multiprocessors: usize) -> Self {
+        let shared_kib = match sm {
+            ..80 => 64,
+            80 | 87 => 163,
+            90..120 => 227,
+            _ => 99,
+        };
+        Self {
+            sm: (sm >= 80).then_some(sm),
+            multiprocessors: multiprocessors.max(1),
+            shared_memory: shared_kib * 1024,
+            max_threads: 1024,
+            max_bindings: 1024,
+            dtypes: EnumSet::all(),
+        }
+    }
+
+    /// Whether Kerf has tensor-core kernels for this device.
+    pub fn has_tensor_core_kernels(&self) -> bool {
+        self.sm.is_some()
+    }
+
+    /// `wanted`, or the largest power of two below it that a block can have.
+    #[doc(hidden)]
+    pub fn block_threads(&self, wanted: usize) -> usize {
+        wanted.min(1 << self.max_threads.max(1).ilog2())
+    }
+
+    /// Whether the device's buffers can hold `dtype`.
+    pub fn supports(&self, dtype: DType) -> bool {
+        self.dtypes.contains(dtype)
+    }
+}

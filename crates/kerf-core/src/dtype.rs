@@ -1,0 +1,99 @@
+//! Element types.
+
+use cubecl::{ir::{ElemType, FloatKind, IntKind, UIntKind}, server::Handle};
+use enumset::EnumSetType;
+use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
+
+/// The type of a tensor's elements.
+///
+/// Floats of up to 32 bits accumulate in f32, and f64 in f64. Integers accumulate in 32 or 64 bits
+/// and wrap. An epilogue reads a mask as [`U8`](Self::U8) or [`U32`](Self::U32), where zero is false.
+#[derive(Debug, Hash, Display, EnumSetType, EnumString, VariantNames, Serialize, Deserialize)]
+#[enumset(no_ops)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DType {
+    F16,
+    BF16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+}
+
+impl DType {
+    /// The size of an element in bytes.
+    pub fn size(self) -> usize {
+        self.element().size()
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        self.element().is_float()
+    }
+
+    #[doc(hidden)]
+    pub fn element(self) -> ElemType {
+        self.into()
+    }
+
+    #[doc(hidden)]
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    #[doc(hidden)]
+    pub fn accumulator(self) -> Self {
+        match self {
+            Self::F16 | Self::BF16 | Self::F32 => Self::F32,
+            Self::F64 => Self::F64,
+            Self::I8 | Self::I16 | Self::I32 => Self::I32,
+            Self::U8 | Self::U16 | Self::U32 => Self::U32,
+            Self::I64 | Self::U64 => self,
+        }
+    }
+
+    /// Whether `buffer` holds too many of these for 32-bit indices.
+    #[doc(hidden)]
+    pub fn is_huge(self, buffer: &Handle) -> bool {
+        buffer.size_in_used() / self.size() as u64 > u32::MAX.into()
+    }
+
+    /// The nearest value that has 16 bits, if this type does.
+    pub(crate) fn round_to_half(self, value: f64) -> f64 {
+        match self {
+            Self::F16 => f16::from_f64(value).into(),
+            Self::BF16 => bf16::from_f64(value).into(),
+            _ => value,
+        }
+    }
+}
+
+impl From<DType> for ElemType {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::F16 => Self::Float(FloatKind::F16),
+            DType::BF16 => Self::Float(FloatKind::BF16),
+            DType::F32 => Self::Float(FloatKind::F32),
+            DType::F64 => Self::Float(FloatKind::F64),
+            DType::I8 => Self::Int(IntKind::I8),
+            DType::I16 => Self::Int(IntKind::I16),
+            DType::I32 => Self::Int(IntKind::I32),
+            DType::I64 => Self::Int(IntKind::I64),
+            DType::U8 => Self::UInt(UIntKind::U8),
+            DType::U16 => Self::UInt(UIntKind::U16),
+            DType::U32 => Self::UInt(UIntKind::U32),
+            DType::U64 => Self::UInt(UIntKind::U64),
+        }
+    }
+}
+

@@ -1,0 +1,147 @@
+//! An expression in a kernel. The graph is walked at compile time, which leaves straight-line code.
+
+use super::graph::{Binary, Graph, Node, Unary};
+use crate::{DType, arch::ptx};
+use cubecl::prelude::*;
+use half::{bf16, f16};
+use std::{
+    f32::consts::{LN_2, LOG2_E},
+    sync::Arc,
+};
+
+/// A graph with its scalars.
+#[derive(CubeType, CubeLaunch)]
+pub struct Evaluator {
+    pub scalars: Sequence<f32>,
+    #[cube(comptime)]
+    pub graph: Arc<Graph>,
+    /// Whether to use NVIDIA's approximate functions.
+    #[cube(comptime)]
+    pub approximate: bool,
+}
+
+#[cube]
+impl Evaluator {
+    /// The values of each output for `N` elements, given those elements of each input.
+    pub fn evaluate_each<N: Size>(&self, inputs: &Sequence<Vector<f32, N>>) -> Sequence<Vector<f32, N>> {
+        let mut elements = Sequence::<Sequence<f32>>::new();
+        #[unroll]
+        for element in 0..N::value() {
+            let mut leaves = Sequence::<f32>::new();
+            #[unroll]
+            for input in 0..inputs.len() {
+                leaves.push(inputs[input].extract(element));
+            }
+            elements.push(self.nodes(&leaves));
+        }
+        let mut outputs = Sequence::new();
+        #[unroll]
+        for output in 0..comptime![self.graph.outputs.len()] {
+            let mut values = Vector::<f32, N>::empty();
+            #[unroll]
+            for element in 0..N::value() {
+                values.insert(element, elements[element][comptime![self.graph.outputs[output]]]);
+            }
+            outputs.push(values);
+        }
+        outputs
+    }
+
+    /// The value of every node, for one element.
+    fn nodes(&self, inputs: &Sequence<f32>) -> Sequence<f32> {
+        let mut values = Sequence::<f32>::new();
+        #[unroll]
+        for index in 0..comptime![self.graph.nodes.len()] {
+            let value = self.node(inputs, &values, comptime![self.graph.nodes[index]]);
+            values.push(value);
+        }
+        values
+    }
+
+    fn node(&self, inputs: &Sequence<f32>, values: &Sequence<f32>, #[comptime] node: Node) -> f32 {
+        let approximate = comptime![self.approximate];
+        match node {
+            Node::Input(index) => inputs[index],
+            Node::Scalar(index) => self.scalars[index],
+            Node::Constant(bits) => constant(bits),
+            Node::Unary(function, x) => unary(values[x], function, approximate),
+            Node::Binary(function, x, y) => {
+                let uniform =
+                    comptime![matches!(self.graph.nodes[y], Node::Scalar(_) | Node::Constant(_))];
+                binary(values[x], values[y], function, approximate, uniform)
+            }
+            Node::Select(condition, then, otherwise) => {
+                select(values[condition] != 0.0, values[then], values[otherwise])
+            }
+            Node::Round(dtype, x) => round(values[x], dtype),
+        }
+    }
+}
+
+#[cube]
+fn constant(#[comptime] bits: u32) -> f32 {
+    let value = comptime![f32::from_bits(bits)];
+    if value.is_finite() {
+        value.runtime()
+    } else {
+        // WGSL has no constant infinity or NaN, so the bits are hidden behind a run-time value.
+        f32::reinterpret(bits | (UNIT_POS >> 31))
+    }
+}
+
+#[cube]
+fn round(x: f32, #[comptime] dtype: DType) -> f32 {
+    if dtype == DType::F16 { f32::cast_from(f16::cast_from(x)) } else { f32::cast_from(bf16::cast_from(x)) }
+}
+
+#[cube]
+fn unary(x: f32, #[comptime] function: Unary, #[comptime] approximate: bool) -> f32 {
+    match comptime![(function, approximate)] {
+        (Unary::Neg, _) => -x,
+        (Unary::Abs, _) => x.abs(),
+        (Unary::Exp, false) => x.exp(),
+        (Unary::Exp, true) => ptx::approximate(x * LOG2_E, "ex2.approx.ftz"),
+        (Unary::Log, false) => x.ln(),
+        (Unary::Log, true) => ptx::approximate(x, "lg2.approx") * LN_2,
+        (Unary::Log1p, _) => x.log1p(),
+        (Unary::Tanh, false) => x.tanh(),
+        (Unary::Tanh, true) => ptx::approximate(x, "tanh.approx"),
+        (Unary::Erf, false) => <f32 as Erf>::erf(x),
+        (Unary::Erf, true) => approximate_erf(x),
+        (Unary::Sqrt, false) => x.sqrt(),
+        (Unary::Sqrt, true) => ptx::approximate(x, "sqrt.approx"),
+        (Unary::Sin, _) => x.sin(),
+        (Unary::Cos, _) => x.cos(),
+    }
+}
+
+/// `tanh` of an odd polynomial fitted to `atanh(erf(x))`. The fit errs by at most 4e-5.
+#[cube]
+fn approximate_erf(x: f32) -> f32 {
+    // Past 4 the result is 1, and the polynomial would turn back.
+    let square = min(x * x, 16.0f32);
+    ptx::approximate(x * fma(fma(-0.00178647f32, square, 0.104081f32), square, 1.12814f32), "tanh.approx")
+}
+
+/// `uniform` says that `y` is the same for every element, so its reciprocal is computed once.
+#[cube]
+fn binary(
+    x: f32,
+    y: f32,
+    #[comptime] function: Binary,
+    #[comptime] approximate: bool,
+    #[comptime] uniform: bool,
+) -> f32 {
+    match comptime![(function, approximate, uniform)] {
+        (Binary::Add, ..) => x + y,
+        (Binary::Sub, ..) => x - y,
+        (Binary::Mul, ..) => x * y,
+        (Binary::Div, false, _) => x / y,
+        (Binary::Div, true, true) => x * ptx::approximate(y, "rcp.approx"),
+        (Binary::Div, true, false) => ptx::divide(x, y),
+        (Binary::Pow, ..) => x.powf(y),
+        (Binary::Less, ..) => f32::cast_from(x < y),
+        (Binary::LessOrEqual, ..) => f32::cast_from(x <= y),
+        (Binary::Equal, ..) => f32::cast_from(x == y),
+    }
+}

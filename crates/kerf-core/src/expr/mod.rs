@@ -1,0 +1,8 @@
+//! Element-wise expressions, such as a GEMM's epilogue.
+
+mod evaluate;
+mod graph;
+mod host;
+
+pub use evaluate::{Evaluator, EvaluatorExpand, EvaluatorLaunch};
+pub use graph::{Binary, Graph, Node, Unary};

@@ -1,0 +1,117 @@
+//! Tensors that TMA moves, a box at a time.
+
+use super::{
+    batch::{MatrixBatch, SlabStarts},
+    io::declare_last_buffer,
+    matrices::WIDEST_ACCESS,
+};
+use crate::Major;
+use cubecl::{
+    ir::{ElemType, FloatKind, attributes::BufferIOAttr},
+    prelude::*,
+    server::Handle,
+};
+use kerf_layout::{Coord, MatrixCoord, Swizzle};
+
+/// One slab of a batch of matrices, behind a tensor map.
+#[derive(CubeType)]
+pub struct Mapped {
+    /// The element type is in the map itself, not in this type.
+    pub map: TensorMap<u8, Tiled>,
+    /// One for each batch axis along which it varies, and zero for each along which it is broadcast.
+    pub moves: Coord<3>,
+}
+
+pub struct MappedLaunch {
+    map: TensorMapArg<Tiled>,
+    moves: Coord<3>,
+    io: BufferIOAttr,
+}
+
+impl LaunchArg for Mapped {
+    type RuntimeArg = MappedLaunch;
+    type CompilationArg = BufferIOAttr;
+
+    fn register(mapped: MappedLaunch, launcher: &mut KernelLauncher) -> BufferIOAttr {
+        TensorMap::<u8, Tiled>::register(mapped.map, launcher);
+        Coord::<3>::register(mapped.moves, launcher);
+        mapped.io
+    }
+
+    fn expand(&io: &BufferIOAttr, builder: &mut KernelBuilder) -> MappedExpand {
+        let map = <TensorMap<u8, Tiled> as LaunchArg>::expand(&(), builder);
+        declare_last_buffer(builder, io);
+        MappedExpand { map, moves: <Coord<3> as LaunchArg>::expand(&(), builder) }
+    }
+}
+
+/// Three batch axes, the lines, and the elements of a line.
+type MapAxes = [usize; 5];
+
+#[derive(Clone, Debug)]
+pub struct MappedSpec {
+    element: ElemType,
+    starts: SlabStarts,
+    shape: MapAxes,
+    strides: MapAxes,
+    box_shape: MapAxes,
+    swizzle: TensorMapSwizzle,
+    moves: Coord<3>,
+}
+
+impl MappedSpec {
+    /// `tensor` in boxes of `extent`. The lines of `major` must be [wide](super::Matrices::is_wide).
+    ///
+    /// A box that is longer than the swizzle's lines is a stack of panels. The outermost axis of the map then
+    /// counts panels, so the batch may not use it, and the tensor's lines must be whole panels.
+    pub fn new(tensor: MatrixBatch, major: Major, extent: MatrixCoord, swizzle: Swizzle) -> Self {
+        let dtype = tensor.matrices.dtype;
+        let (length, lines) = major.along_and_across(tensor.extent);
+        let (box_length, box_lines) = major.along_and_across(extent);
+        let (batch, batch_strides) = (tensor.slabs.extent(), tensor.batch_strides());
+        let moves: Coord<3> = std::array::from_fn(|axis| usize::from(batch_strides[axis] != 0)).into();
+        let extent_along = |axis: usize| if moves[axis] == 1 { batch[axis] } else { 1 };
+        let mut shape = [extent_along(0), extent_along(1), extent_along(2), lines, length];
+        // An axis of length 1 is never stepped along, but needs a stride that TMA accepts.
+        let valid = |stride: usize| if stride == 0 { length.next_multiple_of(WIDEST_ACCESS) } else { stride };
+        let pitch = major.along_and_across(tensor.matrices.strides).1;
+        let mut strides =
+            [valid(batch_strides[0]), valid(batch_strides[1]), valid(batch_strides[2]), valid(pitch), 1];
+        let panel = swizzle.line_bytes() / dtype.size();
+        if box_length > panel {
+            assert!(moves[0] == 0 && length.is_multiple_of(panel), "these panels cannot be stacked");
+            (shape[0], strides[0], shape[4]) = (length / panel, panel, panel);
+        }
+        Self {
+            element: dtype.into(),
+            starts: tensor.starts(),
+            shape,
+            strides,
+            box_shape: [box_length / panel, 1, 1, box_lines, panel],
+            swizzle: match swizzle.line_bytes() {
+                32 => TensorMapSwizzle::B32,
+                64 => TensorMapSwizzle::B64,
+                _ => TensorMapSwizzle::B128,
+            },
+            moves,
+        }
+    }
+
+    /// Has TMA round f32 as it loads.
+    pub fn rounding_to_tf32(self) -> Self {
+        Self { element: ElemType::Float(FloatKind::TF32), ..self }
+    }
+
+    pub fn readable(&self, handle: &Handle, slab: usize) -> MappedLaunch {
+        let handle = handle.clone().offset_start((self.starts.of(slab) * self.element.size()) as u64);
+        // SAFETY: these are the axes of a layout that the launch checked against the handle's size.
+        let tensor = unsafe { TensorArg::from_raw_parts(handle, self.strides.into(), self.shape.into()) };
+        let map = TensorMapArg::new(TiledArgs { tile_size: self.box_shape.into() }, tensor, self.element);
+        let map = map.with_swizzle(self.swizzle).with_prefetch(TensorMapPrefetch::B128);
+        MappedLaunch { map, moves: self.moves, io: BufferIOAttr::ReadOnly }
+    }
+
+    pub fn writable(&self, handle: &Handle, slab: usize) -> MappedLaunch {
+        MappedLaunch { io: BufferIOAttr::WriteOnly, ..self.readable(handle, slab) }
+    }
+}

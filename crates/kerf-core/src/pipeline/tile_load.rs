@@ -1,0 +1,99 @@
+//! Loading one operand's tile into a stage by TMA.
+
+use super::{
+    boxes::Boxes,
+    tma::{Stage, rank},
+};
+use crate::{
+    Major,
+    arch::{LINE_BYTES, Math, ptx},
+    global::{Mapped, MappedSpec, MatrixBatch},
+};
+use cubecl::{prelude::*, server::Handle};
+use kerf_layout::{Coord, MatrixCoord, PitchLinearCoord};
+
+/// A shift that leaves nothing of any row's number, so that every row is in panel 0.
+const ONE_PANEL: usize = 31;
+
+/// [`Boxes`] inside a kernel.
+#[derive(CubeType, CubeLaunch)]
+pub struct TileLoad {
+    source: Mapped,
+    /// The rows that this block loads, and the rows of a box.
+    rows: usize,
+    box_rows: usize,
+    /// A stack is found by the number of its first panel. This shift makes that of a row's number.
+    panel_shift: usize,
+    /// Where the tile starts in a stage.
+    pub offset: usize,
+    /// Where the second block's half starts in the tile, and in shared memory. Both are zero without multicast.
+    second_half: MatrixCoord,
+    second_half_bytes: usize,
+    #[cube(comptime)]
+    major: Major,
+}
+
+#[cube]
+impl TileLoad {
+    pub fn prefetch(&self) {
+        ptx::prefetch_tensor_map(&self.source.map);
+    }
+
+    /// Starts to load the tile at `origin` of matrix `batch`.
+    pub fn issue(&self, batch: Coord<3>, origin: MatrixCoord, stage: &Stage) {
+        let rank = rank();
+        let matrix = batch * self.source.moves;
+        let start = origin + self.second_half * MatrixCoord::new(rank, rank);
+        let to = stage.address + self.offset + self.second_half_bytes * rank;
+        if comptime![self.major == Major::K] {
+            self.issue_box(matrix, PitchLinearCoord::new(start.column(), start.row()), to, stage.full);
+        } else {
+            let panel = start.row() >> self.panel_shift;
+            let first = start.row() - (panel << self.panel_shift);
+            // Counting in rows keeps the compiler from unrolling this.
+            let mut row = 0usize;
+            while row < self.rows {
+                let at = PitchLinearCoord::new(first + row, start.column());
+                self.issue_box(matrix + Coord::<3>::new(panel, 0, 0), at, to + row * LINE_BYTES, stage.full);
+                row += self.box_rows;
+            }
+        }
+    }
+
+    fn issue_box(&self, matrix: Coord<3>, at: PitchLinearCoord, to: usize, full: usize) {
+        if self.second_half_bytes == 0 {
+            ptx::tma_load(&self.source.map, matrix, at, to, full, false);
+        } else {
+            ptx::tma_load(&self.source.map, matrix, at, to, full, true);
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TileLoadSpec {
+    source: MappedSpec,
+    boxes: Boxes,
+    offset: usize,
+}
+
+impl TileLoadSpec {
+    /// `operand` in `boxes`, to `offset` in each stage.
+    pub fn new(operand: MatrixBatch, boxes: Boxes, offset: usize) -> Self {
+        let source = MappedSpec::new(operand, boxes.major, boxes.extent, boxes.swizzle());
+        Self { source: if boxes.math == Math::Tf32 { source.rounding_to_tf32() } else { source }, boxes, offset }
+    }
+
+    pub fn bind(&self, handle: &Handle, slab: usize) -> TileLoadLaunch {
+        let boxes = &self.boxes;
+        TileLoadLaunch {
+            source: self.source.readable(handle, slab),
+            rows: boxes.own_rows(),
+            box_rows: boxes.extent.row(),
+            panel_shift: boxes.stacked_panel().map_or(ONE_PANEL, |panel| panel.ilog2() as usize),
+            offset: self.offset,
+            second_half: boxes.second_half,
+            second_half_bytes: boxes.second_half_bytes(),
+            major: boxes.major,
+        }
+    }
+}

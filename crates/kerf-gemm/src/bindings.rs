@@ -1,0 +1,18 @@
+//! All that a launch adds to its plan.
+
+use cubecl::server::Handle;
+
+/// The buffers and scalars for the kernels of one slab.
+#[derive(Clone, Copy)]
+pub(crate) struct Bindings<'a> {
+    /// What the main loop reads, after any packing.
+    pub operands: &'a [Handle; 2],
+    pub inputs: &'a [&'a Handle],
+    pub outputs: &'a [&'a Handle],
+    pub scalars: &'a [f32],
+    /// The workspace for the partial results of split tiles.
+    pub partials: &'a Handle,
+    pub slab: usize,
+    /// Whether a buffer has too many elements for 32-bit indices.
+    pub is_huge: bool,
+}

@@ -1,0 +1,84 @@
+//! The caller's buffers, and whether a GEMM may use them.
+
+use crate::{error::{Error, Operand}, gemm::Gemm};
+use cubecl::{prelude::Client, server::Handle};
+
+/// Plans assume that every buffer starts at a multiple of this many bytes.
+const ALIGNMENT: usize = 16;
+
+/// The memory and the scalars for one launch of a [`Gemm`].
+#[derive(Clone, Copy, Debug)]
+pub struct Buffers<'a> {
+    a: &'a Handle,
+    b: &'a Handle,
+    pub(crate) outputs: &'a [&'a Handle],
+    pub(crate) inputs: &'a [&'a Handle],
+    pub(crate) scalars: &'a [f32],
+}
+
+impl<'a> Buffers<'a> {
+    /// The operands and the outputs. No output may overlap any other tensor.
+    pub fn new(a: &'a Handle, b: &'a Handle, outputs: &'a [&'a Handle]) -> Self {
+        Self { a, b, outputs, inputs: &[], scalars: &[] }
+    }
+
+    /// Adds the tensors that the epilogue reads.
+    pub fn with_inputs(self, inputs: &'a [&'a Handle]) -> Self {
+        Self { inputs, ..self }
+    }
+
+    /// Adds the values of the epilogue's scalars.
+    pub fn with_scalars(self, scalars: &'a [f32]) -> Self {
+        Self { scalars, ..self }
+    }
+
+    pub(crate) fn handle(&self, operand: Operand) -> &'a Handle {
+        match operand {
+            Operand::A => self.a,
+            Operand::B => self.b,
+            Operand::Input(index) => self.inputs[index],
+            Operand::Output(index) => self.outputs[index],
+        }
+    }
+
+    /// With the checks of the plan, this is what keeps every kernel inside its buffers.
+    pub(crate) fn check(&self, gemm: &Gemm, client: &Client) -> Result<(), Error> {
+        Error::check_count("input buffers", self.inputs.len(), gemm.inputs.len())?;
+        Error::check_count("output buffers", self.outputs.len(), gemm.outputs.len())?;
+        Error::check_count("scalars", self.scalars.len(), gemm.epilogue.scalars())?;
+
+        let mut spans = smallvec::SmallVec::<[_; 8]>::new();
+        for (operand, layout) in gemm.tensors().filter(|(_, layout)| layout.buffer_bytes() > 0) {
+            let handle = self.handle(operand);
+            let start = handle.offset_start.unwrap_or(0) as usize;
+            let available =
+                (handle.size().saturating_sub(handle.offset_end.unwrap_or(0)) as usize).saturating_sub(start);
+            let needed = layout.buffer_bytes();
+            if handle.service != client.service_id() {
+                return Err(Error::ForeignBuffer { operand });
+            }
+            if needed > available {
+                return Err(Error::BufferTooSmall { operand, needed, available });
+            }
+            let alignment = if client.name() == "cuda" {
+                ALIGNMENT
+            } else {
+                client.properties().memory.alignment as usize
+            };
+            if !start.is_multiple_of(alignment) {
+                return Err(Error::Misaligned { operand, alignment });
+            }
+            let (memory, span) =
+                (handle.memory.descriptor().id, start + layout.offset() * layout.dtype().size()..start + needed);
+            let overlaps = |(_, other_memory, other): &&(Operand, _, std::ops::Range<usize>)| {
+                *other_memory == memory && other.start < span.end && span.start < other.end
+            };
+            // Outputs come last, so every pair that includes one is seen here.
+            if let (Operand::Output(_), Some((other, ..))) = (operand, spans.iter().find(overlaps)) {
+                return Err(Error::Overlap { output: operand, other: *other });
+            }
+            spans.push((operand, memory, span));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! The Hopper kernel: set-up, producers and consumers.
+
+use super::memory::{CONSUMER_WARPS, CONSUMERS, RoleBarriers, THREADS};
+use crate::{
+    mainloop::hopper::{self, Accumulators, Consumer, Turn},
+    schedule::Schedule,
+    store::staged::{Cursor, Staged},
+};
+use cubecl::prelude::*;
+use kerf_core::{
+    arch::ptx,
+    launch::Kernel,
+    pipeline::{
+        ring::Ring,
+        tile_load::TileLoad,
+        tma::{TmaPipeline, rank},
+    },
+    shared::{SharedMemory, arrive_at, sync_at},
+    warp::{LANES, subtile::SUBTILE},
+    warpgroup,
+};
+use kerf_layout::MatrixCoord;
+
+/// Hopper's multiprocessors come in this many graphics processing clusters.
+pub const GPCS: usize = 8;
+pub(super) const CLUSTER: usize = 2;
+/// Producers give up registers to consumers. The three warpgroups together have 504 for each lane.
+const PRODUCER_REGISTERS: usize = 40;
+const CONSUMER_REGISTERS: usize = 232;
+
+/// What the first load needs comes first, since each line of arguments is a cache miss.
+#[derive(CubeType, CubeLaunch)]
+pub struct Arguments {
+    pub a: TileLoad,
+    pub b: TileLoad,
+    pub pipeline: TmaPipeline,
+    /// Where the second block of a multicasting cluster starts in the cluster's tile.
+    pub second_block: MatrixCoord,
+    pub schedule: Schedule,
+    pub consumer: Consumer,
+    pub store: Staged,
+    /// The consumers that work on one tile: 2 if they cooperate, and 1 for ping-pong.
+    pub consumers: usize,
+}
+
+#[cube]
+fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
+    let memory = SharedMemory::declare(kernel.shared_bytes);
+    let accumulators = Accumulators::declare(comptime![arguments.consumer.math]);
+    let pipeline = &arguments.pipeline;
+
+    let worker = (cluster_number() * CLUSTER + rank()) >> (pipeline.peers - 1);
+    let block = arguments.second_block * MatrixCoord::new(rank(), rank());
+    // The shuffle shows the compiler that this is the same for the whole warp.
+    let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
+    if warp >= CONSUMER_WARPS {
+        ptx::set_register_budget("dec", PRODUCER_REGISTERS);
+        produce(arguments, memory, worker, block, warp - CONSUMER_WARPS, kernel.barriers);
+    } else {
+        if ptx::elect() {
+            pipeline.init(memory, warp, CONSUMER_WARPS);
+            arguments.store.init(&Cursor::new(memory, warp));
+        }
+        ptx::fence_mbarrier_init();
+        arrive_at(kernel.barriers.producers_start, 0usize);
+        sync_at(kernel.barriers.consumers_start, 0usize);
+        pipeline.meet_peer();
+        ptx::set_register_budget("inc", CONSUMER_REGISTERS);
+        consume(arguments, &accumulators, memory, worker, block, warp, kernel.barriers);
+    }
+}
+
+/// The GPU deals clusters out to its GPCs in turn, and a GPC reads the L2 faster when its blocks want the same lines.
+/// So each GPC gets consecutive numbers, which mean neighbouring tiles. Any other deal is slower, but no less right.
+#[cube]
+fn cluster_number() -> usize {
+    let dealt = CUBE_POS_X as usize / CLUSTER;
+    let rounds = CUBE_COUNT_X as usize / (CLUSTER * GPCS);
+    select(dealt < rounds * GPCS, dealt % GPCS * rounds + dealt / GPCS, dealt)
+}
+
+#[cube]
+fn produce(
+    arguments: &Arguments,
+    memory: SharedMemory,
+    worker: usize,
+    block: MatrixCoord,
+    producer: usize,
+    #[comptime] barriers: RoleBarriers,
+) {
+    let pipeline = &arguments.pipeline;
+    if ptx::elect() && producer == 0 {
+        arguments.a.prefetch();
+        arguments.b.prefetch();
+    }
+    // Finding the first tile takes as long as the consumers take to set up the barriers.
+    let items = arguments.schedule.items(worker);
+    let mut work = arguments.schedule.work(worker, 0usize);
+    sync_at(barriers.producers_start, 0usize);
+    pipeline.meet_peer();
+
+    if ptx::elect() {
+        let mut ring = Ring::new();
+        for item in 0..items {
+            hopper::produce::<TileLoad, TileLoad>(
+                &arguments.a,
+                &arguments.b,
+                pipeline,
+                memory,
+                producer,
+                &mut ring,
+                &work,
+                work.place.origin + block,
+                comptime![arguments.consumer.math],
+            );
+            work = arguments.schedule.work(worker, item + 1);
+        }
+        pipeline.drain(memory, producer, &mut ring);
+    }
+}
+
+#[cube]
+fn consume(
+    arguments: &Arguments,
+    accumulators: &Accumulators,
+    memory: SharedMemory,
+    worker: usize,
+    block: MatrixCoord,
+    warp: usize,
+    #[comptime] barriers: RoleBarriers,
+) {
+    let define!(Acc) = comptime![arguments.store.partials.buffer.dtype.element()];
+    let consumer = warp / warpgroup::WARPS;
+    let cooperative = arguments.consumers == CONSUMERS;
+    let first_row = select(cooperative, consumer * warpgroup::ROWS, 0usize);
+    let warp_origin = block + MatrixCoord::new(first_row + warp % warpgroup::WARPS * SUBTILE.row(), 0);
+    let items = arguments.schedule.items(worker);
+    let mut ring = Ring::new();
+    let mut cursor = Cursor::new(memory, warp);
+
+    for first in range_stepped(0usize, items, LANES) {
+        // Each lane looks one item up, so that the tensor cores do not wait for that between tiles.
+        let ahead = arguments.schedule.work(worker, first + UNIT_POS_X as usize % LANES);
+        for item in first..min(first + LANES, items) {
+            let work = ahead.of_lane(item - first);
+            if cooperative || item % CONSUMERS == consumer {
+                let tile = arguments.store.begin(&cursor, work, warp_origin, arguments.consumer.subtiles);
+
+                if !cooperative && item > 0 {
+                    sync_at(barriers.turns, consumer);
+                }
+                let hands_over = !cooperative && item + 1 < items;
+                let turn =
+                    Turn { first_row, steps: work.steps, hands_over, next: 1 - consumer, barriers: barriers.turns };
+                arguments.consumer.multiply(accumulators, &arguments.pipeline, memory, &mut ring, &turn);
+
+                arguments.store.finish::<Acc>(&mut cursor, &tile, &accumulators.total);
+            } else {
+                ring.skip(work.steps * comptime![arguments.consumer.math.passes()], arguments.pipeline.stages);
+            }
+        }
+    }
+    arguments.store.drain();
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Hopper {
+    pub shared_bytes: usize,
+    pub barriers: RoleBarriers,
+}
+
+impl Kernel for Hopper {
+    const NAME: &'static str = "kerf_hopper";
+    const CLUSTER: u32 = CLUSTER as u32;
+    type Arguments = Arguments;
+
+    fn threads(&self) -> usize {
+        THREADS
+    }
+
+    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
+        gemm::expand(scope, arguments, *self)
+    }
+}

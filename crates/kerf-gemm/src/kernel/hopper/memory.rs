@@ -1,0 +1,50 @@
+//! The warps of a block, and what each part of the kernel gets of its shared memory and named barriers.
+
+use crate::store::staged::routes::{Routes, StagedMemory};
+use kerf_core::{
+    pipeline::tma::StageBarriers,
+    shared::{Allocator, NamedBarriers, Slots, TILE_ALIGNMENT},
+    warpgroup,
+};
+
+pub(super) const CONSUMERS: usize = 2;
+pub(super) const CONSUMER_WARPS: usize = CONSUMERS * warpgroup::WARPS;
+pub(super) const CONSUMER_THREADS: usize = CONSUMERS * warpgroup::THREADS;
+pub(super) const THREADS: usize = CONSUMER_THREADS + warpgroup::THREADS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct RoleBarriers {
+    /// Where each role waits for the set-up. `compute-sanitizer` refuses a single barrier that both wait at, from
+    /// different places.
+    pub producers_start: NamedBarriers,
+    pub consumers_start: NamedBarriers,
+    /// Where each ping-pong consumer waits for its turn.
+    pub turns: NamedBarriers,
+}
+
+/// What depends on the tiling comes last, so that the rest can be compiled into the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockMemory {
+    pub(super) roles: RoleBarriers,
+    pub(super) stage_barriers: StageBarriers,
+    pub(super) store: StagedMemory,
+    pub(super) stages: Slots,
+    pub bytes: usize,
+}
+
+impl BlockMemory {
+    pub fn new(routes: &Routes, lookahead: usize, stages: usize, stage_bytes: usize) -> Self {
+        let mut allocator = Allocator::default();
+        Self {
+            roles: RoleBarriers {
+                producers_start: allocator.named_barriers(1, THREADS),
+                consumers_start: allocator.named_barriers(1, CONSUMER_THREADS),
+                turns: allocator.named_barriers(CONSUMERS, CONSUMER_THREADS),
+            },
+            stage_barriers: StageBarriers::reserve(&mut allocator),
+            store: routes.reserve(&mut allocator, CONSUMERS, lookahead),
+            stages: allocator.slots(stages, stage_bytes, TILE_ALIGNMENT),
+            bytes: allocator.bytes(),
+        }
+    }
+}

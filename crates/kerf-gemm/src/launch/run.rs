@@ -1,0 +1,71 @@
+//! Launching a plan.
+
+use crate::{bindings::Bindings, buffers::Buffers, error::Error, plan::Plan};
+use cubecl::{prelude::*, server::Handle};
+use kerf_core::{Device, Side, launch::Queue};
+
+impl Plan {
+    /// Queues this plan on `client`, and waits to hear that it was queued, though not for it to run.
+    ///
+    /// # Errors
+    ///
+    /// The plan is for another device; a buffer is missing, too small or overlaps an output; or the
+    /// device could not compile a kernel or find memory for the workspace. Every input stays readable.
+    pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
+        if self.device != Device::of(client) {
+            return Err(Error::ForeignPlan);
+        }
+        buffers.check(&self.problem.gemm, client)?;
+        self.enqueue(&mut Queue::Device(client), buffers);
+        if self.problem.is_empty() {
+            return Ok(());
+        }
+        client.check(buffers.outputs.iter().copied()).map_err(|error| Error::launch(&error))
+    }
+
+    /// The kernels of one launch, for a compiler to inspect. Any client will do, and nothing runs.
+    #[doc(hidden)]
+    pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
+        let gemm = &self.problem.gemm;
+        let mut kernels = Vec::new();
+        let mut queue = Queue::Dry(client, &mut kernels);
+        let handles: Vec<_> = gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
+        let handles: Vec<_> = handles.iter().collect();
+        let (inputs, outputs) = handles[2..].split_at(gemm.inputs.len());
+        let scalars = vec![0.0; gemm.epilogue.scalars()];
+        let buffers = Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars);
+        self.enqueue(&mut queue, &buffers);
+        kernels
+    }
+
+    /// `buffers` must have been checked against the problem.
+    pub(super) fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
+        let (Some(specs), problem) = (&self.specs, &*self.problem) else { return };
+        let operands = Side::BOTH.map(|side| {
+            if problem.k == 0 {
+                // Nothing is read, but an empty buffer cannot be bound.
+                return queue.workspace(0);
+            }
+            let source = buffers.handle(problem.operands[side].source).clone();
+            specs.packs[side].iter().fold(source, |from, pack| pack.launch(queue, &from))
+        });
+        let partials = match specs.partials_bytes {
+            // It is never touched, and CUDA does not mind a buffer that is bound twice.
+            0 if self.device.sm.is_some() => buffers.outputs[0].clone(),
+            bytes => queue.workspace(bytes),
+        };
+        let handles = operands.iter().chain(buffers.inputs.iter().chain(buffers.outputs).copied());
+        let matrices = problem.operands.iter().map(|operand| &operand.matrices);
+        let mut tensors = handles.zip(matrices.chain(&problem.inputs).chain(&problem.outputs));
+        let is_huge = tensors.any(|(handle, matrices): (&Handle, _)| matrices.dtype.is_huge(handle));
+
+        let Buffers { inputs, outputs, scalars, .. } = *buffers;
+        for slab in 0..specs.slabs {
+            let bindings = Bindings { operands: &operands, inputs, outputs, scalars, partials: &partials, slab, is_huge };
+            specs.gemm.launch(queue, &bindings);
+            if let Some(reduce) = &specs.reduce {
+                reduce.launch(queue, &bindings);
+            }
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The largest problem that a [`Gemm`](crate::Gemm) accepts. Past any of these it is refused at once.
+
+/// Axes of a tensor.
+pub const RANK: usize = 16;
+/// The length of one axis, and the number of matrices in a batch.
+pub const EXTENT: usize = (1 << 31) - 1024;
+/// Operations and leaves of an epilogue.
+pub const NODES: usize = 192;
+/// Tensors that an epilogue reads.
+pub const INPUTS: usize = 8;
+/// Tensors that an epilogue writes.
+pub const OUTPUTS: usize = 8;
+/// Scalars of an epilogue.
+pub const SCALARS: usize = 64;

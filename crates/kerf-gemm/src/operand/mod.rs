@@ -1,0 +1,5 @@
+//! Where a main loop gets A and B from. `source` says what each loop asks of an operand, and each other file is one
+//! kind of operand.
+
+pub mod matrix;
+pub mod source;

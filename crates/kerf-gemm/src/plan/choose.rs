@@ -1,0 +1,85 @@
+//! Listing the ways to run a problem, and putting them in order.
+
+use super::{
+    Plan, cost, hopper,
+    offer::Offer,
+    simt,
+    specs::Specs,
+    split, tensor_op,
+};
+use crate::{error::Error, f32_policy::F32Policy, gemm::Gemm, limits, problem::Problem};
+use kerf_core::{DType, Device, arch::{Math, limbs::LIMBS}};
+use std::sync::Arc;
+
+impl Gemm {
+    /// The plan that the cost model prefers on `device`.
+    ///
+    /// # Errors
+    ///
+    /// The tensors do not fit together, exceed [`limits`], or have a type that the device lacks; or the device has
+    /// too few threads or too little shared memory for any kernel.
+    pub fn plan(&self, device: &Device) -> Result<Plan, Error> {
+        Ok(self.ranked(device)?.next().expect("there is a plan"))
+    }
+
+    /// Every plan that can run this on `device`, the preferred one first. There is at least one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::plan`].
+    pub fn candidates(&self, device: &Device) -> Result<Vec<Plan>, Error> {
+        Ok(self.ranked(device)?.collect())
+    }
+
+    /// The same. Each is completed only when it is taken.
+    pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
+        let problem = Arc::new(Problem::new(self, device)?);
+        let offers = offers(&problem, device)?;
+        let mut ranked = Vec::new();
+        for (index, Offer { problem, profile, .. }) in offers.iter().enumerate() {
+            for distribution in split::distributions(problem, device, profile) {
+                ranked.push((index, distribution, cost::estimate(problem, device, profile, &distribution)));
+            }
+        }
+        if ranked.is_empty() {
+            let tiles = offers.iter().map(|offer| split::tiles(&offer.problem, &offer.profile)).min();
+            let what = "the number of tiles".to_owned();
+            return Err(Error::Limit { what, value: tiles.unwrap_or(0), limit: split::MAX_TILES });
+        }
+        ranked.sort_by(|(.., first), (.., second)| first.rank().total_cmp(&second.rank()));
+
+        Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
+            let Offer { problem, tiling, .. } = &offers[index];
+            let specs = (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
+            Plan { problem: problem.clone(), device: *device, tiling: tiling.clone(), distribution, estimate, specs }
+        }))
+    }
+}
+
+/// The tilings of every main loop that may run `problem`. There is at least one.
+fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
+    let math = tensor_core_math(problem, device);
+    let mut offers = Vec::new();
+    if math != Some(Math::Tf32) {
+        offers.extend(simt::offers(problem, device)?);
+    }
+    if let Some(math) = math {
+        offers.extend(tensor_op::offers(problem, device, math));
+        offers.extend(hopper::offers(problem, device, math));
+    }
+    Ok(offers)
+}
+
+/// What the device's tensor cores can do for `problem`, if anything.
+fn tensor_core_math(problem: &Problem, device: &Device) -> Option<Math> {
+    let math = match (problem.dtype(), problem.gemm.f32_policy) {
+        (DType::F16, _) => Math::F16,
+        (DType::BF16, _) => Math::Bf16,
+        (DType::I8, _) => Math::I8,
+        (DType::F32, F32Policy::Tf32) => Math::Tf32,
+        // The packed K, with its padding, must be within the limit too.
+        (DType::F32, F32Policy::Accurate) if problem.k <= limits::EXTENT / (LIMBS + 1) => Math::Bf16x3,
+        _ => return None,
+    };
+    (device.sm.is_some() && problem.k > 0 && !problem.is_empty()).then_some(math)
+}

@@ -1,0 +1,41 @@
+//! What a main loop offers the planner.
+
+use super::cost::Profile;
+use crate::{
+    kernel::hopper::HopperTiling,
+    mainloop::{simt::SimtTiling, tensor_op::TensorOpTiling},
+    problem::{Pack, Problem},
+};
+use kerf_core::{Major, Side, arch::Math};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Tiling {
+    Simt(SimtTiling),
+    TensorOp(TensorOpTiling),
+    Hopper(Arc<HopperTiling>),
+}
+
+/// A tiling, with the problem as it is after any packing that the tiling needs.
+pub(super) struct Offer {
+    pub problem: Arc<Problem>,
+    pub tiling: Tiling,
+    pub profile: Profile,
+}
+
+/// `problem`, with a packing pass for each operand whose lines `math` cannot use or are aligned to fewer
+/// than `alignment` bytes.
+pub(super) fn packed(problem: &Arc<Problem>, math: Math, alignment: usize) -> Arc<Problem> {
+    let mut packed = problem.clone();
+    for side in Side::BOTH {
+        let (operand, found) = (problem.operand(side), problem.majors()[side]);
+        let major = if math.needs_contiguous_k() { Major::K } else { found };
+        let is_aligned = operand.matrices.alignment(major, operand.extent).is_some_and(|bytes| bytes >= alignment);
+        let in_limbs = math == Math::Bf16x3;
+        if in_limbs || major != found || !is_aligned {
+            let pack = Pack::new(operand.matrices, operand.extent, &problem.batch, major, in_limbs);
+            Arc::make_mut(&mut packed).operands[side].pack(pack);
+        }
+    }
+    packed
+}

@@ -1,0 +1,56 @@
+//! The kernels of a plan, with everything but their buffers worked out.
+
+use super::offer::Tiling;
+use crate::{
+    bindings::Bindings,
+    kernel::{hopper, pack, reduce, simt, tensor_op},
+    problem::Problem,
+    schedule::Distribution,
+};
+use kerf_core::{Device, global::Slabs, launch::Queue};
+
+#[derive(Debug)]
+pub(crate) struct Specs {
+    /// The copies of each operand, in order.
+    pub packs: [Vec<pack::Spec>; 2],
+    /// The rest runs once for each slab.
+    pub slabs: usize,
+    pub gemm: GemmSpec,
+    pub reduce: Option<reduce::Spec>,
+    pub partials_bytes: usize,
+}
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum GemmSpec {
+    Simt(simt::Spec),
+    TensorOp(tensor_op::Spec),
+    Hopper(hopper::Spec),
+}
+
+impl Specs {
+    pub fn new(problem: &Problem, device: &Device, tiling: &Tiling, distribution: Distribution) -> Self {
+        let packs = problem.operands.each_ref().map(|operand| &operand.packs[..]);
+        Self {
+            packs: packs.map(|packs| packs.iter().map(|pack| pack::Spec::new(pack, device)).collect()),
+            slabs: Slabs(&problem.batch).count(),
+            gemm: match tiling {
+                Tiling::Simt(tiling) => GemmSpec::Simt(simt::Spec::new(problem, device, *tiling, distribution)),
+                Tiling::TensorOp(tiling) => GemmSpec::TensorOp(tensor_op::Spec::new(problem, device, *tiling, distribution)),
+                Tiling::Hopper(tiling) => GemmSpec::Hopper(hopper::Spec::new(problem, device, tiling, distribution)),
+            },
+            reduce: (distribution.split_tiles > 0).then(|| reduce::Spec::new(problem, device, distribution)),
+            partials_bytes: distribution.workspace() * problem.dtype().accumulator().size(),
+        }
+    }
+}
+
+impl GemmSpec {
+    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
+        match self {
+            Self::Simt(spec) => spec.launch(queue, bindings),
+            Self::TensorOp(spec) => spec.launch(queue, bindings),
+            Self::Hopper(spec) => spec.launch(queue, bindings),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Copying an operand into a layout that a main loop can read.
+
+use kerf_core::{
+    DType, Dims, Major,
+    arch::{Math, limbs::LIMBS},
+    global::{Matrices, WIDEST_ACCESS},
+};
+use kerf_layout::MatrixCoord;
+
+/// A copy of an operand into a workspace, where its lines are aligned to 16 bytes.
+#[derive(Clone, Debug)]
+pub struct Pack {
+    pub from: Matrices,
+    pub to: Matrices,
+    pub extent: MatrixCoord,
+    pub batch: Dims,
+    /// The direction of the lines of `to`.
+    pub major: Major,
+    /// Whether each f32 becomes three limbs of bf16.
+    pub in_limbs: bool,
+    pub bytes: usize,
+}
+
+impl Pack {
+    /// A copy with lines of `major`. A matrix that the batch shares is copied once.
+    pub fn new(from: &Matrices, extent: MatrixCoord, batch: &[usize], major: Major, in_limbs: bool) -> Self {
+        Self::ordered(from, extent, batch, major, in_limbs, &[])
+    }
+
+    /// A copy in which K runs on evenly through the batch axes `summed`.
+    pub fn joining(from: &Matrices, extent: MatrixCoord, batch: &[usize], summed: &[usize]) -> Self {
+        Self::ordered(from, extent, batch, Major::Column, false, summed)
+    }
+
+    /// The same copy of the same memory, with rows and columns swapped. Limbs cannot be.
+    pub fn transposed(self) -> Self {
+        Self {
+            from: self.from.transposed(),
+            to: self.to.transposed(),
+            extent: MatrixCoord::new(self.extent.column(), self.extent.row()),
+            major: if self.major == Major::Row { Major::Column } else { Major::Row },
+            ..self
+        }
+    }
+
+    /// The extent of the copy.
+    pub fn target_extent(extent: MatrixCoord, in_limbs: bool) -> MatrixCoord {
+        let k = if in_limbs {
+            extent.column().next_multiple_of(Math::Bf16x3.stage_depth()) * LIMBS
+        } else {
+            extent.column()
+        };
+        MatrixCoord::new(extent.row(), k)
+    }
+
+    fn ordered(
+        from: &Matrices,
+        extent: MatrixCoord,
+        batch: &[usize],
+        major: Major,
+        in_limbs: bool,
+        innermost: &[usize],
+    ) -> Self {
+        let dtype = if in_limbs { DType::BF16 } else { from.dtype };
+        let (length, lines) = major.along_and_across(Self::target_extent(extent, in_limbs));
+        let pitch = length.next_multiple_of(WIDEST_ACCESS / dtype.size());
+        let strides =
+            if major == Major::Row { MatrixCoord::new(pitch, 1) } else { MatrixCoord::new(1, pitch) };
+        let mut to = Matrices { dtype, offset: 0, batch: Dims::from_elem(0, batch.len()), strides };
+        let mut copied = Dims::from_elem(1, batch.len());
+        let mut elements = pitch.saturating_mul(lines);
+        let outer = (0..batch.len()).filter(|axis| !innermost.contains(axis) && from.batch[*axis] != 0);
+        for axis in outer.chain(innermost.iter().copied()).rev() {
+            (to.batch[axis], copied[axis]) = (elements, batch[axis]);
+            elements = elements.saturating_mul(batch[axis]);
+        }
+        Self {
+            from: from.clone(),
+            to,
+            extent,
+            batch: copied,
+            major,
+            in_limbs,
+            bytes: elements.saturating_mul(dtype.size()),
+        }
+    }
+}

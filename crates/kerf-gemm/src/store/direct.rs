@@ -1,0 +1,192 @@
+//! From registers straight to global memory, four neighbouring columns at a time.
+
+use crate::{
+    bindings::Bindings,
+    epilogue::Epilogue,
+    problem::Problem,
+    schedule::{Place, Work},
+};
+use cubecl::prelude::*;
+use kerf_core::{
+    DType, Device, Major,
+    expr::{Evaluator, EvaluatorLaunch},
+    global::{Buffer, BufferLaunch, Global, GlobalSpec, Matrices},
+    thread::Access,
+};
+use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor, TensorRef};
+
+/// An epilogue with its tensors.
+#[derive(CubeType, CubeLaunch)]
+pub struct Destination {
+    evaluator: Evaluator,
+    pub inputs: Sequence<Global>,
+    pub outputs: Sequence<Global>,
+    pub extent: MatrixCoord,
+    #[cube(comptime)]
+    is_identity: bool,
+}
+
+/// The workspace for the partial results of split tiles: one row-major tile in each slot.
+#[derive(CubeType, CubeLaunch)]
+pub struct Partials {
+    pub buffer: Buffer,
+    pub tile: MatrixCoord,
+}
+
+#[cube]
+impl Partials {
+    pub fn slot<Acc: Numeric, N: Size>(&self, slot: usize) -> TensorRef<Acc, N, RowMajor> {
+        self.buffer.tensor::<Acc, N, RowMajor>(slot * self.tile.count(), RowMajor::new(self.tile.column()))
+    }
+
+    pub fn store<Acc: Numeric, N: Size>(&self, slot: usize, at: MatrixCoord, values: AlignedArray<Acc, N>) {
+        let mut partial = self.slot::<Acc, N>(slot);
+        let offset = partial.offset(at);
+        partial.write::<N>(offset, N::value(), values);
+    }
+}
+
+#[cube]
+impl Destination {
+    /// Disposes of the accumulator's `values` at `at` in the tile of `work`.
+    pub fn emit<Acc: Numeric>(&self, partials: &Partials, work: &Work, at: MatrixCoord, values: AlignedArray<Acc, Access>) {
+        if self.contains(&work.place, at) {
+            if work.partial {
+                partials.store::<Acc, Access>(work.slot, at, values);
+            } else {
+                self.finish::<Acc>(&work.place, at, values);
+            }
+        }
+    }
+
+    pub fn contains(&self, place: &Place, at: MatrixCoord) -> bool {
+        (place.origin + at).within(self.extent)
+    }
+
+    /// Applies the epilogue to `values`, which start inside the output, and stores the results.
+    pub fn finish<Acc: Numeric>(&self, place: &Place, at: MatrixCoord, values: AlignedArray<Acc, Access>) {
+        let at = place.origin + at;
+        let valid = self.extent.column() - at.column();
+        let mut inputs = Sequence::<AlignedArray<f32, Access>>::new();
+        #[unroll]
+        for input in 0..self.inputs.len() {
+            inputs.push(read::<Access>(&self.inputs[input], place.batch, at, valid));
+        }
+        let results = self.evaluate::<Acc, Access>(values, &inputs);
+        #[unroll]
+        for output in 0..self.outputs.len() {
+            write::<Acc, Access>(&self.outputs[output], place.batch, at, valid, results[output]);
+        }
+    }
+
+    /// `N` elements of each output, from those of the accumulator and of each input.
+    pub fn evaluate<Acc: Numeric, N: Size>(
+        &self,
+        values: AlignedArray<Acc, N>,
+        inputs: &Sequence<AlignedArray<f32, N>>,
+    ) -> Sequence<AlignedArray<Acc, N>> {
+        let mut outputs = Sequence::new();
+        if comptime![self.is_identity] {
+            // Not through f32, so that f64 and integers keep every bit.
+            outputs.push(values);
+        } else {
+            let mut leaves = Sequence::new();
+            leaves.push(AlignedArray::<f32, N>::cast_from(values));
+            #[unroll]
+            for input in 0..inputs.len() {
+                leaves.push(inputs[input]);
+            }
+            let results = self.evaluator.evaluate_each::<N>(&leaves);
+            #[unroll]
+            for output in 0..results.len() {
+                outputs.push(AlignedArray::<Acc, N>::cast_from(results[output]));
+            }
+        }
+        outputs
+    }
+}
+
+/// The first `valid` of `N` elements of a row, from `at` on.
+#[cube]
+pub fn read<N: Size>(tensor: &Global, batch: Coord<3>, at: MatrixCoord, valid: usize) -> AlignedArray<f32, N> {
+    let define!(T) = comptime![tensor.buffer.dtype.element()];
+    let size!(S) = comptime![tensor.buffer.width];
+    let matrix = tensor.matrix::<T, S, RowMajor>(batch);
+    AlignedArray::<f32, N>::cast_from(matrix.read::<N>(matrix.offset(at), valid))
+}
+
+#[cube]
+pub fn write<V: Numeric, N: Size>(
+    tensor: &Global,
+    batch: Coord<3>,
+    at: MatrixCoord,
+    valid: usize,
+    values: AlignedArray<V, N>,
+) {
+    let define!(T) = comptime![tensor.buffer.dtype.element()];
+    let size!(S) = comptime![tensor.buffer.width];
+    let mut matrix = tensor.matrix::<T, S, RowMajor>(batch);
+    let offset = matrix.offset(at);
+    matrix.write::<N>(offset, valid, AlignedArray::<T, N>::cast_from(values));
+}
+
+#[derive(Debug)]
+pub(crate) struct DestinationSpec {
+    epilogue: Epilogue,
+    approximate: bool,
+    inputs: Vec<GlobalSpec>,
+    outputs: Vec<GlobalSpec>,
+    extent: MatrixCoord,
+}
+
+impl DestinationSpec {
+    /// Each tensor that allows it is accessed `width` elements at a time.
+    pub fn new(problem: &Problem, device: &Device, width: usize) -> Self {
+        let spec = |matrices: &Matrices| {
+            let tensor = problem.like_product(matrices);
+            GlobalSpec::new(tensor, tensor.vector_width(Major::Row, width))
+        };
+        Self {
+            epilogue: problem.gemm.epilogue.clone(),
+            approximate: problem.approximates(device),
+            inputs: problem.inputs.iter().map(spec).collect(),
+            outputs: problem.outputs.iter().map(spec).collect(),
+            extent: problem.extent(),
+        }
+    }
+
+    pub fn bind(&self, bindings: &Bindings) -> DestinationLaunch {
+        let (inputs, outputs) = (self.inputs.iter().zip(bindings.inputs), self.outputs.iter().zip(bindings.outputs));
+        DestinationLaunch {
+            evaluator: EvaluatorLaunch {
+                scalars: bindings.scalars.iter().copied().collect(),
+                graph: self.epilogue.graph.clone(),
+                approximate: self.approximate,
+            },
+            inputs: inputs.map(|(spec, handle)| spec.readable(handle, bindings.slab)).collect(),
+            outputs: outputs.map(|(spec, handle)| spec.writable(handle, bindings.slab)).collect(),
+            extent: self.extent,
+            is_identity: self.epilogue.is_identity(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct PartialsSpec {
+    dtype: DType,
+    width: usize,
+    tile: MatrixCoord,
+}
+
+impl PartialsSpec {
+    /// Slots of one `tile`, accessed `width` elements at a time.
+    pub fn new(problem: &Problem, tile: MatrixCoord, width: usize) -> Self {
+        Self { dtype: problem.dtype().accumulator(), width, tile }
+    }
+
+    pub fn bind(&self, bindings: &Bindings) -> PartialsLaunch {
+        let handle = bindings.partials.clone();
+        let buffer = BufferLaunch { handle, dtype: self.dtype, width: self.width, writable: true };
+        PartialsLaunch { buffer, tile: self.tile }
+    }
+}

@@ -1,0 +1,141 @@
+//! An epilogue's results, from a thread's registers to global memory.
+
+use super::{Cursor, Staged, StagedExpand, WarpTile, box_of, staged_offset, subtile_origin};
+use crate::{schedule::Place, store::direct};
+use cubecl::prelude::*;
+use kerf_core::{DType, arch::ptx, warp::{LANES, accumulator::Pair, subtile::{PAIRS, SUBTILE, pair_position}}};
+use kerf_layout::{AlignedArray, Fragment, MatrixCoord};
+
+#[cube]
+impl Staged {
+    pub(super) fn write_outputs<Acc: Numeric>(
+        &self,
+        cursor: &Cursor,
+        accumulator: &Fragment<Acc, Pair>,
+        inputs: &Sequence<Sequence<AlignedArray<f32, Pair>>>,
+    ) {
+        let mut results = Sequence::<Sequence<AlignedArray<Acc, Pair>>>::new();
+        let mut pairs = accumulator.reader();
+        #[unroll]
+        for pair in 0..PAIRS {
+            results.push(
+                self.destination.evaluate::<Acc, Pair>(pairs.next(), &inputs[pair]),
+            );
+        }
+
+        ptx::wait_for_store_sources(comptime![self.routes.output_slots() - 1]);
+        sync_plane();
+        #[unroll]
+        for output in 0..self.destination.outputs.len() {
+            let tensor = &self.destination.outputs[output];
+            let slot = self.output_slot(cursor) + comptime![self.routes.sinks[output].offset];
+            stage_subtile::<Acc>(&results, slot, output, comptime![tensor.buffer.dtype]);
+        }
+        ptx::fence_for_tma();
+        sync_plane();
+    }
+
+    /// Sends off the staged outputs, and reuses the slot of inputs that they were made from.
+    pub(super) fn send_outputs(&self, cursor: &Cursor, tile: &WarpTile, subtile: usize) {
+        if ptx::elect() && subtile < tile.boxed_subtiles {
+            #[unroll]
+            for output in 0..comptime![self.routes.sinks.len()] {
+                let sink = comptime![self.routes.sinks[output]];
+                if sink.map.is_some() {
+                    let target = &self.maps[sink.map.unwrap()];
+                    let from = self.output_slot(cursor) + sink.offset;
+                    ptx::tma_store(&target.map, tile.place.batch, box_of(&tile.place, subtile), from);
+                }
+            }
+        }
+        ptx::commit_stores();
+        if comptime![self.routes.input_slot > 0] {
+            if ptx::elect() && subtile + self.lookahead < tile.subtiles {
+                self.request_inputs(cursor, &tile.place, subtile + self.lookahead, cursor.inputs.slot);
+            }
+        }
+    }
+
+    /// Writes the staged outputs that have a tensor map, or those that have none, without TMA. Each lane takes
+    /// a column, so that a row is written in one go.
+    pub(super) fn copy_out(&self, cursor: &Cursor, place: &Place, subtile: usize, #[comptime] mapped: bool) {
+        let lane = UNIT_POS_X as usize % LANES;
+        let first = place.origin + subtile_origin(subtile) + MatrixCoord::new(0, lane);
+        let valid = usize::cast_from(first.column() < self.destination.extent.column());
+        #[unroll]
+        for output in 0..comptime![self.routes.sinks.len()] {
+            let sink = comptime![self.routes.sinks[output]];
+            if sink.map.is_some() == mapped {
+                let tensor = &self.destination.outputs[output];
+                let dtype = comptime![tensor.buffer.dtype];
+                let define!(T) = dtype.element();
+                for row in 0..min(self.destination.extent.row() - first.row(), SUBTILE.row()) {
+                    let offset = staged_offset(MatrixCoord::new(row, lane / 2 * 2), dtype);
+                    let pair =
+                        ptx::load_shared::<AlignedArray<T, Pair>>(self.output_slot(cursor) + sink.offset + offset);
+                    let value =
+                        AlignedArray::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
+                    direct::write::<T, Const<1>>(
+                        tensor,
+                        place.batch,
+                        first + MatrixCoord::new(row, 0),
+                        valid,
+                        value,
+                    );
+                }
+            }
+        }
+    }
+
+    pub(super) fn store_partial<Acc: Numeric>(&self, tile: &WarpTile, subtile: usize, fragment: &Fragment<Acc, Pair>) {
+        #[unroll]
+        for pair in 0..PAIRS {
+            let at = subtile_origin(subtile) + pair_position(pair);
+            if tile.place.origin.row() + at.row() < self.destination.extent.row() {
+                self.partials.store::<Acc, Pair>(
+                    tile.work.slot,
+                    tile.within_worker + at,
+                    fragment.reader().get(pair),
+                );
+            }
+        }
+    }
+
+    fn output_slot(&self, cursor: &Cursor) -> usize {
+        let slot = cursor.warp * comptime![self.routes.output_slots()] + cursor.outputs.slot;
+        cursor.memory.slot(comptime![self.memory.outputs], slot)
+    }
+}
+
+/// Puts a subtile of output number `output` in `slot`. `results` holds every output of each pair.
+#[cube]
+fn stage_subtile<Acc: Numeric>(
+    results: &Sequence<Sequence<AlignedArray<Acc, Pair>>>,
+    slot: usize,
+    #[comptime] output: usize,
+    #[comptime] dtype: DType,
+) {
+    let define!(T) = dtype.element();
+    if dtype.size() == 2 {
+        let lane = UNIT_POS_X as usize % LANES;
+        #[unroll]
+        for half in 0..2usize {
+            let mut words = AlignedArray::<u32, Const<4>>::empty();
+            #[unroll]
+            for word in 0..4usize {
+                words.insert(
+                    word,
+                    u32::reinterpret(AlignedArray::<T, Pair>::cast_from(results[half * 4 + word][output])),
+                );
+            }
+            let line = MatrixCoord::new(lane % 16, lane / 16 * 8 + half * 16);
+            ptx::store_matrices(slot + staged_offset(line, dtype), words);
+        }
+    } else {
+        #[unroll]
+        for pair in 0..PAIRS {
+            let values = AlignedArray::<T, Pair>::cast_from(results[pair][output]);
+            ptx::store_shared::<AlignedArray<T, Pair>>(slot + staged_offset(pair_position(pair), dtype), values);
+        }
+    }
+}
