@@ -1,10 +1,11 @@
 //! `kerf-profiler explain`.
 
-use crate::{DeviceName, problem::ProblemOptions};
+use crate::{DeviceName, cards, problem::ProblemOptions};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use kerf_gemm::Device;
 
+/// One card of each architecture, for `compile`.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Card {
     A100,
@@ -39,9 +40,9 @@ pub struct Options {
     /// auto, cuda, cuda:INDEX or wgpu.
     #[arg(long, default_value = "auto")]
     device: DeviceName,
-    /// Plan for a description of this card, and not for a device that is here.
-    #[arg(long, value_enum, ignore_case = true, conflicts_with = "device")]
-    card: Option<Card>,
+    /// Plan for this card, such as h200 or rtx4090, and not for a device that is here.
+    #[arg(long, conflicts_with = "device")]
+    card: Option<cards::Card>,
     /// How many of the plans that lost to list.
     #[arg(long, default_value_t = 5)]
     runners_up: usize,
@@ -53,8 +54,9 @@ pub fn run(options: &Options) -> Result<()> {
         Some(card) => card.device(),
         None => Device::of(&options.device.client()?),
     };
+    let dtype = options.problem.dtype(&device)?;
     for shape in shapes {
-        let plans = options.problem.plans(&options.problem.problem(&shape), &device)?;
+        let plans = options.problem.plans(&options.problem.problem(&shape, dtype), &device)?;
         println!(
             "{}\n{}At {:.2} us it is the best of {} candidates, counting any handicap. Next come:",
             shape.name,

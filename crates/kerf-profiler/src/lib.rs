@@ -5,10 +5,14 @@
 
 mod bench;
 mod burn_jobs;
+mod cards;
 mod compile;
 mod device;
 mod explain;
+mod names;
 mod problem;
+mod progress;
+mod results;
 mod shapes;
 #[doc(hidden)]
 pub mod verify;
@@ -16,7 +20,8 @@ pub mod verify;
 use clap::{Parser, Subcommand};
 #[doc(hidden)]
 pub use device::DeviceName;
-use indicatif::{ProgressBar, ProgressStyle};
+use names::named;
+use progress::progress_bar;
 
 /// Times Kerf beside cuBLAS, and verifies every result.
 #[derive(Parser)]
@@ -51,18 +56,4 @@ pub fn run() -> anyhow::Result<()> {
         Some(Command::Burn(options)) => burn_jobs::run(&options),
         Some(Command::Compile(options)) => compile::run(&options),
     }
-}
-
-fn progress_bar(steps: usize) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}").expect("the template is valid");
-    ProgressBar::new(steps as u64).with_style(style)
-}
-
-/// A clap parser for an enum with strum's names, in any letter case.
-fn named<T>() -> impl clap::builder::TypedValueParser<Value = T>
-where
-    T: strum::VariantNames + std::str::FromStr + Clone + Send + Sync + 'static,
-{
-    |text: &str| text.parse().map_err(|_| format!("must be one of: {}", T::VARIANTS.join(", ")))
 }

@@ -2,16 +2,16 @@
 
 use crate::{
     named,
-    shapes::{self, Layout, Shape},
+    shapes::{self, Layout, Shape, same_name},
 };
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use kerf_gemm::{Activation, DType, Device, Epilogue, F32Policy, Gemm, MainLoop, Plan, TensorLayout};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
 /// What is applied to the product. All but `none` add a bias to each column first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EpilogueName {
     None,
@@ -42,9 +42,10 @@ pub struct ProblemOptions {
     /// Only these suites, separated by commas.
     #[arg(long, value_delimiter = ',')]
     suite: Vec<String>,
-    /// The type of the factors: bf16, f16, f32, f64, i8 (into i32) or another integer type.
-    #[arg(long, default_value = "bf16", value_parser = named::<DType>())]
-    pub dtype: DType,
+    /// The type of the operands: bf16, f16, f32, f64, i8 (into i32) or another integer type
+    /// [default: bf16, or f32 on a device without it]
+    #[arg(long, value_parser = named::<DType>())]
+    dtype: Option<DType>,
     /// How f32 is multiplied: ieee, accurate or tf32. cuBLAS uses TF32 only with tf32.
     #[arg(long, default_value = "accurate", value_parser = named::<F32Policy>())]
     pub f32: F32Policy,
@@ -83,14 +84,28 @@ impl ProblemOptions {
                 .collect(),
         };
         for suite in &self.suite {
-            ensure!(shapes.iter().any(|shape| shape.suite == *suite), "no shape is in the suite `{suite}`");
+            ensure!(
+                shapes.iter().any(|shape| same_name(&shape.suite, suite)),
+                "no shape is in the suite `{suite}`: use one of {}",
+                shapes::suites(&shapes).join(", ")
+            );
         }
-        shapes.retain(|shape| self.suite.is_empty() || self.suite.contains(&shape.suite));
+        shapes.retain(|shape| {
+            self.suite.is_empty() || self.suite.iter().any(|suite| same_name(&shape.suite, suite))
+        });
         Ok(shapes)
     }
 
-    pub fn problem(&self, shape: &Shape) -> Problem {
-        Problem::new(shape, self.dtype, self.f32, self.epilogue)
+    /// The type of the operands on `device`.
+    pub fn dtype(&self, device: &Device) -> Result<DType> {
+        let default = if device.supports(DType::BF16) { DType::BF16 } else { DType::F32 };
+        let dtype = self.dtype.unwrap_or(default);
+        ensure!(device.supports(dtype), "this device has no {dtype}: try --dtype {default}");
+        Ok(dtype)
+    }
+
+    pub fn problem(&self, shape: &Shape, dtype: DType) -> Problem {
+        Problem::new(shape, dtype, self.f32, self.epilogue)
     }
 
     /// The plans for `problem` that the options allow, the cheapest first.
@@ -98,12 +113,12 @@ impl ProblemOptions {
         let mut plans = problem.gemm.candidates(device)?;
         if let Some(main_loop) = self.main_loop {
             plans.retain(|plan| plan.main_loop() == main_loop);
-            plans
-                .first()
-                .with_context(|| format!("the {main_loop} loop cannot run {} on this device", self.dtype))?;
+            plans.first().with_context(|| {
+                format!("the {main_loop} loop cannot run {} on this device", problem.a.dtype())
+            })?;
         }
         if let Some(name) = &self.plan {
-            plans.retain(|plan| plan.to_string() == *name);
+            plans.retain(|plan| plan.to_string().eq_ignore_ascii_case(name.trim()));
             ensure!(!plans.is_empty(), "no plan is named `{name}`: `explain` lists them");
         }
         Ok(plans)
@@ -112,11 +127,11 @@ impl ProblemOptions {
 
 impl Problem {
     pub fn new(shape: &Shape, dtype: DType, f32_policy: F32Policy, epilogue: EpilogueName) -> Self {
-        let factor = |rows, columns, layout| match layout {
+        let operand = |rows, columns, layout| match layout {
             Layout::Row => TensorLayout::new(dtype, &[shape.batch, rows, columns]),
             Layout::Col => TensorLayout::new(dtype, &[shape.batch, columns, rows]).transposed(),
         };
-        let (a, b) = (factor(shape.m, shape.k, shape.a_layout), factor(shape.k, shape.n, shape.b_layout));
+        let (a, b) = (operand(shape.m, shape.k, shape.a_layout), operand(shape.k, shape.n, shape.b_layout));
         let output = TensorLayout::new(
             if dtype == DType::I8 { DType::I32 } else { dtype },
             &[shape.batch, shape.m, shape.n],

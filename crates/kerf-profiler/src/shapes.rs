@@ -1,7 +1,8 @@
 //! Lists of shapes, in CSV.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Serialize;
+use csv::StringRecord;
+use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 use strum::{EnumString, VariantNames};
 
@@ -9,9 +10,10 @@ use strum::{EnumString, VariantNames};
 pub const BUILT_IN: &str = include_str!("../shapes.csv");
 
 const COLUMNS: [&str; 8] = ["suite", "name", "batch", "m", "n", "k", "a_layout", "b_layout"];
+const DELIMITERS: [u8; 3] = *b",;\t";
 
-/// Whether a factor's last axis is contiguous, or it is a transposed view.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames, Serialize)]
+/// Whether an operand's last axis is contiguous, or it is a transposed view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[serde(rename_all = "lowercase")]
 pub enum Layout {
@@ -20,7 +22,7 @@ pub enum Layout {
 }
 
 /// `[batch, m, k] x [batch, k, n]`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub suite: String,
     pub name: String,
@@ -39,14 +41,14 @@ fn size(text: &str) -> Result<usize> {
         .with_context(|| format!("`{text}` is not a positive whole number"))
 }
 
-/// `MxNxK` or `BATCHxMxNxK`, with both factors in rows.
+/// `MxNxK` or `BATCHxMxNxK`, with both operands in rows.
 impl FromStr for Shape {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (batch, m, n, k) = match text.split(['x', 'X']).map(size).collect::<Result<Vec<_>>>()?[..] {
-            [m, n, k] => (1, m, n, k),
-            [batch, m, n, k] => (batch, m, n, k),
+        let (batch, m, n, k) = match text.split(['x', 'X']).map(str::trim).collect::<Vec<_>>()[..] {
+            [m, n, k] => (1, size(m)?, size(n)?, size(k)?),
+            [batch, m, n, k] => (size(batch)?, size(m)?, size(n)?, size(k)?),
             _ => bail!("a shape is MxNxK or BATCHxMxNxK"),
         };
         Ok(Self {
@@ -62,28 +64,68 @@ impl FromStr for Shape {
     }
 }
 
-/// Columns may come in any order and letter case. Blank rows and other columns are ignored.
+/// Whether two names of a suite are one, whatever their letter case.
+pub fn same_name(first: &str, second: &str) -> bool {
+    first.trim().to_lowercase() == second.trim().to_lowercase()
+}
+
+/// The suites of `shapes`, each once, in order.
+pub fn suites<'a>(shapes: impl IntoIterator<Item = &'a Shape>) -> Vec<&'a str> {
+    let mut suites: Vec<&str> = Vec::new();
+    for shape in shapes {
+        if !suites.iter().any(|suite| same_name(suite, &shape.suite)) {
+            suites.push(&shape.suite);
+        }
+    }
+    suites
+}
+
+/// The rows that are not blank.
+fn records(text: &str, delimiter: u8) -> Result<Vec<StringRecord>> {
+    let mut reader = csv::ReaderBuilder::new();
+    reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(delimiter);
+    let mut records = reader.from_reader(text.as_bytes()).into_records().collect::<Result<Vec<_>, _>>()?;
+    records.retain(|record| !record.iter().all(str::is_empty));
+    Ok(records)
+}
+
+/// The rows from the header on. The header is the row, under any delimiter, that names the most columns.
+fn table(text: &str) -> Result<Vec<StringRecord>> {
+    let mut best = (None, Vec::new());
+    for delimiter in DELIMITERS {
+        let records = records(text, delimiter)?;
+        for (index, record) in records.iter().enumerate() {
+            let is_named = |name: &&&str| record.iter().any(|title| title.eq_ignore_ascii_case(name));
+            let named = Some(COLUMNS.iter().filter(is_named).count());
+            if named > best.0 {
+                best = (named, records[index..].to_vec());
+            }
+        }
+    }
+    Ok(best.1)
+}
+
+/// The number of the line that follows `before`, with lines that end in LF, CRLF or CR.
+fn line_after(before: &[u8]) -> usize {
+    let count = |end: &[u8]| before.windows(end.len()).filter(|window| *window == end).count();
+    1 + count(b"\n") + count(b"\r") - count(b"\r\n")
+}
+
+/// Columns may come in any order and letter case. Blank rows, other columns and a title are ignored.
 pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
-    let mut records = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .from_reader(csv)
-        .into_records();
-    let mut records = records
-        .by_ref()
-        .filter(|record| !record.as_ref().is_ok_and(|record| record.iter().all(str::is_empty)));
+    let text = str::from_utf8(csv).map_err(|error| {
+        let line = line_after(&csv[..error.valid_up_to()]);
+        anyhow!("line {line}: this is not UTF-8 text; save the file as \"CSV UTF-8\"")
+    })?;
     // The reader reports where the last record ended, which is before any blank lines.
     let line = |position: Option<&csv::Position>| {
         let start = position.map_or(0, |position| position.byte() as usize);
         let blank = csv[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-        1 + csv[..start + blank].iter().filter(|&&byte| byte == b'\n').count()
-    };
-    let unreadable = |error: csv::Error| {
-        anyhow!("line {}: this is not UTF-8 text; save the file as \"CSV UTF-8\"", line(error.position()))
+        line_after(&csv[..start + blank])
     };
 
-    let header = records.next().context("the file is empty")?.map_err(unreadable)?;
+    let table = table(text)?;
+    let (header, records) = table.split_first().context("the file is empty")?;
     let column = |name: &str| match header
         .iter()
         .enumerate()
@@ -92,7 +134,7 @@ pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
     {
         [(index, _)] => Ok(index),
         [] => bail!(
-            "line {}: there is no `{name}` column; the header must be {}, with commas",
+            "line {}: there is no `{name}` column; the header must be {}",
             line(header.position()),
             COLUMNS.join(",")
         ),
@@ -100,7 +142,7 @@ pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
     };
     let columns = COLUMNS.iter().map(|name| column(name)).collect::<Result<Vec<_>>>()?;
 
-    let shape = |record: &csv::StringRecord| {
+    let shape = |record: &StringRecord| {
         ensure!(record.iter().skip(header.len()).all(str::is_empty), "it has more fields than the header");
         let field = |index: usize| {
             record
@@ -126,10 +168,10 @@ pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
             b_layout: layout(7)?,
         })
     };
-    let located = |record: csv::StringRecord| {
-        shape(&record).map_err(|error| anyhow!("line {}: {error:#}", line(record.position())))
+    let located = |record: &StringRecord| {
+        shape(record).map_err(|error| anyhow!("line {}: {error:#}", line(record.position())))
     };
-    let shapes = records.map(|record| located(record.map_err(unreadable)?)).collect::<Result<Vec<_>>>()?;
+    let shapes = records.iter().map(located).collect::<Result<Vec<_>>>()?;
     ensure!(!shapes.is_empty(), "the file has a header but no shapes");
     Ok(shapes)
 }
@@ -150,12 +192,26 @@ mod tests {
     }
 
     #[test]
+    fn any_delimiter_line_end_and_title_give_the_same_shapes() {
+        let plain = parse(BUILT_IN.as_bytes()).unwrap();
+        for delimiter in [",", ";", "\t"] {
+            for (title, end) in [("", "\n"), ("", "\r"), ("My shapes, by name; 2nd try\n\n", "\r\n")] {
+                let text = (title.to_owned() + &BUILT_IN.replace(',', delimiter)).replace('\n', end);
+                assert_eq!(parse(text.as_bytes()).unwrap(), plain, "{delimiter:?} {end:?}");
+            }
+        }
+        let commas_in_a_name = HEADER.replace(',', ";") + "s;a, b;1;2;3;4;row;row";
+        assert_eq!(parse(commas_in_a_name.as_bytes()).unwrap()[0].name, "a, b");
+    }
+
+    #[test]
     fn names_the_line_and_the_cause() {
         for (rows, expected) in [
             (
                 &b"s,a,1,2,3,4,row,row\r\n\r\n\r\ns,b,1,2,x,4,row,row"[..],
                 "line 5: in `n`: `x` is not a positive whole number",
             ),
+            (b"s,a,1,2,3,4,row,row\r\rs,b,1,4.096,3,4,row,row", "line 4: in `m`: `4.096` is not"),
             (b"s,a,1,2,3,0,row,row", "line 2: in `k`: `0` is not a positive whole number"),
             (b"s,a,1,2,3,4,row,diagonal", "line 2: in `b_layout`: `diagonal` is neither row nor col"),
             (b"s,a,1,2,3,4,row", "line 2: `b_layout` is missing"),
@@ -167,10 +223,7 @@ mod tests {
             assert!(error.starts_with(expected), "{error}");
         }
         assert!(
-            parse(b"suite;name;batch")
-                .unwrap_err()
-                .to_string()
-                .starts_with("line 1: there is no `suite` column")
+            parse(b"suite;name;batch").unwrap_err().to_string().starts_with("line 1: there is no `m` column")
         );
     }
 }

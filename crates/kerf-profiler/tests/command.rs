@@ -1,11 +1,20 @@
 //! The profiler, run as a user runs it.
 
-use std::process::Command;
+use kerf_profiler::DeviceName;
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
+
+fn command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kerf-profiler"));
+    command.args(arguments.split_whitespace());
+    command
+}
 
 /// Whether it succeeded, and all that it printed.
 fn profiler(arguments: &str) -> (bool, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kerf-profiler"));
-    let output = command.args(arguments.split_whitespace()).output().unwrap();
+    let output = command(arguments).output().unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
@@ -42,6 +51,52 @@ fn timing_writes_json() {
 }
 
 #[test]
+fn an_interrupted_run_has_printed_and_saved_its_finished_rows() {
+    let folder = tempfile::tempdir().unwrap();
+    let shapes = format!("--shape 8x8x8 {}", "--shape 9x9x9 ".repeat(500));
+    let mut command = command(&format!("--device wgpu {shapes} --json results.json"));
+    let mut child = command.current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let first = lines.find(|line| line.starts_with("custom"));
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    assert!(first.unwrap().contains("8x8x8"));
+    let saved = std::fs::read(folder.path().join("results.json")).unwrap();
+    let saved: serde_json::Value = serde_json::from_slice(&saved).unwrap();
+    let (printed, saved) = (1 + lines.count(), saved["rows"].as_array().unwrap().len());
+    assert!(printed <= saved && saved < 501, "{printed} rows printed, and {saved} saved");
+}
+
+#[test]
+fn the_default_type_is_one_that_the_device_has() {
+    let has_bf16 =
+        kerf_gemm::Device::of(&DeviceName::Wgpu.client().unwrap()).supports(kerf_gemm::DType::BF16);
+    for job in ["--rounds 1 --shape", "explain --shape", "burn matmul"] {
+        let printed = succeeds(&format!("{job} 8x8x8 --device wgpu"));
+        assert!(printed.contains(if has_bf16 { " in bf16" } else { " in f32" }), "{printed}");
+        let (succeeded, printed) = profiler(&format!("{job} 8x8x8 --device wgpu --dtype bf16"));
+        assert!(if has_bf16 { succeeded } else { printed.contains("try --dtype f32") }, "{printed}");
+    }
+}
+
+#[test]
+fn names_are_read_in_any_letter_case() {
+    let typed = succeeds("explain --card H200 --suite TRAIN,Small --dtype BF16 --main-loop Hopper");
+    assert_eq!(typed, succeeds("explain --card h200 --suite train,small --dtype bf16 --main-loop hopper"));
+    assert_eq!(typed.matches("plan:").count(), 20);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_reader_that_leaves_ends_it_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = command("explain --card h200").stdout(writer).output().unwrap();
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "");
+}
+
+#[test]
 fn explains_a_plan_for_a_card_that_is_not_here() {
     assert!(succeeds("explain --card h100 --shape 4096x4096x4096").contains("plan:      hopper 128x256x64"));
     assert!(succeeds("explain --card rtx4090 --shape 4096x4096x4096").contains("plan:      tensor-op"));
@@ -54,7 +109,13 @@ fn bad_arguments_name_the_cause() {
         ("--shapes absent.csv", "absent.csv"),
         ("--dtype f8", "must be one of: f16, bf16"),
         ("--device cuda:99 --shape 4x4x4", "there is no cuda:99 device here"),
-        ("--suite huge", "no shape is in the suite `huge`"),
+        ("--suite huge", "no shape is in the suite `huge`: use one of large, train"),
+        ("--shape 4,4,4", "a shape is MxNxK"),
+        ("explain --card h900", "h200"),
+        // The device is absent, so these were found before it was opened.
+        ("--device cuda:99 --json src", "src is a folder: name a file, such as --json src/results.json"),
+        ("--device cuda:99 --json absent/", "absent/ is a folder"),
+        ("--device cuda:99 --json absent/results.json", "there is no folder absent"),
     ] {
         let (succeeded, printed) = profiler(arguments);
         assert!(!succeeded && printed.contains(cause), "{printed}");

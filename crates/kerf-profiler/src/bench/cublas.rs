@@ -79,7 +79,7 @@ impl Cublas {
         workload: &Workload,
         launches: usize,
     ) -> Result<Option<Recording>> {
-        let (factor, output, compute, scale) = match options.dtype {
+        let (operand, output, compute, scale) = match workload.dtype() {
             DType::F16 => (CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_32F, DType::F32),
             DType::BF16 => (CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_32F, DType::F32),
             DType::F32 if options.f32 == F32Policy::Tf32 => {
@@ -122,8 +122,8 @@ impl Cublas {
 
         let operation = Owned(lt::create_matmul_desc(compute, scale_type)?, lt::destroy_matmul_desc);
         let preference = Owned(lt::create_matmul_pref()?, lt::destroy_matmul_pref);
-        let first = matrix(factor, shape.k, shape.n, shape.b_layout, shape.batch)?;
-        let second = matrix(factor, shape.m, shape.k, shape.a_layout, shape.batch)?;
+        let first = matrix(operand, shape.k, shape.n, shape.b_layout, shape.batch)?;
+        let second = matrix(operand, shape.m, shape.k, shape.a_layout, shape.batch)?;
         let result = matrix(output, shape.m, shape.n, Layout::Row, shape.batch)?;
         // SAFETY: every descriptor is alive, each attribute is given in the type that cuBLASLt documents, and
         // the pointers are the workload's, whose buffers have these layouts and outlive the recording.

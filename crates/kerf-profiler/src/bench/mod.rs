@@ -4,22 +4,28 @@
 //! to fill the queue and once more between two device events. The two take turns, round by round.
 
 mod cublas;
-mod results;
+mod json_file;
+mod table;
+mod timing;
 pub(crate) mod workload;
 
-use crate::{DeviceName, problem::ProblemOptions, progress_bar, shapes::Shape};
+use crate::{
+    DeviceName,
+    cards::Card,
+    problem::{Problem, ProblemOptions},
+    progress_bar,
+    results::{Candidate, FORMAT, Results, Row},
+    shapes::Shape,
+};
 use anyhow::{Context, Result};
 use clap::Args;
 use cubecl::{future::block_on, prelude::Client};
 use cublas::Cublas;
+use json_file::JsonFile;
 use kerf_gemm::{Device, Plan};
-pub(crate) use results::Timing;
-use results::{Candidate, Results, Row};
-use std::{
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-};
-use tempfile::NamedTempFile;
+use std::{num::NonZeroUsize, path::PathBuf};
+use table::Table;
+pub(crate) use timing::Timing;
 use workload::Workload;
 
 #[derive(Args)]
@@ -29,14 +35,14 @@ pub struct Options {
     /// auto, cuda, cuda:INDEX or wgpu. Only CUDA has a cuBLAS to compare with.
     #[arg(long, default_value = "auto")]
     device: DeviceName,
-    /// Also write the results to this file.
+    /// Also write the results to this file, after each shape.
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Time every candidate plan, and report how far the cost model's choice is from the best.
     #[arg(long)]
     sweep: bool,
     /// In a sweep, skip the plans that are estimated at more than this many times the choice.
-    #[arg(long, value_name = "FACTOR", requires = "sweep")]
+    #[arg(long, value_name = "TIMES", requires = "sweep")]
     within: Option<f64>,
     /// The turns that each side gets. The median is reported.
     #[arg(long, default_value = "7")]
@@ -51,48 +57,60 @@ const PAUSE: std::time::Duration = std::time::Duration::from_millis(8);
 
 pub fn run(options: &Options) -> Result<()> {
     let shapes = options.problem.shapes()?;
-    // Trying the folder now makes a bad path cost nothing.
-    options.json.as_deref().map(file_beside).transpose()?;
+    let json = options.json.as_deref().map(JsonFile::new).transpose()?;
     let client = options.device.client()?;
-    let cublas = match options.device {
-        DeviceName::Cuda(index) => Some(Cublas::new(index)?),
-        DeviceName::Wgpu => None,
+    let device = Device::of(&client);
+    let dtype = options.problem.dtype(&device)?;
+    let at = |shape: &Shape| format!("at the shape {}", shape.name);
+    // Planning comes first, so that a shape that cannot run costs no wait.
+    let plan = |shape| {
+        let problem = options.problem.problem(shape, dtype);
+        Ok((options.problem.plans(&problem, &device).with_context(|| at(shape))?, problem))
+    };
+    let planned = shapes.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    let (cublas, nvidia) = match options.device {
+        DeviceName::Cuda(index) => (Some(Cublas::new(index)?), Card::of(&client)),
+        DeviceName::Wgpu => (None, None),
     };
 
-    let mut results = Results::new(&client, &options.problem);
+    let mut results = Results {
+        format: FORMAT,
+        kerf_version: env!("CARGO_PKG_VERSION").to_owned(),
+        card: client.properties().identity.name.clone(),
+        nvidia,
+        dtype,
+        f32: options.problem.f32,
+        epilogue: options.problem.epilogue,
+        rows: Vec::new(),
+    };
+    let table = Table::new(&shapes, planned.iter().map(|(plans, _)| &plans[0]), options.sweep);
+    println!("{}", table.heading(&results));
     let progress = progress_bar(shapes.len());
-    let outcome = shapes.iter().try_for_each(|shape| {
+    let outcome = shapes.iter().zip(planned).try_for_each(|(shape, (plans, problem))| {
         progress.set_message(shape.name.clone());
-        results.rows.push(
-            measure(shape, options, &client, cublas.as_ref())
-                .with_context(|| format!("at the shape {}", shape.name))?,
-        );
+        let row =
+            measure(shape, problem, &plans, options, &client, cublas.as_ref()).with_context(|| at(shape))?;
+        let line = table.line(&row);
+        results.rows.push(row);
+        // Saving comes first, so that an interrupted run has saved every row that it printed.
+        let saved = json.as_ref().map_or(Ok(()), |json| json.save(&results));
+        progress.suspend(|| println!("{line}"));
         progress.inc(1);
-        anyhow::Ok(())
+        saved
     });
     progress.finish_and_clear();
-
-    // What was measured before a failure is kept.
-    if !results.rows.is_empty() {
-        println!("{results}");
-        if let Some(path) = &options.json {
-            let staged = file_beside(path)?;
-            std::fs::write(&staged, serde_json::to_vec_pretty(&results)?)?;
-            staged.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-    }
+    table::summary(&results.rows).iter().for_each(|line| println!("{line}"));
     outcome
 }
 
-/// A temporary file that can replace `path` in one step.
-fn file_beside(path: &Path) -> Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    NamedTempFile::new_in(folder).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn measure(shape: &Shape, options: &Options, client: &Client, cublas: Option<&Cublas>) -> Result<Row> {
-    let problem = options.problem.problem(shape);
-    let plans = options.problem.plans(&problem, &Device::of(client))?;
+fn measure(
+    shape: &Shape,
+    problem: Problem,
+    plans: &[Plan],
+    options: &Options,
+    client: &Client,
+    cublas: Option<&Cublas>,
+) -> Result<Row> {
     let chosen = &plans[0];
     let workload = Workload::new(client, problem, cublas.map_or(0, |cublas| 2 * cublas.l2_bytes))?;
     let launches = workload.launches(chosen, BURST_MICROSECONDS);
@@ -120,8 +138,8 @@ fn measure(shape: &Shape, options: &Options, client: &Client, cublas: Option<&Cu
     let mut candidates = Vec::new();
     let worth_timing = |plan: &&Plan| {
         options.sweep
-            && options.within.is_none_or(|factor| {
-                plan.estimated_microseconds() <= factor.max(1.0) * chosen.estimated_microseconds()
+            && options.within.is_none_or(|times| {
+                plan.estimated_microseconds() <= times.max(1.0) * chosen.estimated_microseconds()
             })
     };
     for plan in plans.iter().filter(worth_timing) {
@@ -135,14 +153,19 @@ fn measure(shape: &Shape, options: &Options, client: &Client, cublas: Option<&Cu
             estimated_us: plan.estimated_microseconds(),
         });
     }
-    let row = Row::new(
-        shape,
-        chosen,
-        Timing::of(ours),
-        peer.is_some().then(|| Timing::of(theirs)),
-        errors,
+    let (ours, theirs) = (Timing::of(ours), peer.is_some().then(|| Timing::of(theirs)));
+    let row = Row {
+        shape: shape.clone(),
+        kernel: chosen.to_string(),
+        kerf_us: ours.median,
+        cublas_us: theirs.map(|timing| timing.median),
+        kerf_spread: ours.spread,
+        cublas_spread: theirs.map(|timing| timing.spread),
+        kerf_error: errors.kerf,
+        cublas_error: errors.peer,
+        workspace_bytes: chosen.workspace_bytes(),
         candidates,
-    );
+    };
     drop((graph, peer, workload));
     client.memory_cleanup()?;
     Ok(row)

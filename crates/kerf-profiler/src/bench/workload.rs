@@ -137,6 +137,11 @@ impl Workload {
         ((microseconds / plan.estimated_microseconds()) as usize).max(1).next_multiple_of(self.copies())
     }
 
+    /// The type of A and B.
+    pub fn dtype(&self) -> DType {
+        self.problem.a.dtype()
+    }
+
     pub fn copies(&self) -> usize {
         self.output.count
     }

@@ -30,9 +30,9 @@ pub struct Options {
     /// auto, cuda, cuda:INDEX or wgpu.
     #[arg(long, global = true, default_value = "auto")]
     device: DeviceName,
-    /// bf16, f16 or f32.
-    #[arg(long, global = true, default_value = "bf16", value_parser = named::<DType>())]
-    dtype: DType,
+    /// bf16, f16 or f32 [default: bf16, or f32 on a device without it]
+    #[arg(long, global = true, value_parser = named::<DType>())]
+    dtype: Option<DType>,
     /// Afterwards, time one more call kernel by kernel.
     #[arg(long, global = true)]
     by_kernel: bool,
@@ -78,14 +78,17 @@ const NORMAL: Distribution = Distribution::Normal(0.0, 1.0);
 pub fn run(options: &Options) -> Result<()> {
     burn_kerf::install()?;
     let mut device = options.device.burn()?;
-    let float = match options.dtype {
+    let default = if device.supports_dtype(FloatDType::BF16) { DType::BF16 } else { DType::F32 };
+    let dtype = options.dtype.unwrap_or(default);
+    let float = match dtype {
         DType::BF16 => FloatDType::BF16,
         DType::F16 => FloatDType::F16,
         DType::F32 => FloatDType::F32,
         other => bail!("Burn jobs run in bf16, f16 or f32, not {other}"),
     };
+    ensure!(device.supports_dtype(float), "this device has no {dtype}: try --dtype {default}");
     device.configure((float, IntDType::I32))?;
-    println!("{} in {}", options.device.client()?.properties().identity.name, options.dtype);
+    println!("{} in {dtype}", options.device.client()?.properties().identity.name);
 
     match &options.job {
         Job::Matmul { shape } => {

@@ -2,7 +2,7 @@
 //!
 //! Inputs are surrounded by NaN. Outputs start as NaN, and every byte around them must stay as it was.
 
-use super::{Family, epilogues::Tail, views::View};
+use super::{family::Family, tail::Tail, views::View};
 use anyhow::{Context, Result, anyhow, ensure};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::{
@@ -18,13 +18,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 const GUARD: u8 = 0xff;
 const GUARD_BYTES: usize = 4096;
 
-/// The values of the factors.
+/// The values of the operands.
 #[derive(Clone, Copy)]
 pub enum Data {
     /// Small integers, whose sum is the same in any order. Without an epilogue, results must be exact.
     Integers,
     Normal,
-    /// A function of the factor (0 or 1), the row and the column. Results must be exact.
+    /// A function of the operand (0 or 1), the row and the column. Results must be exact.
     Exactly(fn(usize, usize, usize) -> f64),
 }
 

@@ -1,49 +1,13 @@
 //! Epilogues to test with, and the groups that run them on each main loop.
 
 use super::{
-    Family, Group,
     case::{Case, Data},
+    family::Family,
+    group::Group,
+    tail::Tail,
     views::{COLUMNS, ROWS, Spacing, View},
 };
 use kerf_gemm::{Activation, Binary, Builder, DType, Epilogue, MainLoop, TensorLayout, Unary};
-
-/// An epilogue with all that it reads and writes.
-#[derive(Clone)]
-pub struct Tail {
-    pub epilogue: Epilogue,
-    pub inputs: Vec<TensorLayout>,
-    pub scalars: Vec<f32>,
-    pub outputs: Vec<TensorLayout>,
-    /// Whether it maps integers to exact results.
-    pub is_exact: bool,
-}
-
-impl Tail {
-    pub fn plain(output: TensorLayout) -> Self {
-        Self {
-            epilogue: Epilogue::identity(),
-            inputs: Vec::new(),
-            scalars: Vec::new(),
-            outputs: vec![output],
-            is_exact: true,
-        }
-    }
-
-    fn new(epilogue: Epilogue, inputs: &[&TensorLayout], scalars: &[f32], outputs: &[&TensorLayout]) -> Self {
-        let owned = |layouts: &[&TensorLayout]| layouts.iter().map(|&layout| layout.clone()).collect();
-        Self {
-            epilogue,
-            inputs: owned(inputs),
-            scalars: scalars.to_vec(),
-            outputs: owned(outputs),
-            is_exact: false,
-        }
-    }
-
-    fn exact(self) -> Self {
-        Self { is_exact: true, ..self }
-    }
-}
 
 fn build(describe: impl FnOnce(&Builder)) -> Epilogue {
     Epilogue::build(describe).expect("test epilogues are within the limits")
@@ -186,9 +150,10 @@ pub(super) fn groups(families: &[Family]) -> Vec<Group> {
                         tail,
                         ..plain
                     };
+                    // Only Hopper has every tile in one kernel. Its large case takes them all where plans must
+                    // give the same bits, since the host then checks one result and compares the others.
                     let plans = case.plans(client)?.into_iter().filter(|plan| {
-                        plan.tile()[..2] == [64, 64]
-                            || (hopper && (case.tail.is_exact || batch == 2) && plan.tile()[1] % 96 != 32)
+                        plan.tile()[..2] == [64, 64] || (hopper && (case.tail.is_exact || batch == 2))
                     });
                     Ok(launches + case.run(client, plans)?)
                 })

@@ -1,9 +1,11 @@
 //! The kinds of fault that users of other GEMMs have reported.
 
 use super::{
-    Family, Group,
     case::Case,
-    epilogues::{Tail, kept_relu, linear_combination},
+    epilogues::{kept_relu, linear_combination},
+    family::Family,
+    group::Group,
+    tail::Tail,
     views::{COLUMNS, ROWS, Spacing, View},
 };
 use crate::{

@@ -2,8 +2,9 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `family`, `group` | what is covered, and the unit that is reported |
 //! | `case` | runs one problem under many plans, inside guards, against f64 |
-//! | `views`, `epilogues` | the layouts and the epilogues that cases are made of |
+//! | `views`, `tail`, `epilogues` | the layouts and the epilogues that cases are made of |
 //! | `tiles` | every main loop, tile, layout and schedule, at its edges |
 //! | `precision` | real-valued data, and the promises of each f32 policy |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
@@ -11,9 +12,12 @@
 
 mod case;
 pub(crate) mod epilogues;
+mod family;
 mod faults;
+mod group;
 mod precision;
 mod random;
+mod tail;
 mod tiles;
 mod views;
 
@@ -21,7 +25,9 @@ use crate::{DeviceName, progress_bar};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use cubecl::prelude::Client;
-use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, TensorLayout};
+use family::Family;
+use group::Group;
+use kerf_gemm::Device;
 use std::{num::NonZeroUsize, process::Command};
 
 /// What to verify.
@@ -47,68 +53,6 @@ pub struct Options {
     pub job: Option<usize>,
 }
 
-/// Cases that share their kernels. Running it returns how many launches it checked.
-struct Group {
-    name: String,
-    run: Box<Check>,
-}
-
-type Check = dyn Fn(&Client) -> Result<usize>;
-
-impl Group {
-    fn new(name: String, run: impl Fn(&Client) -> Result<usize> + 'static) -> Self {
-        Self { name, run: Box::new(run) }
-    }
-}
-
-/// A main loop with a type that it takes.
-#[derive(Clone, Copy, Debug)]
-struct Family {
-    main_loop: MainLoop,
-    dtype: DType,
-    f32_policy: F32Policy,
-}
-
-impl Family {
-    fn all() -> Vec<Self> {
-        use {DType::*, F32Policy::*};
-        let simt = [F32, F16, BF16, F64, I8, I32, I64, U32].map(|dtype| (MainLoop::Simt, dtype, Ieee));
-        let tensor_cores = |main_loop| {
-            [(BF16, Ieee), (F16, Ieee), (F32, Accurate), (F32, Tf32), (I8, Ieee)]
-                .map(|(dtype, policy)| (main_loop, dtype, policy))
-        };
-        let families = [MainLoop::Hopper, MainLoop::TensorOp].into_iter().flat_map(tensor_cores).chain(simt);
-        families.map(|(main_loop, dtype, f32_policy)| Self { main_loop, dtype, f32_policy }).collect()
-    }
-
-    fn runs_on(self, device: &Device) -> bool {
-        let square = |dtype| TensorLayout::new(dtype, &[64, 64]);
-        let gemm = Gemm::new(square(self.dtype), square(self.dtype), [square(self.output())])
-            .with_f32_policy(self.f32_policy);
-        gemm.candidates(device).is_ok_and(|plans| plans.iter().any(|plan| plan.main_loop() == self.main_loop))
-    }
-
-    /// The type that its main loop is most used with. Only that one runs every layout and epilogue.
-    fn is_principal(self) -> bool {
-        self.dtype == if self.main_loop == MainLoop::Simt { DType::F32 } else { DType::BF16 }
-    }
-
-    fn takes_epilogues(self) -> bool {
-        self.dtype.is_float() && self.dtype != DType::F64
-    }
-
-    fn output(self) -> DType {
-        if self.dtype == DType::I8 { DType::I32 } else { self.dtype }
-    }
-}
-
-impl std::fmt::Display for Family {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}/{}", self.main_loop, self.dtype)?;
-        if self.dtype == DType::F32 { write!(f, "-{}", self.f32_policy) } else { Ok(()) }
-    }
-}
-
 /// Runs the suite, and fails if any group does.
 pub fn run(options: &Options) -> Result<()> {
     let jobs = options.jobs.unwrap_or(std::thread::available_parallelism()?).get();
@@ -121,7 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
         epilogues::groups(&families),
         precision::groups(&families),
         faults::groups(&families, &client),
-        random::groups(&families, options),
+        random::groups(&families, options.random, options.seed),
     ]
     .into_iter()
     .flatten()

@@ -1,8 +1,9 @@
 //! What integers cannot show: rounding, and the promises of each f32 policy.
 
 use super::{
-    Family, Group,
     case::{Case, Data},
+    family::Family,
+    group::Group,
     views::{COLUMNS, ROWS},
 };
 use anyhow::{Result, ensure};
@@ -26,8 +27,8 @@ fn check(client: &Client, family: Family) -> Result<usize> {
     match (family.dtype, family.f32_policy) {
         (DType::F32, F32Policy::Tf32) => launches += tf32_rounds(client, &case(8, 8, 8, Data::Integers))?,
         (DType::F32, _) => {
-            let left = Data::Exactly(|factor, row, column| [all_bits, identity][factor](row, column));
-            let right = Data::Exactly(|factor, row, column| [identity, all_bits][factor](row, column));
+            let left = Data::Exactly(|operand, row, column| [all_bits, identity][operand](row, column));
+            let right = Data::Exactly(|operand, row, column| [identity, all_bits][operand](row, column));
             launches += case(48, 40, 72, left).run_each_schedule(client)?
                 + case(48, 40, 72, right).run_each_schedule(client)?;
         }
@@ -37,13 +38,13 @@ fn check(client: &Client, family: Family) -> Result<usize> {
 }
 
 /// Some rows of A and columns of B hold an infinity or a NaN, which meets zeros, both signs and its like.
-fn non_finite(factor: usize, row: usize, column: usize) -> f64 {
-    let (line, k) = if factor == 0 { (row, column) } else { (column, row) };
+fn non_finite(operand: usize, row: usize, column: usize) -> f64 {
+    let (line, k) = if operand == 0 { (row, column) } else { (column, row) };
     match (line % 8, k) {
         (1, 5) | (3, 5) => f64::INFINITY,
         (2, 5) | (3, 70) => f64::NEG_INFINITY,
         (4, 9) => f64::NAN,
-        _ => ((line * 7 + k * 3 + factor) % 5) as f64 - 2.0,
+        _ => ((line * 7 + k * 3 + operand) % 5) as f64 - 2.0,
     }
 }
 

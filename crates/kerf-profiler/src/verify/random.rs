@@ -1,9 +1,11 @@
 //! Seeded random problems: sizes, batches, strides, offsets, types, epilogues and forced plans.
 
 use super::{
-    Family, Group, Options,
     case::{Case, Data},
-    epilogues::{self, Tail},
+    epilogues,
+    family::Family,
+    group::Group,
+    tail::Tail,
     views::{Spacing, View},
 };
 use anyhow::Result;
@@ -15,14 +17,14 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 const MAX_GROUPS: usize = 48;
 const MIN_PROBLEMS_IN_GROUP: usize = 25;
 
-pub fn groups(families: &[Family], options: &Options) -> Vec<Group> {
-    let count = options.random.div_ceil(MIN_PROBLEMS_IN_GROUP).min(MAX_GROUPS);
+pub fn groups(families: &[Family], problems: usize, seed: u64) -> Vec<Group> {
+    let count = problems.div_ceil(MIN_PROBLEMS_IN_GROUP).min(MAX_GROUPS);
     let group = |index: usize| {
         let (family, seed) = (
             families[index % families.len()],
-            options.seed.wrapping_mul(MAX_GROUPS as u64).wrapping_add(index as u64),
+            seed.wrapping_mul(MAX_GROUPS as u64).wrapping_add(index as u64),
         );
-        let problems = (options.random + index) / count;
+        let problems = (problems + index) / count;
         Group::new(format!("random/{family}/{index}"), move |client| {
             run(client, family, StdRng::seed_from_u64(seed), problems)
         })

@@ -1,9 +1,10 @@
 //! Every tile and schedule of every main loop, forced in turn, at the sizes where it could go wrong.
 
 use super::{
-    Family, Group,
     case::Case,
     epilogues::kept_relu,
+    family::Family,
+    group::Group,
     views::{COLUMNS, ROWS, Spacing, View},
 };
 use anyhow::{Context, Result};
@@ -76,7 +77,7 @@ fn edges(client: &Client, family: Family, views: [View; 3]) -> Result<usize> {
         }
     }
     if family.main_loop == MainLoop::Hopper {
-        // A stack takes the place of the outermost of three batch axes, which here only one factor can spare.
+        // A stack takes the place of the outermost of three batch axes, which here only one operand can spare.
         for (a, b) in [([2, 1, 2], [1, 2, 2]), ([1, 2, 2], [2, 1, 2])] {
             let case =
                 Case::new(family, &[&a[..], &[128, 72]].concat(), &[&b[..], &[72, 192]].concat(), views);
