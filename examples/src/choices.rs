@@ -11,7 +11,7 @@ use std::{fmt, str::FromStr};
 
 /// Whose matmul kernels to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 pub enum Backend {
     /// Burn with Kerf installed.
     #[default]
@@ -22,7 +22,7 @@ pub enum Backend {
 
 /// The type of a model's floats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 pub enum Precision {
     /// 32 bits.
     #[default]
@@ -31,6 +31,31 @@ pub enum Precision {
     F16,
     /// 16 bits, with the range of f32.
     Bf16,
+}
+
+/// A settings file names a choice as a flag does: in any letter case.
+fn by_name<T: ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text.trim(), true).map_err(|_| {
+        let values = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+        format!("`{text}` is not one of: {}", names.join(", "))
+    })
+}
+
+impl TryFrom<String> for Backend {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        by_name(&text)
+    }
+}
+
+impl TryFrom<String> for Precision {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        by_name(&text)
+    }
 }
 
 impl From<Precision> for FloatDType {

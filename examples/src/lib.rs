@@ -7,5 +7,7 @@
 //! | `tutorial` | the kernels of the book's tutorial |
 
 pub mod choices;
+pub mod output;
 #[doc(hidden)]
 pub mod testing;
+pub mod text;

@@ -17,6 +17,14 @@ pub fn run(command: &mut Command, succeeds: bool) -> Printed {
     Printed { out, errors }
 }
 
+/// Runs `command` as `command | true` does. It must end with no panic and no error.
+pub fn assert_quiet_without_a_reader(command: &mut Command) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let errors = run(command.stdout(writer), false).errors;
+    assert!(!errors.contains("panicked") && !errors.contains("Error"), "{errors}");
+}
+
 /// `text` holds Kerf's report, by which there were matmuls and all ran on Kerf.
 pub fn assert_all_on_kerf(text: &str) {
     let report = text.lines().find_map(|line| line.strip_prefix("Kerf ran "));

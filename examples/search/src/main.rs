@@ -5,16 +5,13 @@
 mod index;
 mod settings;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use index::Index;
+use kerf_examples::{note, say};
 use kerf_search::encoder::{Encoder, MINI_LM};
 use settings::Settings;
-use std::{
-    io::{self, Write},
-    num::NonZeroUsize,
-    path::PathBuf,
-};
+use std::{io, num::NonZeroUsize, path::PathBuf};
 
 /// Finds the lines of a text that are nearest in meaning to a query. Prints the cosine, number and text of each.
 #[derive(Parser)]
@@ -39,31 +36,30 @@ fn main() -> Result<()> {
         Some(path) => flags.or_from(&path)?,
         None => flags,
     };
-    let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let text = kerf_examples::text::read(&file)?;
     let lines = index::lines(&text);
     ensure!(!lines.is_empty(), "{} has no text to search", file.display());
 
     let device = settings.start()?;
     let model = settings.model.as_deref().unwrap_or(MINI_LM);
-    eprintln!("Loading {model}, and embedding {} lines.", lines.len());
+    note!("Loading {model}, and embedding {} lines.", lines.len());
     let index = Index::new(Encoder::load(model, &device)?, lines)?;
 
     let answer = |query: &str| {
-        let mut out = io::stdout().lock();
-        writeln!(out, "{query}")?;
+        say!("{query}");
         for (cosine, line) in index.rank(query)?.into_iter().take(top.get()) {
-            writeln!(out, "{cosine:>8.3} {:>6}: {}", line.number, line.text)?;
+            say!("{cosine:>8.3} {:>6}: {}", line.number, line.text);
         }
         anyhow::Ok(())
     };
     if queries.is_empty() {
-        eprintln!("Type a query on each line.");
-        io::stdin().lines().try_for_each(|query| answer(&query?))?;
+        note!("Type a query on each line.");
+        io::stdin().lines().try_for_each(|line| line?.split_terminator('\r').try_for_each(answer))?;
     } else {
         queries.iter().try_for_each(|query| answer(query))?;
     }
     if settings.uses_kerf() {
-        eprintln!("{}", burn_kerf::report());
+        note!("{}", burn_kerf::report());
     }
     Ok(())
 }

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result};
 use burn::tensor::{Device, FloatDType, IntDType};
 use clap::Args;
-use kerf_examples::choices::{Backend, DeviceName, Precision};
+use kerf_examples::{
+    choices::{Backend, DeviceName, Precision},
+    note, text,
+};
 use serde::Deserialize;
 use std::path::Path;
 
@@ -32,8 +35,8 @@ pub struct Settings {
 impl Settings {
     /// These settings, with what they leave open taken from the file.
     pub fn or_from(self, path: &Path) -> Result<Self> {
-        let read = || anyhow::Ok(toml::from_str::<Self>(&std::fs::read_to_string(path)?)?);
-        let file = read().with_context(|| format!("cannot use the settings in {}", path.display()))?;
+        let file: Self = toml::from_str(&text::read(path)?)
+            .with_context(|| format!("cannot use the settings in {}", path.display()))?;
         Ok(Self {
             backend: self.backend.or(file.backend),
             device: self.device.or(file.device),
@@ -55,12 +58,12 @@ impl Settings {
         }
         let mut device = self.device.clone().unwrap_or_else(DeviceName::auto).open().or_else(|absence| {
             let fallback = DeviceName::auto();
-            eprintln!("Using {fallback} instead: {absence:#}.");
+            note!("Using {fallback} instead: {absence:#}.");
             fallback.open()
         })?;
         let mut dtype = FloatDType::from(self.dtype.unwrap_or_default());
         if !device.supports_dtype(dtype) {
-            eprintln!("Using F32 instead: this device cannot compute in {dtype:?}.");
+            note!("Using F32 instead: this device cannot compute in {dtype:?}.");
             dtype = FloatDType::F32;
         }
         device.configure((dtype, IntDType::I32))?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use burn::server::{RemoteServer, WebSocketTransport};
 use clap::Parser;
-use kerf_examples::choices::DeviceName;
+use kerf_examples::{choices::DeviceName, say};
 use std::net::TcpListener;
 
 /// Serves a device to Burn programs until Ctrl+C, and then prints Kerf's report.
@@ -25,9 +25,9 @@ fn main() -> Result<()> {
     // ANCHOR: serve
     burn_kerf::install()?;
     let device = options.device.open()?;
-    println!("Serving {} at ws://{}", options.device, listener.local_addr()?);
+    say!("Serving {} at ws://{}", options.device, listener.local_addr()?);
     RemoteServer::new([device]).serve(WebSocketTransport::from_listener(listener))?;
-    println!("{}", burn_kerf::report());
+    say!("{}", burn_kerf::report());
     // ANCHOR_END: serve
     Ok(())
 }

@@ -1,4 +1,4 @@
-use kerf_examples::testing::{Printed, assert_all_on_kerf, run};
+use kerf_examples::testing::{Printed, assert_all_on_kerf, assert_quiet_without_a_reader, run};
 use std::{
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
@@ -86,6 +86,23 @@ fn learns_through_a_server_that_runs_every_matmul_on_kerf() {
 
     run(Command::new("sh").args(["-c", &format!("kill {}", server.0.id())]), true);
     assert_all_on_kerf(&printed.collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn a_reader_that_leaves_ends_it_and_the_server_quietly() {
+    assert_quiet_without_a_reader(Command::new(env!("CARGO_BIN_EXE_gpt")).args(["--device", "cpu"]));
+    let mut serve = Command::new(env!("CARGO_BIN_EXE_serve"));
+    assert_quiet_without_a_reader(serve.args(["--device", "wgpu", "--listen", "127.0.0.1:0"]));
+}
+
+#[test]
+fn a_text_is_the_same_however_it_was_saved() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let [plain, windows, mac] = [("", "\n"), ("\u{feff}", "\r\n"), ("", "\r")].map(|(mark, end)| {
+        std::fs::write(&file, mark.to_owned() + &format!("one line{end}and another{end}").repeat(3)).unwrap();
+        train(&format!("{SMALL} --device cpu --steps 2 --text {}", file.path().display())).1
+    });
+    assert!(plain.contains("on 63 characters") && plain == windows && plain == mac, "{plain}{windows}{mac}");
 }
 
 #[test]

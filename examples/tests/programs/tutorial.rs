@@ -1,4 +1,4 @@
-use kerf_examples::testing::{assert_all_on_kerf, run};
+use kerf_examples::testing::{assert_all_on_kerf, assert_quiet_without_a_reader, run};
 use std::{fs, path::Path, process::Command};
 
 fn tutorial() -> Command {
@@ -23,6 +23,11 @@ fn every_step_without_tensor_cores_is_exact() {
 #[ignore = "needs an NVIDIA GPU"]
 fn the_tensor_core_step_is_exact() {
     assert_timed(&["--device", "cuda", "tensor-cores", "epilogue", "burn"], 3);
+}
+
+#[test]
+fn a_reader_that_leaves_ends_it_quietly() {
+    assert_quiet_without_a_reader(tutorial().args(["naive", "--device", "wgpu", "--size", "16"]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! BERT out of Burn's own modules, with PyTorch's weights.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use burn::{
     nn::{
         Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig,
@@ -28,8 +28,9 @@ const NAMES: [(&str, &str); 9] = [
 /// The part of `config.json` that shapes the model.
 #[derive(Deserialize)]
 pub struct Shape {
-    pub model_type: String,
-    pub hidden_act: String,
+    model_type: String,
+    hidden_act: String,
+    position_embedding_type: Option<String>,
     pub max_position_embeddings: usize,
     vocab_size: usize,
     type_vocab_size: usize,
@@ -38,6 +39,24 @@ pub struct Shape {
     num_attention_heads: usize,
     num_hidden_layers: usize,
     layer_norm_eps: f64,
+}
+
+impl Shape {
+    /// Refuses a model whose weights would load, and give other vectors here.
+    pub fn check(&self) -> Result<()> {
+        for (key, found, needed) in [
+            ("model_type", &*self.model_type, "bert"),
+            ("hidden_act", &self.hidden_act, "gelu"),
+            (
+                "position_embedding_type",
+                self.position_embedding_type.as_deref().unwrap_or("absolute"),
+                "absolute",
+            ),
+        ] {
+            ensure!(found == needed, "its {key} is `{found}`, and this app has only `{needed}`");
+        }
+        Ok(())
+    }
 }
 
 #[derive(Module, Debug)]

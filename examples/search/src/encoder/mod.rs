@@ -2,8 +2,9 @@
 
 mod bert;
 mod files;
+mod modules;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use bert::{Bert, Shape};
 use burn::{prelude::*, tensor::FloatDType};
 use files::Files;
@@ -16,18 +17,16 @@ pub const MINI_LM: &str = "sentence-transformers/all-MiniLM-L6-v2";
 /// A BERT model with mean pooling, and its tokenizer.
 pub struct Encoder {
     tokenizer: Tokenizer,
+    lowercases: bool,
     bert: Bert,
     device: Device,
 }
 
 #[derive(Deserialize)]
-struct Limits {
+struct Preparation {
     max_seq_length: usize,
-}
-
-#[derive(Deserialize)]
-struct Pooling {
-    pooling_mode_mean_tokens: bool,
+    #[serde(default)]
+    do_lower_case: bool,
 }
 
 impl Encoder {
@@ -35,14 +34,10 @@ impl Encoder {
     pub fn load(model: &str, device: &Device) -> Result<Self> {
         let files = Files::new(model)?;
         let shape: Shape = files.json("config.json")?;
-        let pooling: Pooling = files.json("1_Pooling/config.json")?;
-        ensure!(
-            shape.model_type == "bert" && shape.hidden_act == "gelu" && pooling.pooling_mode_mean_tokens,
-            "{model} is not a BERT model with GELU and mean pooling"
-        );
+        shape.check().and_then(|()| modules::check(&files)).with_context(|| format!("cannot use {model}"))?;
 
-        let limits: Limits = files.json("sentence_bert_config.json")?;
-        let max_length = limits.max_seq_length.min(shape.max_position_embeddings);
+        let preparation: Preparation = files.json("sentence_bert_config.json")?;
+        let max_length = preparation.max_seq_length.min(shape.max_position_embeddings);
         let path = files.path("tokenizer.json")?;
         let mut tokenizer = Tokenizer::from_file(&path)
             .map_err(|error| anyhow!(error))
@@ -53,12 +48,15 @@ impl Encoder {
             .map_err(|error| anyhow!(error))?;
 
         let bert = Bert::load(&shape, &files.path("model.safetensors")?, device)?;
-        Ok(Self { tokenizer, bert, device: device.clone() })
+        Ok(Self { tokenizer, lowercases: preparation.do_lower_case, bert, device: device.clone() })
     }
 
     /// One row of f32 for each text. What lies beyond the model's limit of tokens is left out.
     pub fn embed(&self, texts: &[&str]) -> Result<Tensor<2>> {
-        let encodings = self.tokenizer.encode_batch(texts.to_vec(), true).map_err(|error| anyhow!(error))?;
+        let prepared =
+            texts.iter().map(|&text| if self.lowercases { text.to_lowercase() } else { text.to_owned() });
+        let encodings =
+            self.tokenizer.encode_batch(prepared.collect(), true).map_err(|error| anyhow!(error))?;
         let length = encodings.first().context("there is no text to embed")?.len();
         let upload = |field: fn(&Encoding) -> &[u32]| {
             let values: Vec<_> = encodings.iter().flat_map(field).map(|&value| value as i32).collect();

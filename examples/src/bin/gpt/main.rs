@@ -7,7 +7,7 @@ mod model;
 mod progress;
 mod text;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use burn::{
     data::{dataloader::DataLoaderBuilder, dataset::InMemDataset},
     optim::AdamWConfig,
@@ -16,7 +16,7 @@ use burn::{
 };
 use clap::Parser;
 use devices::Devices;
-use kerf_examples::choices::Backend;
+use kerf_examples::{choices::Backend, say};
 use model::{Gpt, HEAD_WIDTH};
 use rand::{SeedableRng, rngs::StdRng};
 use std::{num::NonZeroUsize, path::PathBuf};
@@ -61,9 +61,7 @@ struct Options {
 fn main() -> Result<()> {
     let options = Options::parse();
     let source = match &options.text {
-        Some(path) => {
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?
-        }
+        Some(path) => kerf_examples::text::read(path)?,
         None => DEFAULT_TEXT.split_whitespace().collect::<Vec<_>>().join(" "),
     };
     if options.backend == Backend::Kerf {
@@ -86,14 +84,14 @@ fn main() -> Result<()> {
         "the text has {} characters, but a context of {context} needs more",
         text.len()
     );
-    println!(
+    say!(
         "Training {layers} layers of width {} on {} characters, on {} in {:?}.",
         heads * HEAD_WIDTH,
         text.len(),
         options.devices.describe(&devices),
         options.devices.dtype()
     );
-    println!("The first step compiles kernels, and Burn tunes its reductions.");
+    say!("The first step compiles kernels, and Burn tunes its reductions.");
 
     let mut random = StdRng::seed_from_u64(options.seed);
     let model = Gpt::new(text.alphabet_size(), context, heads, layers, &device.clone().autodiff());
@@ -115,10 +113,10 @@ fn main() -> Result<()> {
     }
 
     let prompt = text.windows(1, context, &mut random).remove(0);
-    println!("\n{}", text.decode(&trained.model.sample(prompt, options.sample, &mut random, device)?));
+    say!("\n{}", text.decode(&trained.model.sample(prompt, options.sample, &mut random, device)?));
     if options.backend == Backend::Kerf {
         devices.iter().try_for_each(Device::sync)?;
-        println!("\n{}", burn_kerf::report());
+        say!("\n{}", burn_kerf::report());
     }
     Ok(())
 }

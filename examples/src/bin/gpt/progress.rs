@@ -6,6 +6,7 @@ use burn::train::{
     renderer::*,
 };
 use indicatif::{ProgressBar, ProgressStyle};
+use kerf_examples::say;
 
 /// The loss is printed for this many steps at the start, and about this many times after.
 const FIRST_STEPS: u64 = 5;
@@ -41,7 +42,7 @@ impl MetricsRendererTraining for Progress {
         self.bar.inc(1);
         self.bar.set_message(format!("loss {loss:.3}"));
         if step <= FIRST_STEPS || step == self.steps || step.is_multiple_of(self.steps.div_ceil(LINES)) {
-            self.bar.suspend(|| println!("step {step:>5}  loss {loss:.5}"));
+            self.bar.suspend(|| say!("step {step:>5}  loss {loss:.5}"));
         }
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use burn::tensor::{Device, FloatDType, IntDType};
 use clap::{Parser, ValueEnum};
 use cubecl::prelude::Client;
-use kerf_examples::choices::DeviceName;
+use kerf_examples::{choices::DeviceName, say};
 use kerf_gemm::DType;
 use problem::Problem;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -63,10 +63,10 @@ fn main() -> Result<()> {
         let name = step.to_possible_value().expect("no step is hidden");
         let dtype = if has_tensor_cores && step.can_use_tensor_cores() { DType::BF16 } else { DType::F32 };
         let outcome = run(step, &client, &device, dtype, size).with_context(|| name.get_name().to_owned())?;
-        println!("{}: {outcome}", name.get_name());
+        say!("{}: {outcome}", name.get_name());
     }
     if steps.contains(&Step::Burn) {
-        println!("{}", burn_kerf::report());
+        say!("{}", burn_kerf::report());
     }
     Ok(())
 }

@@ -61,7 +61,7 @@ impl Problem {
         })
     }
 
-    /// Compares for equality, so the factors must be small integers: those sum exactly in any order.
+    /// Compares for equality, so the operands must be small integers: those sum exactly in any order.
     pub fn check(&self, found: &[f32], epilogue: impl Fn(f32, f32) -> f32) -> Result<()> {
         let [m, n, k] = self.sizes;
         for (row, column) in (0..m * n).map(|index| (index / n, index % n)) {

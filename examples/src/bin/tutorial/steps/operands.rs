@@ -25,7 +25,7 @@ impl Operands {
         Matrix::<RowMajor>::new(&self.a, 0usize, RowMajor::new(self.k))
     }
 
-    /// B, seen as N x K, so that the same code serves both factors.
+    /// B, seen as N x K, so that the same code serves both operands.
     pub fn b(&self) -> Matrix<ColumnMajor> {
         Matrix::<ColumnMajor>::new(&self.b, 0usize, ColumnMajor::new(self.extent.column()))
     }

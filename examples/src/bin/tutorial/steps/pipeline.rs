@@ -2,7 +2,7 @@
 
 use super::{
     operands::Operands,
-    threadblock::{Sums, SumsExpand, factors},
+    threadblock::{Sums, SumsExpand, loaders},
 };
 use cubecl::prelude::*;
 use kerf_layout::{ColumnMajor, MatrixCoord};
@@ -10,7 +10,7 @@ use kerf_layout::{ColumnMajor, MatrixCoord};
 // ANCHOR: kernel
 #[cube(launch_unchecked)]
 pub fn pipelined<S: Sums>(operands: &mut Operands, #[comptime] tile: MatrixCoord) {
-    let (mut a, mut b) = factors(&*operands, tile, 2usize);
+    let (mut a, mut b) = loaders(&*operands, tile, 2usize);
     let mut sums = S::new();
     let mut stage = 0usize;
     a.fetch();

@@ -4,7 +4,7 @@ use super::operands::{Matrix, One, Operands, SIDE, THREADS, element, place_of, t
 use cubecl::prelude::*;
 use kerf_layout::*;
 
-/// A tile of a factor in shared memory. It is column-major, so that a thread's rows are neighbours.
+/// A tile of an operand in shared memory. It is column-major, so that a thread's rows are neighbours.
 pub type Stage = Matrix<ColumnMajor>;
 
 /// Spare elements after each column of a stage, which spread a transposing store over the banks.
@@ -15,9 +15,9 @@ pub fn thread_map<L: Layout<Axes = MatrixAxes>>(tile: MatrixCoord) -> ThreadMap 
         .expect("a tile has a multiple of 256 elements")
 }
 
-/// One factor's way from global memory, through registers, to shared memory.
+/// One operand's way from global memory, through registers, to shared memory.
 #[derive(CubeType)]
-pub struct Factor<L: Layout<Axes = MatrixAxes>> {
+pub struct Loader<L: Layout<Axes = MatrixAxes>> {
     source: PredicatedTileIterator<f32, One, L>,
     registers: Fragment<f32, One>,
     shared: Shared<[Vector<f32, One>]>,
@@ -26,8 +26,8 @@ pub struct Factor<L: Layout<Axes = MatrixAxes>> {
 }
 
 #[cube]
-impl<L: Layout<Axes = MatrixAxes>> Factor<L> {
-    /// The tiles along K from row `first` on, of a factor that is `rows` x `k`.
+impl<L: Layout<Axes = MatrixAxes>> Loader<L> {
+    /// The tiles along K from row `first` on, of an operand that is `rows` x `k`.
     fn new(
         matrix: Matrix<L>,
         rows: usize,
@@ -35,12 +35,12 @@ impl<L: Layout<Axes = MatrixAxes>> Factor<L> {
         first: usize,
         #[comptime] tile: MatrixCoord,
         #[comptime] stages: usize,
-    ) -> Factor<L> {
+    ) -> Loader<L> {
         let map = comptime![thread_map::<L>(tile)];
         let extent = MatrixCoord::new(rows, k);
         let origin = MatrixCoord::new(first, 0);
         let elements = comptime![stages * tile.column() * (tile.row() + PADDING)];
-        Factor::<L> {
+        Loader::<L> {
             source: PredicatedTileIterator::<f32, One, L>::new(
                 matrix,
                 extent,
@@ -83,16 +83,16 @@ impl<L: Layout<Axes = MatrixAxes>> Factor<L> {
 
 /// This block's rows of A and columns of B.
 #[cube]
-pub fn factors(
+pub fn loaders(
     operands: &Operands,
     #[comptime] tile: MatrixCoord,
     #[comptime] stages: usize,
-) -> (Factor<RowMajor>, Factor<ColumnMajor>) {
+) -> (Loader<RowMajor>, Loader<ColumnMajor>) {
     let origin = tile_origin(tile.row());
     let extent = operands.extent;
     (
-        Factor::<RowMajor>::new(operands.a(), extent.row(), operands.k, origin.row(), tile, stages),
-        Factor::<ColumnMajor>::new(operands.b(), extent.column(), operands.k, origin.column(), tile, stages),
+        Loader::<RowMajor>::new(operands.a(), extent.row(), operands.k, origin.row(), tile, stages),
+        Loader::<ColumnMajor>::new(operands.b(), extent.column(), operands.k, origin.column(), tile, stages),
     )
 }
 
@@ -105,10 +105,10 @@ pub trait Sums: CubeType + Sized + Send + Sync + 'static {
     fn store(&self, operands: &mut Operands);
 }
 
-/// A factor's `tile` is as long as the side of C's, and one step along K deep.
+/// An operand's `tile` is as long as the side of C's, and one step along K deep.
 #[cube(launch_unchecked)]
 pub fn staged<S: Sums>(operands: &mut Operands, #[comptime] tile: MatrixCoord) {
-    let (mut a, mut b) = factors(&*operands, tile, 1usize);
+    let (mut a, mut b) = loaders(&*operands, tile, 1usize);
     let mut sums = S::new();
     for _ in range_stepped(0usize, operands.k, tile.column()) {
         a.fetch();
