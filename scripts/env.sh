@@ -1,23 +1,16 @@
 # Set-up that the scripts share.
 
 kerf_cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerf
-kerf_own_toolkit=$kerf_cache/cuda
+source "$(dirname "${BASH_SOURCE[0]}")/cuda.sh"
 
 # The dependencies take long to build, so every checkout shares one build.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$kerf_cache/target}
 
 # A change of CUDA_PATH rebuilds most of them, so it is set even while nothing is installed there.
-if [ -z "${CUDA_PATH:-}" ] && [ ! -e /usr/local/cuda ] && [ ! -e /opt/cuda ] && [ ! -e /usr/bin/nvcc ]; then
-    export CUDA_PATH=$kerf_own_toolkit/nvidia/cu13 CUDARC_CUDA_VERSION=13000
-    export LD_LIBRARY_PATH=$CUDA_PATH/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-fi
+choose_cuda_toolkit /usr/local/cuda /opt/cuda /usr
 
 # Mesa complains without it.
 export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}
-
-has_nvidia_gpu() {
-    nvidia-smi -L >/dev/null 2>&1
-}
 
 install_packages() {
     echo "Installing with apt-get: $*" >&2
@@ -35,14 +28,6 @@ install_packages() {
 install_wheels() {
     python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
     python3 -m pip install --quiet --upgrade --disable-pip-version-check --target "$@"
-}
-
-# NVRTC, ptxas and the headers, unless the machine has a CUDA toolkit of its own.
-need_cuda_toolkit() {
-    if [ "${CUDA_PATH:-}" = "$kerf_own_toolkit/nvidia/cu13" ] && [ ! -x "$CUDA_PATH/bin/ptxas" ]; then
-        echo "There is no CUDA toolkit here. Installing NVIDIA's CUDA 13.0 compilers in $kerf_own_toolkit." >&2
-        install_wheels "$kerf_own_toolkit" nvidia-cuda-{nvrtc,nvcc,cccl,runtime,crt}'==13.0.*'
-    fi
 }
 
 need_book_tools() {
@@ -65,6 +50,6 @@ need_device() {
         install_packages mesa-vulkan-drivers libvulkan1
     fi
     if [ ! -d "$CARGO_TARGET_DIR/debug" ]; then
-        echo "The first build compiles Burn and CubeCL into $CARGO_TARGET_DIR. On two cores it takes 30 to 60 minutes." >&2
+        echo "The first build compiles Burn and CubeCL into $CARGO_TARGET_DIR. That takes a while, once." >&2
     fi
 }
