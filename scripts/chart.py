@@ -4,21 +4,10 @@ import argparse
 import json
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib import pyplot, ticker
-
-
-class Row(NamedTuple):
-    suite: str
-    name: str
-    shape: str
-    kerf_us: float
-    cublas_us: float
-
-    @property
-    def ratio(self) -> float:
-        return self.cublas_us / self.kerf_us
+from results import Row, compared_rows
 
 
 def draw(rows: list[Row], title: str, path: Path) -> None:
@@ -73,17 +62,7 @@ def main() -> None:
     if "microseconds" in results:
         draw_bars(results, path.with_suffix(".svg"))
         return
-    rows = [
-        Row(
-            row["suite"],
-            row["name"],
-            "x".join(str(row[axis]) for axis in ("batch", "m", "n", "k")),
-            row["kerf_us"],
-            row["cublas_us"],
-        )
-        for row in results["rows"]
-        if row["cublas_us"] is not None
-    ]
+    rows = compared_rows(results)
     draw(rows, f"{results['dtype']} on an {results['card']}", path.with_suffix(".svg"))
     path.with_suffix(".md").write_text(tabulate(rows), encoding="utf-8")
 

@@ -179,6 +179,7 @@ pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::HashSet;
 
     const HEADER: &str = "suite,name,batch,m,n,k,a_layout,b_layout\n";
 
@@ -202,6 +203,18 @@ mod tests {
         }
         let commas_in_a_name = HEADER.replace(',', ";") + "s;a, b;1;2;3;4;row;row";
         assert_eq!(parse(commas_in_a_name.as_bytes()).unwrap()[0].name, "a, b");
+    }
+
+    #[test]
+    fn the_cost_model_is_tested_on_other_shapes_than_it_is_fitted_to() {
+        let [built_in, fit, test] =
+            [BUILT_IN, include_str!("../fit-shapes.csv"), include_str!("../test-shapes.csv")].map(|csv| {
+                let shapes = parse(csv.as_bytes()).unwrap();
+                shapes.iter().map(|shape| [shape.batch, shape.m, shape.n, shape.k]).collect::<HashSet<_>>()
+            });
+        assert_eq!((fit.len(), test.len()), (200, 80));
+        assert!(fit.is_disjoint(&test) && built_in.is_disjoint(&fit) && built_in.is_disjoint(&test));
+        assert!(test.iter().all(|[_, _, n, k]| n % 8 == 0 && k % 8 == 0));
     }
 
     #[test]
