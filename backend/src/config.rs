@@ -51,7 +51,8 @@ pub enum Mode {
     On,
     /// Nothing is installed. This is exactly stock Burn.
     Off,
-    /// A matmul that does not run on Kerf is an error, which gives its shape and the reason.
+    /// A matmul that does not run on Kerf is an error, which gives its shape and the reason. Convolutions and
+    /// `attention` calls are not matmuls here: they run on Burn, and the report counts them.
     Strict,
     /// Samples of each new problem's outputs are compared with f64, and a mismatch is an error.
     Verify,

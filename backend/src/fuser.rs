@@ -49,17 +49,23 @@ pub fn report() -> Report {
     let ledger = kerf_fusion::ledger();
     let mut patterns: Vec<_> =
         ledger.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
-    let fallbacks = ledger.fallbacks.into_iter();
-    let mut fallbacks: Vec<_> = fallbacks
-        .map(|(reason, entry)| Fallback { reason, count: entry.count, first: entry.first })
-        .collect();
     patterns.sort_by_key(|pattern| Reverse(pattern.count));
-    fallbacks.sort_by_key(|fallback| Reverse(fallback.count));
+    let [fallbacks, other_fallbacks] = [ledger.fallbacks, ledger.other_fallbacks].map(|by_reason| {
+        let mut fallbacks: Vec<_> = by_reason
+            .into_iter()
+            .map(|(reason, entry)| Fallback { reason, count: entry.count, first: entry.first })
+            .collect();
+        fallbacks.sort_by_key(|fallback| Reverse(fallback.count));
+        fallbacks
+    });
     Report {
         matmuls: ledger.matmuls,
         on_kerf: ledger.on_kerf,
         fused_ops: ledger.fused_ops,
         patterns,
         fallbacks,
+        convolutions: ledger.convolutions,
+        attention_calls: ledger.attention_calls,
+        other_fallbacks,
     }
 }

@@ -25,14 +25,18 @@
 //! With either, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
 
 mod config;
+mod error;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), path = "no_fuser.rs")]
 mod fuser;
 mod install;
 mod report;
+mod reporter;
 #[cfg(feature = "cuda")]
 mod toolkit;
 
 pub use config::{Config, DeviceSelector, Mode};
-pub use install::{InstallError, install};
+pub use error::InstallError;
+pub use install::install;
 pub use kerf_gemm::F32Policy;
-pub use report::{Fallback, Pattern, Report, report};
+pub use report::{Fallback, Pattern, Report};
+pub use reporter::report;

@@ -7,5 +7,14 @@ pub fn register(_: &Config) -> Result<(), InstallError> {
 }
 
 pub fn report() -> Report {
-    Report { matmuls: 0, on_kerf: 0, fused_ops: 0, patterns: Vec::new(), fallbacks: Vec::new() }
+    Report {
+        matmuls: 0,
+        on_kerf: 0,
+        fused_ops: 0,
+        patterns: Vec::new(),
+        fallbacks: Vec::new(),
+        convolutions: 0,
+        attention_calls: 0,
+        other_fallbacks: Vec::new(),
+    }
 }

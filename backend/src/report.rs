@@ -17,6 +17,12 @@ pub struct Report {
     pub patterns: Vec<Pattern>,
     /// Why matmuls ran on Burn's kernels, the commonest reason first, and bounded in the same way.
     pub fallbacks: Vec<Fallback>,
+    /// The convolutions of every kind that Burn recorded. The gradients of an input and of a weight count too.
+    pub convolutions: u64,
+    /// The `attention` calls that Burn recorded whole. One that it records as matmuls counts among those.
+    pub attention_calls: u64,
+    /// Why those convolutions and `attention` calls ran on Burn's kernels, the commonest reason first.
+    pub other_fallbacks: Vec<Fallback>,
 }
 
 /// One combination of a matmul and the operations fused into it.
@@ -29,24 +35,16 @@ pub struct Pattern {
     pub count: u64,
 }
 
-/// One reason for matmuls to run on Burn's kernels.
+/// One reason for operations to run on Burn's kernels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Fallback {
     /// The reason, in words.
     pub reason: String,
-    /// How many matmuls it applied to.
+    /// How many operations it applied to.
     pub count: u64,
     /// The shapes and types of the first.
     pub first: String,
-}
-
-/// What Kerf has done so far.
-///
-/// Burn runs operations lazily, and each thread has its own queue. Read a tensor or call `device.sync()` on
-/// that thread first, or its last matmuls may be missing, or recorded but not yet run.
-pub fn report() -> Report {
-    crate::fuser::report()
 }
 
 impl fmt::Display for Report {
@@ -59,13 +57,21 @@ impl fmt::Display for Report {
         for Pattern { operations, count } in &self.patterns {
             write!(f, "\n{count:>10}  {operations}")?;
         }
-        for Fallback { reason, count, first } in &self.fallbacks {
-            write!(f, "\n{count:>10}  left to Burn, because {reason} (first: {first})")?;
-        }
+        write_fallbacks(f, &self.fallbacks)?;
         let ran = self.on_kerf + self.fallbacks.iter().map(|fallback| fallback.count).sum::<u64>();
         if ran < self.matmuls {
             write!(f, "\n{:>10}  recorded by Burn, but not run so far", self.matmuls - ran)?;
         }
-        Ok(())
+        if !self.other_fallbacks.is_empty() {
+            let (convolutions, calls) = (self.convolutions, self.attention_calls);
+            write!(f, "\nBurn ran {convolutions} convolutions and {calls} attention calls")?;
+        }
+        write_fallbacks(f, &self.other_fallbacks)
     }
+}
+
+fn write_fallbacks(f: &mut fmt::Formatter, fallbacks: &[Fallback]) -> fmt::Result {
+    fallbacks.iter().try_for_each(|Fallback { reason, count, first }| {
+        write!(f, "\n{count:>10}  left to Burn, because {reason} (first: {first})")
+    })
 }

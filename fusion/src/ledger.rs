@@ -1,12 +1,10 @@
 //! Counting what ran where. Its size is bounded, however many shapes pass.
 
-use crate::{Checks, operation::as_matmul, settings::Reason, window::settings};
-use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
-use burn_ir::{OperationIr, TensorIr};
+use crate::reason::Reason;
+use burn_ir::TensorIr;
 use std::{
-    cell::RefCell,
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 /// The most patterns, and the most reasons, that are told apart.
@@ -27,9 +25,15 @@ pub struct Ledger {
     pub patterns: BTreeMap<String, u64>,
     /// Matmuls that ran on Burn, by reason.
     pub fallbacks: BTreeMap<String, Fallback>,
+    /// Convolutions that Burn recorded.
+    pub convolutions: u64,
+    /// `attention` calls that Burn recorded.
+    pub attention_calls: u64,
+    /// Convolutions and `attention` calls that ran on Burn, by reason.
+    pub other_fallbacks: BTreeMap<String, Fallback>,
 }
 
-/// The matmuls that ran on Burn for one reason.
+/// The operations that ran on Burn for one reason.
 #[derive(Clone, Debug, Default)]
 pub struct Fallback {
     /// How many there were.
@@ -44,6 +48,9 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     fused_ops: 0,
     patterns: BTreeMap::new(),
     fallbacks: BTreeMap::new(),
+    convolutions: 0,
+    attention_calls: 0,
+    other_fallbacks: BTreeMap::new(),
 });
 
 fn lock() -> MutexGuard<'static, Ledger> {
@@ -74,76 +81,46 @@ pub(crate) fn summed_rows() {
     *entry(&mut lock().patterns, "sum over rows") += 1;
 }
 
-pub(crate) fn fell_back(reason: &Reason, problem: &str) {
+pub(crate) fn recorded_matmul() {
+    lock().matmuls += 1;
+}
+
+pub(crate) fn fell_back(reason: &Reason, operands: [&TensorIr; 2]) {
+    count_fallback(|ledger| &mut ledger.fallbacks, "matmul", reason, operands);
+}
+
+pub(crate) fn recorded_convolution(operands: [&TensorIr; 2]) {
+    lock().convolutions += 1;
+    count_fallback(|ledger| &mut ledger.other_fallbacks, "convolution", &Reason::Convolution, operands);
+}
+
+pub(crate) fn recorded_attention(operands: [&TensorIr; 2]) {
+    lock().attention_calls += 1;
+    count_fallback(|ledger| &mut ledger.other_fallbacks, "attention call", &Reason::Attention, operands);
+}
+
+/// The first for each reason is logged too.
+fn count_fallback(
+    table: fn(&mut Ledger) -> &mut BTreeMap<String, Fallback>,
+    what: &str,
+    reason: &Reason,
+    operands: [&TensorIr; 2],
+) {
     let mut ledger = lock();
-    let fallback = entry(&mut ledger.fallbacks, &reason.to_string());
+    let fallback = entry(table(&mut ledger), &reason.to_string());
     fallback.count += 1;
     if fallback.count == 1 {
-        fallback.first = problem.to_owned();
+        let problem = describe(operands);
+        fallback.first.clone_from(&problem);
         drop(ledger);
-        let level = if matches!(reason, Reason::Refused(_) | Reason::NotOffered) {
-            log::Level::Warn
-        } else {
-            log::Level::Info
-        };
-        log::log!(level, "the matmul {problem} does not run on Kerf, because {reason}");
+        let is_unexpected = matches!(reason, Reason::Refused(_) | Reason::NotOffered);
+        let level = if is_unexpected { log::Level::Warn } else { log::Level::Info };
+        log::log!(level, "the {what} {problem} does not run on Kerf, because {reason}");
     }
 }
 
-pub(crate) fn describe(lhs: &TensorIr, rhs: &TensorIr) -> String {
+pub(crate) fn describe([lhs, rhs]: [&TensorIr; 2]) -> String {
     format!("{:?} {} x {:?} {}", &lhs.shape[..], lhs.dtype.name(), &rhs.shape[..], rhs.dtype.name())
-}
-
-thread_local! {
-    /// The factors of the running block's matmuls, until Kerf turns out to be what runs it.
-    static UNCLAIMED: RefCell<Vec<[TensorIr; 2]>> = const { RefCell::new(Vec::new()) };
-}
-
-pub(crate) fn block_is_claimed() {
-    UNCLAIMED.with_borrow_mut(Vec::clear);
-}
-
-/// Starts counting the matmuls that Burn records, and those that it runs behind Kerf's back.
-pub(crate) fn watch() {
-    // The observation lasts as long as Kerf's registration: to the end of the process.
-    std::mem::forget(FusionObservation::new(Arc::new(Watcher::default())));
-}
-
-#[derive(Default)]
-struct Watcher {
-    /// In strict mode, a matmul that was not offered. An observer may not fail the block that it ran in.
-    violation: Mutex<Option<String>>,
-}
-
-impl FusionObserver for Watcher {
-    fn registered(&self, operation: &OperationIr) {
-        if as_matmul(operation).is_some() {
-            lock().matmuls += 1;
-        }
-        if settings().checks == Checks::Strict {
-            let violation = self.violation.lock().unwrap_or_else(PoisonError::into_inner).take();
-            if let Some(problem) = violation {
-                panic!(
-                    "the matmul {problem} did not run on Kerf, because {} (strict mode)",
-                    Reason::NotOffered
-                );
-            }
-        }
-    }
-
-    fn block_starts(&self, block: BlockOperations<'_>) {
-        let factors =
-            block.iter().filter_map(as_matmul).map(|matmul| [matmul.lhs.clone(), matmul.rhs.clone()]);
-        UNCLAIMED.with_borrow_mut(|unclaimed| unclaimed.extend(factors));
-    }
-
-    fn block_ran(&self) {
-        for [lhs, rhs] in UNCLAIMED.with_borrow_mut(|unclaimed| unclaimed.split_off(0)) {
-            let problem = describe(&lhs, &rhs);
-            fell_back(&Reason::NotOffered, &problem);
-            *self.violation.lock().unwrap_or_else(PoisonError::into_inner) = Some(problem);
-        }
-    }
 }
 
 #[cfg(test)]

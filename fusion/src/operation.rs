@@ -1,8 +1,8 @@
 //! What each of Burn's operations means to Kerf.
 
 use burn_ir::*;
-use burn_std::DType;
-use kerf_gemm::{Binary, Unary};
+use burn_std::{BoolStore, DType};
+use kerf_gemm::{Binary, DType as KerfType, Unary};
 
 #[derive(Clone, Debug)]
 pub enum Meaning {
@@ -11,7 +11,7 @@ pub enum Meaning {
     View(View),
     Sum(Sum),
     Drop,
-    /// Anything else. A `movable` one has no effect beyond its outputs, so it may run earlier.
+    /// Anything else. A `movable` one may run earlier than it stands.
     Other {
         movable: bool,
     },
@@ -109,6 +109,23 @@ pub fn as_matmul(operation: &OperationIr) -> Option<&MatmulOpIr> {
     }
 }
 
+/// Whether `operation` takes the next numbers of the device's generator.
+pub fn is_draw(operation: &OperationIr) -> bool {
+    matches!(
+        operation,
+        OperationIr::Float(_, FloatOperationIr::Random(_))
+            | OperationIr::NumericInt(_, NumericOperationIr::IntRandom(_))
+    )
+}
+
+/// The tensor that `operation` sends to other devices, if it is an all-reduce.
+pub fn all_reduced(operation: &OperationIr) -> Option<&TensorIr> {
+    match operation {
+        OperationIr::Distributed(DistributedOperationIr::AllReduce(reduce)) => Some(&reduce.tensor),
+        _ => None,
+    }
+}
+
 pub fn meaning(operation: &OperationIr) -> Meaning {
     let known = match operation {
         OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(Meaning::Matmul(matmul.clone())),
@@ -121,6 +138,25 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
     };
     known.unwrap_or(Meaning::Other {
         movable: !matches!(operation, OperationIr::Custom(_) | OperationIr::Distributed(_)),
+    })
+}
+
+/// How Kerf reads a tensor of Burn's type, unless it is quantized.
+pub fn kerf_dtype(dtype: DType) -> Option<KerfType> {
+    Some(match dtype {
+        DType::F64 => KerfType::F64,
+        DType::F32 | DType::Flex32 => KerfType::F32,
+        DType::F16 => KerfType::F16,
+        DType::BF16 => KerfType::BF16,
+        DType::I64 => KerfType::I64,
+        DType::I32 => KerfType::I32,
+        DType::I16 => KerfType::I16,
+        DType::I8 => KerfType::I8,
+        DType::U64 => KerfType::U64,
+        DType::U32 | DType::Bool(BoolStore::U32) => KerfType::U32,
+        DType::U16 => KerfType::U16,
+        DType::U8 | DType::Bool(BoolStore::U8 | BoolStore::Native) => KerfType::U8,
+        DType::QFloat(_) => return None,
     })
 }
 

@@ -1,84 +1,44 @@
-//! Kerf's fuser: it collects a block's operations for as long as a matmul could still absorb more.
+//! When a window ends. A window is the run of operations that Kerf takes from Burn at one time.
 //!
-//! Burn sorts a segment of its stream into blocks, feeds each block to every fuser, open or closed, and
-//! lets the best ready one win a prefix. Kerf's is never ready in a segment without a matmul, so such code
-//! fuses exactly as it does without Kerf.
+//! A matmul's result *waits* until an operation reads it. If an epilogue could compute that operation, its
+//! result waits in turn. The window is open while anything waits:
 //!
-//! Otherwise it wins every block, and takes each one whole. Burn gathers what fusers leave of several blocks
-//! into one, and if that makes a cycle it runs the entire segment unfused, matmuls too. Only the last
-//! operations of a segment's only block are safe to leave.
+//! ```text
+//! operation          waiting   state
+//! p = x @ w          p         open
+//! b = reshape(bias)  p         open    unrelated, so p goes on waiting
+//! s = p + b          s         open
+//! t = transpose(v)   s         open
+//! q = s @ t          q         cut     nothing else waits: the window ends before t, which starts the next
 //!
-//! One unrelated operation, such as a drop, makes a second block that never merges. Burn's search takes time
-//! quadratic in a segment's length, so such a segment is ended too, even if that splits an epilogue off.
+//! t = transpose(v)
+//! q = s @ t          q         open
+//! m = max(q)                   done    no epilogue computes this: the window ends after it
+//! ```
 
 use crate::{
-    Settings, ledger,
     matcher::PATIENCE,
-    operation::{Meaning, as_matmul, meaning},
-    run::Optimization,
+    operation::{Meaning, meaning},
 };
-pub use burn_cubecl::fusion::RegistryError;
-use burn_cubecl::fusion::{CubeFuser, CubeOptimization, OptimizationProvider};
-use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::{MatmulOpIr, OperationIr, TensorId, TensorStatus};
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
-};
 
-/// A segment's only block ends at the next good place once it has this many matmuls.
+/// A window ends at the next good place once it has this many matmuls.
 const MATMULS: usize = 8;
-/// Any segment does once it has this many operations, and ends anywhere at twice as many.
-const OPERATIONS: usize = 256;
-/// Higher than any score of Burn's own fusers.
-const SCORE: u64 = 1 << 40;
-
-static SETTINGS: OnceLock<Settings> = OnceLock::new();
-
-pub(crate) fn settings() -> &'static Settings {
-    SETTINGS.wait()
-}
-
-/// Adds Kerf to Burn's fusers, for the rest of the process.
-///
-/// # Errors
-///
-/// Burn has already run an operation, or Kerf is already registered.
-// ANCHOR: register
-pub fn register(settings: Settings) -> Result<(), RegistryError> {
-    burn_cubecl::fusion::register(Provider)?;
-    SETTINGS.get_or_init(|| settings);
-    ledger::watch();
-    Ok(())
-}
-// ANCHOR_END: register
-
-struct Provider;
-
-impl OptimizationProvider for Provider {
-    type Operation = Optimization;
-
-    fn fuser(&self, device: &cubecl::Device) -> CubeFuser {
-        CubeFuser::new(Fuser { device: device.clone(), window: Window::default(), segment: Arc::default() })
-    }
-}
 
 #[derive(Clone, Default)]
-struct Window {
-    operations: Vec<OperationIr>,
-    matmuls: usize,
+pub struct Window {
+    pub operations: Vec<OperationIr>,
+    pub matmuls: usize,
     /// Results of matmuls that no operation has ended the epilogue of, and when each was made.
     waiting: Vec<(TensorId, usize)>,
-    /// The factors of the last matmul, unless it shared one with the matmul before it.
+    /// The operands of the last matmul, unless it shared one with the matmul before it.
     unpaired: Option<[TensorId; 2]>,
-    /// The factor that the last two matmuls shared.
+    /// The operand that the last two matmuls shared.
     shared: Option<TensorId>,
-    /// Always open, unless it is the segment's only block.
-    state: State,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum State {
     #[default]
     Open,
     /// Every epilogue has ended.
@@ -88,8 +48,8 @@ enum State {
 }
 
 impl Window {
-    /// Adds `operation`, and says how the window could end if it were the segment's only block.
-    fn push(&mut self, operation: &OperationIr) -> State {
+    /// Adds `operation`, and says whether the window could end there. Without `fuses`, no result waits.
+    pub fn push(&mut self, operation: &OperationIr, meaning: Meaning, fuses: bool) -> State {
         let now = self.operations.len();
         self.operations.push(operation.clone());
 
@@ -98,7 +58,7 @@ impl Window {
         let continues = self.waiting.len() < before;
         self.waiting.retain(|(_, since)| now - since < PATIENCE);
         let mut cuts = false;
-        let result = match meaning(operation) {
+        let result = match meaning {
             Meaning::Matmul(matmul) => {
                 cuts = self.starts_afresh(&matmul);
                 self.matmuls += 1;
@@ -109,7 +69,7 @@ impl Window {
             Meaning::Sum(sum) if continues && sum.is_over_batch() => Some(sum.out),
             _ => None,
         };
-        self.waiting.extend(result.filter(|_| settings().fusion).map(|result| (result.id, now)));
+        self.waiting.extend(result.filter(|_| fuses).map(|result| (result.id, now)));
 
         if self.waiting.is_empty() {
             State::Done
@@ -120,95 +80,9 @@ impl Window {
         }
     }
 
-    /// Whether `operation` is the last to read the output gradient that a pair of matmuls shared.
-    fn retires_pair(&self, operation: &OperationIr) -> bool {
-        operation
-            .inputs()
-            .any(|input| Some(input.id) == self.shared && input.status == TensorStatus::ReadWrite)
-    }
-
-    /// Whether the window is better ended just before `matmul`.
-    fn starts_afresh(&mut self, matmul: &MatmulOpIr) -> bool {
-        // The two gradients of a matmul share a factor, and the first one's epilogue follows the second.
-        let factors = [matmul.lhs.id, matmul.rhs.id];
-        self.shared = self.unpaired.into_iter().flatten().find(|id| factors.contains(id));
-        let completes_pair = self.shared.is_some();
-        self.unpaired = (!completes_pair).then_some(factors);
-        self.matmuls > 0 && (self.waiting.is_empty() || (self.matmuls >= MATMULS && !completes_pair))
-    }
-}
-
-#[derive(Clone)]
-struct Fuser {
-    device: cubecl::Device,
-    window: Window,
-    segment: Arc<Mutex<Segment>>,
-}
-
-/// What the fusers of a segment's blocks know together. They are all clones of one.
-#[derive(Default)]
-struct Segment {
-    has_matmul: bool,
-    /// It is too long. Every fuser stays closed, so merges fail, and enough of those end the segment.
-    is_full: bool,
-    /// Each operation, by what it makes or else by what it reads. Merging blocks shows it again.
-    operations: HashSet<(bool, Option<TensorId>)>,
-}
-
-impl Fuser {
-    fn segment(&self) -> MutexGuard<'_, Segment> {
-        self.segment.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl OperationFuser<CubeOptimization> for Fuser {
-    fn fuse(&mut self, operation: &OperationIr) {
-        let ending = self.window.push(operation);
-        let mut segment = self.segment();
-        let made = operation.outputs().next();
-        let key = (made.is_some(), made.or(operation.inputs().next()).map(|tensor| tensor.id));
-        // A window that closed during a merge would make the merge fail, so only a new operation counts.
-        let is_new = segment.operations.insert(key);
-        segment.has_matmul |= as_matmul(operation).is_some();
-        let counts = is_new && segment.has_matmul;
-
-        let length = segment.operations.len();
-        let is_good_place =
-            self.window.matmuls > 0 && (ending == State::Done || self.window.retires_pair(operation));
-        segment.is_full |= counts && length > if is_good_place { OPERATIONS } else { 2 * OPERATIONS };
-        drop(segment);
-        self.window.state =
-            if counts && length == self.window.operations.len() { ending } else { State::Open };
-    }
-
-    fn finish(&mut self) -> CubeOptimization {
-        CubeOptimization::new(Optimization::new(&self.device, &self.window.operations[..self.len()]))
-    }
-
-    fn reset(&mut self) {
-        self.window = Window::default();
-        self.segment = Arc::default();
-    }
-
-    fn status(&self) -> FuserStatus {
-        let segment = self.segment();
-        if segment.has_matmul && !segment.is_full && self.window.state == State::Open {
-            FuserStatus::Open
-        } else {
-            FuserStatus::Closed
-        }
-    }
-
-    fn properties(&self) -> FuserProperties {
-        let ready = self.segment().has_matmul && !self.window.operations.is_empty();
-        FuserProperties { ready, score: if ready { SCORE } else { 0 } }
-    }
-
-    fn len(&self) -> usize {
-        let operations = &self.window.operations;
-        if self.window.state != State::Cut {
-            return operations.len();
-        }
+    /// How many operations come before the last matmul and the views that lead up to it.
+    pub fn len_when_cut(&self) -> usize {
+        let operations = &self.operations;
         let is_ours = |id| operations.iter().flat_map(OperationIr::outputs).any(|tensor| tensor.id == id);
         let leads_up = |operation: &&OperationIr| match meaning(operation) {
             Meaning::View(view) => !is_ours(view.input.id),
@@ -217,7 +91,80 @@ impl OperationFuser<CubeOptimization> for Fuser {
         operations.len() - 1 - operations.iter().rev().skip(1).take_while(leads_up).count()
     }
 
-    fn clone_dyn(&self) -> Box<dyn OperationFuser<CubeOptimization>> {
-        Box::new(self.clone())
+    /// Whether `operation` is the last to read the output gradient that a pair of matmuls shared.
+    pub fn retires_pair(&self, operation: &OperationIr) -> bool {
+        operation
+            .inputs()
+            .any(|input| Some(input.id) == self.shared && input.status == TensorStatus::ReadWrite)
+    }
+
+    /// Whether the window is better ended just before `matmul`.
+    fn starts_afresh(&mut self, matmul: &MatmulOpIr) -> bool {
+        // The two gradients of a matmul share an operand, and the first one's epilogue follows the second.
+        let operands = [matmul.lhs.id, matmul.rhs.id];
+        self.shared = self.unpaired.into_iter().flatten().find(|id| operands.contains(id));
+        let completes_pair = self.shared.is_some();
+        self.unpaired = (!completes_pair).then_some(operands);
+        self.matmuls > 0 && (self.waiting.is_empty() || (self.matmuls >= MATMULS && !completes_pair))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{State::*, *};
+    use crate::stream::{Stream, last};
+
+    fn states(stream: &Stream, fuses: bool) -> (Vec<State>, Window) {
+        let mut window = Window::default();
+        let states =
+            stream.operations.iter().map(|operation| window.push(operation, meaning(operation), fuses));
+        (states.collect(), window)
+    }
+
+    #[test]
+    fn a_second_layer_starts_the_next_window_with_its_views() {
+        let mut stream = Stream::default();
+        let [x, w, bias, v] = stream.inputs();
+        let p = stream.matmul(&x, &w);
+        let s = stream.add(&last(p), &bias);
+        let t = stream.transpose(&v);
+        stream.matmul(&last(s), &last(t));
+        let (states, window) = states(&stream, true);
+        assert_eq!((states, window.len_when_cut()), (vec![Open, Open, Open, Cut], 2));
+    }
+
+    #[test]
+    fn it_ends_where_no_epilogue_can_follow() {
+        let mut stream = Stream::default();
+        let [x, w] = stream.inputs();
+        let p = stream.matmul(&x, &w);
+        stream.floor(&x);
+        stream.floor(&p);
+        assert_eq!(states(&stream, true).0, [Open, Open, Done]);
+        assert_eq!(states(&stream, false).0[0], Done);
+    }
+
+    #[test]
+    fn a_result_that_nothing_reads_stops_waiting() {
+        let mut stream = Stream::default();
+        let [x, w] = stream.inputs();
+        stream.matmul(&x, &w);
+        (0..PATIENCE).for_each(|_| _ = stream.floor(&x));
+        assert_eq!(states(&stream, true).0.iter().position(|&state| state == Done), Some(PATIENCE));
+    }
+
+    #[test]
+    fn a_full_window_is_not_cut_between_two_matmuls_that_share_an_operand() {
+        let mut stream = Stream::default();
+        for pair in 0..MATMULS / 2 + 1 {
+            let [gradient, w, x] = stream.inputs();
+            stream.matmul(&gradient, &w);
+            if pair > 0 {
+                stream.matmul(&x, &gradient);
+            }
+        }
+        let [a, b] = stream.inputs();
+        stream.matmul(&a, &b);
+        assert_eq!(states(&stream, true).0[MATMULS - 1..], [Open, Open, Cut]);
     }
 }

@@ -1,7 +1,7 @@
 //! The kinds of fault that users of other GEMMs have reported, through Burn. `kerf-profiler verify` runs
 //! the same kinds through `kerf-gemm`.
 
-use crate::harness::{Run, Tolerance, compare, device, dtypes, take_turn};
+use crate::harness::{Run, Tolerance, compare, device, dtypes, exact, take_turn};
 use burn::{
     prelude::*,
     tensor::{
@@ -11,13 +11,7 @@ use burn::{
     },
 };
 
-fn exact(program: impl Fn(&mut Run)) {
-    for dtype in dtypes() {
-        assert!(compare(dtype, Tolerance::Exact, &program).matmuls > 0);
-    }
-}
-
-fn product<const D: usize>(run: &mut Run, a: [usize; D], b: [usize; D]) {
+pub fn product<const D: usize>(run: &mut Run, a: [usize; D], b: [usize; D]) {
     let (a, b) = (run.tensor(a), run.tensor(b));
     run.keep(a.matmul(b));
 }
@@ -72,34 +66,6 @@ fn strides_that_fit_both_layouts() {
     exact(|run| {
         let (a, b) = (run.tensor([128, 1]), run.tensor([512, 128]));
         run.keep(a.transpose().matmul(b.transpose()));
-    });
-}
-
-/// Burn 0.22.1's own fused kernel gets these wrong if it works in place, and Kerf hands it such operations.
-#[test]
-fn a_transposed_column_beside_a_matmul() {
-    for (shape, axes) in [([2, 8, 1], [0, 2, 1]), ([4, 8, 1], [1, 0, 2])] {
-        exact(|run| {
-            let view = run.tensor(shape).permute(axes);
-            let other = run.tensor(shape).permute(axes);
-            let row = run.tensor([1, 1, view.dims()[2]]);
-            run.start();
-            product(run, [4, 8], [8, 4]);
-            run.keep((view * row + other) * 2.0);
-        });
-    }
-}
-
-/// Burn's sum would have made a dense tensor, which is safe in the code without a matmul that follows.
-#[test]
-fn a_sum_of_one_element_does_not_pass_a_transposed_column_on() {
-    exact(|run| {
-        let (view, row) = (run.tensor([2, 8, 1]).transpose(), run.tensor([1, 1, 8]));
-        run.start();
-        product(run, [4, 8], [8, 4]);
-        let sum = view.sum_dim(1);
-        run.start();
-        run.keep((sum + row) * 2.0);
     });
 }
 

@@ -6,7 +6,10 @@ use burn::{
     prelude::*,
     tensor::{DType, DeviceKind},
 };
-use cubecl::logging::{LaunchObservation, LaunchObserver};
+use cubecl::{
+    logging::{LaunchObservation, LaunchObserver},
+    prelude::Client,
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,20 +17,43 @@ pub fn has_cuda() -> bool {
     cubecl::Device::cuda(0).is_ok()
 }
 
-pub fn device() -> Device {
-    if has_cuda() { Device::cuda(0) } else { Device::wgpu(DeviceKind::DefaultDevice) }
+pub fn wgpu() -> Device {
+    Device::wgpu(DeviceKind::DefaultDevice)
 }
 
-/// The float types to test in.
+pub fn device() -> Device {
+    if has_cuda() { Device::cuda(0) } else { wgpu() }
+}
+
+/// CubeCL's client of [`device`].
+pub fn client() -> Client {
+    cubecl::Device::cuda(0).or_else(|_| cubecl::Device::wgpu(Default::default())).unwrap().client()
+}
+
+/// f32, and those of bf16 and f16 that the device has. Asking may start the device, so Kerf is installed first.
+pub fn all_dtypes() -> Vec<DType> {
+    install();
+    [DType::F32, DType::BF16, DType::F16]
+        .into_iter()
+        .filter(|&dtype| device().supports_dtype(dtype))
+        .collect()
+}
+
+/// f32, and one type of 16 bits.
 pub fn dtypes() -> Vec<DType> {
-    if has_cuda() { vec![DType::F32, DType::BF16] } else { vec![DType::F32] }
+    all_dtypes().into_iter().take(2).collect()
+}
+
+/// With `force`, every device pads rows and sums them as an NVIDIA GPU does.
+fn install() {
+    burn_kerf::Config::default().with_force(true).install().unwrap();
 }
 
 /// Installs Kerf. The report and the launches are process-wide, so tests take turns.
 pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    burn_kerf::Config::default().with_force(true).install().unwrap();
+    install();
     turn
 }
 
@@ -41,13 +67,13 @@ impl LaunchObserver for Launches {
 }
 
 /// A shape, and the values in row-major order.
-type Values = (Vec<usize>, Vec<f32>);
+pub type Values = (Vec<usize>, Vec<f32>);
 
 /// One run of a program. It gives the same inputs on every device.
 pub struct Run {
     pub device: Device,
     pub random: StdRng,
-    dtype: DType,
+    pub dtype: DType,
     kept: Vec<Box<dyn FnOnce() -> Values>>,
     launches: Arc<Launches>,
 }
@@ -116,52 +142,78 @@ pub struct Outcome {
 pub enum Tolerance {
     /// Equal to the reference, once that is rounded to the type.
     Exact,
-    /// Within a few roundings of the largest value.
+    /// Within a few roundings.
     Rounding,
+}
+
+impl Tolerance {
+    /// The error that is allowed in an element of the reference `expected`.
+    pub fn allowed(self, dtype: DType, expected: &[f32]) -> impl Fn(f32) -> f32 + use<> {
+        let sizes = || expected.iter().filter(|value| value.is_finite()).map(|value| value.abs());
+        let largest = sizes().fold(1e-2, f32::max);
+        let mean = (sizes().sum::<f32>() / sizes().count() as f32).max(1e-2);
+        move |element| match (self, dtype) {
+            (Self::Exact, _) => 0.0,
+            (Self::Rounding, DType::F32) => 1e-4 * largest,
+            // An element is rounded itself, and so were the terms of its sum, which are of the usual size.
+            (Self::Rounding, _) => {
+                let rounding = if dtype == DType::F16 { 1.0 / 2048.0 } else { 1.0 / 256.0 };
+                rounding * (2.0 * element.abs() + 6.0 * mean).min(5.0 * largest)
+            }
+        }
+    }
+}
+
+/// The results of `program`, and its launches.
+pub fn execute(device: Device, dtype: DType, program: impl Fn(&mut Run)) -> (Vec<Values>, Vec<&'static str>) {
+    let launches = Arc::new(Launches::default());
+    let observation = LaunchObservation::new(launches.clone());
+    let mut run = Run { device, random: StdRng::seed_from_u64(0), dtype, kept: Vec::new(), launches };
+    program(&mut run);
+    run.device.sync().unwrap();
+    drop(observation);
+    let launches = run.launches.0.lock().unwrap().clone();
+    (run.kept.into_iter().map(|read| read()).collect(), launches)
+}
+
+/// Fails unless every matmul of `program` runs on Kerf. It must be the caller's turn.
+pub fn execute_on_kerf(dtype: DType, program: impl Fn(&mut Run)) -> (Vec<Values>, Outcome) {
+    let before = burn_kerf::report();
+    let (results, launches) = execute(device(), dtype, program);
+    let after = burn_kerf::report();
+    let matmuls = after.matmuls - before.matmuls;
+    assert_eq!(after.on_kerf - before.on_kerf, matmuls, "{after}");
+    (results, Outcome { launches, matmuls, fused_ops: after.fused_ops - before.fused_ops })
 }
 
 /// Fails unless every matmul of `program` runs on Kerf and every result agrees with Flex's in f32.
 pub fn compare(dtype: DType, tolerance: Tolerance, program: impl Fn(&mut Run)) -> Outcome {
     let _turn = take_turn();
-    let execute = |device: Device, dtype| {
-        let launches = Arc::new(Launches::default());
-        let observation = LaunchObservation::new(launches.clone());
-        let mut run = Run { device, random: StdRng::seed_from_u64(0), dtype, kept: Vec::new(), launches };
-        program(&mut run);
-        run.device.sync().unwrap();
-        drop(observation);
-        let launches = run.launches.0.lock().unwrap().clone();
-        (run.kept.into_iter().map(|read| read()).collect::<Vec<_>>(), launches)
-    };
-
-    let before = burn_kerf::report();
-    let (found, launches) = execute(device(), dtype);
-    let after = burn_kerf::report();
-    let matmuls = after.matmuls - before.matmuls;
-    assert_eq!(after.on_kerf - before.on_kerf, matmuls, "{after}");
-
-    let (expected, _) = execute(Device::flex(), DType::F32);
+    let (found, outcome) = execute_on_kerf(dtype, &program);
+    let (expected, _) = execute(Device::flex(), DType::F32, &program);
     assert!(!expected.is_empty() && expected.len() == found.len());
     for (result, (found, expected)) in found.iter().zip(&expected).enumerate() {
         assert_eq!(found.0, expected.0, "the shape of result {result}");
-        if let Some(index) = first_difference(&found.1, &expected.1, dtype, tolerance) {
-            let (found, expected) = (found.1[index], expected.1[index]);
-            panic!("element {index} of result {result} is {found} in {dtype:?}, not {expected}");
+        let allowed = tolerance.allowed(dtype, &expected.1);
+        let rounded = TensorData::from(&expected.1[..]).convert_dtype(dtype);
+        for (index, (&found, expected)) in found.1.iter().zip(rounded.iter::<f32>()).enumerate() {
+            assert!(
+                agree(found, expected, allowed(expected)),
+                "element {index} of result {result} is {found} in {dtype:?}, not {expected}"
+            );
         }
     }
-    Outcome { launches, matmuls, fused_ops: after.fused_ops - before.fused_ops }
+    outcome
 }
 
-fn first_difference(found: &[f32], expected: &[f32], dtype: DType, tolerance: Tolerance) -> Option<usize> {
-    let finite = expected.iter().filter(|value| value.is_finite());
-    let largest = finite.fold(1e-2, |largest, value| value.abs().max(largest));
-    let allowed = match (tolerance, dtype) {
-        (Tolerance::Exact, _) => 0.0,
-        (Tolerance::Rounding, DType::F32) => 1e-4 * largest,
-        (Tolerance::Rounding, _) => 2e-2 * largest,
-    };
-    let rounded = TensorData::from(expected).convert_dtype(dtype);
-    found.iter().zip(rounded.iter::<f32>()).position(|(&found, expected)| {
-        !(found == expected || (found - expected).abs() <= allowed || (found.is_nan() && expected.is_nan()))
-    })
+/// Compares a program with a matmul exactly, in each of [`dtypes`].
+pub fn exact(program: impl Fn(&mut Run)) {
+    for dtype in dtypes() {
+        assert!(compare(dtype, Tolerance::Exact, &program).matmuls > 0);
+    }
+}
+
+pub fn agree(found: f32, expected: f32, allowed: f32) -> bool {
+    let error = (found - expected).abs();
+    found == expected || (error.is_finite() && error <= allowed) || (found.is_nan() && expected.is_nan())
 }

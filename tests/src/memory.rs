@@ -1,6 +1,6 @@
 //! Device memory in use while fused kernels run.
 
-use crate::harness::{device, dtypes, has_cuda, take_turn};
+use crate::harness::{client, device, dtypes, has_cuda, take_turn};
 use burn::{
     prelude::*,
     tensor::{Distribution, activation::softmax},
@@ -28,7 +28,6 @@ fn backward_through_attention_needs_one_more_tensor_of_scores() {
     let (device, dtype) = (device().autodiff(), dtypes().pop().unwrap());
     // The scores must dwarf any workspace, and a GPU's are the larger.
     let (heads, tokens) = (if has_cuda() { 512 } else { 2 }, 512);
-    let client = cubecl::Device::cuda(0).unwrap_or(cubecl::Device::Wgpu(Default::default())).client();
 
     let [query, key, value] = [(); 3].map(|()| {
         Tensor::<3>::random([heads, tokens, 8], Distribution::Default, (&device, dtype)).require_grad()
@@ -36,7 +35,7 @@ fn backward_through_attention_needs_one_more_tensor_of_scores() {
     let loss = softmax(query.matmul(key.transpose()), 2).matmul(value).square().sum();
     device.sync().unwrap();
 
-    let in_use = Arc::new(InUse(client, Mutex::default()));
+    let in_use = Arc::new(InUse(client(), Mutex::default()));
     let observation = LaunchObservation::new(in_use.clone());
     let _gradients = loss.backward();
     device.sync().unwrap();

@@ -1,6 +1,6 @@
 //! Each promised fusion, written in plain Burn: its values and its launches.
 
-use crate::harness::{Outcome, Run, Tolerance, compare, device, dtypes, take_turn};
+use crate::harness::{Outcome, Run, Tolerance, all_dtypes, compare, device, dtypes, take_turn};
 use burn::{
     nn::SwiGlu,
     prelude::*,
@@ -91,6 +91,21 @@ fn cast() {
         run.start();
         run.keep(linear.forward(x).cast(FloatDType::F16));
     });
+}
+
+/// Kerf pads such rows to 16 bytes, and Burn's kernels and the next GEMM must read them so.
+#[test]
+fn rows_of_an_odd_length_in_every_type() {
+    for dtype in all_dtypes() {
+        compare(dtype, Tolerance::Exact, |run| {
+            let (x, first, second) = (run.tensor([3, 5, 7]), run.linear(7, 9), run.tensor([1, 9, 5]).round());
+            let padded = first.forward(x.round());
+            run.keep(padded.clone().matmul(second));
+            run.keep(padded.clone().flip([2]) * 2.0 + padded.clone());
+            run.keep(padded.clone().reshape([15 * 9]));
+            run.keep(padded.sum_dim(1));
+        });
+    }
 }
 
 #[test]

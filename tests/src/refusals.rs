@@ -1,13 +1,8 @@
 //! `kerf-gemm` refuses whatever could take a kernel outside a buffer, and says which operand and why.
 
-use crate::harness::{has_cuda, take_turn};
+use crate::harness::{client, take_turn};
 use cubecl::prelude::*;
 use kerf_gemm::{Activation, Buffers, DType, Device, Epilogue, Error, Gemm, TensorLayout, limits, reference};
-
-fn client() -> Client {
-    let device = if has_cuda() { cubecl::Device::cuda(0) } else { cubecl::Device::wgpu(Default::default()) };
-    device.unwrap().client()
-}
 
 fn f32s(shape: &[usize]) -> TensorLayout {
     TensorLayout::new(DType::F32, shape)

@@ -7,23 +7,27 @@ use burn::{
 };
 use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
 use burn_ir::OperationIr;
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::{Arc, Mutex};
 
 /// The backward pass of a layer is 12 operations, and `kerf-fusion` ends a segment between 256 and 512.
 const LAYERS: usize = 100;
 
-/// The most operations that Burn ran as one block.
+/// The blocks that Burn runs.
 #[derive(Default)]
-struct LongestBlock(AtomicUsize);
+pub struct Blocks(Mutex<Vec<usize>>);
 
-impl FusionObserver for LongestBlock {
+impl Blocks {
+    /// How many operations each had.
+    pub fn lengths(&self) -> Vec<usize> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl FusionObserver for Blocks {
     fn registered(&self, _: &OperationIr) {}
 
     fn block_starts(&self, block: BlockOperations<'_>) {
-        self.0.fetch_max(block.iter().len(), Relaxed);
+        self.0.lock().unwrap().push(block.iter().len());
     }
 
     fn block_ran(&self) {}
@@ -32,7 +36,7 @@ impl FusionObserver for LongestBlock {
 /// Runs `layers` layers forward and backward, with `stray` between the two passes. Returns the longest block and
 /// the operations that were fused.
 fn with_stray(layers: usize, stray: impl Fn(&mut Run, Tensor<1>)) -> (usize, u64) {
-    let longest = Arc::new(LongestBlock::default());
+    let blocks = Arc::new(Blocks::default());
     let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
         let unrelated = run.tensor([4]);
         run.autodiff();
@@ -41,14 +45,14 @@ fn with_stray(layers: usize, stray: impl Fn(&mut Run, Tensor<1>)) -> (usize, u64
         let output = linears.iter().fold(input, |x, linear| x.clone() + tanh(linear.forward(x)) * 0.125);
         run.start();
 
-        let _observation = FusionObservation::new(longest.clone());
+        let _observation = FusionObservation::new(blocks.clone());
         let product = run.tensor([6, 6]).matmul(output);
         stray(run, unrelated);
         let gradients = product.backward();
         linears.iter().for_each(|linear| run.keep(linear.weight.grad(&gradients).unwrap()));
         run.start();
     });
-    (longest.0.load(Relaxed), outcome.fused_ops)
+    (blocks.lengths().into_iter().max().unwrap(), outcome.fused_ops)
 }
 
 /// Burn's search is quadratic in a block's length, and runs again whenever the stray operation moves.

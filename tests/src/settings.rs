@@ -2,32 +2,20 @@
 
 use crate::{
     faults::quantized_weight,
-    harness::{Tolerance, compare, device, has_cuda},
+    harness::{Tolerance, compare, device, has_cuda, wgpu},
+    process::{attempt, passes},
+    segments::Blocks,
 };
-use burn::{prelude::*, tensor::DType};
+use burn::{
+    prelude::*,
+    tensor::{
+        DType, module,
+        ops::{ConvOptions, ConvTransposeOptions},
+    },
+};
+use burn_fusion::observer::FusionObservation;
 use burn_kerf::{Config, DeviceSelector, F32Policy, InstallError, Mode};
-use std::process::Command;
-
-/// Runs `body` in a new process, and returns whether it passed and all that it printed.
-///
-/// That process runs this test again up to here, so a test may have only one body.
-fn attempt(environment: &[(&str, &str)], body: impl FnOnce()) -> (bool, String) {
-    const INSIDE: &str = "KERF_TEST_INSIDE";
-    if std::env::var_os(INSIDE).is_some() {
-        body();
-        std::process::exit(0);
-    }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", "--include-ignored", std::thread::current().name().unwrap()]);
-    let output = command.env(INSIDE, "1").envs(environment.iter().copied()).output().unwrap();
-    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
-}
-
-fn passes(environment: &[(&str, &str)], body: impl FnOnce()) -> String {
-    let (passed, printed) = attempt(environment, body);
-    assert!(passed, "{printed}");
-    printed
-}
+use std::sync::Arc;
 
 /// A matmul and two operations after it. Returns the report's three counts.
 fn run_one() -> (u64, u64, u64) {
@@ -102,6 +90,60 @@ fn a_device_that_is_not_selected_is_left_to_burn() {
         let report = serde_json::to_value(burn_kerf::report()).unwrap();
         assert_eq!(report["fallbacks"][0]["reason"], "the configuration does not select this device");
         assert_eq!(report["fallbacks"][0]["first"], "[2, 2] f32 x [2, 2] f32");
+    });
+}
+
+#[test]
+fn a_matmul_that_is_left_to_burn_fuses_as_it_does_without_kerf() {
+    let blocks = |mode| {
+        let printed = passes(&[("KERF_MATMUL", mode)], || {
+            Config::default().with_devices([DeviceSelector::AllCuda]).install().unwrap();
+            let x = Tensor::<2>::from_data([[1.0, 2.0], [3.0, 4.0]], &wgpu());
+            wgpu().sync().unwrap();
+            let blocks = Arc::new(Blocks::default());
+            let _observation = FusionObservation::new(blocks.clone());
+            let y = ((x.clone().matmul(x) + 1.0) * 0.25).floor();
+            assert_eq!(y.try_into_vec_as::<f32>().unwrap(), [2.0, 2.0, 4.0, 5.0]);
+            println!("\nblocks {:?}", blocks.lengths());
+        });
+        printed.lines().find(|line| line.starts_with("blocks [")).unwrap().to_owned()
+    };
+    assert_eq!([blocks("on"), blocks("off")], ["blocks [3, 1]"; 2]);
+}
+
+/// On wgpu, where Burn tunes these in seconds.
+#[test]
+fn convolutions_and_attention_are_reported_as_burns_and_pass_strict() {
+    passes(&[("KERF_MATMUL", "strict")], || {
+        burn_kerf::install().unwrap();
+        let ones = |shape: [usize; 4]| Tensor::<4>::ones(shape, &wgpu());
+        let x = ones([1, 1, 4, 4]).matmul(ones([1, 1, 4, 4]));
+        let x = module::conv2d(x, ones([1, 1, 1, 1]), None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+        let x = module::attention(x.clone(), x.clone(), x, None, None, Default::default());
+        assert_eq!(x.try_into_vec_as::<f32>().unwrap(), [4.0; 16]);
+        let report = burn_kerf::report();
+        assert_eq!((report.matmuls, report.on_kerf, report.fallbacks.len()), (1, 1, 0));
+        assert!(
+            report.to_string().ends_with(
+                "Burn ran 1 convolutions and 1 attention calls
+         1  left to Burn, because Kerf has no kernels for `attention` calls (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)
+         1  left to Burn, because Kerf has no kernels for convolutions (first: [1, 1, 4, 4] f32 x [1, 1, 1, 1] f32)"
+            ),
+            "{report}"
+        );
+
+        // Each is one convolution forward and two backward.
+        let leaf = |shape: [usize; 3]| Tensor::<3>::ones(shape, &wgpu().autodiff()).require_grad();
+        let bias = Tensor::<1>::ones([1], &wgpu().autodiff()).require_grad();
+        module::conv1d(leaf([1, 1, 4]), leaf([1, 1, 1]), Some(bias), ConvOptions::new([1], [0], [1], 1))
+            .backward();
+        wgpu().sync().unwrap();
+        assert_eq!(burn_kerf::report().convolutions, 1 + 3);
+        let options = ConvTransposeOptions::new([1], [0], [0], [1], 1);
+        module::conv_transpose1d(leaf([1, 1, 4]), leaf([1, 1, 1]), None, options).backward();
+        wgpu().sync().unwrap();
+        let report = burn_kerf::report();
+        assert_eq!((report.convolutions, report.other_fallbacks[0].count), (1 + 3 + 3, 1 + 3 + 3));
     });
 }
 

@@ -1,9 +1,9 @@
 //! Burn's operations, with this call's scalars, as an epilogue.
 //!
 //! Values stay in f32 from one operation to the next. They are rounded to 16 bits only where a program
-//! could otherwise see a jump: at casts and before comparisons.
+//! could otherwise see a jump: at casts and before comparisons. Scalars are treated alike.
 
-use super::Tensors;
+use super::tensors::Tensors;
 use crate::{
     matcher::{Fused, Term},
     operation::{ElementWise, Function},
@@ -61,45 +61,54 @@ impl<'b> Lowering<'b, '_> {
             if arguments[index].rounded { arguments[index].expr } else { round(arguments[index].expr, dtype) }
         };
         let scalar = operation.scalars.first().map(|&placeholder| self.value(placeholder));
+        let rounded_scalar = scalar.map(|scalar| round_scalar(scalar, dtype));
         let x = || arguments[0].expr;
         if !matches!(dtype, DType::F16 | DType::BF16) && is_coarse_when_approximated(operation.function) {
             graph.keep_full_precision();
         }
 
-        match (operation.function, scalar) {
+        match (operation.function, rounded_scalar) {
             (Function::Unary(function), _) => x().unary(function),
             (Function::Arithmetic(Binary::Pow), Some(power))
                 if power.fract() == 0.0 && (1.0..=MAX_MULTIPLIED_POWER).contains(&power) =>
             {
                 (1..power as usize).fold(x(), |product, _| product * x())
             }
-            (Function::Arithmetic(function), Some(scalar)) => x().binary(function, self.scalar(scalar)),
+            (Function::Arithmetic(function), Some(rounded)) => {
+                // Rounding makes a jump if it makes an exponent whole, or takes a value to zero or infinity.
+                let jumps = function == Binary::Pow || !rounded.is_normal();
+                // An approximate division multiplies by the reciprocal, which such a divisor lacks.
+                if rounded.is_subnormal() {
+                    graph.keep_full_precision();
+                }
+                x().binary(function, self.scalar(scalar.filter(|_| !jumps).unwrap_or(rounded)))
+            }
             (Function::Arithmetic(function), None) => x().binary(function, arguments[1].expr),
             (Function::Compare { test, swapped, negated }, _) => {
-                let (left, right) = match scalar {
-                    // Rounding keeps a sign, so ReLU's test needs none.
-                    Some(0.0) => (x(), graph.constant(0.0)),
-                    Some(scalar) => (exact(0), self.scalar(round_scalar(scalar, dtype))),
+                let (left, right) = match rounded_scalar {
+                    Some(scalar) => (exact(0), self.scalar(scalar)),
                     None => (exact(0), exact(1)),
                 };
                 let result = if swapped { right.binary(test, left) } else { left.binary(test, right) };
                 if negated { self.not(result) } else { result }
             }
             (Function::Reciprocal, _) => graph.constant(1.0) / x(),
-            (Function::Replace, Some(value)) => {
-                arguments[1].expr.select(self.scalar(round_scalar(value, dtype)), x())
-            }
+            (Function::Replace, Some(value)) => arguments[1].expr.select(self.scalar(value), x()),
             (Function::Replace, None) => arguments[1].expr.select(arguments[2].expr, x()),
             (Function::Clamp, _) => {
-                let [low, high] = [0, 1]
-                    .map(|index| self.scalar(round_scalar(self.value(operation.scalars[index]), dtype)));
-                let raised = x().binary(Binary::Less, low).select(low, x());
-                high.binary(Binary::Less, raised).select(high, raised)
+                let bounds = [0, 1].map(|index| round_scalar(self.value(operation.scalars[index]), dtype));
+                if bounds.iter().any(|bound| bound.is_nan()) {
+                    return self.scalar(f32::NAN);
+                }
+                // As in Burn, the lower bound wins over a smaller upper one, and zero over minus zero.
+                let [low, high] = bounds.map(|bound| self.scalar(bound));
+                let lowered = high.binary(Binary::Less, x()).select(high, x());
+                lowered.binary(Binary::LessOrEqual, low).select(low, lowered)
             }
             (Function::Cast, _) => round(exact(0), operation.out.dtype),
             (Function::Not, _) => self.not(x()),
             (Function::Or, _) => x().select(x(), arguments[1].expr),
-            (Function::Full, value) => self.scalar(round_scalar(value.unwrap_or_default(), dtype)),
+            (Function::Full, value) => self.scalar(value.unwrap_or_default()),
             (Function::Constant(value), _) => graph.constant(value),
         }
     }

@@ -7,8 +7,7 @@ const ROW_ALIGNMENT: usize = 16;
 /// Rows shorter than this stay dense, since padding would more than double them.
 const MIN_PADDED_ROW: usize = 8;
 
-/// Row-major, or dense in `axis_order`. All-reduce sends padding too, so whether there is any depends on
-/// the shape, the type and the kind of device alone.
+/// Row-major, or dense in `axis_order`.
 pub fn for_output(
     dtype: DType,
     shape: &[usize],
@@ -46,6 +45,17 @@ pub fn breaks_in_place(shape: &[usize], strides: &[usize]) -> bool {
     let width = run.map_or(1, |(extent, _)| 1 << extent.trailing_zeros());
     let has_no_vectors = shape.last() == Some(&1) && strides.iter().rev().is_sorted();
     !has_no_vectors && axes().any(|(&extent, stride)| extent == 1 && !stride.is_multiple_of(width))
+}
+
+/// Whether Burn 0.22.1's fused reductions can go wrong on such an input, as on a transposed one. They may count
+/// the elements in that input's vectors, which are narrower than the kernel's unless its rows are whole and in order.
+pub fn breaks_reductions(shape: &[usize], strides: &[usize]) -> bool {
+    let (Some(&columns), Some((_, outer))) = (shape.last(), strides.split_last()) else { return false };
+    let width = 1 << columns.max(1).trailing_zeros();
+    let steps = || shape.iter().zip(strides).filter(|&(&extent, _)| extent > 1).map(|(_, &stride)| stride);
+    let in_order = steps().rev().is_sorted() && steps().all(|stride| stride > 0);
+    let has_vectors = columns == 1 || strides.last() == Some(&1);
+    !(in_order && has_vectors && outer.iter().all(|stride| stride.is_multiple_of(width)))
 }
 
 /// `tensor`, broadcast to `from` and then reshaped to `to`, if strides can express that. The two shapes
@@ -114,6 +124,18 @@ mod tests {
         assert!(!breaks_in_place(&[4, 6, 1], &[6, 1, 1]));
         assert!(!breaks_in_place(&[4, 1, 6], &[6, 6, 1]));
         assert!(!breaks_in_place(&[1, 12], &[16, 1]));
+    }
+
+    #[test]
+    fn only_whole_rows_in_order_are_safe_in_a_fused_reduction() {
+        assert!(!breaks_reductions(&[2, 5, 8], &[40, 8, 1]));
+        assert!(!breaks_reductions(&[2, 5, 6], &[40, 8, 1]));
+        assert!(!breaks_reductions(&[2, 5, 1], &[5, 1, 1]));
+        assert!(breaks_reductions(&[2, 5, 8], &[40, 1, 5]));
+        assert!(breaks_reductions(&[2, 5, 8], &[8, 16, 1]));
+        assert!(breaks_reductions(&[2, 5, 8], &[45, 9, 1]));
+        assert!(breaks_reductions(&[2, 5, 8], &[5, 1, 0]));
+        assert!(breaks_reductions(&[4, 1, 6], &[6, 1, 1]));
     }
 
     #[test]

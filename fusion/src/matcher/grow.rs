@@ -174,7 +174,7 @@ impl Growth<'_> {
     /// Whether the operation at `position` is a matmul of something that the kernel computes.
     fn feeds_matmul(&self, position: usize) -> bool {
         let Meaning::Matmul(matmul) = &self.flow.meanings[position] else { return false };
-        [&matmul.lhs, &matmul.rhs].iter().any(|factor| self.term_of(factor.id).is_some())
+        [&matmul.lhs, &matmul.rhs].iter().any(|operand| self.term_of(operand.id).is_some())
     }
 
     /// Absorbs the operation at `position`, if it continues the epilogue and all else that it needs can be had.

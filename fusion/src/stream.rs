@@ -1,0 +1,84 @@
+//! Operations as Burn would record them, for unit tests.
+
+use crate::{
+    coverage::Coverage,
+    settings::{Checks, Settings},
+};
+use burn_ir::*;
+use burn_std::{DType, Distribution};
+
+/// wgpu's coverage, under the default settings after `change`.
+pub fn coverage(change: impl FnOnce(&mut Settings)) -> Coverage {
+    let mut settings = Settings {
+        f32_policy: Default::default(),
+        fusion: true,
+        force: false,
+        checks: Checks::None,
+        selects: Box::new(|_| true),
+    };
+    change(&mut settings);
+    Coverage::new(&cubecl::Device::wgpu(Default::default()).unwrap(), Box::leak(Box::new(settings)))
+}
+
+/// `tensor` at its last use.
+pub fn last(tensor: TensorIr) -> TensorIr {
+    TensorIr { status: TensorStatus::ReadWrite, ..tensor }
+}
+
+#[derive(Default)]
+pub struct Stream {
+    pub operations: Vec<OperationIr>,
+    tensors: u64,
+}
+
+impl Stream {
+    pub fn input(&mut self, shape: [usize; 2]) -> TensorIr {
+        self.tensors += 1;
+        let id = TensorId::new(self.tensors);
+        TensorIr { id, shape: shape.into(), status: TensorStatus::ReadOnly, dtype: DType::F32 }
+    }
+
+    /// Square matrices, like every result.
+    pub fn inputs<const N: usize>(&mut self) -> [TensorIr; N] {
+        [(); N].map(|()| self.input([4, 4]))
+    }
+
+    fn record(&mut self, operation: impl FnOnce(TensorIr) -> OperationIr) -> TensorIr {
+        let [out] = self.inputs();
+        self.operations.push(operation(TensorIr { status: TensorStatus::NotInit, ..out.clone() }));
+        out
+    }
+
+    fn float(&mut self, operation: impl FnOnce(TensorIr) -> FloatOperationIr) -> TensorIr {
+        self.record(|out| OperationIr::Float(DType::F32, operation(out)))
+    }
+
+    pub fn matmul(&mut self, lhs: &TensorIr, rhs: &TensorIr) -> TensorIr {
+        self.float(|out| FloatOperationIr::Matmul(MatmulOpIr { lhs: lhs.clone(), rhs: rhs.clone(), out }))
+    }
+
+    pub fn add(&mut self, lhs: &TensorIr, rhs: &TensorIr) -> TensorIr {
+        let add = |out| NumericOperationIr::Add(BinaryOpIr { lhs: lhs.clone(), rhs: rhs.clone(), out });
+        self.record(|out| OperationIr::NumericFloat(DType::F32, add(out)))
+    }
+
+    /// No epilogue computes it.
+    pub fn floor(&mut self, input: &TensorIr) -> TensorIr {
+        self.float(|out| FloatOperationIr::Floor(UnaryOpIr { input: input.clone(), out }))
+    }
+
+    pub fn random(&mut self) -> TensorIr {
+        self.float(|out| FloatOperationIr::Random(RandomOpIr { out, distribution: Distribution::Default }))
+    }
+
+    pub fn transpose(&mut self, input: &TensorIr) -> TensorIr {
+        let swap = |out| SwapDimsOpIr { input: input.clone(), out, dim1: 0, dim2: 1 };
+        self.record(|out| OperationIr::BaseFloat(BaseOperationIr::SwapDims(swap(out))))
+    }
+
+    pub fn all_reduce(&mut self, tensor: &TensorIr) -> TensorIr {
+        let op = burn_std::distributed::ReduceOperation::Sum;
+        let reduce = |out| AllReduceOpIr { tensor: tensor.clone(), out, op, device_ids: Vec::new() };
+        self.record(|out| OperationIr::Distributed(DistributedOperationIr::AllReduce(reduce(out))))
+    }
+}

@@ -1,0 +1,116 @@
+//! Seeing what Burn records, and the matmuls that it runs outside Kerf's windows.
+
+use crate::{
+    ledger,
+    operation::as_matmul,
+    reason::Reason,
+    settings::{Checks, settings},
+};
+use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
+use burn_ir::{MatmulOpIr, ModuleOperationIr, OperationIr};
+use burn_std::DType;
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+thread_local! {
+    /// The running block's matmuls, until Kerf turns out to be what runs it.
+    static UNCLAIMED: RefCell<Vec<MatmulOpIr>> = const { RefCell::new(Vec::new()) };
+    /// Why the fuser left matmuls of these types to Burn. An observer is not told the device, but each device has
+    /// a thread of its own.
+    static LEFT: RefCell<HashMap<[DType; 2], Reason>> = RefCell::default();
+}
+
+pub fn start() {
+    // The observation lasts as long as Kerf's registration: to the end of the process.
+    std::mem::forget(FusionObservation::new(Arc::new(Watcher::default())));
+}
+
+pub fn block_is_claimed() {
+    UNCLAIMED.with_borrow_mut(Vec::clear);
+}
+
+pub fn leave_to_burn(matmul: &MatmulOpIr, reason: Reason) {
+    LEFT.with_borrow_mut(|left| left.insert(types(matmul), reason));
+}
+
+fn types(matmul: &MatmulOpIr) -> [DType; 2] {
+    [matmul.lhs.dtype, matmul.rhs.dtype]
+}
+
+#[derive(Default)]
+struct Watcher {
+    /// In strict mode, a matmul that was not offered. An observer may not fail the block that it ran in.
+    violation: Mutex<Option<String>>,
+}
+
+impl FusionObserver for Watcher {
+    fn registered(&self, operation: &OperationIr) {
+        if as_matmul(operation).is_some() {
+            ledger::recorded_matmul();
+        } else if let OperationIr::Module(module) = operation {
+            count_module(module, operation);
+        }
+        if settings().checks == Checks::Strict {
+            let violation = self.violation.lock().unwrap_or_else(PoisonError::into_inner).take();
+            if let Some(problem) = violation {
+                panic!(
+                    "the matmul {problem} did not run on Kerf, because {} (strict mode)",
+                    Reason::NotOffered
+                );
+            }
+        }
+    }
+
+    fn block_starts(&self, block: BlockOperations<'_>) {
+        // Kerf outscores Burn's fusers wherever it takes a matmul. If it does not run such a block of several
+        // operations, Burn has skipped the block for a failed input.
+        let may_run_on_burn = |matmul: &&MatmulOpIr| {
+            block.iter().len() == 1 || LEFT.with_borrow(|left| left.contains_key(&types(matmul)))
+        };
+        let matmuls = block.iter().filter_map(as_matmul).filter(may_run_on_burn);
+        UNCLAIMED.with_borrow_mut(|unclaimed| unclaimed.extend(matmuls.cloned()));
+    }
+
+    fn block_ran(&self) {
+        for matmul in UNCLAIMED.take() {
+            let (operands, reason) =
+                ([&matmul.lhs, &matmul.rhs], LEFT.with_borrow(|left| left.get(&types(&matmul)).cloned()));
+            ledger::fell_back(&reason.unwrap_or(Reason::NotOffered), operands);
+            if settings().checks == Checks::Strict {
+                *self.violation.lock().unwrap_or_else(PoisonError::into_inner) =
+                    Some(ledger::describe(operands));
+            }
+        }
+    }
+}
+
+/// Counts the operations that hide matmuls. The gradient of a convolution's bias is only a sum.
+fn count_module(module: &ModuleOperationIr, operation: &OperationIr) {
+    use ModuleOperationIr::*;
+    let mut inputs = operation.inputs();
+    let (Some(first), Some(second)) = (inputs.next(), inputs.next()) else { return };
+    match module {
+        Attention(_) => ledger::recorded_attention([first, second]),
+        Conv1d(_)
+        | Conv1dXBackward(_)
+        | Conv1dWeightBackward(_)
+        | Conv2d(_)
+        | Conv2dXBackward(_)
+        | Conv2dWeightBackward(_)
+        | Conv3d(_)
+        | Conv3dXBackward(_)
+        | Conv3dWeightBackward(_)
+        | ConvTranspose1d(_)
+        | ConvTranspose1dWeightBackward(_)
+        | ConvTranspose2d(_)
+        | ConvTranspose2dWeightBackward(_)
+        | ConvTranspose3d(_)
+        | ConvTranspose3dWeightBackward(_)
+        | DeformableConv2d(_)
+        | DeformableConv2dBackward(_) => ledger::recorded_convolution([first, second]),
+        _ => {}
+    }
+}

@@ -1,0 +1,143 @@
+//! Burn's own operations, when they share a window with a matmul. Kerf reorders them, and gives Burn's fusers other
+//! runs of them than Burn would.
+
+use crate::{
+    faults::product,
+    harness::{Run, Tolerance, compare, device, exact, take_turn, wgpu},
+    process::passes,
+};
+use burn::{
+    prelude::*,
+    tensor::{DType, Distribution},
+};
+
+/// 1, 2, ..., 7, 1, 2, ...
+fn counting<const D: usize>(run: &mut Run, shape: [usize; D]) -> Tensor<D> {
+    let mut next = (1..=7u8).cycle();
+    run.values(shape, |_| next.next().unwrap().into())
+}
+
+/// Burn 0.22.1's own fused kernel gets these wrong if it works in place, and Kerf hands it such operations.
+#[test]
+fn a_transposed_column_beside_a_matmul() {
+    for (shape, axes) in [([2, 8, 1], [0, 2, 1]), ([4, 8, 1], [1, 0, 2])] {
+        exact(|run| {
+            let view = run.tensor(shape).permute(axes);
+            let other = run.tensor(shape).permute(axes);
+            let row = run.tensor([1, 1, view.dims()[2]]);
+            run.start();
+            product(run, [4, 8], [8, 4]);
+            run.keep((view * row + other) * 2.0);
+        });
+    }
+}
+
+/// Burn's sum would have made a dense tensor, which is safe in the code without a matmul that follows.
+#[test]
+fn a_sum_of_one_element_does_not_pass_a_transposed_column_on() {
+    exact(|run| {
+        let (view, row) = (run.tensor([2, 8, 1]).transpose(), run.tensor([1, 1, 8]));
+        run.start();
+        product(run, [4, 8], [8, 4]);
+        let sum = view.sum_dim(1);
+        run.start();
+        run.keep((sum + row) * 2.0);
+    });
+}
+
+/// When this fails, Burn is mended, and `breaks_in_place` in `kerf-fusion` can go.
+#[test]
+fn stock_burn_still_gets_a_transposed_column_wrong_in_place() {
+    passes(&[], || {
+        let values = |device: &Device| {
+            let numbers = |count: i64| Tensor::<1, Int>::arange(0..count, device).float().into_data();
+            let column = || Tensor::<1>::from_data(numbers(16), device).reshape([2, 8, 1]).transpose();
+            let (view, other) = (column(), column());
+            let row = Tensor::<1>::from_data(numbers(8), device).reshape([1, 1, 8]);
+            device.sync().unwrap();
+            ((view * row + other) * 2.0).try_into_vec_as::<f32>().unwrap()
+        };
+        assert_ne!(values(&wgpu()), values(&Device::flex()));
+    });
+}
+
+#[test]
+fn a_gather_beside_a_wider_operation() {
+    exact(|run| {
+        let [a, b, w] = [[2, 4], [2, 4], [4, 4]].map(|shape| counting(run, shape));
+        let indices = Tensor::from_data([[1], [2]], &run.device);
+        run.start();
+        let product = b.clone().matmul(w);
+        let picked = a.gather(1, indices);
+        let product = product.reshape([1, 2, 4]);
+        let squares = b.clone() * b;
+        assert_eq!(picked.try_into_vec_as::<f32>().unwrap(), [2.0, 7.0]);
+        run.keep(product);
+        run.keep(squares);
+    });
+}
+
+/// Burn's tuner may pick the kernel that is right, so this takes several sizes and axes.
+#[test]
+fn a_reduction_of_an_input_that_has_no_whole_rows() {
+    type View = fn(&mut Run, usize) -> Tensor<4>;
+    let views: [View; 3] = [
+        |run, batch| counting(run, [batch, 2, 8, 5]).transpose(),
+        |run, batch| counting(run, [batch, 2, 5, 1]).expand([batch, 2, 5, 8]),
+        |run, batch| counting(run, [batch, 2, 5, 9]).slice(s![.., .., .., ..8]),
+    ];
+    compare(DType::F32, Tolerance::Exact, |run| {
+        for view in views {
+            for (batch, axis) in [(2, 0), (40, 0), (2, 2), (2, 3)] {
+                let x = view(run, batch);
+                let (a, b) = (counting(run, [batch, 2, 5, 6]).int(), counting(run, [1, 1, 6, 8]).int());
+                run.start();
+                run.read((x + a.matmul(b).float() * 0.125).sum_dim(axis));
+            }
+        }
+    });
+}
+
+/// With K = 0, Burn's fused reduction always falls back on its unfused one.
+#[test]
+fn a_reduction_leaves_its_input_for_the_matmul_that_it_overtakes() {
+    let _turn = take_turn();
+    let (device, before) = (device(), burn_kerf::report());
+    for k in [0, 4] {
+        let (x, v) = (Tensor::<2>::zeros([3, k], &device), Tensor::<2>::full([k, 5], 2.0, &device));
+        device.sync().unwrap();
+        let h = x.exp();
+        let y = h.clone().matmul(v) / (h.sum_dim(1) + 4.0);
+        assert_eq!(y.try_into_vec_as::<f32>().unwrap(), [k as f32 / 4.0; 15]);
+    }
+    assert_eq!(burn_kerf::report().on_kerf - before.on_kerf, 2);
+}
+
+#[test]
+fn random_numbers_are_drawn_in_the_programs_order() {
+    let _turn = take_turn();
+    let device = device();
+    let draw = || Tensor::<2>::random([4, 4], Distribution::Default, &device);
+    let read = |tensor: Tensor<2>| tensor.try_into_vec_as::<f32>().unwrap();
+    let (ones, identity) = (Tensor::<2>::ones([4, 4], &device), Tensor::<2>::eye(4, &device));
+    let product = || ones.clone().matmul(identity.clone());
+    device.seed(1);
+    let expected = [read(draw()), read(draw())];
+    assert_ne!(expected[0], expected[1]);
+
+    device.seed(1);
+    let (p, before) = (product(), burn_kerf::report());
+    let results = [ones.clone() * draw(), p * draw()];
+    assert_eq!(results.map(read), expected, "with the second in an epilogue");
+    assert_eq!(burn_kerf::report().fused_ops - before.fused_ops, 1);
+
+    device.seed(1);
+    let (p, first, second) = (product(), draw(), draw());
+    let second = p * second;
+    assert_eq!([ones.clone() * first, second].map(read), expected, "with the second used first");
+
+    device.seed(1);
+    let (p, first) = (product(), draw());
+    let second = (0..600).fold(p * draw(), |x, _| x + 0.0);
+    assert_eq!([first, second].map(read), expected, "with the first unused in a long segment");
+}
