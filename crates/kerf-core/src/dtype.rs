@@ -1,6 +1,9 @@
 //! Element types.
 
-use cubecl::{ir::{ElemType, FloatKind, IntKind, UIntKind}, server::Handle};
+use cubecl::{
+    ir::{ElemType, FloatKind, IntKind, UIntKind},
+    server::Handle,
+};
 use enumset::EnumSetType;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
@@ -96,4 +99,3 @@ impl From<DType> for ElemType {
         }
     }
 }
-

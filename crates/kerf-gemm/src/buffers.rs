@@ -1,6 +1,9 @@
 //! The caller's buffers, and whether a GEMM may use them.
 
-use crate::{error::{Error, Operand}, gemm::Gemm};
+use crate::{
+    error::{Error, Operand},
+    gemm::Gemm,
+};
 use cubecl::{prelude::Client, server::Handle};
 
 /// Plans assume that every buffer starts at a multiple of this many bytes.
@@ -68,8 +71,10 @@ impl<'a> Buffers<'a> {
             if !start.is_multiple_of(alignment) {
                 return Err(Error::Misaligned { operand, alignment });
             }
-            let (memory, span) =
-                (handle.memory.descriptor().id, start + layout.offset() * layout.dtype().size()..start + needed);
+            let (memory, span) = (
+                handle.memory.descriptor().id,
+                start + layout.offset() * layout.dtype().size()..start + needed,
+            );
             let overlaps = |(_, other_memory, other): &&(Operand, _, std::ops::Range<usize>)| {
                 *other_memory == memory && other.start < span.end && span.start < other.end
             };

@@ -35,7 +35,11 @@ impl<T: Scalar, N: Size> Fragment<T, N> {
     pub fn reader(&self) -> FragmentConstIterator<T, N> {
         // SAFETY: a kernel's registers outlive every value in it.
         let registers = unsafe { self.registers.as_slice().as_boxed_unchecked() };
-        FragmentConstIterator::<T, N> { registers, across: comptime![self.shape.contiguous()], position: 0usize }
+        FragmentConstIterator::<T, N> {
+            registers,
+            across: comptime![self.shape.contiguous()],
+            position: 0usize,
+        }
     }
 
     /// Reads and writes the accesses, from the first on.

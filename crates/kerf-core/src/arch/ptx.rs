@@ -6,7 +6,10 @@
 //! launch would then make its inputs unreadable.
 
 use super::math::Math;
-use crate::{DType::{U16, U32}, Major};
+use crate::{
+    DType::{U16, U32},
+    Major,
+};
 use cubecl::{intrinsic, prelude::*};
 use cubecl_cpp::cuda::ptx::{generic_to_shared, tensor_map_address};
 use kerf_layout::{AlignedArray, Coord, PitchLinearCoord};
@@ -331,7 +334,9 @@ fn wgmma_modifiers(math: Math, majors: &[Major]) -> String {
     match math {
         Math::I8 => String::new(),
         Math::Tf32 => ", 1, 1".to_owned(),
-        _ => majors.iter().fold(", 1, 1".to_owned(), |text, &major| format!("{text}, {}", u8::from(major == Major::MN))),
+        _ => majors
+            .iter()
+            .fold(", 1, 1".to_owned(), |text, &major| format!("{text}, {}", u8::from(major == Major::MN))),
     }
 }
 

@@ -66,8 +66,7 @@ impl Evaluator {
             Node::Constant(bits) => constant(bits),
             Node::Unary(function, x) => unary(values[x], function, approximate),
             Node::Binary(function, x, y) => {
-                let uniform =
-                    comptime![matches!(self.graph.nodes[y], Node::Scalar(_) | Node::Constant(_))];
+                let uniform = comptime![matches!(self.graph.nodes[y], Node::Scalar(_) | Node::Constant(_))];
                 binary(values[x], values[y], function, approximate, uniform)
             }
             Node::Select(condition, then, otherwise) => {

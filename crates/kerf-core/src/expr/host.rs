@@ -37,9 +37,11 @@ impl Graph {
                         taken
                     }
                 }
-                Node::Round(dtype, x) => {
-                    widen(dtype.round_to_half(values[x].0), ends(values[x]).map(|x| dtype.round_to_half(x)), 0.0)
-                }
+                Node::Round(dtype, x) => widen(
+                    dtype.round_to_half(values[x].0),
+                    ends(values[x]).map(|x| dtype.round_to_half(x)),
+                    0.0,
+                ),
             });
         }
         self.outputs.iter().map(|&node| values[node]).collect()

@@ -69,4 +69,3 @@ impl Matrices {
         batch.iter().zip(&self.batch).filter(|(_, stride)| **stride != 0).map(|(extent, _)| extent).product()
     }
 }
-

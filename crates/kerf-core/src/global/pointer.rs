@@ -44,7 +44,8 @@ impl LaunchArg for Buffer {
     fn expand(&(dtype, width, io): &Self::CompilationArg, builder: &mut KernelBuilder) -> BufferExpand {
         builder.scope.register_type::<Stored>(dtype.into());
         builder.scope.register_size::<Width>(width);
-        let data = <Box<[AlignedArray<Stored, Width>]>>::expand(&BufferCompilationArg { inplace: None }, builder);
+        let data =
+            <Box<[AlignedArray<Stored, Width>]>>::expand(&BufferCompilationArg { inplace: None }, builder);
         declare_last_buffer(builder, io);
         BufferExpand { data, dtype, width }
     }
@@ -57,7 +58,11 @@ impl Buffer {
         let size = S::value().comptime();
         comptime![assert_eq!(size, self.width, "a buffer is read at its own width")];
         // SAFETY: this only renames the type that the buffer was declared with.
-        TensorRef::<T, S, L>::new(unsafe { self.data.downcast_unchecked::<AlignedArray<T, S>>() }, start, layout)
+        TensorRef::<T, S, L>::new(
+            unsafe { self.data.downcast_unchecked::<AlignedArray<T, S>>() },
+            start,
+            layout,
+        )
     }
 }
 
@@ -105,7 +110,12 @@ impl GlobalSpec {
 
     pub fn readable(&self, handle: &Handle, slab: usize) -> GlobalLaunch {
         GlobalLaunch {
-            buffer: BufferLaunch { handle: handle.clone(), dtype: self.dtype, width: self.width, writable: false },
+            buffer: BufferLaunch {
+                handle: handle.clone(),
+                dtype: self.dtype,
+                width: self.width,
+                writable: false,
+            },
             offset: self.starts.of(slab),
             batch_strides: self.batch_strides,
             strides: self.strides,

@@ -4,12 +4,7 @@
 //! build it, for a compiler to inspect on a machine with no such GPU.
 
 use super::kernel::{Instance, Kernel};
-use cubecl::{
-    RuntimeArg,
-    ir::DeviceProperties,
-    prelude::*,
-    server::Handle,
-};
+use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
 use cubecl_common::device::ServiceId;
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
@@ -71,4 +66,3 @@ fn properties_of(client: &Client) -> Rc<DeviceProperties> {
         known.entry(client.service_id()).or_insert_with(|| Rc::new(client.properties().clone())).clone()
     })
 }
-

@@ -109,7 +109,11 @@ impl Boxes {
 
     /// Where the second block's half starts in shared memory.
     pub(super) fn second_half_bytes(&self) -> usize {
-        if self.halves_k() { self.panel_and_half_stage_bytes().1 } else { self.second_half.row() * LINE_BYTES }
+        if self.halves_k() {
+            self.panel_and_half_stage_bytes().1
+        } else {
+            self.second_half.row() * LINE_BYTES
+        }
     }
 
     fn halves_k(&self) -> bool {
@@ -137,7 +141,8 @@ mod tests {
     /// The module's example, in a tensor of `n` rows.
     fn example(n: usize) -> Boxes {
         let matrices = Matrices::new(&TensorLayout::new(DType::BF16, &[512, n]).transposed(), 0);
-        let operand = MatrixBatch { matrices: &matrices, extent: MatrixCoord::new(n, 512), slabs: Slabs(&[]) };
+        let operand =
+            MatrixBatch { matrices: &matrices, extent: MatrixCoord::new(n, 512), slabs: Slabs(&[]) };
         Boxes::new(operand, StagedTile { rows: 192, major: Major::MN, math: Math::Bf16 }, 192, true)
     }
 

@@ -43,7 +43,10 @@ impl<T: Numeric, Staged: Numeric, L: Layout<Axes = MatrixAxes>> DoubleBuffer<T, 
         let map = comptime![thread_map::<L>(extent, threads)];
         DoubleBuffer::<T, Staged, L> {
             next: Fragment::<T, Access>::new(map.iterations()),
-            stages: Shared::<[AlignedArray<Staged, Const<1>>]>::new_aligned_slice(comptime![elements(extent)], 16usize),
+            stages: Shared::<[AlignedArray<Staged, Const<1>>]>::new_aligned_slice(
+                comptime![elements(extent)],
+                16usize,
+            ),
             extent,
             map,
             layout: comptime![std::marker::PhantomData::<L>],

@@ -80,7 +80,11 @@ impl TileLoadSpec {
     /// `operand` in `boxes`, to `offset` in each stage.
     pub fn new(operand: MatrixBatch, boxes: Boxes, offset: usize) -> Self {
         let source = MappedSpec::new(operand, boxes.major, boxes.extent, boxes.swizzle());
-        Self { source: if boxes.math == Math::Tf32 { source.rounding_to_tf32() } else { source }, boxes, offset }
+        Self {
+            source: if boxes.math == Math::Tf32 { source.rounding_to_tf32() } else { source },
+            boxes,
+            offset,
+        }
     }
 
     pub fn bind(&self, handle: &Handle, slab: usize) -> TileLoadLaunch {

@@ -43,7 +43,8 @@ pub struct Accumulator<Acc: Numeric> {
 impl<Acc: Numeric> Accumulator<Acc> {
     /// Zeros.
     pub fn new(#[comptime] extent: MatrixCoord) -> Accumulator<Acc> {
-        let grid = comptime![PitchLinearCoord::new(extent.column() / ATOM.column(), extent.row() / ATOM.row())];
+        let grid =
+            comptime![PitchLinearCoord::new(extent.column() / ATOM.column(), extent.row() / ATOM.row())];
         let mut atoms = Fragment::<Acc, Atom>::new(grid);
         atoms.clear();
         Accumulator::<Acc> { atoms, grid }
@@ -70,7 +71,11 @@ impl<Acc: Numeric> Accumulator<Acc> {
     }
 
     /// The sums or maxima of this lane's two rows of the `down`th row of atoms. The whole warp calls it.
-    pub fn reduce_rows(&self, #[comptime] down: usize, #[comptime] reduction: Reduction) -> Vector<Acc, Pair> {
+    pub fn reduce_rows(
+        &self,
+        #[comptime] down: usize,
+        #[comptime] reduction: Reduction,
+    ) -> Vector<Acc, Pair> {
         let atoms = self.atoms.reader();
         let mut rows = Vector::<Acc, Pair>::empty();
         #[unroll]
@@ -95,7 +100,8 @@ impl<Acc: Numeric> Accumulator<Acc> {
         comptime![assert!(matches!(math, Math::F16 | Math::Bf16), "{math:?} has another layout")];
         let define!(T) = comptime![math.dtype().element()];
         let atoms = self.atoms.reader();
-        let mut operand = Fragment::<u32, Words>::new(comptime![PitchLinearCoord::new(self.grid.strided(), 1)]);
+        let mut operand =
+            Fragment::<u32, Words>::new(comptime![PitchLinearCoord::new(self.grid.strided(), 1)]);
         let mut registers = operand.writer();
         #[unroll]
         for down in 0..comptime![self.grid.strided()] {

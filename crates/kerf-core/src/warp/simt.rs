@@ -1,7 +1,7 @@
 //! A warp's tile as a 4 x 8 grid of thread tiles.
 
-use crate::thread::{ACCESS, Access, ThreadTile};
 use super::LANES;
+use crate::thread::{ACCESS, Access, ThreadTile};
 use cubecl::prelude::*;
 use kerf_layout::{AlignedArray, ColumnMajor, Fragment, MatrixCoord, PitchLinearCoord, TensorRef};
 

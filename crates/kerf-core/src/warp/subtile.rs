@@ -44,8 +44,12 @@ pub fn spill<Acc: Numeric>(accumulator: &Accumulator<Acc>, subtile: usize, scrat
         if subtile == candidate {
             #[unroll]
             for pair in 0..PAIRS {
-                let values = pair_of::<Acc>(accumulator.atoms.reader().get(candidate * ATOMS + pair / 2), pair % 2);
-                ptx::store_shared::<AlignedArray<Acc, Pair>>(scratch_address(scratch, pair_position(pair)), values);
+                let values =
+                    pair_of::<Acc>(accumulator.atoms.reader().get(candidate * ATOMS + pair / 2), pair % 2);
+                ptx::store_shared::<AlignedArray<Acc, Pair>>(
+                    scratch_address(scratch, pair_position(pair)),
+                    values,
+                );
             }
         }
     }
@@ -55,7 +59,10 @@ pub fn spill<Acc: Numeric>(accumulator: &Accumulator<Acc>, subtile: usize, scrat
 
 /// This lane's access number `index` of a spilled subtile, and where it lies in the subtile.
 #[cube]
-pub fn spilled_access<Acc: Numeric>(scratch: usize, index: usize) -> (MatrixCoord, AlignedArray<Acc, Access>) {
+pub fn spilled_access<Acc: Numeric>(
+    scratch: usize,
+    index: usize,
+) -> (MatrixCoord, AlignedArray<Acc, Access>) {
     let lane = UNIT_POS_X as usize % LANES;
     let at = MatrixCoord::new(index * (LANES / ROW_LANES) + lane / ROW_LANES, lane % ROW_LANES * ACCESS);
     (at, ptx::load_shared::<AlignedArray<Acc, Access>>(scratch_address(scratch, at)))

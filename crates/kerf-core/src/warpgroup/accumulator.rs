@@ -42,7 +42,14 @@ impl WarpgroupAccumulator {
     }
 
     /// Starts one instruction on two descriptors. It overwrites the accumulator if `accumulate` is zero.
-    pub fn multiply(&self, a: u64, b: u64, accumulate: usize, #[comptime] math: Math, #[comptime] majors: [Major; 2]) {
+    pub fn multiply(
+        &self,
+        a: u64,
+        b: u64,
+        accumulate: usize,
+        #[comptime] math: Math,
+        #[comptime] majors: [Major; 2],
+    ) {
         ptx::wgmma(comptime![self.bank], a, b, accumulate, comptime![self.columns], math, majors);
     }
 
@@ -56,7 +63,15 @@ impl WarpgroupAccumulator {
         #[comptime] b_major: Major,
     ) {
         let a = a.reader().get(0usize);
-        ptx::wgmma_from_registers(comptime![self.bank], a, b, accumulate, comptime![self.columns], math, b_major);
+        ptx::wgmma_from_registers(
+            comptime![self.bank],
+            a,
+            b,
+            accumulate,
+            comptime![self.columns],
+            math,
+            b_major,
+        );
     }
 
     pub fn clear(&self) {

@@ -56,7 +56,13 @@ pub struct DescriptorSpec {
 impl DescriptorSpec {
     /// For a tile in swizzled lines of `line_bytes`. If it is MN-major, its panels are `panel_bytes` apart, and the
     /// second half of K starts at `half_stage_bytes`.
-    pub fn new(major: Major, math: Math, line_bytes: usize, panel_bytes: usize, half_stage_bytes: usize) -> Self {
+    pub fn new(
+        major: Major,
+        math: Math,
+        line_bytes: usize,
+        panel_bytes: usize,
+        half_stage_bytes: usize,
+    ) -> Self {
         match major {
             Major::K => Self {
                 line_bytes,
@@ -64,9 +70,12 @@ impl DescriptorSpec {
                 instruction_bytes: INSTRUCTION_BYTES,
                 half_stage_bytes: LINE_BYTES / 2,
             },
-            Major::MN => {
-                Self { line_bytes, panel_bytes, instruction_bytes: math.depth() * line_bytes, half_stage_bytes }
-            }
+            Major::MN => Self {
+                line_bytes,
+                panel_bytes,
+                instruction_bytes: math.depth() * line_bytes,
+                half_stage_bytes,
+            },
         }
     }
 

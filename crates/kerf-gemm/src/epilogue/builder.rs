@@ -2,8 +2,15 @@
 
 use super::graph::{ACCUMULATOR, Epilogue};
 use crate::{error::Error, limits};
-use kerf_core::{DType, expr::{Binary, Graph, Node, Unary}};
-use std::{cell::{Cell, RefCell}, ops, sync::Arc};
+use kerf_core::{
+    DType,
+    expr::{Binary, Graph, Node, Unary},
+};
+use std::{
+    cell::{Cell, RefCell},
+    ops,
+    sync::Arc,
+};
 
 /// Hands out the leaves of an epilogue and collects its results. See [`Epilogue::build`].
 #[derive(Debug)]
@@ -39,7 +46,10 @@ impl Epilogue {
     ///
     /// It stores nothing, or exceeds [`limits`].
     pub fn build(describe: impl FnOnce(&Builder)) -> Result<Self, Error> {
-        let builder = Builder { graph: RefCell::new(Graph { inputs: 1, ..Graph::default() }), full_precision: Cell::new(false) };
+        let builder = Builder {
+            graph: RefCell::new(Graph { inputs: 1, ..Graph::default() }),
+            full_precision: Cell::new(false),
+        };
         describe(&builder);
         let graph = builder.graph.into_inner();
         Error::check_count("or more stored results", graph.outputs.len().min(1), 1)?;

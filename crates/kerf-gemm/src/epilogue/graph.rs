@@ -57,7 +57,8 @@ impl Epilogue {
         scalars: &[f32],
         approximate: bool,
     ) -> Vec<(f64, f64)> {
-        let inputs: Vec<_> = [accumulator].into_iter().chain(inputs.iter().map(|&input| (input, 0.0))).collect();
+        let inputs: Vec<_> =
+            [accumulator].into_iter().chain(inputs.iter().map(|&input| (input, 0.0))).collect();
         self.graph.interpret(&inputs, scalars, approximate)
     }
 

@@ -1,6 +1,9 @@
 //! The common epilogues, by name.
 
-use super::{builder::{Builder, Expr}, graph::Epilogue};
+use super::{
+    builder::{Builder, Expr},
+    graph::Epilogue,
+};
 use kerf_core::expr::{Binary, Unary};
 use std::{f32::consts, sync::LazyLock};
 

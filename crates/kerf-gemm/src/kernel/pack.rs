@@ -6,7 +6,15 @@
 use super::layouts::expand_with_layouts;
 use crate::problem::Pack;
 use cubecl::{prelude::*, server::Handle};
-use kerf_core::{DType, Device, Major, arch::{Math, limbs::{LIMBS, limb_of}}, global::{Global, GlobalSpec, MatrixBatch, Slabs, WIDEST_ACCESS}, launch::{Kernel, MAX_BLOCKS, Queue}};
+use kerf_core::{
+    DType, Device, Major,
+    arch::{
+        Math,
+        limbs::{LIMBS, limb_of},
+    },
+    global::{Global, GlobalSpec, MatrixBatch, Slabs, WIDEST_ACCESS},
+    launch::{Kernel, MAX_BLOCKS, Queue},
+};
 use kerf_layout::*;
 
 const MAX_THREADS: usize = 256;
@@ -54,7 +62,8 @@ fn pack<From: Layout<Axes = MatrixAxes>, To: Layout<Axes = MatrixAxes>>(
     let staged = Shared::<[AlignedArray<T, Const<1>>]>::new_slice(tile.row() * pitch);
     let strides = MatrixCoord::new(pitch, 1);
     let read_map = comptime![
-        ThreadMap::stripmined(From::to_pitch_linear(tile), kernel.threads, 1).expect("the tile divides evenly")
+        ThreadMap::stripmined(From::to_pitch_linear(tile), kernel.threads, 1)
+            .expect("the tile divides evenly")
     ];
     let write_map = comptime![
         ThreadMap::stripmined(To::to_pitch_linear(tile), kernel.threads, arguments.to.buffer.width)
@@ -132,8 +141,7 @@ fn convert<T: Numeric, U: Numeric, N: Size>(
         if in_limbs {
             #[unroll]
             for element in 0..map.elements_per_access() {
-                vector
-                    .insert(element, U::cast_from(limb_of(f32::cast_from(values.extract(element)), limb)));
+                vector.insert(element, U::cast_from(limb_of(f32::cast_from(values.extract(element)), limb)));
             }
         }
         registers.push(vector);
@@ -220,7 +228,12 @@ impl Spec {
                 batch: self.batch,
                 grid: self.grid,
             };
-            queue.launch(self.kernel, (self.grid.count() * self.batch.count()).min(MAX_BLOCKS), is_huge, arguments);
+            queue.launch(
+                self.kernel,
+                (self.grid.count() * self.batch.count()).min(MAX_BLOCKS),
+                is_huge,
+                arguments,
+            );
         }
         to
     }

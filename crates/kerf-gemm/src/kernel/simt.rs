@@ -37,10 +37,13 @@ fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
         let work = arguments.schedule.work(worker, item);
         let origin = work.place.origin;
         let k = work.first_step * tiling.depth;
-        let mut a = arguments.a.tiles::<T, SA, LA>(work.place.batch, MatrixCoord::new(origin.row(), k), a_map);
-        let mut b = arguments.b.tiles::<T, SB, LB>(work.place.batch, MatrixCoord::new(origin.column(), k), b_map);
-        let accumulator =
-            multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(&mut a, &mut b, work.steps, tiling);
+        let mut a =
+            arguments.a.tiles::<T, SA, LA>(work.place.batch, MatrixCoord::new(origin.row(), k), a_map);
+        let mut b =
+            arguments.b.tiles::<T, SB, LB>(work.place.batch, MatrixCoord::new(origin.column(), k), b_map);
+        let accumulator = multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(
+            &mut a, &mut b, work.steps, tiling,
+        );
 
         for row in 0..tiling.thread.row() {
             #[unroll]
@@ -89,7 +92,8 @@ impl Spec {
     }
 
     pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let (blocks, huge) = (self.arguments.distribution.workers, bindings.is_huge || self.prefers_wide_indices);
+        let (blocks, huge) =
+            (self.arguments.distribution.workers, bindings.is_huge || self.prefers_wide_indices);
         queue.launch(self.kernel, blocks, huge, self.arguments.bind(bindings));
     }
 }

@@ -29,7 +29,8 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
 
     for item in 0..arguments.schedule.items(CUBE_POS_X as usize) {
         let work = arguments.schedule.work(ptx::fresh_block_index(), item);
-        let accumulator = multiply::<Acc, Matrix, Matrix>(&arguments.a, &arguments.b, &pipeline, &work, tiling);
+        let accumulator =
+            multiply::<Acc, Matrix, Matrix>(&arguments.a, &arguments.b, &pipeline, &work, tiling);
 
         // The stages are idle now, and each warp borrows a corner of them to turn its accumulator into rows.
         let scratch = pipeline.stage(0usize) + UNIT_POS_X as usize / LANES * SCRATCH_BYTES;
@@ -64,7 +65,12 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    pub fn new(problem: &Problem, device: &Device, tiling: TensorOpTiling, distribution: Distribution) -> Self {
+    pub fn new(
+        problem: &Problem,
+        device: &Device,
+        tiling: TensorOpTiling,
+        distribution: Distribution,
+    ) -> Self {
         Self { tiling, arguments: ArgumentsSpec::new(problem, device, distribution, 1) }
     }
 

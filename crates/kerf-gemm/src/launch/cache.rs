@@ -14,7 +14,9 @@ fn with_plans<T>(client: &Client, use_them: impl FnOnce(&mut LruCache<Gemm, Plan
     thread_local! {
         static PLANS: RefCell<HashMap<ServiceId, LruCache<Gemm, Plan>>> = RefCell::default();
     }
-    PLANS.with_borrow_mut(|plans| use_them(plans.entry(client.service_id()).or_insert_with(|| LruCache::new(CAPACITY))))
+    PLANS.with_borrow_mut(|plans| {
+        use_them(plans.entry(client.service_id()).or_insert_with(|| LruCache::new(CAPACITY)))
+    })
 }
 
 impl Gemm {

@@ -29,11 +29,13 @@ impl Plan {
         let gemm = &self.problem.gemm;
         let mut kernels = Vec::new();
         let mut queue = Queue::Dry(client, &mut kernels);
-        let handles: Vec<_> = gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
+        let handles: Vec<_> =
+            gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
         let handles: Vec<_> = handles.iter().collect();
         let (inputs, outputs) = handles[2..].split_at(gemm.inputs.len());
         let scalars = vec![0.0; gemm.epilogue.scalars()];
-        let buffers = Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars);
+        let buffers =
+            Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars);
         self.enqueue(&mut queue, &buffers);
         kernels
     }
@@ -61,7 +63,15 @@ impl Plan {
 
         let Buffers { inputs, outputs, scalars, .. } = *buffers;
         for slab in 0..specs.slabs {
-            let bindings = Bindings { operands: &operands, inputs, outputs, scalars, partials: &partials, slab, is_huge };
+            let bindings = Bindings {
+                operands: &operands,
+                inputs,
+                outputs,
+                scalars,
+                partials: &partials,
+                slab,
+                is_huge,
+            };
             specs.gemm.launch(queue, &bindings);
             if let Some(reduce) = &specs.reduce {
                 reduce.launch(queue, &bindings);

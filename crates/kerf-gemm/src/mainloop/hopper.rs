@@ -137,13 +137,23 @@ impl Consumer {
     ) {
         if count == 1 {
             let columns = comptime![self.widths[first] * SUBTILE.column()];
-            let narrowed =
-                Accumulators { fresh: accumulators.fresh.narrowed(columns), total: accumulators.total.narrowed(columns) };
+            let narrowed = Accumulators {
+                fresh: accumulators.fresh.narrowed(columns),
+                total: accumulators.total.narrowed(columns),
+            };
             self.multiply_at_width(&narrowed, pipeline, memory, ring, turn);
         } else if self.subtiles < comptime![self.widths[first + count / 2]] {
             self.bisect_width(accumulators, pipeline, memory, ring, turn, first, count / 2);
         } else {
-            self.bisect_width(accumulators, pipeline, memory, ring, turn, first + count / 2, count - count / 2);
+            self.bisect_width(
+                accumulators,
+                pipeline,
+                memory,
+                ring,
+                turn,
+                first + count / 2,
+                count - count / 2,
+            );
         }
     }
 

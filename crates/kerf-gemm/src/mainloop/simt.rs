@@ -64,7 +64,12 @@ pub fn multiply<
         // The fetch after the last step is in bounds or masked like any other, and is never used.
         a.fetch(&mut a_buffer.next);
         b.fetch(&mut b_buffer.next);
-        accumulator.accumulate(&a_buffer.stages(), &b_buffer.stages(), a_buffer.first_column(step), tiling.depth);
+        accumulator.accumulate(
+            &a_buffer.stages(),
+            &b_buffer.stages(),
+            a_buffer.first_column(step),
+            tiling.depth,
+        );
     }
     // The next tile starts with stage 0, which may still be in use.
     sync_cube();

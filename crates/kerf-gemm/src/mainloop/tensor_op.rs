@@ -137,7 +137,8 @@ fn copy_pass<S: AsyncSource>(
     #[comptime] tiling: TensorOpTiling,
 ) {
     let passes = tiling.math.passes();
-    let k = k_tile(work.first_step + pass / passes, pass % passes, side, tiling.math) * tiling.math.stage_depth();
+    let k =
+        k_tile(work.first_step + pass / passes, pass % passes, side, tiling.math) * tiling.math.stage_depth();
     source.copy(
         work.place.batch,
         MatrixCoord::new(work.place.origin[side.axis()], k),

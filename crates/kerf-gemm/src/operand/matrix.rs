@@ -37,7 +37,8 @@ impl Matrix {
         #[comptime] map: ThreadMap,
     ) -> MatrixTiles<T, S, L> {
         let matrix = self.global.matrix::<T, S, L>(batch);
-        let tiles = PredicatedTileIterator::<T, S, L>::new(matrix, self.extent, origin, UNIT_POS_X as usize, map);
+        let tiles =
+            PredicatedTileIterator::<T, S, L>::new(matrix, self.extent, origin, UNIT_POS_X as usize, map);
         MatrixTiles::<T, S, L> { tiles }
     }
 }
@@ -52,7 +53,14 @@ impl<T: Numeric, S: Size, L: Layout<Axes = MatrixAxes>> RegisterSource<T> for Ma
 
 #[cube]
 impl AsyncSource for Matrix {
-    fn copy(&self, batch: Coord<3>, origin: MatrixCoord, is_live: bool, address: usize, #[comptime] copy: TileCopy) {
+    fn copy(
+        &self,
+        batch: Coord<3>,
+        origin: MatrixCoord,
+        is_live: bool,
+        address: usize,
+        #[comptime] copy: TileCopy,
+    ) {
         let define!(T) = comptime![self.global.buffer.dtype.element()];
         // A branch would keep the copies from mingling with the multiplications.
         let extent = MatrixCoord::new(self.extent.row(), select(is_live, self.extent.column(), 0usize));

@@ -18,7 +18,14 @@ pub trait RegisterSource<T: Numeric>: CubeType {
 #[cube]
 pub trait AsyncSource: CubeType {
     /// Starts to copy the tile at `origin` of matrix `batch` to `address`. Unless `is_live`, it copies zeros.
-    fn copy(&self, batch: Coord<3>, origin: MatrixCoord, is_live: bool, address: usize, #[comptime] copy: TileCopy);
+    fn copy(
+        &self,
+        batch: Coord<3>,
+        origin: MatrixCoord,
+        is_live: bool,
+        address: usize,
+        #[comptime] copy: TileCopy,
+    );
 }
 
 /// For the Hopper loop.

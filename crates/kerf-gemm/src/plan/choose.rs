@@ -1,14 +1,11 @@
 //! Listing the ways to run a problem, and putting them in order.
 
-use super::{
-    Plan, cost, hopper,
-    offer::Offer,
-    simt,
-    specs::Specs,
-    split, tensor_op,
-};
+use super::{Plan, cost, hopper, offer::Offer, simt, specs::Specs, split, tensor_op};
 use crate::{error::Error, f32_policy::F32Policy, gemm::Gemm, limits, problem::Problem};
-use kerf_core::{DType, Device, arch::{Math, limbs::LIMBS}};
+use kerf_core::{
+    DType, Device,
+    arch::{Math, limbs::LIMBS},
+};
 use std::sync::Arc;
 
 impl Gemm {
@@ -50,8 +47,16 @@ impl Gemm {
 
         Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
             let Offer { problem, tiling, .. } = &offers[index];
-            let specs = (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
-            Plan { problem: problem.clone(), device: *device, tiling: tiling.clone(), distribution, estimate, specs }
+            let specs =
+                (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
+            Plan {
+                problem: problem.clone(),
+                device: *device,
+                tiling: tiling.clone(),
+                distribution,
+                estimate,
+                specs,
+            }
         }))
     }
 }

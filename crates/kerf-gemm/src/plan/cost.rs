@@ -4,8 +4,14 @@
 //! Packing and the sum of split tiles add to that.
 
 use super::rates::Rates;
-use crate::{problem::{Pack, Problem}, schedule::Distribution};
-use kerf_core::{Device, Side, global::{Matrices, Slabs}};
+use crate::{
+    problem::{Pack, Problem},
+    schedule::Distribution,
+};
+use kerf_core::{
+    Device, Side,
+    global::{Matrices, Slabs},
+};
 use kerf_layout::MatrixCoord;
 
 /// What a main loop says about one of its tilings. Clocks and bytes are for one block.
@@ -109,7 +115,8 @@ pub(super) fn estimate(
             distribution.slices + if distribution.is_stream_k() { distribution.split_tiles } else { 0 };
         let used = distribution.tile.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
         let partial_bytes = (used * problem.dtype().accumulator().size()) as f64;
-        let store = partial_bytes / profile.blocks as f64 / PARTIAL_STORE_BYTES / rates.clocks_per_microsecond;
+        let store =
+            partial_bytes / profile.blocks as f64 / PARTIAL_STORE_BYTES / rates.clocks_per_microsecond;
         let sum = REDUCE_COST * partials as f64 * partial_bytes / per_microsecond(rates.memory);
         slabs * (store + REDUCE_START_MICROSECONDS + sum)
     } else {
@@ -186,7 +193,8 @@ fn memory_bytes(
         let along = |axis: usize| if matrices.strides[axis] == 0 { 1.0 } else { extent[axis] as f64 };
         matrices.count(&problem.batch) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
     };
-    let [a, b] = Side::BOTH.map(|side| problem.operand(side)).map(|operand| bytes(operand.matrices, operand.extent));
+    let [a, b] =
+        Side::BOTH.map(|side| problem.operand(side)).map(|operand| bytes(operand.matrices, operand.extent));
     let epilogue: f64 =
         problem.inputs.iter().chain(&problem.outputs).map(|matrices| bytes(matrices, problem.extent())).sum();
 

@@ -1,8 +1,27 @@
 //! The tilings of the Hopper loop.
 
-use super::{cost::{Profile, softly_longer}, offer::{Offer, Tiling, packed}};
-use crate::{kernel::hopper::{BlockMemory, GPCS, HopperTiling, Multicast}, mainloop::hopper::widths, problem::Problem, store::staged::routes::{MAX_LOOKAHEAD, Routes}};
-use kerf_core::{Device, Major, Side, arch::{LINE_BYTES, Math}, global::WIDEST_ACCESS, pipeline::{boxes::{Boxes, can_stack}, tma::MAX_STAGES}, shared::StagedTile, warp::subtile::SUBTILE, warpgroup};
+use super::{
+    cost::{Profile, softly_longer},
+    offer::{Offer, Tiling, packed},
+};
+use crate::{
+    kernel::hopper::{BlockMemory, GPCS, HopperTiling, Multicast},
+    mainloop::hopper::widths,
+    problem::Problem,
+    store::staged::routes::{MAX_LOOKAHEAD, Routes},
+};
+use kerf_core::{
+    Device, Major, Side,
+    arch::{LINE_BYTES, Math},
+    global::WIDEST_ACCESS,
+    pipeline::{
+        boxes::{Boxes, can_stack},
+        tma::MAX_STAGES,
+    },
+    shared::StagedTile,
+    warp::subtile::SUBTILE,
+    warpgroup,
+};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
@@ -46,12 +65,16 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
             let grid = problem.extent().div_ceil(block);
             // Two blocks can share an operand if they take different tiles of the other.
             let is_shared = |side: &Side| grid[side.other()] > 1 && device.multiprocessors > 1;
-            for multicast in [None].into_iter().chain([Side::B, Side::A].into_iter().filter(is_shared).map(Some)) {
-                offers.extend(fit(&problem, device, &routes, math, block, Multicast(multicast)).map(|tiling| Offer {
-                    problem: problem.clone(),
-                    profile: profile(&problem, device, &tiling),
-                    tiling: Tiling::Hopper(Arc::new(tiling)),
-                }));
+            for multicast in
+                [None].into_iter().chain([Side::B, Side::A].into_iter().filter(is_shared).map(Some))
+            {
+                offers.extend(fit(&problem, device, &routes, math, block, Multicast(multicast)).map(
+                    |tiling| Offer {
+                        problem: problem.clone(),
+                        profile: profile(&problem, device, &tiling),
+                        tiling: Tiling::Hopper(Arc::new(tiling)),
+                    },
+                ));
             }
         }
     }
@@ -91,7 +114,17 @@ fn fit(
         Boxes::new(problem.operand(side), tile, block[side], multicast.0 == Some(side))
     });
     let memory = BlockMemory::new(routes, lookahead, stages, stage_bytes);
-    Some(HopperTiling { math, block, staged, multicast, boxes, stages, routes: routes.clone(), lookahead, memory })
+    Some(HopperTiling {
+        math,
+        block,
+        staged,
+        multicast,
+        boxes,
+        stages,
+        routes: routes.clone(),
+        lookahead,
+        memory,
+    })
 }
 
 /// The rows of an operand that a stage holds.
@@ -107,8 +140,7 @@ fn lines(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
         if pitch > LINE_BYTES && !pitch.is_multiple_of(LINE_BYTES) { MISALIGNMENT } else { 0.0 };
     // An odd width takes its lines in halves, or starts in the middle of them.
     let (width, depth) = (tiling.block[side], tiling.math.stage_depth());
-    let halves =
-        if major == Major::MN && width > depth && !width.is_multiple_of(depth) { 2.0 } else { 1.0 };
+    let halves = if major == Major::MN && width > depth && !width.is_multiple_of(depth) { 2.0 } else { 1.0 };
     (1.0 + misalignment) * halves * staged_rows(problem, tiling, side) / tiling.cluster()[side.other()] as f64
 }
 
@@ -117,8 +149,8 @@ fn stage_clocks(problem: &Problem, tiling: &HopperTiling) -> f64 {
     let both = |cost: &dyn Fn(Side) -> f64| cost(Side::A) + cost(Side::B);
     let (consumers, width) = (tiling.consumers() as f64, tiling.block.column() as f64);
     let tensor_cores = consumers * 2.0 * width + 10.0;
-    let shared_memory =
-        consumers * (warpgroup::ROWS as f64 + width) + 0.48 * both(&|side| staged_rows(problem, tiling, side));
+    let shared_memory = consumers * (warpgroup::ROWS as f64 + width)
+        + 0.48 * both(&|side| staged_rows(problem, tiling, side));
     let tma = both(&|side| {
         let (extent, block) = (problem.extent()[side], tiling.block[side]);
         let overhang = extent.next_multiple_of(block * tiling.cluster()[side]) - extent;
@@ -137,7 +169,10 @@ fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling) -> f64 {
     let subtiles = (tiling.block.column() / SUBTILE.column()) as f64;
     let elements = tiling.block.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
     let bytes = elements * problem.outputs.iter().map(|output| output.dtype.size()).sum::<usize>();
-    softly_longer(subtiles * (subtile + (tiling.consumers() * 16 * instructions) as f64), bytes as f64 / STORE_BYTES)
+    softly_longer(
+        subtiles * (subtile + (tiling.consumers() * 16 * instructions) as f64),
+        bytes as f64 / STORE_BYTES,
+    )
 }
 
 fn profile(problem: &Problem, device: &Device, tiling: &HopperTiling) -> Profile {

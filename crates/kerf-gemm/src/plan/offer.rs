@@ -30,7 +30,8 @@ pub(super) fn packed(problem: &Arc<Problem>, math: Math, alignment: usize) -> Ar
     for side in Side::BOTH {
         let (operand, found) = (problem.operand(side), problem.majors()[side]);
         let major = if math.needs_contiguous_k() { Major::K } else { found };
-        let is_aligned = operand.matrices.alignment(major, operand.extent).is_some_and(|bytes| bytes >= alignment);
+        let is_aligned =
+            operand.matrices.alignment(major, operand.extent).is_some_and(|bytes| bytes >= alignment);
         let in_limbs = math == Math::Bf16x3;
         if in_limbs || major != found || !is_aligned {
             let pack = Pack::new(operand.matrices, operand.extent, &problem.batch, major, in_limbs);

@@ -1,6 +1,10 @@
 //! The tilings of the SIMT loop.
 
-use super::{cost::Profile, offer::{Offer, Tiling}, rates::Rates};
+use super::{
+    cost::Profile,
+    offer::{Offer, Tiling},
+    rates::Rates,
+};
 use crate::{error::Error, mainloop::simt::SimtTiling, problem::Problem};
 use kerf_core::{Device, Side};
 use kerf_layout::MatrixCoord;
@@ -32,7 +36,11 @@ const TILINGS: [SimtTiling; 5] = [
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
     let dtype = problem.dtype();
     let words = dtype.accumulator().size() / 4;
-    Error::check_limit("the number of threads in Kerf's smallest block", SMALLEST.threads(), device.max_threads)?;
+    Error::check_limit(
+        "the number of threads in Kerf's smallest block",
+        SMALLEST.threads(),
+        device.max_threads,
+    )?;
     let least_shared = SMALLEST.staged_elements() * dtype.accumulator().size();
     Error::check_limit("the shared memory of Kerf's smallest block", least_shared, device.shared_memory)?;
     // Only NVIDIA GPUs are known to give a thread the registers for more.

@@ -35,9 +35,15 @@ impl Specs {
             packs: packs.map(|packs| packs.iter().map(|pack| pack::Spec::new(pack, device)).collect()),
             slabs: Slabs(&problem.batch).count(),
             gemm: match tiling {
-                Tiling::Simt(tiling) => GemmSpec::Simt(simt::Spec::new(problem, device, *tiling, distribution)),
-                Tiling::TensorOp(tiling) => GemmSpec::TensorOp(tensor_op::Spec::new(problem, device, *tiling, distribution)),
-                Tiling::Hopper(tiling) => GemmSpec::Hopper(hopper::Spec::new(problem, device, tiling, distribution)),
+                Tiling::Simt(tiling) => {
+                    GemmSpec::Simt(simt::Spec::new(problem, device, *tiling, distribution))
+                }
+                Tiling::TensorOp(tiling) => {
+                    GemmSpec::TensorOp(tensor_op::Spec::new(problem, device, *tiling, distribution))
+                }
+                Tiling::Hopper(tiling) => {
+                    GemmSpec::Hopper(hopper::Spec::new(problem, device, tiling, distribution))
+                }
             },
             reduce: (distribution.split_tiles > 0).then(|| reduce::Spec::new(problem, device, distribution)),
             partials_bytes: distribution.workspace() * problem.dtype().accumulator().size(),

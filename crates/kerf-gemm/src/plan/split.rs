@@ -53,7 +53,8 @@ pub(super) fn distributions(problem: &Problem, device: &Device, profile: &Profil
     let Some(most_per_tile) = resident.checked_div(split_tiles).map(|slices| slices.min(whole.steps)) else {
         return vec![whole];
     };
-    let per_tile = SLICES_PER_TILE.into_iter().filter(|&slices| slices < most_per_tile).chain([most_per_tile]);
+    let per_tile =
+        SLICES_PER_TILE.into_iter().filter(|&slices| slices < most_per_tile).chain([most_per_tile]);
     let stream_k = resident.min(split_tiles * whole.steps);
     let mut slices: Vec<_> = per_tile.map(|slices| slices * split_tiles).chain([stream_k]).collect();
     slices.dedup();
@@ -91,7 +92,11 @@ fn band(problem: &Problem, device: &Device, profile: &Profile, grid: MatrixCoord
         let rows_are_as_compact = square * grid.column() < profile.neighbours;
         let is_mostly_writing = problem.k <= FEW_STEPS * profile.depth;
         let multicast_saves_it = profile.blocks > 1 && !is_one_wave;
-        if profile.neighbours == 1 || rows_are_as_compact || is_mostly_writing || multicast_saves_it { 1 } else { square }
+        if profile.neighbours == 1 || rows_are_as_compact || is_mostly_writing || multicast_saves_it {
+            1
+        } else {
+            square
+        }
     } else {
         // B is read again for each band. So a band makes a whole wave square, or is taller if the L2 holds its A.
         let held = l2_bytes / BAND_PARTS / (tile.row() * row_bytes(Side::A));

@@ -1,8 +1,19 @@
 //! The tilings of the tensor-op loop.
 
-use super::{cost::Profile, offer::{Offer, Tiling, packed}, rates::Rates};
-use crate::{mainloop::tensor_op::{TensorOpTiling, stage_bytes}, problem::Problem};
-use kerf_core::{Device, Side, arch::{LINE_BYTES, Math}, warp::LANES};
+use super::{
+    cost::Profile,
+    offer::{Offer, Tiling, packed},
+    rates::Rates,
+};
+use crate::{
+    mainloop::tensor_op::{TensorOpTiling, stage_bytes},
+    problem::Problem,
+};
+use kerf_core::{
+    Device, Side,
+    arch::{LINE_BYTES, Math},
+    warp::LANES,
+};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
@@ -29,9 +40,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
     let narrow = (packs(&narrow) < packs(&wide)).then_some(narrow);
     let variants = [wide].into_iter().chain(narrow);
     variants
-        .flat_map(|problem| {
-            TILES.into_iter().filter_map(move |tiles| offer(&problem, device, math, tiles))
-        })
+        .flat_map(|problem| TILES.into_iter().filter_map(move |tiles| offer(&problem, device, math, tiles)))
         .collect()
 }
 
@@ -62,7 +71,8 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, (block, warp, stag
     let tensor = (tiling.block.count() * 64) as f64 / Rates::of(device).mma;
     // Shared memory moves 128 bytes a clock: a line for each row of each warp, and each copy's bytes.
     let reads = (tiling.block / tiling.warp).count() * (tiling.warp.row() + tiling.warp.column());
-    let writes = tiling.block.row() * WIDE / access_bytes[Side::A] + tiling.block.column() * WIDE / access_bytes[Side::B];
+    let writes = tiling.block.row() * WIDE / access_bytes[Side::A]
+        + tiling.block.column() * WIDE / access_bytes[Side::B];
     let profile = Profile {
         tile: tiling.block,
         depth: math.stage_depth(),
@@ -82,9 +92,5 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, (block, warp, stag
         rare_kernels: [if device.sm == Some(90) { 1.0 } else { 0.0 }; 2],
         persistent: false,
     };
-    Some(Offer {
-        problem: problem.clone(),
-        tiling: Tiling::TensorOp(tiling),
-        profile,
-    })
+    Some(Offer { problem: problem.clone(), tiling: Tiling::TensorOp(tiling), profile })
 }

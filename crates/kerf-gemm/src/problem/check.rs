@@ -1,6 +1,10 @@
 //! Whether the tensors of a [`Gemm`] fit together.
 
-use crate::{error::{Error, Operand}, gemm::Gemm, limits};
+use crate::{
+    error::{Error, Operand},
+    gemm::Gemm,
+    limits,
+};
 use kerf_core::{DType, Device, Dims, TensorLayout};
 
 /// No device has a buffer this large, and below it no offset can overflow.

@@ -6,8 +6,15 @@ mod pack;
 
 pub(crate) use pack::Pack;
 
-use crate::{error::{Error, Operand}, gemm::Gemm, limits};
-use kerf_core::{DType, Device, Dims, Major, Side, global::{Matrices, MatrixBatch, Slabs}};
+use crate::{
+    error::{Error, Operand},
+    gemm::Gemm,
+    limits,
+};
+use kerf_core::{
+    DType, Device, Dims, Major, Side,
+    global::{Matrices, MatrixBatch, Slabs},
+};
 use kerf_layout::MatrixCoord;
 
 /// A or B, as `[m or n, k]` matrices, and the way to them.
@@ -211,4 +218,3 @@ fn single_stride(axes: &[(usize, usize)]) -> Option<usize> {
         .try_fold(extent * stride, |expected, &(extent, own)| (own == expected).then(|| own * extent))
         .map(|_| stride)
 }
-

@@ -68,12 +68,17 @@ fn tiles_are_walked_down_the_columns_of_each_band() {
 #[test]
 fn every_step_is_made_once_and_every_partial_is_added_once() {
     let mut stream_k = 0;
-    for (grid, batch, band) in [([1, 1], [1; 3], 1), ([5, 3], [1; 3], 2), ([2, 3], [2, 1, 3], 2), ([7, 1], [1, 2, 2], 3)] {
+    for (grid, batch, band) in
+        [([1, 1], [1; 3], 1), ([5, 3], [1; 3], 2), ([2, 3], [2, 1, 3], 2), ([7, 1], [1, 2, 2], 3)]
+    {
         for (steps, workers) in [(1, 4), (3, 7), (8, 8), (13, 19)] {
             let whole = whole(grid, batch, steps, workers, band);
             let split_tiles = whole.tiles() % workers;
-            let splits = (split_tiles + 1..=workers.min(split_tiles * steps))
-                .map(|slices| Distribution { split_tiles, slices, ..whole });
+            let splits = (split_tiles + 1..=workers.min(split_tiles * steps)).map(|slices| Distribution {
+                split_tiles,
+                slices,
+                ..whole
+            });
             for distribution in splits.chain([whole]) {
                 check_coverage(&distribution);
                 stream_k += usize::from(distribution.is_stream_k());

@@ -49,7 +49,13 @@ impl Partials {
 #[cube]
 impl Destination {
     /// Disposes of the accumulator's `values` at `at` in the tile of `work`.
-    pub fn emit<Acc: Numeric>(&self, partials: &Partials, work: &Work, at: MatrixCoord, values: AlignedArray<Acc, Access>) {
+    pub fn emit<Acc: Numeric>(
+        &self,
+        partials: &Partials,
+        work: &Work,
+        at: MatrixCoord,
+        values: AlignedArray<Acc, Access>,
+    ) {
         if self.contains(&work.place, at) {
             if work.partial {
                 partials.store::<Acc, Access>(work.slot, at, values);
@@ -108,7 +114,12 @@ impl Destination {
 
 /// The first `valid` of `N` elements of a row, from `at` on.
 #[cube]
-pub fn read<N: Size>(tensor: &Global, batch: Coord<3>, at: MatrixCoord, valid: usize) -> AlignedArray<f32, N> {
+pub fn read<N: Size>(
+    tensor: &Global,
+    batch: Coord<3>,
+    at: MatrixCoord,
+    valid: usize,
+) -> AlignedArray<f32, N> {
     let define!(T) = comptime![tensor.buffer.dtype.element()];
     let size!(S) = comptime![tensor.buffer.width];
     let matrix = tensor.matrix::<T, S, RowMajor>(batch);
@@ -156,7 +167,8 @@ impl DestinationSpec {
     }
 
     pub fn bind(&self, bindings: &Bindings) -> DestinationLaunch {
-        let (inputs, outputs) = (self.inputs.iter().zip(bindings.inputs), self.outputs.iter().zip(bindings.outputs));
+        let (inputs, outputs) =
+            (self.inputs.iter().zip(bindings.inputs), self.outputs.iter().zip(bindings.outputs));
         DestinationLaunch {
             evaluator: EvaluatorLaunch {
                 scalars: bindings.scalars.iter().copied().collect(),

@@ -150,13 +150,21 @@ fn consume(
                     sync_at(barriers.turns, consumer);
                 }
                 let hands_over = !cooperative && item + 1 < items;
-                let turn =
-                    Turn { first_row, steps: work.steps, hands_over, next: 1 - consumer, barriers: barriers.turns };
+                let turn = Turn {
+                    first_row,
+                    steps: work.steps,
+                    hands_over,
+                    next: 1 - consumer,
+                    barriers: barriers.turns,
+                };
                 arguments.consumer.multiply(accumulators, &arguments.pipeline, memory, &mut ring, &turn);
 
                 arguments.store.finish::<Acc>(&mut cursor, &tile, &accumulators.total);
             } else {
-                ring.skip(work.steps * comptime![arguments.consumer.math.passes()], arguments.pipeline.stages);
+                ring.skip(
+                    work.steps * comptime![arguments.consumer.math.passes()],
+                    arguments.pipeline.stages,
+                );
             }
         }
     }

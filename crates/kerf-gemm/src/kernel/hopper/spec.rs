@@ -35,19 +35,32 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    pub fn new(problem: &Problem, device: &Device, tiling: &HopperTiling, distribution: Distribution) -> Self {
+    pub fn new(
+        problem: &Problem,
+        device: &Device,
+        tiling: &HopperTiling,
+        distribution: Distribution,
+    ) -> Self {
         let offsets = [0, tiling.staged.row() * LINE_BYTES];
         Self {
             // Every tiling takes all there is, so that they are one kernel.
             kernel: Hopper { shared_bytes: device.shared_memory, barriers: tiling.memory.roles },
             tiling: tiling.clone(),
             distribution,
-            loads: Side::BOTH.map(|side| TileLoadSpec::new(problem.operand(side), tiling.boxes[side], offsets[side])),
+            loads: Side::BOTH
+                .map(|side| TileLoadSpec::new(problem.operand(side), tiling.boxes[side], offsets[side])),
             descriptors: tiling.boxes.map(|boxes| boxes.descriptor()),
             b_offset: offsets[Side::B],
             majors: problem.majors(),
             widths: widths(tiling.math, tiling.routes.is_light),
-            store: StagedSpec::new(problem, device, &tiling.routes, tiling.memory.store, tiling.lookahead, distribution.tile),
+            store: StagedSpec::new(
+                problem,
+                device,
+                &tiling.routes,
+                tiling.memory.store,
+                tiling.lookahead,
+                distribution.tile,
+            ),
         }
     }
 

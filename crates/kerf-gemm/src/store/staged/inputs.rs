@@ -3,7 +3,15 @@
 use super::{Cursor, Staged, StagedExpand, WarpTile, box_of, routes::Source, staged_offset, subtile_origin};
 use crate::{schedule::Place, store::direct};
 use cubecl::prelude::*;
-use kerf_core::{arch::ptx, shared::sync_at, warp::{accumulator::Pair, subtile::{PAIRS, pair_position}}, warpgroup};
+use kerf_core::{
+    arch::ptx,
+    shared::sync_at,
+    warp::{
+        accumulator::Pair,
+        subtile::{PAIRS, pair_position},
+    },
+    warpgroup,
+};
 use kerf_layout::{AlignedArray, MatrixCoord};
 
 #[cube]

@@ -11,7 +11,15 @@ pub mod spec;
 use super::direct::{self, Destination, Partials};
 use crate::schedule::{Place, Work};
 use cubecl::prelude::*;
-use kerf_core::{DType, arch::ptx, global::Mapped, pipeline::ring::Ring, shared::SharedMemory, warp::subtile::{SUBTILE, pair_position}, warpgroup::{self, WarpgroupAccumulator}};
+use kerf_core::{
+    DType,
+    arch::ptx,
+    global::Mapped,
+    pipeline::ring::Ring,
+    shared::SharedMemory,
+    warp::subtile::{SUBTILE, pair_position},
+    warpgroup::{self, WarpgroupAccumulator},
+};
 use kerf_layout::{MatrixCoord, PitchLinearCoord};
 use routes::{MAX_LOOKAHEAD, Routes, Source, StagedMemory, swizzle};
 use std::sync::Arc;
@@ -83,7 +91,13 @@ impl Staged {
     }
 
     /// Starts to fetch the inputs of the warp's tile at `within_worker`, which is `subtiles` wide.
-    pub fn begin(&self, cursor: &Cursor, work: Work, within_worker: MatrixCoord, subtiles: usize) -> WarpTile {
+    pub fn begin(
+        &self,
+        cursor: &Cursor,
+        work: Work,
+        within_worker: MatrixCoord,
+        subtiles: usize,
+    ) -> WarpTile {
         let extent = self.destination.extent;
         let place = Place { batch: work.place.batch, origin: work.place.origin + within_worker };
         let room = (extent.column() - place.origin.column() + (SUBTILE.column() - 1)) / SUBTILE.column();
@@ -136,11 +150,24 @@ impl Staged {
             }
         }
         let boxed = (self.boxed_columns - place.origin.column()) / SUBTILE.column();
-        WarpTile { work, within_worker, place, subtiles: inside, boxed_subtiles: min(inside, boxed), rows, columns }
+        WarpTile {
+            work,
+            within_worker,
+            place,
+            subtiles: inside,
+            boxed_subtiles: min(inside, boxed),
+            rows,
+            columns,
+        }
     }
 
     /// Takes `tile` from `accumulator` to the outputs, or to the workspace if it is partial.
-    pub fn finish<Acc: Numeric>(&self, cursor: &mut Cursor, tile: &WarpTile, accumulator: &WarpgroupAccumulator) {
+    pub fn finish<Acc: Numeric>(
+        &self,
+        cursor: &mut Cursor,
+        tile: &WarpTile,
+        accumulator: &WarpgroupAccumulator,
+    ) {
         self.share_rows(&*cursor, tile);
         if tile.work.partial {
             for subtile in 0..tile.subtiles {
@@ -175,7 +202,13 @@ impl Staged {
         cursor.memory.slot(comptime![self.memory.input_barriers], cursor.warp * MAX_LOOKAHEAD + slot)
     }
 
-    fn finish_subtile<Acc: Numeric>(&self, cursor: &mut Cursor, tile: &WarpTile, subtile: usize, accumulator: &WarpgroupAccumulator) {
+    fn finish_subtile<Acc: Numeric>(
+        &self,
+        cursor: &mut Cursor,
+        tile: &WarpTile,
+        subtile: usize,
+        accumulator: &WarpgroupAccumulator,
+    ) {
         let inputs = self.read_inputs(&*cursor, tile, subtile);
         cursor.outputs.advance(comptime![self.routes.output_slots()]);
         self.write_outputs::<Acc>(&*cursor, &accumulator.subtile::<Acc>(subtile), &inputs);

@@ -3,7 +3,15 @@
 use super::{Cursor, Staged, StagedExpand, WarpTile, box_of, staged_offset, subtile_origin};
 use crate::{schedule::Place, store::direct};
 use cubecl::prelude::*;
-use kerf_core::{DType, arch::ptx, warp::{LANES, accumulator::Pair, subtile::{PAIRS, SUBTILE, pair_position}}};
+use kerf_core::{
+    DType,
+    arch::ptx,
+    warp::{
+        LANES,
+        accumulator::Pair,
+        subtile::{PAIRS, SUBTILE, pair_position},
+    },
+};
 use kerf_layout::{AlignedArray, Fragment, MatrixCoord};
 
 #[cube]
@@ -18,9 +26,7 @@ impl Staged {
         let mut pairs = accumulator.reader();
         #[unroll]
         for pair in 0..PAIRS {
-            results.push(
-                self.destination.evaluate::<Acc, Pair>(pairs.next(), &inputs[pair]),
-            );
+            results.push(self.destination.evaluate::<Acc, Pair>(pairs.next(), &inputs[pair]));
         }
 
         ptx::wait_for_store_sources(comptime![self.routes.output_slots() - 1]);
@@ -71,8 +77,9 @@ impl Staged {
                 let define!(T) = dtype.element();
                 for row in 0..min(self.destination.extent.row() - first.row(), SUBTILE.row()) {
                     let offset = staged_offset(MatrixCoord::new(row, lane / 2 * 2), dtype);
-                    let pair =
-                        ptx::load_shared::<AlignedArray<T, Pair>>(self.output_slot(cursor) + sink.offset + offset);
+                    let pair = ptx::load_shared::<AlignedArray<T, Pair>>(
+                        self.output_slot(cursor) + sink.offset + offset,
+                    );
                     let value =
                         AlignedArray::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
                     direct::write::<T, Const<1>>(
@@ -87,7 +94,12 @@ impl Staged {
         }
     }
 
-    pub(super) fn store_partial<Acc: Numeric>(&self, tile: &WarpTile, subtile: usize, fragment: &Fragment<Acc, Pair>) {
+    pub(super) fn store_partial<Acc: Numeric>(
+        &self,
+        tile: &WarpTile,
+        subtile: usize,
+        fragment: &Fragment<Acc, Pair>,
+    ) {
         #[unroll]
         for pair in 0..PAIRS {
             let at = subtile_origin(subtile) + pair_position(pair);
@@ -135,7 +147,10 @@ fn stage_subtile<Acc: Numeric>(
         #[unroll]
         for pair in 0..PAIRS {
             let values = AlignedArray::<T, Pair>::cast_from(results[pair][output]);
-            ptx::store_shared::<AlignedArray<T, Pair>>(slot + staged_offset(pair_position(pair), dtype), values);
+            ptx::store_shared::<AlignedArray<T, Pair>>(
+                slot + staged_offset(pair_position(pair), dtype),
+                values,
+            );
         }
     }
 }

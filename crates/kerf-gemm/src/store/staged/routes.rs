@@ -1,7 +1,13 @@
 //! Which way each of an epilogue's tensors travels on Hopper, and the shared memory that this takes.
 
 use crate::problem::Problem;
-use kerf_core::{DType, Major, global::Matrices, shared::{Allocator, NamedBarriers, Slots, TILE_ALIGNMENT}, warp::subtile::SUBTILE, warpgroup};
+use kerf_core::{
+    DType, Major,
+    global::Matrices,
+    shared::{Allocator, NamedBarriers, Slots, TILE_ALIGNMENT},
+    warp::subtile::SUBTILE,
+    warpgroup,
+};
 use kerf_layout::Swizzle;
 
 /// The most subtiles of its inputs that a warp has in flight.
@@ -75,7 +81,10 @@ impl Routes {
         }
         routes.is_light = problem.gemm.epilogue.instructions() <= LIGHT_INSTRUCTIONS
             && matches!(routes.sinks[..], [Sink { map: Some(_), .. }])
-            && routes.sources.iter().all(|source| matches!(source, Source::Row { .. } | Source::Column { .. }));
+            && routes
+                .sources
+                .iter()
+                .all(|source| matches!(source, Source::Row { .. } | Source::Column { .. }));
         routes
     }
 
@@ -115,7 +124,8 @@ pub struct StagedMemory {
 
 /// The swizzle of a staged subtile: a row of it is one line.
 pub fn swizzle(dtype: DType) -> Swizzle {
-    Swizzle::for_line(SUBTILE.column() * dtype.size()).expect("epilogue tensors have 1, 2 or 4 bytes to an element")
+    Swizzle::for_line(SUBTILE.column() * dtype.size())
+        .expect("epilogue tensors have 1, 2 or 4 bytes to an element")
 }
 
 fn slot_bytes(dtype: DType) -> usize {

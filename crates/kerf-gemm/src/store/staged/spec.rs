@@ -40,17 +40,29 @@ impl StagedSpec {
         tile: MatrixCoord,
     ) -> Self {
         let map = |(index, matrices): (usize, &Matrices)| {
-            (index, MappedSpec::new(problem.like_product(matrices), Major::Row, SUBTILE, swizzle(matrices.dtype)))
+            (
+                index,
+                MappedSpec::new(problem.like_product(matrices), Major::Row, SUBTILE, swizzle(matrices.dtype)),
+            )
         };
         let (inputs, outputs) = (problem.inputs.iter().enumerate(), problem.outputs.iter().enumerate());
-        let is_ragged =
-            problem.outputs.iter().any(|output| !(problem.n * output.dtype.size()).is_multiple_of(WIDEST_ACCESS));
-        let subtiles = if is_ragged { problem.n / SUBTILE.column() } else { problem.n.div_ceil(SUBTILE.column()) };
+        let is_ragged = problem
+            .outputs
+            .iter()
+            .any(|output| !(problem.n * output.dtype.size()).is_multiple_of(WIDEST_ACCESS));
+        let subtiles =
+            if is_ragged { problem.n / SUBTILE.column() } else { problem.n.div_ceil(SUBTILE.column()) };
         Self {
             destination: DestinationSpec::new(problem, device, 1),
             partials: PartialsSpec::new(problem, tile, 2),
-            mapped_inputs: inputs.filter(|&(index, _)| matches!(routes.sources[index], Source::Tma { .. })).map(map).collect(),
-            mapped_outputs: outputs.filter(|&(index, _)| routes.sinks[index].map.is_some()).map(map).collect(),
+            mapped_inputs: inputs
+                .filter(|&(index, _)| matches!(routes.sources[index], Source::Tma { .. }))
+                .map(map)
+                .collect(),
+            mapped_outputs: outputs
+                .filter(|&(index, _)| routes.sinks[index].map.is_some())
+                .map(map)
+                .collect(),
             routes: routes.clone(),
             memory,
             lookahead,
@@ -59,8 +71,14 @@ impl StagedSpec {
     }
 
     pub fn bind(&self, bindings: &Bindings) -> StagedLaunch {
-        let inputs = self.mapped_inputs.iter().map(|(index, map)| map.readable(bindings.inputs[*index], bindings.slab));
-        let outputs = self.mapped_outputs.iter().map(|(index, map)| map.writable(bindings.outputs[*index], bindings.slab));
+        let inputs = self
+            .mapped_inputs
+            .iter()
+            .map(|(index, map)| map.readable(bindings.inputs[*index], bindings.slab));
+        let outputs = self
+            .mapped_outputs
+            .iter()
+            .map(|(index, map)| map.writable(bindings.outputs[*index], bindings.slab));
         StagedLaunch {
             destination: self.destination.bind(bindings),
             partials: self.partials.bind(bindings),
