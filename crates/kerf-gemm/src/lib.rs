@@ -79,4 +79,6 @@ pub use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Unary},
 };
+#[doc(hidden)]
+pub use plan::Coefficients;
 pub use plan::{MainLoop, Plan, Split};

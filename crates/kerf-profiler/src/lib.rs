@@ -9,6 +9,7 @@ mod cards;
 mod compile;
 mod device;
 mod explain;
+mod fit;
 mod names;
 mod problem;
 mod progress;
@@ -39,6 +40,8 @@ enum Command {
     Verify(verify::Options),
     /// Print a shape's plan, and why it was chosen.
     Explain(explain::Options),
+    /// Fit the cost model's coefficients to sweeps. Needs no GPU.
+    Fit(fit::Options),
     /// Time a job through Burn.
     Burn(burn_jobs::Options),
     /// Compile each CUDA kernel family with NVRTC and ptxas, and fail on spills. Needs no GPU.
@@ -53,6 +56,7 @@ pub fn run() -> anyhow::Result<()> {
         None => bench::run(&cli.bench),
         Some(Command::Verify(options)) => verify::run(&options),
         Some(Command::Explain(options)) => explain::run(&options),
+        Some(Command::Fit(options)) => fit::run(&options),
         Some(Command::Burn(options)) => burn_jobs::run(&options),
         Some(Command::Compile(options)) => compile::run(&options),
     }

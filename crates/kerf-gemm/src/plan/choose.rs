@@ -1,6 +1,6 @@
 //! Listing the ways to run a problem, and putting them in order.
 
-use super::{Plan, cost, hopper, offer::Offer, simt, specs::Specs, split, tensor_op};
+use super::{Plan, coefficients::Coefficients, cost::{self, Profile}, hopper, offer::{Offer, Tiling}, rates::Machine, simt, specs::Specs, split, tensor_op};
 use crate::{error::Error, f32_policy::F32Policy, gemm::Gemm, limits, problem::Problem};
 use kerf_core::{
     DType, Device,
@@ -32,21 +32,21 @@ impl Gemm {
     pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
         let problem = Arc::new(Problem::new(self, device)?);
         let offers = offers(&problem, device)?;
+        let machine = Machine::new(device, &Coefficients::FITTED);
         let mut ranked = Vec::new();
-        for (index, Offer { problem, profile, .. }) in offers.iter().enumerate() {
-            for distribution in split::distributions(problem, device, profile) {
-                ranked.push((index, distribution, cost::estimate(problem, device, profile, &distribution)));
+        let mut fewest_tiles = usize::MAX;
+        for (index, Offer { problem, tiling }) in offers.iter().enumerate() {
+            let profile = profile(problem, &machine, tiling);
+            fewest_tiles = fewest_tiles.min(split::tiles(problem, &profile));
+            for distribution in split::distributions(problem, &machine, &profile) {
+                ranked.push((index, distribution, cost::estimate(problem, &machine, &profile, &distribution)));
             }
         }
-        if ranked.is_empty() {
-            let tiles = offers.iter().map(|offer| split::tiles(&offer.problem, &offer.profile)).min();
-            let what = "the number of tiles".to_owned();
-            return Err(Error::Limit { what, value: tiles.unwrap_or(0), limit: split::MAX_TILES });
-        }
+        Error::check_limit("the number of tiles", fewest_tiles, split::MAX_TILES)?;
         ranked.sort_by(|(.., first), (.., second)| first.rank().total_cmp(&second.rank()));
 
         Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
-            let Offer { problem, tiling, .. } = &offers[index];
+            let Offer { problem, tiling } = &offers[index];
             let specs =
                 (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
             Plan {
@@ -58,6 +58,24 @@ impl Gemm {
                 specs,
             }
         }))
+    }
+}
+
+impl Plan {
+    /// What a launch would be expected to take, in microseconds, under other coefficients.
+    #[doc(hidden)]
+    pub fn estimate_with(&self, coefficients: &Coefficients) -> f64 {
+        let machine = Machine::new(&self.device, coefficients);
+        let profile = profile(&self.problem, &machine, &self.tiling);
+        cost::estimate(&self.problem, &machine, &profile, &self.distribution).total
+    }
+}
+
+fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
+    match tiling {
+        Tiling::Simt(tiling) => simt::profile(problem, machine, tiling),
+        Tiling::TensorOp(tiling) => tensor_op::profile(problem, machine, tiling),
+        Tiling::Hopper(tiling) => hopper::profile(problem, machine, tiling),
     }
 }
 

@@ -3,7 +3,7 @@
 //! The main kernel takes the longer of its busiest worker's path and its traffic to device memory.
 //! Packing and the sum of split tiles add to that.
 
-use super::rates::Rates;
+use super::rates::Machine;
 use crate::{
     problem::{Pack, Problem},
     schedule::Distribution,
@@ -67,46 +67,32 @@ impl Estimate {
     }
 }
 
+/// What a plan must save to be worth the compile of a kernel that is rarely used.
 const RARE_KERNEL_MICROSECONDS: f64 = 2.0;
-
-const PACK_START_MICROSECONDS: f64 = 2.5;
-/// The sum of split tiles: its launch, the weight of its traffic, and a block's stores in a clock.
-const REDUCE_START_MICROSECONDS: f64 = 2.3;
-const REDUCE_COST: f64 = 1.1;
-const PARTIAL_STORE_BYTES: f64 = 39.0;
-/// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
-const CONTENTION: f64 = 0.28;
-/// The share of a load from the L2 that is saved when a neighbour makes it too.
-const COALESCING: f64 = 0.54;
-/// What the lower clock of a fully busy device adds to its tensor cores' time.
-const THROTTLING: f64 = 0.3;
-/// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
-const BYTES_PER_CLOCK_OF_POWER: f64 = 90.0;
-/// Traffic to device memory: the weights of an operand that crosses the L2, of one that stream-K reads again,
-/// and of the epilogue's tensors.
-const CROSSING: f64 = 0.07;
-const SCATTERED: f64 = 0.16;
-const WRITE_COST: f64 = 0.58;
+/// An operand stays in the L2 if it takes at most this share of it.
+const CACHED_SHARE: f64 = 1.0 / 3.0;
+/// The packing kernel's usual tile.
+const PACK_TILE: MatrixCoord = MatrixCoord::new(64, 64);
 
 pub(super) fn estimate(
     problem: &Problem,
-    device: &Device,
+    machine: &Machine,
     profile: &Profile,
     distribution: &Distribution,
 ) -> Estimate {
-    let rates = Rates::of(device);
+    let Machine { device, rates, fitted } = machine;
     let per_microsecond = |rate: f64| rate * device.multiprocessors as f64 * rates.clocks_per_microsecond;
     let slabs = Slabs(&problem.batch).count() as f64;
 
-    let path = slabs * busiest_worker(device, &rates, profile, distribution) / rates.clocks_per_microsecond;
-    let memory = memory_bytes(problem, device, &rates, profile, distribution) / per_microsecond(rates.memory);
+    let path = slabs * busiest_worker(machine, profile, distribution) / rates.clocks_per_microsecond;
+    let memory = memory_bytes(problem, machine, profile, distribution) / per_microsecond(rates.memory);
 
     let main =
-        slabs * profile.start_microseconds + softly_longer(path, memory) + CONTENTION * path.min(memory);
+        slabs * profile.start_microseconds + softly_longer(path, memory) + fitted.contention * path.min(memory);
 
     let packs = problem.operands.iter().flat_map(|operand| &operand.packs);
     let packing = packs.fold(0.0, |sum, pack| {
-        sum + PACK_START_MICROSECONDS + pack_bytes(pack) / per_microsecond(rates.memory)
+        sum + fitted.pack_start_microseconds + pack_bytes(pack, machine) / per_microsecond(rates.memory)
     });
 
     let splits = distribution.split_tiles > 0;
@@ -116,9 +102,9 @@ pub(super) fn estimate(
         let used = distribution.tile.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
         let partial_bytes = (used * problem.dtype().accumulator().size()) as f64;
         let store =
-            partial_bytes / profile.blocks as f64 / PARTIAL_STORE_BYTES / rates.clocks_per_microsecond;
-        let sum = REDUCE_COST * partials as f64 * partial_bytes / per_microsecond(rates.memory);
-        slabs * (store + REDUCE_START_MICROSECONDS + sum)
+            partial_bytes / profile.blocks as f64 / fitted.partial_store_rate / rates.clocks_per_microsecond;
+        let sum = fitted.reduce_traffic * partials as f64 * partial_bytes / per_microsecond(rates.memory);
+        slabs * (store + fitted.reduce_start_microseconds + sum)
     } else {
         0.0
     };
@@ -126,12 +112,11 @@ pub(super) fn estimate(
     Estimate { path, memory, packing, reduction, total: main + packing + reduction, handicap }
 }
 
-/// A tile of the packing kernel costs a fixed amount, however little of it is inside the operand.
-fn pack_bytes(pack: &Pack) -> f64 {
+fn pack_bytes(pack: &Pack, Machine { fitted, .. }: &Machine) -> f64 {
     let matrices = pack.batch.iter().product::<usize>() as f64;
     let read = (pack.extent.count() * pack.from.dtype.size()) as f64 * matrices;
-    let tiles = pack.extent.div_ceil(MatrixCoord::new(64, 64)).count() as f64 * matrices;
-    ((read + pack.bytes as f64) * 1.15).max(tiles * 8192.0)
+    let tiles = pack.extent.div_ceil(PACK_TILE).count() as f64 * matrices;
+    ((read + pack.bytes as f64) * fitted.pack_traffic).max(tiles * fitted.pack_tile_bytes)
 }
 
 /// The longer of two times that overlap, and somewhat more when they are close.
@@ -139,7 +124,8 @@ pub(super) fn softly_longer(first: f64, second: f64) -> f64 {
     (first.powi(8) + second.powi(8)).sqrt().sqrt().sqrt()
 }
 
-fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distribution: &Distribution) -> f64 {
+fn busiest_worker(machine: &Machine, profile: &Profile, distribution: &Distribution) -> f64 {
+    let Machine { device, rates, fitted } = machine;
     // The clocks for `workers` workers to do `items` work items of `steps` steps in all, each. Of those,
     // `in_step` in a row are at the same depth along K.
     let wave = |workers: usize, in_step: usize, items: f64, steps: f64| {
@@ -147,10 +133,10 @@ fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distributio
         let together = blocks.div_ceil(device.multiprocessors) as f64;
         let load = blocks.min(device.multiprocessors) as f64 / device.multiprocessors as f64;
         let neighbours = (profile.neighbours as f64 * load).min(in_step as f64);
-        let bytes = l2_bytes(profile, distribution, neighbours);
+        let bytes = l2_bytes(profile, distribution, neighbours, fitted.coalescing);
         let busy = together * softly_longer(profile.step_clocks, bytes * load / rates.l2);
         // The more of the device is busy, the lower its clock.
-        let heat = load * load * THROTTLING * (profile.step_work + bytes / BYTES_PER_CLOCK_OF_POWER);
+        let heat = load * load * fitted.throttling * (profile.step_work + bytes / fitted.bytes_per_clock_of_power);
         steps * (softly_longer(busy, profile.step_latency) + heat)
             + items * (profile.item_clocks - profile.hidden_clocks).max(0.0)
     };
@@ -175,20 +161,20 @@ fn busiest_worker(device: &Device, rates: &Rates, profile: &Profile, distributio
 }
 
 /// What a step of one block asks of the L2, if that many `neighbours` work on consecutive tiles.
-fn l2_bytes(profile: &Profile, distribution: &Distribution, neighbours: f64) -> f64 {
+fn l2_bytes(profile: &Profile, distribution: &Distribution, neighbours: f64, coalescing: f64) -> f64 {
     let neighbours = neighbours.clamp(1.0, distribution.grid.count() as f64);
     let across = (neighbours / distribution.band as f64).clamp(1.0, distribution.grid.column() as f64);
-    let left = |readers: f64| 1.0 - COALESCING * (1.0 - 1.0 / readers);
+    let left = |readers: f64| 1.0 - coalescing * (1.0 - 1.0 / readers);
     profile.step_bytes[Side::A] * left(across) + profile.step_bytes[Side::B] * left(neighbours / across)
 }
 
 fn memory_bytes(
     problem: &Problem,
-    device: &Device,
-    rates: &Rates,
+    machine: &Machine,
     profile: &Profile,
     distribution: &Distribution,
 ) -> f64 {
+    let Machine { device, rates, fitted } = machine;
     let bytes = |matrices: &Matrices, extent: MatrixCoord| {
         let along = |axis: usize| if matrices.strides[axis] == 0 { 1.0 } else { extent[axis] as f64 };
         matrices.count(&problem.batch) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
@@ -200,19 +186,19 @@ fn memory_bytes(
 
     // A wave reads the rows of A and the columns of B that it touches once, if its workers keep in step.
     let grid = distribution.grid;
-    let cached = |bytes: f64| bytes / distribution.batch.count().max(1) as f64 <= rates.l2_bytes / 3.0;
+    let cached = |bytes: f64| bytes / distribution.batch.count().max(1) as f64 <= rates.l2_bytes * CACHED_SHARE;
     let bands = grid.row().div_ceil(distribution.band) as f64;
     let waves_per_band = (distribution.band * grid.column()) as f64 / profile.workers(device) as f64;
     let a_reads = if cached(a / bands) { 1.0 } else { waves_per_band.max(1.0) };
     let b_reads = if cached(b) { 1.0 } else { (bands * waves_per_band.min(1.0)).max(1.0) };
     // What a second worker reads too may have to cross between the halves of the L2.
-    let crossing = |readers: usize| CROSSING * (1.0 - 1.0 / readers as f64);
+    let crossing = |readers: usize| fitted.crossing * (1.0 - 1.0 / readers as f64);
     let mut operands = a * (a_reads + crossing(grid.column())) + b * (b_reads + crossing(grid.row()));
     // Stream-K's workers are each at another depth, so none finds what its neighbour read.
     if distribution.is_stream_k() && !cached(a + b) {
         let all = a * grid.column() as f64 + b * grid.row() as f64;
-        operands += SCATTERED * (all - operands).max(0.0) * distribution.split_tiles as f64
+        operands += fitted.scattered * (all - operands).max(0.0) * distribution.split_tiles as f64
             / distribution.tiles() as f64;
     }
-    operands + WRITE_COST * epilogue
+    operands + fitted.epilogue_traffic * epilogue
 }

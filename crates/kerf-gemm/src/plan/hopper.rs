@@ -1,7 +1,9 @@
 //! The tilings of the Hopper loop.
 
 use super::{
+    coefficients::Coefficients,
     cost::{Profile, softly_longer},
+    rates::Machine,
     offer::{Offer, Tiling, packed},
 };
 use crate::{
@@ -19,7 +21,7 @@ use kerf_core::{
         tma::MAX_STAGES,
     },
     shared::StagedTile,
-    warp::subtile::SUBTILE,
+    warp::{LANES, subtile::SUBTILE},
     warpgroup,
 };
 use kerf_layout::MatrixCoord;
@@ -31,24 +33,10 @@ const ENOUGH_STAGES: usize = 5;
 /// The inputs get this many slots even if that costs a stage.
 const MIN_LOOKAHEAD: usize = 2;
 
-/// What TMA takes for a box, for a line of the L2 that it reads, and for a row past the edge that it clears.
-const BOX_CLOCKS: f64 = 39.0;
-const LINE_CLOCKS: f64 = 0.81;
-const CLEARED_ROW_CLOCKS: f64 = 1.4;
-/// How many more lines an operand touches if its pitch is not a whole number of them.
-const MISALIGNMENT: f64 = 0.59;
-/// What a consumer takes between two tiles, and what its block can store in a clock.
-const ITEM_CLOCKS: f64 = 270.0;
-const STORE_BYTES: f64 = 18.0;
-/// For a heavy epilogue and a light one: what a subtile takes besides its arithmetic, and the share that a
-/// ping-pong consumer hides.
-const SUBTILE_CLOCKS: [f64; 2] = [350.0, 220.0];
-const HIDDEN: [f64; 2] = [0.62, 0.39];
-/// Without and with multicast: the shortest step, the way from a stage's release to its next use, and the
-/// way from a launch to the first step.
-const SHORTEST_STEP_CLOCKS: [f64; 2] = [220.0, 240.0];
-const REFILL_CLOCKS: [f64; 2] = [1800.0, 2400.0];
-const START_MICROSECONDS: [f64; 2] = [2.79, 2.84];
+/// The clocks in which the tensor cores multiply a stage's 64 rows by one column.
+const COLUMN_CLOCKS: f64 = 2.0;
+/// A lane's elements of a subtile.
+const LANE_ELEMENTS: f64 = (SUBTILE.row() * SUBTILE.column() / LANES) as f64;
 
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
     if device.sm != Some(90) {
@@ -68,13 +56,9 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
             for multicast in
                 [None].into_iter().chain([Side::B, Side::A].into_iter().filter(is_shared).map(Some))
             {
-                offers.extend(fit(&problem, device, &routes, math, block, Multicast(multicast)).map(
-                    |tiling| Offer {
-                        problem: problem.clone(),
-                        profile: profile(&problem, device, &tiling),
-                        tiling: Tiling::Hopper(Arc::new(tiling)),
-                    },
-                ));
+                let tiling = fit(&problem, device, &routes, math, block, Multicast(multicast));
+                let tiling = tiling.map(|tiling| Tiling::Hopper(Arc::new(tiling)));
+                offers.extend(tiling.map(|tiling| Offer { problem: problem.clone(), tiling }));
             }
         }
     }
@@ -133,11 +117,11 @@ fn staged_rows(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
 }
 
 /// The lines of the L2 that one block asks for, to fill its share of a stage of an operand.
-fn lines(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
+fn lines(problem: &Problem, tiling: &HopperTiling, side: Side, fitted: &Coefficients) -> f64 {
     let (matrices, major) = (&problem.operands[side].matrices, problem.majors()[side]);
     let pitch = major.along_and_across(matrices.strides).1 * matrices.dtype.size();
     let misalignment =
-        if pitch > LINE_BYTES && !pitch.is_multiple_of(LINE_BYTES) { MISALIGNMENT } else { 0.0 };
+        if pitch > LINE_BYTES && !pitch.is_multiple_of(LINE_BYTES) { fitted.misalignment } else { 0.0 };
     // An odd width takes its lines in halves, or starts in the middle of them.
     let (width, depth) = (tiling.block[side], tiling.math.stage_depth());
     let halves = if major == Major::MN && width > depth && !width.is_multiple_of(depth) { 2.0 } else { 1.0 };
@@ -145,41 +129,47 @@ fn lines(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
 }
 
 /// The clocks that a stage takes on the busiest of the tensor cores, shared memory and TMA.
-fn stage_clocks(problem: &Problem, tiling: &HopperTiling) -> f64 {
+fn stage_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficients) -> f64 {
     let both = |cost: &dyn Fn(Side) -> f64| cost(Side::A) + cost(Side::B);
     let (consumers, width) = (tiling.consumers() as f64, tiling.block.column() as f64);
-    let tensor_cores = consumers * 2.0 * width + 10.0;
+    let tensor_cores = consumers * COLUMN_CLOCKS * width + fitted.wgmma_overhead;
     let shared_memory = consumers * (warpgroup::ROWS as f64 + width)
-        + 0.48 * both(&|side| staged_rows(problem, tiling, side));
+        + fitted.shared_write * both(&|side| staged_rows(problem, tiling, side));
     let tma = both(&|side| {
         let (extent, block) = (problem.extent()[side], tiling.block[side]);
         let overhang = extent.next_multiple_of(block * tiling.cluster()[side]) - extent;
         let cleared = if extent < block { 0 } else { overhang.min(block) };
-        BOX_CLOCKS * tiling.boxes[side].count() as f64
-            + LINE_CLOCKS * lines(problem, tiling, side)
-            + CLEARED_ROW_CLOCKS * cleared as f64
+        fitted.tma_box * tiling.boxes[side].count() as f64
+            + fitted.tma_line * lines(problem, tiling, side, fitted)
+            + fitted.tma_cleared_row * cleared as f64
     });
     softly_longer(softly_longer(tensor_cores, shared_memory), tma)
 }
 
-fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling) -> f64 {
+fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficients) -> f64 {
     let copied_out = tiling.routes.sinks.iter().filter(|sink| sink.map.is_none()).count();
-    let instructions = problem.gemm.epilogue.instructions() + 2 * tiling.routes.sinks.len() + 20 * copied_out;
-    let subtile = SUBTILE_CLOCKS[usize::from(tiling.routes.is_light)];
+    let instructions = problem.gemm.epilogue.instructions() as f64 + fitted.mapped_output_instructions * tiling.routes.sinks.len() as f64 + fitted.copied_output_instructions * copied_out as f64;
+    let subtile = if tiling.routes.is_light { fitted.light_subtile } else { fitted.heavy_subtile };
     let subtiles = (tiling.block.column() / SUBTILE.column()) as f64;
     let elements = tiling.block.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
     let bytes = elements * problem.outputs.iter().map(|output| output.dtype.size()).sum::<usize>();
     softly_longer(
-        subtiles * (subtile + (tiling.consumers() * 16 * instructions) as f64),
-        bytes as f64 / STORE_BYTES,
+        subtiles * (subtile + tiling.consumers() as f64 * LANE_ELEMENTS * instructions),
+        bytes as f64 / fitted.hopper_store_rate,
     )
 }
 
-fn profile(problem: &Problem, device: &Device, tiling: &HopperTiling) -> Profile {
+pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTiling) -> Profile {
+    let Machine { device, fitted, .. } = machine;
     let (block, cluster, passes) = (tiling.block, tiling.cluster(), tiling.math.passes() as f64);
-    let (peers, is_light) = (cluster.count() - 1, tiling.routes.is_light);
-    let step_clocks = passes * stage_clocks(problem, tiling);
-    let item_clocks = ITEM_CLOCKS + epilogue_clocks(problem, tiling);
+    let is_light = tiling.routes.is_light;
+    let hidden = if is_light { fitted.light_hidden } else { fitted.heavy_hidden };
+    let (start_microseconds, shortest_step, refill) = match tiling.multicast.0 {
+        None => (fitted.hopper_start_microseconds, fitted.hopper_shortest_step, fitted.hopper_refill),
+        Some(_) => (fitted.multicast_start_microseconds, fitted.multicast_shortest_step, fitted.multicast_refill),
+    };
+    let step_clocks = passes * stage_clocks(problem, tiling, fitted);
+    let item_clocks = fitted.hopper_item + epilogue_clocks(problem, tiling, fitted);
     let tile_clocks = problem.k.div_ceil(tiling.math.stage_depth()) as f64 * step_clocks;
     Profile {
         tile: block * cluster,
@@ -189,16 +179,16 @@ fn profile(problem: &Problem, device: &Device, tiling: &HopperTiling) -> Profile
         neighbours: (device.multiprocessors / GPCS / cluster.count()).max(1),
         step_clocks,
         step_latency: passes
-            * (REFILL_CLOCKS[peers] / (tiling.stages - 1) as f64).max(SHORTEST_STEP_CLOCKS[peers]),
-        step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side) * LINE_BYTES as f64),
-        step_work: passes * (tiling.consumers() * 2 * block.column()) as f64,
+            * (refill / (tiling.stages - 1) as f64).max(shortest_step),
+        step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side, fitted) * LINE_BYTES as f64),
+        step_work: passes * COLUMN_CLOCKS * (tiling.consumers() * block.column()) as f64,
         item_clocks,
         hidden_clocks: if tiling.consumers() == 1 {
-            HIDDEN[usize::from(is_light)] * tile_clocks.clamp(item_clocks / 2.0, item_clocks)
+            hidden * tile_clocks.clamp(item_clocks / 2.0, item_clocks)
         } else {
             0.0
         },
-        start_microseconds: START_MICROSECONDS[peers],
+        start_microseconds,
         // Each heavy epilogue has a kernel of its own for the sum of split tiles.
         rare_kernels: [0.0, if is_light { 0.0 } else { 1.0 }],
         persistent: true,

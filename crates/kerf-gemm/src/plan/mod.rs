@@ -1,10 +1,11 @@
 //! Choosing how to run a problem. This is a pure function of the problem and the device: nothing is timed.
 //!
 //! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`), `split` offers ways to deal each
-//! tiling's tiles out, and `cost` prices every combination with the figures in `rates`. `choose` puts them in
+//! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
 //! order, and `specs` completes those that are taken.
 
 mod choose;
+mod coefficients;
 mod cost;
 mod explain;
 mod hopper;
@@ -18,6 +19,7 @@ mod tensor_op;
 mod tests;
 
 use crate::{problem::Problem, schedule::Distribution};
+pub use coefficients::Coefficients;
 use cost::Estimate;
 use kerf_core::Device;
 use offer::Tiling;

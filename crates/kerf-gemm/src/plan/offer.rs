@@ -1,6 +1,5 @@
 //! What a main loop offers the planner.
 
-use super::cost::Profile;
 use crate::{
     kernel::hopper::HopperTiling,
     mainloop::{simt::SimtTiling, tensor_op::TensorOpTiling},
@@ -20,7 +19,6 @@ pub(crate) enum Tiling {
 pub(super) struct Offer {
     pub problem: Arc<Problem>,
     pub tiling: Tiling,
-    pub profile: Profile,
 }
 
 /// `problem`, with a packing pass for each operand whose lines `math` cannot use or are aligned to fewer

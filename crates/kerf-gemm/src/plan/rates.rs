@@ -1,9 +1,26 @@
 //! How fast each kind of device is, for the cost model.
 //!
-//! Hopper's figures, like the constants throughout `plan`, are fitted to `kerf-profiler --sweep` on an H200.
-//! They serve to rank plans and are no measurements. The other figures follow NVIDIA's data sheets.
+//! Hopper's figures are fitted. The others follow NVIDIA's data sheets.
 
+use super::coefficients::Coefficients;
 use kerf_core::{DType, Device};
+
+/// A multiprocessor's registers, and the lanes that it issues an instruction to in a clock.
+pub(super) const REGISTERS: usize = 65_536;
+pub(super) const ISSUED_LANES: f64 = 128.0;
+
+/// A device as the cost model sees it.
+pub(super) struct Machine<'a> {
+    pub device: &'a Device,
+    pub rates: Rates,
+    pub fitted: &'a Coefficients,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(device: &'a Device, fitted: &'a Coefficients) -> Self {
+        Self { device, rates: Rates::of(device, fitted), fitted }
+    }
+}
 
 /// Throughputs are for one multiprocessor, for each clock.
 pub(super) struct Rates {
@@ -22,7 +39,7 @@ pub(super) struct Rates {
 const MIB: f64 = (1 << 20) as f64;
 
 impl Rates {
-    pub fn of(device: &Device) -> Self {
+    fn of(device: &Device, fitted: &Coefficients) -> Self {
         let consumer = Self {
             clocks_per_microsecond: 1800.0,
             f32: 128.0,
@@ -43,12 +60,12 @@ impl Rates {
                 l2_bytes: 40.0 * MIB,
             },
             Some(90..120) => Self {
-                clocks_per_microsecond: 2330.0,
-                f32: 92.0,
-                f64: 46.0,
-                mma: 1250.0,
-                memory: 14.2,
-                l2: 46.0,
+                clocks_per_microsecond: fitted.clocks_per_microsecond,
+                f32: fitted.simt_rate,
+                f64: fitted.simt_rate / 2.0,
+                mma: fitted.mma_rate,
+                memory: fitted.memory_rate,
+                l2: fitted.l2_rate,
                 l2_bytes: 50.0 * MIB,
             },
             Some(89 | 120..) => Self {

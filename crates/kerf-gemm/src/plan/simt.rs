@@ -3,10 +3,10 @@
 use super::{
     cost::Profile,
     offer::{Offer, Tiling},
-    rates::Rates,
+    rates::{ISSUED_LANES, Machine, REGISTERS},
 };
 use crate::{error::Error, mainloop::simt::SimtTiling, problem::Problem};
-use kerf_core::{Device, Side};
+use kerf_core::{DType, Device, Side};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
@@ -33,49 +33,65 @@ const TILINGS: [SimtTiling; 5] = [
     tiling(16, 64, 16, 4, 4),
 ];
 
+/// The most registers that an accumulator may take: on NVIDIA GPUs, on others, and for 64-bit types.
+const NVIDIA_REGISTERS: usize = 128;
+const PORTABLE_REGISTERS: usize = 64;
+const WIDE_TYPE_REGISTERS: usize = 32;
+/// The registers that a thread needs besides its accumulator.
+const OTHER_REGISTERS: usize = 64;
+const MAX_RESIDENT: usize = 16;
+
+fn shared_bytes(tiling: &SimtTiling, dtype: DType) -> usize {
+    tiling.staged_elements() * dtype.accumulator().size()
+}
+
+fn registers(tiling: &SimtTiling, dtype: DType) -> usize {
+    tiling.thread.count() * dtype.accumulator().size() / size_of::<u32>()
+}
+
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
     let dtype = problem.dtype();
-    let words = dtype.accumulator().size() / 4;
-    Error::check_limit(
-        "the number of threads in Kerf's smallest block",
-        SMALLEST.threads(),
-        device.max_threads,
-    )?;
-    let least_shared = SMALLEST.staged_elements() * dtype.accumulator().size();
+    let (least_threads, least_shared) = (SMALLEST.threads(), shared_bytes(&SMALLEST, dtype));
+    Error::check_limit("the number of threads in Kerf's smallest block", least_threads, device.max_threads)?;
     Error::check_limit("the shared memory of Kerf's smallest block", least_shared, device.shared_memory)?;
-    // Only NVIDIA GPUs are known to give a thread the registers for more.
-    let max_registers = if device.sm.is_some() { 128 } else { 64 };
-    let offer = |tiling: SimtTiling| {
-        let (threads, shared) = (tiling.threads(), tiling.staged_elements() * words * 4);
-        let registers = tiling.thread.count() * words;
-        if threads > device.max_threads
-            || shared > device.shared_memory
-            || registers > max_registers
-            || (words > 1 && registers > 32)
-        {
-            return None;
-        }
-        // Besides its multiply-adds, a thread issues loads from shared memory and stages its share.
-        let edge = |tile: MatrixCoord| (tile.row() + tile.column()) as f64 / tile.count() as f64;
-        let issue = 0.6 + 3.0 * edge(tiling.thread) + edge(tiling.block);
-        let profile = Profile {
-            tile: tiling.block,
-            depth: tiling.depth,
-            blocks: 1,
-            neighbours: 1,
-            resident: (device.shared_memory / shared).min(65_536 / (threads * (registers + 64))).clamp(1, 16),
-            step_clocks: (tiling.block.count() * tiling.depth) as f64 / Rates::of(device).simt(dtype) * issue,
-            step_latency: 700.0 + (tiling.thread.count() * tiling.depth) as f64,
-            step_bytes: Side::BOTH.map(|side| (tiling.block[side] * tiling.depth * dtype.size()) as f64),
-            step_work: 0.0,
-            item_clocks: 800.0
-                + (tiling.block.count() * (8 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
-            hidden_clocks: 0.0,
-            start_microseconds: 2.5,
-            rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
-            persistent: false,
-        };
-        Some(Offer { problem: problem.clone(), tiling: Tiling::Simt(tiling), profile })
+    let max_registers = match device.sm {
+        _ if dtype.size() > size_of::<u32>() => WIDE_TYPE_REGISTERS,
+        Some(_) => NVIDIA_REGISTERS,
+        None => PORTABLE_REGISTERS,
     };
-    Ok(TILINGS.into_iter().filter_map(offer).collect())
+    let fits = |tiling: &SimtTiling| {
+        tiling.threads() <= device.max_threads
+            && shared_bytes(tiling, dtype) <= device.shared_memory
+            && registers(tiling, dtype) <= max_registers
+    };
+    let offer = |tiling| Offer { problem: problem.clone(), tiling: Tiling::Simt(tiling) };
+    Ok(TILINGS.into_iter().filter(fits).map(offer).collect())
+}
+
+pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &SimtTiling) -> Profile {
+    let (Machine { device, rates, fitted }, dtype) = (machine, problem.dtype());
+    // Besides its multiply-adds, a thread issues loads from shared memory and stages its share.
+    let edge = |tile: MatrixCoord| (tile.row() + tile.column()) as f64 / tile.count() as f64;
+    let issue = fitted.simt_step + fitted.simt_load * edge(tiling.thread) + edge(tiling.block);
+    let block_registers = tiling.threads() * (registers(tiling, dtype) + OTHER_REGISTERS);
+    let store_instructions = fitted.simt_store_instructions + problem.gemm.epilogue.instructions() as f64;
+    Profile {
+        tile: tiling.block,
+        depth: tiling.depth,
+        blocks: 1,
+        neighbours: 1,
+        resident: (device.shared_memory / shared_bytes(tiling, dtype))
+            .min(REGISTERS / block_registers)
+            .clamp(1, MAX_RESIDENT),
+        step_clocks: (tiling.block.count() * tiling.depth) as f64 / rates.simt(dtype) * issue,
+        step_latency: fitted.simt_latency + (tiling.thread.count() * tiling.depth) as f64,
+        step_bytes: Side::BOTH.map(|side| (tiling.block[side] * tiling.depth * dtype.size()) as f64),
+        step_work: 0.0,
+        item_clocks: fitted.simt_item + tiling.block.count() as f64 * store_instructions / ISSUED_LANES,
+        hidden_clocks: 0.0,
+        start_microseconds: fitted.simt_start_microseconds,
+        // Beside tensor cores, a model in 16 bits has neither this tiling's kernel nor that of any other.
+        rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
+        persistent: false,
+    }
 }

@@ -4,9 +4,9 @@
 //! 18 tiles. Those can stay whole, and leave 114 workers idle. Or each is cut into 2, 3, 4 or 7 slices, which is
 //! split-K on up to 126 workers. Or all their 1,152 steps are cut into 132 slices, which is stream-K.
 
-use super::{cost::Profile, rates::Rates};
+use super::{cost::Profile, rates::Machine};
 use crate::{problem::Problem, schedule::Distribution};
-use kerf_core::{Device, Side, global::Slabs, launch::MAX_BLOCKS};
+use kerf_core::{Side, global::Slabs, launch::MAX_BLOCKS};
 use kerf_layout::MatrixCoord;
 
 /// The schedule's arithmetic is exact below this.
@@ -33,8 +33,8 @@ pub(super) fn tiles(problem: &Problem, profile: &Profile) -> usize {
     grid(problem, profile).count().saturating_mul(Slabs(&problem.batch).extent().count())
 }
 
-pub(super) fn distributions(problem: &Problem, device: &Device, profile: &Profile) -> Vec<Distribution> {
-    let (grid, tiles, resident) = (grid(problem, profile), tiles(problem, profile), profile.workers(device));
+pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Profile) -> Vec<Distribution> {
+    let (grid, tiles, resident) = (grid(problem, profile), tiles(problem, profile), profile.workers(machine.device));
     if tiles > MAX_TILES {
         return Vec::new();
     }
@@ -44,7 +44,7 @@ pub(super) fn distributions(problem: &Problem, device: &Device, profile: &Profil
         batch: Slabs(&problem.batch).extent(),
         steps: problem.k.div_ceil(profile.depth),
         workers: tiles.clamp(1, if profile.persistent { resident } else { MAX_BLOCKS }),
-        band: band(problem, device, profile, grid),
+        band: band(problem, machine, profile, grid),
         split_tiles: 0,
         slices: 0,
     };
@@ -79,8 +79,8 @@ pub(super) fn distributions(problem: &Problem, device: &Device, profile: &Profil
 /// band of 1:  0  1  2  3      band of 2:  0  2  4  6      Workers 0 to 3 read one row of A and four columns
 ///             4  5  6  7                  1  3  5  7      of B on the left, and two of each on the right.
 /// ```
-fn band(problem: &Problem, device: &Device, profile: &Profile, grid: MatrixCoord) -> usize {
-    let (tile, l2_bytes) = (profile.tile, Rates::of(device).l2_bytes as usize);
+fn band(problem: &Problem, machine: &Machine, profile: &Profile, grid: MatrixCoord) -> usize {
+    let (device, tile, l2_bytes) = (machine.device, profile.tile, machine.rates.l2_bytes as usize);
     let height_of_square = |workers: usize| (workers * tile.column() / tile.row()).isqrt().max(1);
     let row_bytes = |side: Side| problem.stored_k().max(1) * problem.operands[side].matrices.dtype.size();
     let is_one_wave = profile.neighbours > 1 && grid.count() <= profile.workers(device);

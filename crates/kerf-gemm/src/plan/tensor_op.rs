@@ -3,7 +3,7 @@
 use super::{
     cost::Profile,
     offer::{Offer, Tiling, packed},
-    rates::Rates,
+    rates::{ISSUED_LANES, Machine, REGISTERS},
 };
 use crate::{
     mainloop::tensor_op::{TensorOpTiling, stage_bytes},
@@ -34,6 +34,14 @@ const MIN_STAGES: usize = 3;
 const NARROW: usize = 4;
 const WIDE: usize = 16;
 
+/// The most registers that an accumulator may take. Promotion keeps two accumulators. Narrow copies get only the
+/// smallest tile, since each tile is another kernel.
+const MAX_REGISTERS: usize = 128;
+const PROMOTING_REGISTERS: usize = 64;
+const NARROW_REGISTERS: usize = 32;
+/// The registers that a thread needs besides its accumulator.
+const OTHER_REGISTERS: usize = 120;
+
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
     let (wide, narrow) = (packed(problem, math, WIDE), packed(problem, math, NARROW));
     let packs = |problem: &Problem| problem.operands.iter().map(|operand| operand.packs.len()).sum::<usize>();
@@ -53,44 +61,43 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, (block, warp, stag
     });
     let stages = (device.shared_memory / stage_bytes(block)).clamp(MIN_STAGES, stages);
     let tiling = TensorOpTiling { block, warp, stages, math, majors, access_bytes };
-    let (_, shared_bytes) = tiling.shared_memory();
-    let registers = tiling.warp.count() / LANES;
-    // Promotion keeps two accumulators. Narrow copies get only the smallest tile, since each is another kernel.
     let max_registers = if access_bytes != [WIDE; 2] {
-        32
+        NARROW_REGISTERS
     } else if math.promotes() {
-        64
+        PROMOTING_REGISTERS
     } else {
-        128
+        MAX_REGISTERS
     };
-    if shared_bytes > device.shared_memory || registers > max_registers {
-        return None;
-    }
+    let fits = tiling.shared_memory().1 <= device.shared_memory && warp.count() / LANES <= max_registers;
+    fits.then(|| Offer { problem: problem.clone(), tiling: Tiling::TensorOp(tiling) })
+}
 
-    let passes = math.passes() as f64;
-    let tensor = (tiling.block.count() * 64) as f64 / Rates::of(device).mma;
-    // Shared memory moves 128 bytes a clock: a line for each row of each warp, and each copy's bytes.
-    let reads = (tiling.block / tiling.warp).count() * (tiling.warp.row() + tiling.warp.column());
-    let writes = tiling.block.row() * WIDE / access_bytes[Side::A]
-        + tiling.block.column() * WIDE / access_bytes[Side::B];
-    let profile = Profile {
-        tile: tiling.block,
+pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTiling) -> Profile {
+    let Machine { device, rates, fitted } = machine;
+    let TensorOpTiling { block, warp, math, access_bytes, .. } = *tiling;
+    let (passes, registers) = (math.passes() as f64, warp.count() / LANES);
+    // A stage of any type takes the tensor cores as long as one of 16 bits.
+    let tensor_cores = (block.count() * Math::F16.stage_depth()) as f64 / rates.mma;
+    // Shared memory moves a line in a clock: one for each row of each warp, and one for each copy.
+    let reads = (block / warp).count() * (warp.row() + warp.column());
+    let writes = block.row() * WIDE / access_bytes[Side::A] + block.column() * WIDE / access_bytes[Side::B];
+    let store_instructions = fitted.tensor_op_store_instructions + problem.gemm.epilogue.instructions() as f64;
+    Profile {
+        tile: block,
         depth: math.stage_depth(),
         blocks: 1,
         neighbours: 1,
-        resident: (device.shared_memory / shared_bytes)
-            .min(65_536 / (tiling.threads() * (registers + 120)))
+        resident: (device.shared_memory / tiling.shared_memory().1)
+            .min(REGISTERS / (tiling.threads() * (registers + OTHER_REGISTERS)))
             .max(1),
-        step_clocks: passes * 1.12 * tensor.max((reads + writes) as f64),
-        step_latency: passes * (520.0 + 6.0 * registers as f64),
-        step_bytes: Side::BOTH.map(|side| passes * (tiling.block[side] * LINE_BYTES) as f64),
+        step_clocks: passes * fitted.tensor_op_step * tensor_cores.max((reads + writes) as f64),
+        step_latency: passes * (fitted.tensor_op_latency + fitted.tensor_op_register_latency * registers as f64),
+        step_bytes: Side::BOTH.map(|side| passes * (block[side] * LINE_BYTES) as f64),
         step_work: 0.0,
-        item_clocks: 2700.0
-            + (tiling.block.count() * (80 + problem.gemm.epilogue.instructions())) as f64 / 128.0,
+        item_clocks: fitted.tensor_op_item + block.count() as f64 * store_instructions / ISSUED_LANES,
         hidden_clocks: 0.0,
-        start_microseconds: 1.5,
+        start_microseconds: fitted.tensor_op_start_microseconds,
         rare_kernels: [if device.sm == Some(90) { 1.0 } else { 0.0 }; 2],
         persistent: false,
-    };
-    Some(Offer { problem: problem.clone(), tiling: Tiling::TensorOp(tiling), profile })
+    }
 }

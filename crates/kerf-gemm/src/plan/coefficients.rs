@@ -1,0 +1,144 @@
+//! Every fitted number of the cost model.
+//!
+//! They come from `kerf-profiler --sweep` on an H200, and `kerf-profiler fit` prints a replacement for the list below.
+//! They serve to rank plans, and are no measurements of the card. Times are in clocks unless their name says otherwise.
+
+macro_rules! coefficients {
+    ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {
+        /// The coefficients of the cost model. This is for `kerf-profiler fit`, and may change.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub struct Coefficients {
+            $($(#[doc = $doc])+ pub(super) $name: f64,)*
+        }
+
+        impl Coefficients {
+            /// Those that plans are chosen by.
+            pub const FITTED: Self = Self { $($name: $value,)* };
+
+            /// Each one's name and value. All are positive.
+            pub fn entries(&mut self) -> Vec<(&'static str, &mut f64)> {
+                vec![$((stringify!($name), &mut self.$name),)*]
+            }
+        }
+    };
+}
+
+coefficients! {
+    // Hopper and Blackwell cards. Throughputs are for one multiprocessor and one clock.
+
+    /// The clock, which sets the scale of all other times.
+    clocks_per_microsecond: 2330.0,
+    /// Multiply-adds in f32, without tensor cores.
+    simt_rate: 92.0,
+    /// 16-bit multiply-adds by `mma.sync`.
+    mma_rate: 1250.0,
+    /// Bytes from device memory.
+    memory_rate: 14.2,
+    /// Bytes from the L2.
+    l2_rate: 46.0,
+
+    // Any main loop.
+
+    /// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
+    contention: 0.28,
+    /// The share of a load from the L2 that is saved when a neighbour makes it too.
+    coalescing: 0.54,
+    /// What the lower clock of a fully busy device adds to its tensor cores' time.
+    throttling: 0.3,
+    /// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
+    bytes_per_clock_of_power: 90.0,
+    /// The weight in device memory's traffic of an operand that crosses between the halves of the L2.
+    crossing: 0.07,
+    /// That of an operand that stream-K reads again.
+    scattered: 0.16,
+    /// That of the epilogue's tensors.
+    epilogue_traffic: 0.58,
+
+    // Packing, and the sum of split tiles.
+
+    /// The launch of the packing kernel.
+    pack_start_microseconds: 2.5,
+    /// The weight of its traffic.
+    pack_traffic: 1.15,
+    /// The traffic that one of its tiles is worth, however little of it is inside the operand.
+    pack_tile_bytes: 8192.0,
+    /// The launch of the sum of split tiles.
+    reduce_start_microseconds: 2.3,
+    /// The weight of its traffic.
+    reduce_traffic: 1.1,
+    /// The bytes of partials that a block stores in a clock.
+    partial_store_rate: 39.0,
+
+    // The Hopper loop.
+
+    /// The way from a launch to the first step.
+    hopper_start_microseconds: 2.79,
+    /// The same under multicast.
+    multicast_start_microseconds: 2.84,
+    /// The shortest step.
+    hopper_shortest_step: 220.0,
+    /// The same under multicast.
+    multicast_shortest_step: 240.0,
+    /// The way from a stage's release to its next use.
+    hopper_refill: 1800.0,
+    /// The same under multicast.
+    multicast_refill: 2400.0,
+    /// What a stage takes on the tensor cores besides its multiplications.
+    wgmma_overhead: 10.0,
+    /// What shared memory takes to receive a line, where reading one takes a clock.
+    shared_write: 0.48,
+    /// What TMA takes for a box.
+    tma_box: 39.0,
+    /// What it takes for a line of the L2.
+    tma_line: 0.81,
+    /// What it takes to clear a row past the edge.
+    tma_cleared_row: 1.4,
+    /// The share of lines that an operand touches in addition, if its pitch is not a whole number of them.
+    misalignment: 0.59,
+    /// What a consumer takes between two tiles.
+    hopper_item: 270.0,
+    /// The bytes of output that a block stores in a clock.
+    hopper_store_rate: 18.0,
+    /// What a subtile of a light epilogue takes besides its arithmetic.
+    light_subtile: 220.0,
+    /// The same for a heavy epilogue.
+    heavy_subtile: 350.0,
+    /// The share of a light epilogue that ping-pong hides.
+    light_hidden: 0.39,
+    /// The same for a heavy epilogue.
+    heavy_hidden: 0.62,
+    /// The instructions for each element of an output that TMA stores.
+    mapped_output_instructions: 2.0,
+    /// Those that it takes in addition if threads must copy it out.
+    copied_output_instructions: 20.0,
+
+    // The tensor-op loop.
+
+    /// The way from a launch to the first step.
+    tensor_op_start_microseconds: 1.5,
+    /// A step, as a multiple of what the busier of tensor cores and shared memory takes.
+    tensor_op_step: 1.12,
+    /// The shortest step.
+    tensor_op_latency: 520.0,
+    /// What each register of the accumulator adds to that.
+    tensor_op_register_latency: 6.0,
+    /// The start of a tile.
+    tensor_op_item: 2700.0,
+    /// The instructions that store an element, besides the epilogue's.
+    tensor_op_store_instructions: 80.0,
+
+    // The SIMT loop.
+
+    /// The way from a launch to the first step.
+    simt_start_microseconds: 2.5,
+    /// A step, as a multiple of its multiply-adds' time, before its loads are counted.
+    simt_step: 0.6,
+    /// What a load from shared memory costs, in multiply-adds.
+    simt_load: 3.0,
+    /// The shortest step, less one clock for each of a thread's multiply-adds.
+    simt_latency: 700.0,
+    /// The start of a tile.
+    simt_item: 800.0,
+    /// The instructions that store an element, besides the epilogue's.
+    simt_store_instructions: 8.0,
+}
