@@ -31,9 +31,12 @@ pub struct Config {
     pub fusion: bool,
     /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
     pub force: bool,
-    /// Whether to turn on CubeCL's disk cache of compiled kernels, unless CubeCL is already configured.
-    /// On by default. `KERF_KERNEL_CACHE` overrides it.
+    /// Whether to keep compiled kernels on disk. That turns CubeCL's cache on too, unless the application configures
+    /// it. On by default. `KERF_KERNEL_CACHE` overrides it.
     pub kernel_cache: bool,
+    /// Whether a wait for kernels of over two seconds is shown. On by default. `KERF_PROGRESS` overrides it.
+    #[serde(skip_serializing_if = "is_on")]
+    pub progress: bool,
     /// Whether to print the report to standard error at exit. `KERF_REPORT` overrides it.
     pub report_at_exit: bool,
 }
@@ -103,6 +106,7 @@ impl Default for Config {
             fusion: true,
             force: false,
             kernel_cache: true,
+            progress: true,
             report_at_exit: false,
         }
     }
@@ -139,6 +143,11 @@ impl Config {
         Self { kernel_cache, ..self }
     }
 
+    /// Sets [`Self::progress`].
+    pub fn with_progress(self, progress: bool) -> Self {
+        Self { progress, ..self }
+    }
+
     /// Sets [`Self::report_at_exit`].
     pub fn with_report_at_exit(self, report_at_exit: bool) -> Self {
         Self { report_at_exit, ..self }
@@ -157,6 +166,7 @@ impl Config {
             fusion: switch("KERF_FUSION", self.fusion)?,
             force: switch("KERF_FORCE", self.force)?,
             kernel_cache: switch("KERF_KERNEL_CACHE", self.kernel_cache)?,
+            progress: switch("KERF_PROGRESS", self.progress)?,
             report_at_exit: switch("KERF_REPORT", self.report_at_exit)?,
             devices: self.devices,
         })
@@ -180,6 +190,11 @@ impl Switch {
     fn is_on(self) -> bool {
         matches!(self, Self::One | Self::On | Self::True)
     }
+}
+
+/// A key that the first release lacks is written only if it is not the default, so that release can read the file.
+fn is_on(switch: &bool) -> bool {
+    *switch
 }
 
 /// A name in any letter case.

@@ -37,6 +37,16 @@ pub enum InstallError {
         /// The part of the toolkit that was not found.
         missing: String,
     },
+    /// The CUDA toolkit does not suit the driver or the card, so no kernel would run, of Burn's either.
+    #[error(
+        "{problem}. Then set CUDA_PATH to the toolkit's folder, and put its libraries on the library path. To use \
+         other devices only, leave CUDA out of the `devices` setting"
+    )]
+    #[non_exhaustive]
+    CudaMismatch {
+        /// What does not suit, and what to install.
+        problem: String,
+    },
 }
 
 /// The same as `Display`, which is what a reader wants from `main` or `unwrap`.

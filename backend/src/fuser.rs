@@ -1,16 +1,16 @@
 //! The way to `kerf-fusion`: settings go in, and counts come out.
 
-use crate::{Config, DeviceSelector, Fallback, InstallError, Mode, Pattern, Report};
-use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
+use crate::{Config, DeviceSelector, Fallback, InstallError, Mode, Pattern, Report, start::Start};
 use kerf_fusion::{Checks, RegistryError, Settings};
+use kerf_gemm::compiles;
 use std::cmp::Reverse;
 
 pub fn register(config: &Config) -> Result<(), InstallError> {
     let devices = config.devices.clone();
-    #[cfg(feature = "cuda")]
-    if devices.as_ref().is_none_or(|devices| devices.iter().any(|device| *device != DeviceSelector::Wgpu)) {
-        crate::toolkit::check()?;
-    }
+    let selects = move |device: &cubecl::Device| {
+        devices.as_ref().is_none_or(|devices| devices.iter().any(|selector| selects(*selector, device)))
+    };
+    let start = Start::check(&selects)?;
     let settings = Settings {
         f32_policy: config.f32,
         fusion: config.fusion,
@@ -20,19 +20,13 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
             Mode::Verify => Checks::Verify,
             Mode::On | Mode::Off => Checks::None,
         },
-        selects: Box::new(move |device| {
-            devices.as_ref().is_none_or(|devices| devices.iter().any(|selector| selects(*selector, device)))
-        }),
+        selects: Box::new(selects),
     };
     kerf_fusion::register(settings).map_err(|error| match error {
         RegistryError::ServiceRunning => InstallError::TooLate,
         RegistryError::DuplicateOptimization { .. } => InstallError::AlreadyInstalled,
     })?;
-    if config.kernel_cache {
-        let mut cubecl = CubeClRuntimeConfig::from_current_dir().override_from_env();
-        cubecl.compilation.cache = true;
-        CubeClRuntimeConfig::try_set(cubecl);
-    }
+    start.arrange(config);
     Ok(())
 }
 
@@ -67,5 +61,9 @@ pub fn report() -> Report {
         convolutions: ledger.convolutions,
         attention_calls: ledger.attention_calls,
         other_fallbacks,
+        kernels_compiled: compiles::kernels(),
+        kernels_loaded: compiles::loaded(),
+        kernel_wait_ms: compiles::time().as_millis() as u64,
+        notes: compiles::notes(),
     }
 }

@@ -25,12 +25,16 @@
 //! With either, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
 
 mod config;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod cubecl_settings;
 mod error;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), path = "no_fuser.rs")]
 mod fuser;
 mod install;
 mod report;
 mod reporter;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod start;
 #[cfg(feature = "cuda")]
 mod toolkit;
 

@@ -16,5 +16,9 @@ pub fn report() -> Report {
         convolutions: 0,
         attention_calls: 0,
         other_fallbacks: Vec::new(),
+        kernels_compiled: 0,
+        kernels_loaded: 0,
+        kernel_wait_ms: 0,
+        notes: Vec::new(),
     }
 }

@@ -23,6 +23,14 @@ pub struct Report {
     pub attention_calls: u64,
     /// Why those convolutions and `attention` calls ran on Burn's kernels, the commonest reason first.
     pub other_fallbacks: Vec<Fallback>,
+    /// Kerf's kernels that were compiled. Some are compiled ahead, and may never run.
+    pub kernels_compiled: u64,
+    /// Those that came from Kerf's disk cache.
+    pub kernels_loaded: u64,
+    /// How long launches waited for them, in milliseconds.
+    pub kernel_wait_ms: u64,
+    /// What kept Kerf from compiling as it should, such as a cache that cannot be written.
+    pub notes: Vec<String>,
 }
 
 /// One combination of a matmul and the operations fused into it.
@@ -66,7 +74,16 @@ impl fmt::Display for Report {
             let (convolutions, calls) = (self.convolutions, self.attention_calls);
             write!(f, "\nBurn ran {convolutions} convolutions and {calls} attention calls")?;
         }
-        write_fallbacks(f, &self.other_fallbacks)
+        write_fallbacks(f, &self.other_fallbacks)?;
+        let (compiled, loaded) = (self.kernels_compiled, self.kernels_loaded);
+        if compiled + loaded > 0 {
+            let seconds = self.kernel_wait_ms as f64 / 1000.0;
+            write!(
+                f,
+                "\nKerf compiled {compiled} kernels and loaded {loaded}, for which launches waited {seconds:.1} s"
+            )?;
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))
     }
 }
 

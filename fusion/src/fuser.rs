@@ -88,7 +88,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
             meaning = Meaning::Other { movable: false };
         }
         let is_wanted = matches!(meaning, Meaning::Matmul(_)) || all_reduced(operation).is_some();
-        let ending = self.window.push(operation, meaning, self.coverage.settings.fusion);
+        let ending = self.window.push(operation, meaning);
 
         let mut segment = self.segment();
         let made = operation.outputs().next();

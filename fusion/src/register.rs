@@ -30,6 +30,8 @@ impl OptimizationProvider for Provider {
     type Operation = Optimization;
 
     fn fuser(&self, device: &cubecl::Device) -> CubeFuser {
+        // This comes before the first launch on the device, of Burn's kernels too.
+        kerf_gemm::compile::database::check();
         CubeFuser::new(Fuser::new(Coverage::new(device, settings::settings())))
     }
 }

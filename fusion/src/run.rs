@@ -26,6 +26,7 @@ pub struct Optimization {
     /// The matmuls that are no step of their own, because they are Burn's.
     left_to_burn: Vec<(MatmulOpIr, Reason)>,
     pads_rows: bool,
+    has_run: bool,
 }
 
 struct Runner {
@@ -60,6 +61,16 @@ impl Optimization {
             steps: steps.into_iter().map(runner).collect(),
             left_to_burn: window.iter().filter_map(as_matmul).filter_map(with_reason).collect(),
             pads_rows: coverage.pads_rows(),
+            has_run: false,
+        }
+    }
+
+    fn compile_ahead(&self, context: &Tensors) {
+        let client = self.device.client();
+        if kerf_gemm::compile::compiles_ahead(&client) {
+            let steps =
+                self.steps.iter().filter(|runner| runner.refusal.is_none()).map(|runner| &runner.step);
+            bind::compile_ahead(&client, context, &self.operations, steps, self.pads_rows);
         }
     }
 }
@@ -74,6 +85,9 @@ impl FusedOperation for Optimization {
 
     fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
         watcher::block_is_claimed();
+        if !std::mem::replace(&mut self.has_run, true) {
+            self.compile_ahead(context);
+        }
         for (matmul, reason) in &self.left_to_burn {
             ledger::fell_back(reason, operands(context, matmul));
         }

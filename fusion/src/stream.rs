@@ -62,9 +62,20 @@ impl Stream {
         self.record(|out| OperationIr::NumericFloat(DType::F32, add(out)))
     }
 
-    /// No epilogue computes it.
+    /// None of Kerf's epilogues computes it.
     pub fn floor(&mut self, input: &TensorIr) -> TensorIr {
         self.float(|out| FloatOperationIr::Floor(UnaryOpIr { input: input.clone(), out }))
+    }
+
+    /// A reduction.
+    pub fn max(&mut self, input: &TensorIr) -> TensorIr {
+        let out = TensorIr { shape: [1].into(), ..self.input([1, 1]) };
+        let max = ReduceOpIr {
+            input: input.clone(),
+            out: TensorIr { status: TensorStatus::NotInit, ..out.clone() },
+        };
+        self.operations.push(OperationIr::NumericFloat(DType::F32, NumericOperationIr::Max(max)));
+        out
     }
 
     pub fn random(&mut self) -> TensorIr {

@@ -1,7 +1,7 @@
 //! When a window ends. A window is the run of operations that Kerf takes from Burn at one time.
 //!
-//! A matmul's result *waits* until an operation reads it. If an epilogue could compute that operation, its
-//! result waits in turn. The window is open while anything waits:
+//! A matmul's result *waits* until an operation reads it. If an epilogue could compute that operation, Kerf's or
+//! Burn's own, its result waits in turn. The window is open while anything waits:
 //!
 //! ```text
 //! operation          waiting   state
@@ -20,7 +20,7 @@ use crate::{
     matcher::PATIENCE,
     operation::{Meaning, meaning},
 };
-use burn_ir::{MatmulOpIr, OperationIr, TensorId, TensorStatus};
+use burn_ir::{MatmulOpIr, OperationIr, TensorId, TensorIr, TensorStatus};
 
 /// A window ends at the next good place once it has this many matmuls.
 const MATMULS: usize = 8;
@@ -48,8 +48,8 @@ pub enum State {
 }
 
 impl Window {
-    /// Adds `operation`, and says whether the window could end there. Without `fuses`, no result waits.
-    pub fn push(&mut self, operation: &OperationIr, meaning: Meaning, fuses: bool) -> State {
+    /// Adds `operation`, and says whether the window could end there.
+    pub fn push(&mut self, operation: &OperationIr, meaning: Meaning) -> State {
         let now = self.operations.len();
         self.operations.push(operation.clone());
 
@@ -67,9 +67,12 @@ impl Window {
             Meaning::ElementWise(step) if continues => Some(step.out),
             Meaning::View(view) if continues => Some(view.out),
             Meaning::Sum(sum) if continues && sum.is_over_batch() => Some(sum.out),
+            // Without Kerf, Burn would take this into its matmul. Outside the window it could instead meet a fused
+            // reduction, and one of that kernel's faults.
+            Meaning::Other { .. } if continues => keeping_shape(operation),
             _ => None,
         };
-        self.waiting.extend(result.filter(|_| fuses).map(|result| (result.id, now)));
+        self.waiting.extend(result.map(|result| (result.id, now)));
 
         if self.waiting.is_empty() {
             State::Done
@@ -109,15 +112,23 @@ impl Window {
     }
 }
 
+/// The result of `operation`, if it has the shape of an input, as that of an element-wise operation does.
+fn keeping_shape(operation: &OperationIr) -> Option<TensorIr> {
+    operation
+        .outputs()
+        .next()
+        .filter(|output| operation.inputs().any(|input| input.shape == output.shape))
+        .cloned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::{State::*, *};
     use crate::stream::{Stream, last};
 
-    fn states(stream: &Stream, fuses: bool) -> (Vec<State>, Window) {
+    fn states(stream: &Stream) -> (Vec<State>, Window) {
         let mut window = Window::default();
-        let states =
-            stream.operations.iter().map(|operation| window.push(operation, meaning(operation), fuses));
+        let states = stream.operations.iter().map(|operation| window.push(operation, meaning(operation)));
         (states.collect(), window)
     }
 
@@ -129,7 +140,7 @@ mod tests {
         let s = stream.add(&last(p), &bias);
         let t = stream.transpose(&v);
         stream.matmul(&last(s), &last(t));
-        let (states, window) = states(&stream, true);
+        let (states, window) = states(&stream);
         assert_eq!((states, window.len_when_cut()), (vec![Open, Open, Open, Cut], 2));
     }
 
@@ -139,9 +150,9 @@ mod tests {
         let [x, w] = stream.inputs();
         let p = stream.matmul(&x, &w);
         stream.floor(&x);
-        stream.floor(&p);
-        assert_eq!(states(&stream, true).0, [Open, Open, Done]);
-        assert_eq!(states(&stream, false).0[0], Done);
+        let rounded = stream.floor(&p);
+        stream.max(&rounded);
+        assert_eq!(states(&stream).0, [Open, Open, Open, Done]);
     }
 
     #[test]
@@ -150,7 +161,7 @@ mod tests {
         let [x, w] = stream.inputs();
         stream.matmul(&x, &w);
         (0..PATIENCE).for_each(|_| _ = stream.floor(&x));
-        assert_eq!(states(&stream, true).0.iter().position(|&state| state == Done), Some(PATIENCE));
+        assert_eq!(states(&stream).0.iter().position(|&state| state == Done), Some(PATIENCE));
     }
 
     #[test]
@@ -165,6 +176,6 @@ mod tests {
         }
         let [a, b] = stream.inputs();
         stream.matmul(&a, &b);
-        assert_eq!(states(&stream, true).0[MATMULS - 1..], [Open, Open, Cut]);
+        assert_eq!(states(&stream).0[MATMULS - 1..], [Open, Open, Cut]);
     }
 }

@@ -85,7 +85,7 @@ fn copy(
     let corner = MatrixCoord::new(0, 0);
     let matrix = TensorRef::<f32, One, RowMajor>::new(source, 0usize, RowMajor::new(3usize));
     let mut ragged = PredicatedTileIterator::<f32, One, RowMajor>::new(matrix, extent, corner, thread, map);
-    let matrix = TensorRef::<f32, One, RowMajor>::new(target, 0usize, RowMajor::new(4usize));
+    let matrix = TensorRef::<f32, One, RowMajor>::new(&*target, 0usize, RowMajor::new(4usize));
     let mut whole = RegularTileIterator::<f32, One, RowMajor>::new(matrix, corner, thread, map);
     let mut fragment = Fragment::<f32, One>::new(map.iterations());
 
@@ -113,7 +113,7 @@ fn copy(
     whole.store::<f32, One>(&fragment);
 
     // Of the bottom right tile, the first row is written through an edge, and the second directly.
-    let matrix = TensorRef::<f32, One, RowMajor>::new(target, 0usize, RowMajor::new(4usize));
+    let matrix = TensorRef::<f32, One, RowMajor>::new(&*target, 0usize, RowMajor::new(4usize));
     let origin = MatrixCoord::new(2, 2);
     let mut clipped = PredicatedTileIterator::<f32, One, RowMajor>::new(
         matrix,
@@ -123,7 +123,7 @@ fn copy(
         map,
     );
     clipped.store::<One>(&fragment);
-    let mut matrix = TensorRef::<f32, One, RowMajor>::new(target, 0usize, RowMajor::new(4usize));
+    let mut matrix = TensorRef::<f32, One, RowMajor>::new(&*target, 0usize, RowMajor::new(4usize));
     let from = whole.access(0usize) - matrix.distance(PitchLinearCoord::new(0, 2));
     let to = matrix.offset(MatrixCoord::new(3, 2)) + map.origin(thread).contiguous();
     let swizzled = AlignedArray::<f32, One>::cast_from(comptime![Swizzle::B128].offset(thread, 0usize));

@@ -39,8 +39,14 @@ fn check(operations: &[Operation], scalars: &[[f32; 2]]) {
 
             for ((name, apply), found) in operations.iter().zip(found) {
                 let expected = read(apply(x.clone(), y.clone(), scalars));
-                let differs =
-                    |&index: &usize| !agree(found[index], expected[index], allowed(dtype, expected[index]));
+                let widened = |tensor: &Matrix| tensor.clone().cast(FloatDType::F32);
+                let in_f32 = read(apply(widened(&x), widened(&y), scalars));
+                let differs = |&index: &usize| {
+                    let agrees = |reference: f32| agree(found[index], reference, allowed(dtype, reference));
+                    // An epilogue computes in f32, so between finite values it may be the more accurate.
+                    let is_finite = found[index].is_finite() && expected[index].is_finite();
+                    !(agrees(expected[index]) || is_finite && agrees(in_f32[index]))
+                };
                 wrong.extend((0..found.len()).find(differs).map(|index| {
                     let (x, y, found, expected) = (xs[index], ys[index], found[index], expected[index]);
                     format!("{name} of {x:e}, {y:e}, {scalars:?} in {dtype:?} is {found:e}, not {expected:e}")
@@ -198,5 +204,5 @@ fn a_product_that_underflows_compares_as_zero() {
             assert_eq!(results, [1.0, 7.0, 1.0, 7.0, 7.0, 1.0], "{sign} in {dtype:?}");
         }
     }
-    assert_eq!(burn_kerf::report().fused_ops - before.fused_ops, 2 * 12 * all_dtypes().len() as u64);
+    assert_eq!(burn_kerf::report().fused_ops - before.fused_ops, 2 * 13 * all_dtypes().len() as u64);
 }

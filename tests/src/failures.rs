@@ -131,11 +131,12 @@ fn a_product_that_does_not_fit_is_an_error_that_spares_its_window() {
     assert_eq!(burn_kerf::report().fallbacks, before.fallbacks);
 }
 
-/// The operand's overlapping rows take little memory, but summing its batch needs a packed copy of half a terabyte.
+/// The operand's overlapping rows take little memory, but summing its batch needs a packed copy of `2 x length x length`.
 #[test]
 fn a_workspace_that_does_not_fit_is_an_error_too() {
     let _turn = take_turn();
-    let (device, before, length) = (device(), burn_kerf::report(), 1 << 18);
+    let (device, before, length) =
+        (device(), burn_kerf::report(), if has_cuda() { 1 << 18 } else { 1 << 15 });
     let (line, b) =
         (Tensor::<2>::ones([2, 2 * length - 1], &device), Tensor::<3>::ones([2, length, 4], &device));
     assert_no_memory(line.clone().unfold::<3, _>(1, length, 1).matmul(b.clone()).sum_dim(0));

@@ -12,6 +12,7 @@
 //! | `segments` | long programs with unrelated operations among them |
 //! | `memory` | that epilogues do not raise a backward pass's peak |
 //! | `settings` | `install`, `Config` and the environment, each in a process of its own |
+//! | `start` | the caches, and the application's own settings for CubeCL |
 //! | `refusals` | that `kerf-gemm`'s safe API cannot leave a buffer |
 
 #![cfg(test)]
@@ -28,4 +29,5 @@ mod process;
 mod refusals;
 mod segments;
 mod settings;
+mod start;
 mod training;

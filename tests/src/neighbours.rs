@@ -87,6 +87,10 @@ fn a_reduction_of_an_input_that_has_no_whole_rows() {
         |run, batch| counting(run, [batch, 2, 5, 9]).slice(s![.., .., .., ..8]),
     ];
     compare(DType::F32, Tolerance::Exact, |run| {
+        let (x, a, b) = (views[0](run, 2), counting(run, [2, 2, 5, 6]), counting(run, [1, 1, 6, 8]));
+        run.start();
+        // Kerf has no `floor`, which Burn would take into its matmul.
+        run.read((x + (a.matmul(b) * 0.125).floor() * 2.0).sum_dim(0));
         for view in views {
             for (batch, axis) in [(2, 0), (40, 0), (2, 2), (2, 3)] {
                 let x = view(run, batch);

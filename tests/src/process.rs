@@ -23,7 +23,7 @@ pub fn restart(environment: &[(&str, &str)]) -> (bool, String) {
     let output = command.env(INSIDE, "1").envs(environment.iter().copied()).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(printed.contains(ENTERED), "the new process never reached the body: {printed}");
-    (output.status.success(), printed)
+    (output.status.success(), format!("{printed}\nIt ended with {}", output.status))
 }
 
 /// Runs `body` in a new process. A test may have only one body.

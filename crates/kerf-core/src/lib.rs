@@ -14,6 +14,7 @@
 //! | [`shared`] | the owner of shared memory and named barriers; how a tile lies in a stage |
 //! | [`global`] | tensors in global memory, as kernel arguments |
 //! | [`arch`] | all inline PTX, and the number formats of tensor cores |
+//! | [`host`] | elements as f64, for references |
 
 // `#[cube]` generates public companions that cannot be documented.
 #![allow(missing_docs)]
@@ -27,6 +28,7 @@ mod device;
 mod dtype;
 pub mod expr;
 pub mod global;
+pub mod host;
 pub mod launch;
 mod operand;
 pub mod pipeline;

@@ -1,7 +1,9 @@
 //! Why a GEMM was refused, or failed.
 
-use cubecl::server::{IoError, ServerError};
-use kerf_core::DType;
+use kerf_core::{
+    DType,
+    compile::{Failure, is_out_of_memory},
+};
 use std::fmt;
 
 /// One of the tensors of a GEMM.
@@ -29,7 +31,8 @@ impl fmt::Display for Operand {
     }
 }
 
-/// Why a GEMM did not run. Except after [`Error::Launch`], no buffer was touched.
+/// Why a GEMM did not run. Its inputs stay as they were. So do its outputs, except that they cannot be read
+/// after [`Error::Launch`] or [`Error::Panic`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -72,26 +75,23 @@ pub enum Error {
     #[non_exhaustive]
     Launch {
         reason: String,
-        /// Whether an output, an input or the workspace could not be allocated.
+        /// Whether an output, an input, the workspace or a kernel found no room on the device.
         out_of_memory: bool,
     },
-}
-
-fn is_out_of_memory(error: &ServerError) -> bool {
-    match error {
-        ServerError::Io(error) => matches!(
-            error,
-            IoError::OutOfMemory { .. } | IoError::BufferTooBig { .. } | IoError::PageSizesExhausted { .. }
-        ),
-        ServerError::Unwritten { root, .. } => is_out_of_memory(root),
-        ServerError::Several { errors, .. } => errors.iter().any(is_out_of_memory),
-        _ => false,
-    }
+    #[error("CubeCL panicked in a launch, so no later result of this device can be trusted: {reason}")]
+    #[non_exhaustive]
+    Panic { reason: String },
 }
 
 impl Error {
-    pub(crate) fn launch(error: &ServerError) -> Self {
-        Self::Launch { reason: error.to_string(), out_of_memory: is_out_of_memory(error) }
+    pub(crate) fn of_launch(failure: Failure) -> Self {
+        match failure {
+            Failure::Compile(reason) => Self::Launch { reason, out_of_memory: false },
+            Failure::Panic(reason) => Self::Panic { reason },
+            Failure::Device(error) => {
+                Self::Launch { reason: error.to_string(), out_of_memory: is_out_of_memory(&error) }
+            }
+        }
     }
 
     pub(crate) fn check_limit(what: impl fmt::Display, value: usize, limit: usize) -> Result<(), Self> {

@@ -74,7 +74,7 @@ pub use error::{Error, Operand};
 pub use f32_policy::F32Policy;
 pub use gemm::Gemm;
 #[doc(hidden)]
-pub use kerf_core::compile::statistics as compiles;
+pub use kerf_core::compile::{self, statistics as compiles};
 pub use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Unary},

@@ -1,80 +1,9 @@
 //! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
 
 use crate::{buffers::Buffers, error::Operand, f32_policy::F32Policy, gemm::Gemm};
-use cubecl::{num_traits::ToPrimitive, prelude::Client};
-use half::{bf16, f16};
-use kerf_core::{DType, TensorLayout};
-
-#[inline(always)]
-fn read<T: bytemuck::Pod + ToPrimitive>(bytes: &[u8], index: usize) -> f64 {
-    bytemuck::pod_read_unaligned::<T>(&bytes[index * size_of::<T>()..][..size_of::<T>()])
-        .to_f64()
-        .unwrap_or(f64::NAN)
-}
-
-macro_rules! codecs {
-    ($($dtype:ident: $type:ty = $from_f64:expr),* $(,)?) => {
-        /// Element number `index` of a buffer.
-        pub fn decode(dtype: DType, bytes: &[u8], index: usize) -> f64 {
-            match dtype {
-                $(DType::$dtype => read::<$type>(bytes, index),)*
-            }
-        }
-
-        /// Adds `terms` products. Each operand is a buffer, a first element and a step.
-        fn accumulate(product: &mut Product, dtype: DType, terms: usize, a: (&[u8], usize, usize), b: (&[u8], usize, usize)) {
-            match dtype {
-                $(DType::$dtype => for index in 0..terms {
-                    let term = read::<$type>(a.0, a.1 + index * a.2) * read::<$type>(b.0, b.1 + index * b.2);
-                    product.sum += term;
-                    product.magnitude += term.abs();
-                })*
-            }
-            product.terms += terms;
-        }
-
-        /// Sets element number `index` of a buffer. Floats round to nearest, and integers wrap.
-        pub fn encode(dtype: DType, bytes: &mut [u8], index: usize, value: f64) {
-            let element = &mut bytes[index * dtype.size()..][..dtype.size()];
-            match dtype {
-                $(DType::$dtype => element.copy_from_slice(bytemuck::bytes_of::<$type>(&$from_f64(value))),)*
-            }
-        }
-    };
-}
-
-codecs! {
-    F16: f16 = f16::from_f64,
-    BF16: bf16 = bf16::from_f64,
-    F32: f32 = |x| x as f32,
-    F64: f64 = |x| x,
-    I8: i8 = |x| x as i64 as i8,
-    I16: i16 = |x| x as i64 as i16,
-    I32: i32 = |x| x as i64 as i32,
-    I64: i64 = |x| x as i64,
-    U8: u8 = |x| x as i64 as u8,
-    U16: u16 = |x| x as i64 as u16,
-    U32: u32 = |x| x as i64 as u32,
-    U64: u64 = |x| x as i64 as u64,
-}
-
-/// `value` as a tensor of `dtype` would hold it.
-pub fn round(dtype: DType, value: f64) -> f64 {
-    let mut bytes = [0; 8];
-    encode(dtype, &mut bytes, 0, value);
-    decode(dtype, &bytes, 0)
-}
-
-/// The distance from 1 to the next float of `dtype`, or zero for integers.
-pub fn epsilon(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => f16::EPSILON.into(),
-        DType::BF16 => bf16::EPSILON.into(),
-        DType::F32 => f32::EPSILON.into(),
-        DType::F64 => f64::EPSILON,
-        _ => 0.0,
-    }
-}
+use cubecl::prelude::Client;
+pub use kerf_core::host::{decode, encode, epsilon, round};
+use kerf_core::{DType, TensorLayout, host::dot};
 
 /// The position of element number `element` of `shape`, in row-major order.
 pub fn position(shape: &[usize], mut element: usize) -> Vec<usize> {
@@ -139,7 +68,10 @@ impl Reference<'_> {
             let a_start = offset(a, &at);
             (at[rank - 2], at[rank - 1]) = (0, position[rank - 1]);
             let b_start = offset(b, &at);
-            accumulate(&mut product, a.dtype(), k, (self.a, a_start, a_step), (self.b, b_start, b_step));
+            let (sum, magnitude) = dot(a.dtype(), k, (self.a, a_start, a_step), (self.b, b_start, b_step));
+            product.sum += sum;
+            product.magnitude += magnitude;
+            product.terms += k;
         }
         product
     }

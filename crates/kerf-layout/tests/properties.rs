@@ -57,15 +57,15 @@ fn every_swizzle_is_a_bijection_that_keeps_pieces_whole() {
 
 #[test]
 fn every_swizzle_is_free_of_bank_conflicts() {
-    // The hardware serves 16-byte accesses eight at a time, and 32 banks hold eight such pieces.
+    // The hardware serves 16-byte accesses eight at a time, and 32 banks hold eight such chunks.
     let distinct =
         |offsets: [usize; 8]| offsets.iter().map(|at| at / 16 % 8).collect::<HashSet<_>>().len() == 8;
     for swizzle in swizzles() {
-        let pieces = swizzle.line_bytes() / 16;
-        for (line, piece) in (0..64).step_by(8).flat_map(|line| (0..pieces).map(move |piece| (line, piece))) {
-            let down = std::array::from_fn(|i| swizzle.offset(line + i, piece * 16));
-            let along = std::array::from_fn(|i| swizzle.offset(line + i / pieces, i % pieces * 16));
-            assert!(distinct(down) && distinct(along), "{swizzle:?} at line {line}, piece {piece}");
+        let chunks = swizzle.line_bytes() / 16;
+        for (line, chunk) in (0..64).step_by(8).flat_map(|line| (0..chunks).map(move |chunk| (line, chunk))) {
+            let down = std::array::from_fn(|i| swizzle.offset(line + i, chunk * 16));
+            let along = std::array::from_fn(|i| swizzle.offset(line + i / chunks, i % chunks * 16));
+            assert!(distinct(down) && distinct(along), "{swizzle:?} at line {line}, chunk {chunk}");
         }
     }
 }

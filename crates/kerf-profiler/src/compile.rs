@@ -1,48 +1,51 @@
 //! `kerf-profiler compile`: what NVIDIA's compilers make of each kernel family, with no GPU.
 
-use crate::{DeviceName, explain::Card, progress_bar, verify::epilogues};
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Args, ValueEnum};
-use cubecl::{Compiler, prelude::CubeKernel};
-use cubecl_cpp::{
-    shared::{CompilationOptions, CppCompiler},
-    target::Cuda,
+use crate::{DeviceName, progress_bar, verify::epilogues};
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::Args;
+use cubecl::{ir::attributes::BufferIOAttr, prelude::CubeKernel};
+use kerf_gemm::{
+    DType, Device, F32Policy, Gemm, MainLoop, TensorLayout,
+    compile::cuda::{nvrtc::Toolkit, source::Source},
 };
-use cudarc::nvrtc::{CompileError, CompileOptions, compile_ptx_with_opts};
-use kerf_gemm::{DType, Epilogue, F32Policy, Gemm, MainLoop, TensorLayout};
 use rayon::prelude::*;
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
-    process::Command,
     time::Instant,
 };
+
+/// The compute capability and the multiprocessors of one card of each architecture.
+const CARDS: [(u32, usize); 5] = [(80, 108), (86, 82), (89, 128), (90, 132), (120, 170)];
 
 #[derive(Args)]
 pub struct Options {
     /// Keep each kernel's source, PTX and cubin in this folder.
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
-    /// Only the kernels whose name contains this.
-    #[arg(long, default_value = "")]
-    filter: String,
+    /// Only the kernels whose name contains one of these, separated by commas.
+    #[arg(long, value_delimiter = ',')]
+    filter: Vec<String>,
 }
 
 struct Unit {
     name: String,
-    architecture: String,
+    sm: u32,
+    /// The tensors that it only reads.
+    inputs: usize,
     kernel: Box<dyn CubeKernel>,
 }
 
-/// Problems that between them need every kind of kernel, each with the main loops to compile it for.
-fn problems(card: Card) -> Vec<(String, Gemm, Vec<MainLoop>)> {
+/// Problems that between them need every kind of kernel, each with the main loops to compile it for, and the number
+/// of its epilogue's inputs.
+fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     let size = 1024;
     let plain = |dtype, k: usize, transposed: bool| {
-        let factor = |shape: [usize; 2]| TensorLayout::new(dtype, &shape);
+        let operand = |shape: [usize; 2]| TensorLayout::new(dtype, &shape);
         let (a, b) = if transposed {
-            (factor([k, size]).transposed(), factor([k, size]))
+            (operand([k, size]).transposed(), operand([k, size]))
         } else {
-            (factor([size, k]), factor([size, k]).transposed())
+            (operand([size, k]), operand([size, k]).transposed())
         };
         Gemm::new(
             a,
@@ -53,7 +56,7 @@ fn problems(card: Card) -> Vec<(String, Gemm, Vec<MainLoop>)> {
     let tensor_cores = || vec![MainLoop::TensorOp, MainLoop::Hopper];
     let mut problems = vec![("bf16-mn".to_owned(), plain(DType::BF16, size, true), tensor_cores())];
     // The other cards run the same code as these two, so one problem shows that it builds for them.
-    if matches!(card, Card::A100 | Card::H100) {
+    if matches!(sm, 80 | 90) {
         problems.extend([
             ("f16-k".to_owned(), plain(DType::F16, size, false), tensor_cores()),
             ("bf16-narrow".to_owned(), plain(DType::BF16, size + 2, false), tensor_cores()),
@@ -68,31 +71,34 @@ fn problems(card: Card) -> Vec<(String, Gemm, Vec<MainLoop>)> {
             ("f64".to_owned(), plain(DType::F64, size, true), vec![MainLoop::Simt]),
         ]);
     }
-    if matches!(card, Card::H100) {
+    let mut problems: Vec<_> =
+        problems.into_iter().map(|(name, gemm, main_loops)| (name, gemm, main_loops, 0)).collect();
+    if sm == 90 {
         for (name, case) in epilogues::typical(DType::BF16, &[size, size]) {
-            let factor = TensorLayout::new(DType::BF16, &[size, size]);
-            let epilogue: Epilogue = case.epilogue;
+            let operand = TensorLayout::new(DType::BF16, &[size, size]);
+            let inputs = case.inputs.len();
             problems.push((
                 name.to_owned(),
-                Gemm::new(factor.clone(), factor, case.outputs).with_epilogue(epilogue, case.inputs),
+                Gemm::new(operand.clone(), operand, case.outputs).with_epilogue(case.epilogue, case.inputs),
                 vec![MainLoop::Hopper],
+                inputs,
             ));
         }
     }
     problems
 }
 
-fn units() -> Result<Vec<Unit>> {
+fn units(toolkit: &Toolkit) -> Result<Vec<Unit>> {
     // Building a kernel takes a client, but any will do.
     let client = DeviceName::auto().client()?;
     let mut units = Vec::new();
-    for &card in Card::value_variants() {
-        let (sm, _) = card.specification();
+    let architectures = toolkit.architectures();
+    for (sm, multiprocessors) in CARDS.into_iter().filter(|(sm, _)| architectures.contains(sm)) {
+        let device = Device::nvidia(sm, multiprocessors);
         let architecture = format!("sm_{sm}{}", if sm >= 90 { "a" } else { "" });
         let mut seen = HashSet::new();
-        for (problem, gemm, main_loops) in problems(card) {
-            for plan in
-                gemm.candidates(&card.device())?.iter().filter(|plan| main_loops.contains(&plan.main_loop()))
+        for (problem, gemm, main_loops, inputs) in problems(sm) {
+            for plan in gemm.candidates(&device)?.iter().filter(|plan| main_loops.contains(&plan.main_loop()))
             {
                 for kernel in plan.kernels(&client).into_iter().filter(|kernel| seen.insert(kernel.id())) {
                     let [rows, columns, _] = plan.tile();
@@ -100,7 +106,12 @@ fn units() -> Result<Vec<Unit>> {
                     let tile = if tiled { format!("-{rows}x{columns}") } else { String::new() };
                     units.push(Unit {
                         name: format!("{architecture}-{}-{problem}{tile}-{}", kernel.name(), units.len()),
-                        architecture: architecture.clone(),
+                        sm,
+                        inputs: match kernel.name() {
+                            "kerf_pack" => 1,
+                            "kerf_reduce" => 1 + inputs,
+                            _ => 2 + inputs,
+                        },
                         kernel,
                     });
                 }
@@ -111,37 +122,26 @@ fn units() -> Result<Vec<Unit>> {
 }
 
 /// Returns a line on the kernel's registers and compile time.
-fn compile(unit: &Unit, toolkit: &Path, folder: &Path) -> Result<String> {
-    let started = Instant::now();
-    let mut options = CompilationOptions { warp_size: 32, ..Default::default() };
-    options.supports_features.grid_constants = true;
-    options.supports_features.clusters = true;
-    options.supports_features.fast_math = true;
-    let source =
-        CppCompiler::<Cuda>::default().compile(cubecl::define_kernel(&*unit.kernel)?, &options)?.to_string();
-    let path = |extension| folder.join(&unit.name).with_extension(extension);
-    std::fs::write(path("cu"), &source)?;
-    let generated = started.elapsed();
-
-    let include_paths =
-        ["include", "include/cccl"].map(|include| toolkit.join(include).display().to_string()).to_vec();
-    let options = CompileOptions {
-        include_paths,
-        options: vec![format!("--gpu-architecture={}", unit.architecture)],
-        ..Default::default()
+fn compile(unit: &Unit, toolkit: &Toolkit, folder: Option<&Path>) -> Result<String> {
+    let keep = |extension, bytes: &[u8]| {
+        folder
+            .map_or(Ok(()), |folder| std::fs::write(folder.join(&unit.name).with_extension(extension), bytes))
     };
-    let ptx = compile_ptx_with_opts(source, options).map_err(|error| match error {
-        CompileError::CompileError { log, .. } => anyhow!("{}", log.to_string_lossy()),
-        other => other.into(),
-    })?;
-    std::fs::write(path("ptx"), ptx.to_src())?;
+    let started = Instant::now();
+    let source = Source::of(&*unit.kernel, unit.sm).map_err(|error| anyhow!(error))?;
+    let generated = started.elapsed();
+    keep("cu", source.text.as_bytes())?;
+    let read_only = source.interface.io.iter().flatten().filter(|io| **io == BufferIOAttr::ReadOnly).count();
+    ensure!(
+        read_only >= unit.inputs,
+        "CubeCL takes it to write an input, which a failed launch would then spoil"
+    );
 
-    let ptxas = toolkit.join("bin/ptxas");
-    let mut command = Command::new(&ptxas);
-    command.args(["-v", "-arch", &unit.architecture, "-o"]).args([path("cubin"), path("ptx")]);
-    let output = command.output().with_context(|| format!("cannot run {}", ptxas.display()))?;
-    let log = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{log}");
+    let options = [toolkit.options(unit.sm), vec!["--ptxas-options=-v".to_owned()]].concat();
+    let compiled = toolkit.compile(&source.text, &options).map_err(|error| anyhow!(error))?;
+    keep("ptx", compiled.ptx.as_bytes())?;
+    keep("cubin", &compiled.cubin)?;
+    let log = compiled.log.lines().filter(|line| line.starts_with("ptxas")).collect::<Vec<_>>().join("\n");
     ensure!(log.contains(" 0 bytes stack frame, 0 bytes spill stores"), "registers spill:\n{log}");
     // This is how ptxas reports both serialised wgmmas and an ignored setmaxnreg.
     ensure!(!log.contains("Performance Loss") && !log.contains("warning"), "{log}");
@@ -154,18 +154,18 @@ fn compile(unit: &Unit, toolkit: &Path, folder: &Path) -> Result<String> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    // SAFETY: this only tries to open the library, whose initialisers have no preconditions.
-    let has_nvrtc = unsafe { cudarc::nvrtc::sys::is_culib_present() };
-    let toolkit = cubecl::cuda::install::cuda_path().filter(|_| has_nvrtc);
-    let toolkit = toolkit
-        .context("this needs the CUDA toolkit: set CUDA_PATH, and put its libraries on the library path")?;
-    let scratch = tempfile::tempdir()?;
-    let folder = options.keep.as_deref().unwrap_or(scratch.path());
-    std::fs::create_dir_all(folder)?;
+    let toolkit = Toolkit::find().map_err(|missing| {
+        anyhow!("cannot find {missing}: set CUDA_PATH to the CUDA toolkit, and put its libraries on the library path")
+    })?;
+    let folder = options.keep.as_deref();
+    folder.map(std::fs::create_dir_all).transpose()?;
 
-    let mut units = units()?;
-    units.retain(|unit| unit.name.contains(&options.filter));
-    ensure!(!units.is_empty(), "no kernel's name contains `{}`", options.filter);
+    let mut units = units(&toolkit)?;
+    units.retain(|unit| {
+        options.filter.is_empty() || options.filter.iter().any(|part| unit.name.contains(part))
+    });
+    ensure!(!units.is_empty(), "no kernel's name contains `{}`", options.filter.join("` or `"));
+    println!("compiling {} kernels with NVRTC {}.{}", units.len(), toolkit.version.0, toolkit.version.1);
     let progress = progress_bar(units.len());
     let failed = |unit: &&Unit| {
         let result = compile(unit, &toolkit, folder);

@@ -1,37 +1,9 @@
 //! `kerf-profiler explain`.
 
-use crate::{DeviceName, cards, problem::ProblemOptions};
+use crate::{DeviceName, cards::Card, problem::ProblemOptions};
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use kerf_gemm::Device;
-
-/// One card of each architecture, for `compile`.
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Card {
-    A100,
-    Rtx3090,
-    Rtx4090,
-    H100,
-    Rtx5090,
-}
-
-impl Card {
-    /// Its compute capability and its multiprocessors.
-    pub fn specification(self) -> (u32, usize) {
-        match self {
-            Self::A100 => (80, 108),
-            Self::Rtx3090 => (86, 82),
-            Self::Rtx4090 => (89, 128),
-            Self::H100 => (90, 132),
-            Self::Rtx5090 => (120, 170),
-        }
-    }
-
-    pub fn device(self) -> Device {
-        let (sm, multiprocessors) = self.specification();
-        Device::nvidia(sm, multiprocessors)
-    }
-}
 
 #[derive(Args)]
 pub struct Options {
@@ -42,7 +14,7 @@ pub struct Options {
     device: DeviceName,
     /// Plan for this card, such as h200 or rtx4090, and not for a device that is here.
     #[arg(long, conflicts_with = "device")]
-    card: Option<cards::Card>,
+    card: Option<Card>,
     /// How many of the plans that lost to list.
     #[arg(long, default_value_t = 5)]
     runners_up: usize,

@@ -43,7 +43,8 @@ type Sweep = Vec<(Plan, f64)>;
 
 pub fn run(options: &Options) -> Result<()> {
     let read_all = |paths: &[PathBuf]| {
-        let files = paths.iter().map(|path| read(path, options.card).with_context(|| path.display().to_string()));
+        let files =
+            paths.iter().map(|path| read(path, options.card).with_context(|| path.display().to_string()));
         Ok::<_, anyhow::Error>(files.collect::<Result<Vec<_>>>()?.concat())
     };
     let (fitting, test) = (read_all(&options.sweeps)?, read_all(&options.test)?);
@@ -66,11 +67,12 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn read(path: &Path, card: Option<Card>) -> Result<Vec<Sweep>> {
     let text = std::fs::read_to_string(path)?;
-    let results: Results =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("this is not the profiler's JSON")?;
+    let results: Results = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .context("this is not the profiler's JSON")?;
     ensure!(results.format == FORMAT, "its format is {}, and this profiler reads {FORMAT}", results.format);
     let card = results.nvidia.or(card).or_else(|| results.card.parse().ok());
-    let device = card.with_context(|| format!("`{}` is no known NVIDIA card: give --card", results.card))?.device();
+    let device =
+        card.with_context(|| format!("`{}` is no known NVIDIA card: give --card", results.card))?.device();
 
     let mut sweeps = Vec::new();
     for row in &results.rows {
@@ -96,7 +98,11 @@ fn fit(sweeps: &[Sweep]) -> Result<Coefficients> {
 
 fn changed_by(logarithms: &DVector<f64>) -> Coefficients {
     let mut coefficients = Coefficients::FITTED;
-    coefficients.entries().into_iter().zip(logarithms).for_each(|((_, value), change)| *value *= change.exp());
+    coefficients
+        .entries()
+        .into_iter()
+        .zip(logarithms)
+        .for_each(|((_, value), change)| *value *= change.exp());
     coefficients
 }
 
@@ -107,10 +113,12 @@ fn errors(sweep: &Sweep, coefficients: &Coefficients) -> impl Iterator<Item = f6
 }
 
 fn judge(sweeps: &[Sweep], coefficients: &Coefficients) -> String {
-    let squares: f64 = sweeps.iter().flat_map(|sweep| errors(sweep, coefficients)).map(|error| error * error).sum();
+    let squares: f64 =
+        sweeps.iter().flat_map(|sweep| errors(sweep, coefficients)).map(|error| error * error).sum();
     let regret = |sweep: &Sweep| {
         let estimates = sweep.iter().map(|(plan, us)| (plan.estimate_with(coefficients), *us));
-        let (_, chosen) = estimates.min_by(|first, second| first.0.total_cmp(&second.0)).expect("it has a plan");
+        let (_, chosen) =
+            estimates.min_by(|first, second| first.0.total_cmp(&second.0)).expect("it has a plan");
         chosen / sweep.iter().map(|(_, us)| *us).fold(f64::INFINITY, f64::min)
     };
     format!(

@@ -19,6 +19,7 @@ mod shapes;
 pub mod verify;
 
 use clap::{Parser, Subcommand};
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
 #[doc(hidden)]
 pub use device::DeviceName;
 use names::named;
@@ -52,6 +53,13 @@ enum Command {
 #[doc(hidden)]
 pub fn run() -> anyhow::Result<()> {
     let cli = Cli::parse();
+    // A job through Burn starts as an application does.
+    if !matches!(cli.command, Some(Command::Burn(_))) {
+        let mut settings = CubeClRuntimeConfig::from_current_dir().override_from_env();
+        // Kerf hands its kernels to CubeCL through this cache.
+        settings.compilation.cache = true;
+        CubeClRuntimeConfig::set(settings);
+    }
     match cli.command {
         None => bench::run(&cli.bench),
         Some(Command::Verify(options)) => verify::run(&options),

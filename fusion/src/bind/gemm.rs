@@ -19,21 +19,8 @@ use kerf_gemm::{Gemm, TensorLayout};
 /// Launches `fused`, and registers its outputs.
 pub fn launch_gemm(context: &mut Tensors, fused: &Fused, pads_rows: bool) -> Result<(), Stop> {
     let (epilogue, scalars) = epilogue::build(context, fused).map_err(Reason::from)?;
-    let stored = |stored: &Stored, tensor: &TensorIr| {
-        let dtype = kerf_dtype(tensor.dtype).ok_or(Reason::Quantized)?;
-        Ok::<_, Reason>(strides::for_output(
-            dtype,
-            shape(context, tensor),
-            stored.axis_order.as_deref(),
-            pads_rows,
-        ))
-    };
-    let outputs = fused
-        .outputs
-        .iter()
-        .map(|output| stored(output, &output.tensors[0]))
-        .collect::<Result<Vec<_>, _>>()?;
-    let gemm = describe(context, fused, &outputs, epilogue)?;
+    let outputs = output_layouts(context, fused, pads_rows)?;
+    let gemm = describe(context, |tensor| layout(context, tensor), fused, &outputs, epilogue)?;
 
     let (a, b) = (handle(context, &fused.matmul.lhs), handle(context, &fused.matmul.rhs));
     let memory: Vec<Handle> =
@@ -45,28 +32,48 @@ pub fn launch_gemm(context: &mut Tensors, fused: &Fused, pads_rows: bool) -> Res
     let mut results = Vec::new();
     for (output, memory) in fused.outputs.iter().zip(&memory) {
         for tensor in &output.tensors {
-            results
-                .push((context.tensors[&tensor.id].id, result(a, memory, tensor, &stored(output, tensor)?)));
+            let layout = stored_layout(context, output, tensor, pads_rows)?;
+            results.push((context.tensors[&tensor.id].id, result(a, memory, tensor, &layout)));
         }
     }
     results.into_iter().for_each(|(id, result)| context.handles.register_handle(id, result));
     Ok(())
 }
 
+/// The layout of `tensor`, which is one of the shapes of `stored`.
+pub fn stored_layout(
+    context: &Tensors,
+    stored: &Stored,
+    tensor: &TensorIr,
+    pads_rows: bool,
+) -> Result<TensorLayout, Reason> {
+    let dtype = kerf_dtype(tensor.dtype).ok_or(Reason::Quantized)?;
+    Ok(strides::for_output(dtype, shape(context, tensor), stored.axis_order.as_deref(), pads_rows))
+}
+
+pub fn output_layouts(
+    context: &Tensors,
+    fused: &Fused,
+    pads_rows: bool,
+) -> Result<Vec<TensorLayout>, Reason> {
+    fused.outputs.iter().map(|output| stored_layout(context, output, &output.tensors[0], pads_rows)).collect()
+}
+
 /// A reshape inside the epilogue regroups the product's rows. The GEMM takes the first grouping, of those
 /// that occur, in which every tensor can be viewed.
-fn describe(
+pub fn describe(
     context: &Tensors,
+    layout: impl Fn(&TensorIr) -> Result<TensorLayout, Reason>,
     fused: &Fused,
     outputs: &[TensorLayout],
     epilogue: kerf_gemm::Epilogue,
 ) -> Result<Gemm, Reason> {
-    let (a, b) = (layout(context, &fused.matmul.lhs)?, layout(context, &fused.matmul.rhs)?);
+    let (a, b) = (layout(&fused.matmul.lhs)?, layout(&fused.matmul.rhs)?);
     let product = shape(context, &fused.product);
     let mut leaves = Vec::new();
     for term in &fused.terms {
         if let Term::Leaf { tensor, domain } = term {
-            leaves.push((layout(context, tensor)?, shape(context, domain)));
+            leaves.push((layout(tensor)?, shape(context, domain)));
         }
     }
 

@@ -40,6 +40,9 @@ pub fn launch(
     let client = &tensor.client;
     let buffers = Buffers::new(a, b, outputs).with_inputs(inputs).with_scalars(scalars);
     if let Err(error) = gemm.launch(client, &buffers) {
+        if let Error::Panic { .. } = error {
+            return Err(Stop::Failed(Failure::new(error.to_string())));
+        }
         // A kernel that does not compile marks its outputs too. Otherwise a marked output means no memory.
         let outputs = if matches!(error, Error::Launch { out_of_memory: false, .. }) { &[] } else { outputs };
         let suspects = [a, b].into_iter().chain(inputs.iter().chain(outputs).copied());

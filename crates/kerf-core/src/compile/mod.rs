@@ -1,3 +1,23 @@
 //! Compiling kernels.
+//!
+//! CubeCL compiles a kernel inside its first launch, one at a time. On CUDA, Kerf compiles ahead of it and hands it
+//! the result:
+//!
+//! ```text
+//! kernel --pool--> source --disk cache, or NVRTC--> cubin --handoff--> CubeCL's store --launch--> loaded
+//! ```
+//!
+//! Wherever that cannot be done, CubeCL compiles the kernel as it would any other.
 
+#[cfg(feature = "cuda")]
+pub mod cuda;
+pub mod database;
+mod failure;
+mod progress;
+mod service;
+pub mod settings;
 pub mod statistics;
+
+pub use failure::{Failure, is_out_of_memory};
+pub(crate) use service::salt;
+pub use service::{Urgency, compiles_ahead, finish, load, start};

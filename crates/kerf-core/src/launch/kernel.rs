@@ -1,11 +1,16 @@
 //! A kernel, as CubeCL compiles it.
 
+use crate::compile::statistics;
 use cubecl::{
     ExpandType,
     ir::{DeviceProperties, TargetProperties},
     prelude::*,
 };
-use std::{fmt::Debug, hash::Hash, sync::Arc};
+use std::{
+    fmt::Debug,
+    hash::Hash,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 /// A kernel's compile-time configuration, and the way to its body.
 pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
@@ -26,6 +31,9 @@ pub(super) struct Instance<K: Kernel> {
     pub settings: KernelSettings,
     pub device: Arc<DeviceProperties>,
     pub target: Arc<TargetProperties>,
+    pub salt: u64,
+    /// Whether it goes to CubeCL in a launch, and not to one of Kerf's compilers.
+    pub is_launched: bool,
 }
 
 impl<K: Kernel> KernelMetadata for Instance<K> {
@@ -36,7 +44,7 @@ impl<K: Kernel> KernelMetadata for Instance<K> {
     fn id(&self) -> KernelId {
         let settings = &self.settings;
         let id = KernelId::new::<Self>().address_type(settings.address_type).cube_dim(settings.cube_dim);
-        id.mode(settings.execution_mode).info((self.kernel.clone(), self.signature.clone()))
+        id.mode(settings.execution_mode).info((self.kernel.clone(), self.signature.clone(), self.salt))
     }
 
     fn address_type(&self) -> ElemType {
@@ -46,8 +54,11 @@ impl<K: Kernel> KernelMetadata for Instance<K> {
 
 impl<K: Kernel> CubeKernel for Instance<K> {
     fn define(&self) -> KernelDefinition {
-        crate::compile::statistics::count_kernel();
-        let mut settings = self.settings.clone().kernel_name(self.id().entrypoint_name(K::NAME));
+        if self.is_launched {
+            statistics::COMPILED.fetch_add(1, Relaxed);
+        }
+        // The name is part of the source, which must be the same in every process.
+        let mut settings = self.settings.clone().kernel_name(K::NAME);
         if K::CLUSTER > 1 {
             settings = settings.cluster_dim(CubeDim::new_1d(K::CLUSTER).into());
         }

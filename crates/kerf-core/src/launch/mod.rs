@@ -2,6 +2,7 @@
 
 mod kernel;
 mod queue;
+mod unwritten;
 
 pub use kernel::Kernel;
 pub use queue::Queue;

@@ -3,9 +3,14 @@
 //! This takes the place of `#[cube(launch)]` so that one code path can either launch a kernel or only
 //! build it, for a compiler to inspect on a machine with no such GPU.
 
-use super::kernel::{Instance, Kernel};
+use super::{
+    kernel::{Instance, Kernel},
+    unwritten,
+};
+use crate::compile::{self, Failure};
 use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
 use cubecl_common::device::ServiceId;
+use cubecl_environment::stream::StreamId;
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 pub enum Queue<'a> {
@@ -15,12 +20,39 @@ pub enum Queue<'a> {
 }
 
 impl Queue<'_> {
+    /// The kernels that `enqueue` would launch.
+    pub fn kernels(client: &Client, enqueue: impl FnOnce(&mut Queue)) -> Vec<Box<dyn CubeKernel>> {
+        let mut kernels = Vec::new();
+        enqueue(&mut Queue::Dry(client, &mut kernels));
+        kernels
+    }
+
+    /// Compiles together whatever `enqueue` needs, calls it, and waits to hear that its `outputs` will be written.
+    /// After an error they cannot be read.
+    pub fn checked(
+        client: &Client,
+        inputs: &[&Handle],
+        outputs: &[&Handle],
+        enqueue: impl Fn(&mut Queue) + Sync,
+    ) -> Result<(), Failure> {
+        let launch = || {
+            enqueue(&mut Queue::Device(client));
+            client.check(outputs.iter().copied())
+        };
+        let has_failed_inputs = || client.check(inputs.iter().copied()).is_err();
+        compile::load(client, Self::kernels(client, &enqueue), launch, has_failed_inputs).inspect_err(|_| {
+            if client.check(outputs.iter().copied()).is_ok() {
+                unwritten::mark(client, outputs);
+            }
+        })
+    }
+
     /// A buffer that is never empty.
     pub fn workspace(&self, bytes: usize) -> Handle {
         let bytes = bytes.max(32);
         match self {
             Self::Device(client) => client.empty(bytes),
-            Self::Dry(client, _) => Handle::new(client.service_id(), client.empty(32).stream, bytes as u64),
+            Self::Dry(client, _) => Handle::new(client.service_id(), StreamId::current(), bytes as u64),
         }
     }
 
@@ -46,6 +78,8 @@ impl Queue<'_> {
             settings,
             device: client.properties_shared(),
             target: client.target_properties_shared(),
+            salt: compile::salt(client),
+            is_launched: matches!(self, Self::Device(_)),
         };
         match self {
             Self::Device(client) => launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client),

@@ -1,8 +1,17 @@
 //! Launching a plan.
 
-use crate::{bindings::Bindings, buffers::Buffers, error::Error, plan::Plan};
+use crate::{
+    bindings::Bindings,
+    buffers::Buffers,
+    error::{Error, Operand},
+    plan::Plan,
+};
 use cubecl::{prelude::*, server::Handle};
-use kerf_core::{Device, Side, launch::Queue};
+use kerf_core::{
+    Device, Side,
+    compile::{self, Failure, Urgency},
+    launch::Queue,
+};
 
 impl Plan {
     /// Queues this plan on `client`, and waits to hear that it was queued, though not for it to run.
@@ -16,28 +25,41 @@ impl Plan {
             return Err(Error::ForeignPlan);
         }
         buffers.check(&self.problem.gemm, client)?;
-        self.enqueue(&mut Queue::Device(client), buffers);
-        if self.problem.is_empty() {
-            return Ok(());
+        self.launch_checked(client, buffers).map_err(Error::of_launch)
+    }
+
+    /// Starts to compile its kernels in the background, where that can be done.
+    #[doc(hidden)]
+    pub fn compile_ahead(&self, client: &Client, urgency: Urgency) {
+        if compile::compiles_ahead(client) {
+            compile::start(client, self.kernels(client), urgency);
         }
-        client.check(buffers.outputs.iter().copied()).map_err(|error| Error::launch(&error))
     }
 
     /// The kernels of one launch, for a compiler to inspect. Any client will do, and nothing runs.
     #[doc(hidden)]
     pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
         let gemm = &self.problem.gemm;
-        let mut kernels = Vec::new();
-        let mut queue = Queue::Dry(client, &mut kernels);
-        let handles: Vec<_> =
-            gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
-        let handles: Vec<_> = handles.iter().collect();
-        let (inputs, outputs) = handles[2..].split_at(gemm.inputs.len());
-        let scalars = vec![0.0; gemm.epilogue.scalars()];
-        let buffers =
-            Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars);
-        self.enqueue(&mut queue, &buffers);
-        kernels
+        Queue::kernels(client, |queue| {
+            let handles: Vec<_> =
+                gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
+            let handles: Vec<_> = handles.iter().collect();
+            let (inputs, outputs) = handles[2..].split_at(gemm.inputs.len());
+            let scalars = vec![0.0; gemm.epilogue.scalars()];
+            let buffers =
+                Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars);
+            self.enqueue(queue, &buffers);
+        })
+    }
+
+    /// `buffers` must have been checked against the problem.
+    pub(super) fn launch_checked(&self, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
+        if self.problem.is_empty() {
+            return Ok(());
+        }
+        let operands = [Operand::A, Operand::B].map(|operand| buffers.handle(operand));
+        let inputs = [&operands, buffers.inputs].concat();
+        Queue::checked(client, &inputs, buffers.outputs, |queue| self.enqueue(queue, buffers))
     }
 
     /// `buffers` must have been checked against the problem.

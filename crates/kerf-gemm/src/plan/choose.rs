@@ -1,6 +1,16 @@
 //! Listing the ways to run a problem, and putting them in order.
 
-use super::{Plan, coefficients::Coefficients, cost::{self, Profile}, hopper, offer::{Offer, Tiling}, rates::Machine, simt, specs::Specs, split, tensor_op};
+use super::{
+    Plan,
+    coefficients::Coefficients,
+    cost::{self, Profile},
+    hopper,
+    offer::{Offer, Tiling},
+    rates::Machine,
+    simt,
+    specs::Specs,
+    split, tensor_op,
+};
 use crate::{error::Error, f32_policy::F32Policy, gemm::Gemm, limits, problem::Problem};
 use kerf_core::{
     DType, Device,
@@ -39,7 +49,11 @@ impl Gemm {
             let profile = profile(problem, &machine, tiling);
             fewest_tiles = fewest_tiles.min(split::tiles(problem, &profile));
             for distribution in split::distributions(problem, &machine, &profile) {
-                ranked.push((index, distribution, cost::estimate(problem, &machine, &profile, &distribution)));
+                ranked.push((
+                    index,
+                    distribution,
+                    cost::estimate(problem, &machine, &profile, &distribution),
+                ));
             }
         }
         Error::check_limit("the number of tiles", fewest_tiles, split::MAX_TILES)?;

@@ -87,8 +87,9 @@ pub(super) fn estimate(
     let path = slabs * busiest_worker(machine, profile, distribution) / rates.clocks_per_microsecond;
     let memory = memory_bytes(problem, machine, profile, distribution) / per_microsecond(rates.memory);
 
-    let main =
-        slabs * profile.start_microseconds + softly_longer(path, memory) + fitted.contention * path.min(memory);
+    let main = slabs * profile.start_microseconds
+        + softly_longer(path, memory)
+        + fitted.contention * path.min(memory);
 
     let packs = problem.operands.iter().flat_map(|operand| &operand.packs);
     let packing = packs.fold(0.0, |sum, pack| {
@@ -136,7 +137,8 @@ fn busiest_worker(machine: &Machine, profile: &Profile, distribution: &Distribut
         let bytes = l2_bytes(profile, distribution, neighbours, fitted.coalescing);
         let busy = together * softly_longer(profile.step_clocks, bytes * load / rates.l2);
         // The more of the device is busy, the lower its clock.
-        let heat = load * load * fitted.throttling * (profile.step_work + bytes / fitted.bytes_per_clock_of_power);
+        let heat =
+            load * load * fitted.throttling * (profile.step_work + bytes / fitted.bytes_per_clock_of_power);
         steps * (softly_longer(busy, profile.step_latency) + heat)
             + items * (profile.item_clocks - profile.hidden_clocks).max(0.0)
     };
@@ -168,12 +170,7 @@ fn l2_bytes(profile: &Profile, distribution: &Distribution, neighbours: f64, coa
     profile.step_bytes[Side::A] * left(across) + profile.step_bytes[Side::B] * left(neighbours / across)
 }
 
-fn memory_bytes(
-    problem: &Problem,
-    machine: &Machine,
-    profile: &Profile,
-    distribution: &Distribution,
-) -> f64 {
+fn memory_bytes(problem: &Problem, machine: &Machine, profile: &Profile, distribution: &Distribution) -> f64 {
     let Machine { device, rates, fitted } = machine;
     let bytes = |matrices: &Matrices, extent: MatrixCoord| {
         let along = |axis: usize| if matrices.strides[axis] == 0 { 1.0 } else { extent[axis] as f64 };
@@ -186,7 +183,8 @@ fn memory_bytes(
 
     // A wave reads the rows of A and the columns of B that it touches once, if its workers keep in step.
     let grid = distribution.grid;
-    let cached = |bytes: f64| bytes / distribution.batch.count().max(1) as f64 <= rates.l2_bytes * CACHED_SHARE;
+    let cached =
+        |bytes: f64| bytes / distribution.batch.count().max(1) as f64 <= rates.l2_bytes * CACHED_SHARE;
     let bands = grid.row().div_ceil(distribution.band) as f64;
     let waves_per_band = (distribution.band * grid.column()) as f64 / profile.workers(device) as f64;
     let a_reads = if cached(a / bands) { 1.0 } else { waves_per_band.max(1.0) };

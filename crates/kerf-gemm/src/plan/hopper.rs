@@ -3,8 +3,8 @@
 use super::{
     coefficients::Coefficients,
     cost::{Profile, softly_longer},
-    rates::Machine,
     offer::{Offer, Tiling, packed},
+    rates::Machine,
 };
 use crate::{
     kernel::hopper::{BlockMemory, GPCS, HopperTiling, Multicast},
@@ -148,7 +148,9 @@ fn stage_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficients)
 
 fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficients) -> f64 {
     let copied_out = tiling.routes.sinks.iter().filter(|sink| sink.map.is_none()).count();
-    let instructions = problem.gemm.epilogue.instructions() as f64 + fitted.mapped_output_instructions * tiling.routes.sinks.len() as f64 + fitted.copied_output_instructions * copied_out as f64;
+    let instructions = problem.gemm.epilogue.instructions() as f64
+        + fitted.mapped_output_instructions * tiling.routes.sinks.len() as f64
+        + fitted.copied_output_instructions * copied_out as f64;
     let subtile = if tiling.routes.is_light { fitted.light_subtile } else { fitted.heavy_subtile };
     let subtiles = (tiling.block.column() / SUBTILE.column()) as f64;
     let elements = tiling.block.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
@@ -166,7 +168,9 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
     let hidden = if is_light { fitted.light_hidden } else { fitted.heavy_hidden };
     let (start_microseconds, shortest_step, refill) = match tiling.multicast.0 {
         None => (fitted.hopper_start_microseconds, fitted.hopper_shortest_step, fitted.hopper_refill),
-        Some(_) => (fitted.multicast_start_microseconds, fitted.multicast_shortest_step, fitted.multicast_refill),
+        Some(_) => {
+            (fitted.multicast_start_microseconds, fitted.multicast_shortest_step, fitted.multicast_refill)
+        }
     };
     let step_clocks = passes * stage_clocks(problem, tiling, fitted);
     let item_clocks = fitted.hopper_item + epilogue_clocks(problem, tiling, fitted);
@@ -178,8 +182,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
         resident: 1,
         neighbours: (device.multiprocessors / GPCS / cluster.count()).max(1),
         step_clocks,
-        step_latency: passes
-            * (refill / (tiling.stages - 1) as f64).max(shortest_step),
+        step_latency: passes * (refill / (tiling.stages - 1) as f64).max(shortest_step),
         step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side, fitted) * LINE_BYTES as f64),
         step_work: passes * COLUMN_CLOCKS * (tiling.consumers() * block.column()) as f64,
         item_clocks,

@@ -34,7 +34,8 @@ pub(super) fn tiles(problem: &Problem, profile: &Profile) -> usize {
 }
 
 pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Profile) -> Vec<Distribution> {
-    let (grid, tiles, resident) = (grid(problem, profile), tiles(problem, profile), profile.workers(machine.device));
+    let (grid, tiles, resident) =
+        (grid(problem, profile), tiles(problem, profile), profile.workers(machine.device));
     if tiles > MAX_TILES {
         return Vec::new();
     }

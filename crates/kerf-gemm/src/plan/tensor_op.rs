@@ -81,7 +81,8 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
     // Shared memory moves a line in a clock: one for each row of each warp, and one for each copy.
     let reads = (block / warp).count() * (warp.row() + warp.column());
     let writes = block.row() * WIDE / access_bytes[Side::A] + block.column() * WIDE / access_bytes[Side::B];
-    let store_instructions = fitted.tensor_op_store_instructions + problem.gemm.epilogue.instructions() as f64;
+    let store_instructions =
+        fitted.tensor_op_store_instructions + problem.gemm.epilogue.instructions() as f64;
     Profile {
         tile: block,
         depth: math.stage_depth(),
@@ -91,7 +92,8 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
             .min(REGISTERS / (tiling.threads() * (registers + OTHER_REGISTERS)))
             .max(1),
         step_clocks: passes * fitted.tensor_op_step * tensor_cores.max((reads + writes) as f64),
-        step_latency: passes * (fitted.tensor_op_latency + fitted.tensor_op_register_latency * registers as f64),
+        step_latency: passes
+            * (fitted.tensor_op_latency + fitted.tensor_op_register_latency * registers as f64),
         step_bytes: Side::BOTH.map(|side| passes * (block[side] * LINE_BYTES) as f64),
         step_work: 0.0,
         item_clocks: fitted.tensor_op_item + block.count() as f64 * store_instructions / ISSUED_LANES,

@@ -22,7 +22,10 @@ use clap::Args;
 use cubecl::{future::block_on, prelude::Client};
 use cublas::Cublas;
 use json_file::JsonFile;
-use kerf_gemm::{Device, Plan};
+use kerf_gemm::{
+    Device, Plan,
+    compile::{self, Urgency},
+};
 use std::{num::NonZeroUsize, path::PathBuf};
 use table::Table;
 pub(crate) use timing::Timing;
@@ -68,6 +71,11 @@ pub fn run(options: &Options) -> Result<()> {
         Ok((options.problem.plans(&problem, &device).with_context(|| at(shape))?, problem))
     };
     let planned = shapes.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    for (plans, _) in &planned {
+        timed(plans, options).for_each(|plan| plan.compile_ahead(&client, Urgency::Needed));
+    }
+    // Timing must not share the host with the compilers.
+    compile::finish();
     let (cublas, nvidia) = match options.device {
         DeviceName::Cuda(index) => (Some(Cublas::new(index)?), Card::of(&client)),
         DeviceName::Wgpu => (None, None),
@@ -103,6 +111,14 @@ pub fn run(options: &Options) -> Result<()> {
     outcome
 }
 
+/// The chosen plan, and in a sweep those that are worth timing beside it.
+fn timed<'a>(plans: &'a [Plan], options: &Options) -> impl Iterator<Item = &'a Plan> {
+    let limit =
+        options.within.map_or(f64::INFINITY, |times| times.max(1.0) * plans[0].estimated_microseconds());
+    let count = if options.sweep { plans.len() } else { 1 };
+    plans[..count].iter().filter(move |plan| plan.estimated_microseconds() <= limit)
+}
+
 fn measure(
     shape: &Shape,
     problem: Problem,
@@ -136,13 +152,7 @@ fn measure(
     check()?;
 
     let mut candidates = Vec::new();
-    let worth_timing = |plan: &&Plan| {
-        options.sweep
-            && options.within.is_none_or(|times| {
-                plan.estimated_microseconds() <= times.max(1.0) * chosen.estimated_microseconds()
-            })
-    };
-    for plan in plans.iter().filter(worth_timing) {
+    for plan in timed(plans, options).filter(|_| options.sweep) {
         let launches = workload.launches(plan, SWEEP_BURST_MICROSECONDS);
         let graph = record(client, &workload, plan, launches)?;
         let us = replay(client, &graph)?.min(replay(client, &graph)?) / launches as f64;

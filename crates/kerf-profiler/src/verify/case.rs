@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::{
     Buffers, DType, Device, Gemm, Plan, TensorLayout,
+    compile::Urgency,
     reference::{self, Product, Reference},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -93,6 +94,8 @@ impl Case {
 
     /// Runs and checks each of `plans`, and returns how many there were.
     pub fn run(&self, client: &Client, plans: impl IntoIterator<Item = Plan>) -> Result<usize> {
+        let plans: Vec<_> = plans.into_iter().collect();
+        plans.iter().for_each(|plan| plan.compile_ahead(client, Urgency::Needed));
         let gemm = self.gemm();
         let mut hasher = DefaultHasher::new();
         gemm.hash(&mut hasher);

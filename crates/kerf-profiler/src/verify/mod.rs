@@ -114,7 +114,7 @@ fn run_groups(client: &Client, groups: Vec<Group>, shows_bar: bool) -> Result<()
     Ok(())
 }
 
-/// One process compiles one kernel at a time, so the cores are put to work by starting more.
+/// A case has only a few kernels to compile together, and a fault on the device ends all work of its process.
 fn run_in_processes(jobs: usize, options: &Options) -> Result<()> {
     let start = |job: usize| {
         let mut command = Command::new(std::env::current_exe()?);

@@ -117,9 +117,9 @@ fn pipeline() -> Grid {
 /// A column is four banks. Each cell shows which 16 bytes of its line are stored there.
 fn banks(title: &'static str, offset: impl Fn(usize, usize) -> usize) -> Grid {
     let mut grid = Grid::new(title, 8, 8, 40);
-    for (line, piece) in (0..64).map(|index| (index / 8, index % 8)) {
-        let byte = offset(line, piece * 16);
-        grid.put(MatrixCoord::new(byte / 128, byte % 128 / 16), (piece == 2).then_some(1), piece);
+    for (line, chunk) in (0..64).map(|index| (index / 8, index % 8)) {
+        let byte = offset(line, chunk * 16);
+        grid.put(MatrixCoord::new(byte / 128, byte % 128 / 16), (chunk == 2).then_some(1), chunk);
     }
     grid
 }

@@ -2,16 +2,16 @@
 
 use super::{
     operands::Operands,
-    threadblock::{Sums, SumsExpand, loaders},
+    threadblock::{Accumulator, AccumulatorExpand, loaders},
 };
 use cubecl::prelude::*;
 use kerf_layout::{ColumnMajor, MatrixCoord};
 
 // ANCHOR: kernel
 #[cube(launch_unchecked)]
-pub fn pipelined<S: Sums>(operands: &mut Operands, #[comptime] tile: MatrixCoord) {
+pub fn pipelined<S: Accumulator>(operands: &mut Operands, #[comptime] tile: MatrixCoord) {
     let (mut a, mut b) = loaders(&*operands, tile, 2usize);
-    let mut sums = S::new();
+    let mut accumulator = S::new();
     let mut stage = 0usize;
     a.fetch();
     b.fetch();
@@ -21,9 +21,9 @@ pub fn pipelined<S: Sums>(operands: &mut Operands, #[comptime] tile: MatrixCoord
         sync_cube();
         a.fetch(); // Nothing waits for these two until the next `stash`.
         b.fetch();
-        sums.accumulate(&a.stage::<ColumnMajor>(stage), &b.stage::<ColumnMajor>(stage));
+        accumulator.accumulate(&a.stage::<ColumnMajor>(stage), &b.stage::<ColumnMajor>(stage));
         stage ^= 1;
     }
-    sums.store(operands);
+    accumulator.store(operands);
 }
 // ANCHOR_END: kernel

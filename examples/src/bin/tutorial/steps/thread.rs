@@ -2,7 +2,7 @@
 
 use super::{
     operands::{One, Operands, SIDE, element, place_of, tile_origin},
-    threadblock::{Stage, Sums, SumsExpand},
+    threadblock::{Accumulator, AccumulatorExpand, Stage},
 };
 use cubecl::prelude::*;
 use kerf_layout::{ColumnMajor, Fragment, MatrixCoord, PitchLinearCoord};
@@ -41,7 +41,7 @@ pub struct ThreadTile<P: Placement> {
 }
 
 #[cube]
-impl<P: Placement> Sums for ThreadTile<P> {
+impl<P: Placement> Accumulator for ThreadTile<P> {
     fn new() -> Self {
         let mut sums = Fragment::<f32, One>::new(comptime![PitchLinearCoord::new(THREAD, THREAD)]);
         sums.clear();

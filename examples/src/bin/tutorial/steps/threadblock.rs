@@ -54,7 +54,7 @@ impl<L: Layout<Axes = MatrixAxes>> Loader<L> {
         }
     }
 
-    // ANCHOR: factor
+    // ANCHOR: loader
     /// Reads this thread's share of the next tile. What lies past an edge reads as zero.
     pub fn fetch(&mut self) {
         self.source.load::<One>(&mut self.registers);
@@ -71,7 +71,7 @@ impl<L: Layout<Axes = MatrixAxes>> Loader<L> {
         );
         target.store::<f32, One>(&self.registers);
     }
-    // ANCHOR_END: factor
+    // ANCHOR_END: loader
 
     /// A stage, for walking along the lines of `View`.
     pub fn stage<View: Layout<Axes = MatrixAxes>>(&self, stage: usize) -> Matrix<View> {
@@ -99,7 +99,7 @@ pub fn loaders(
 // ANCHOR: kernel
 /// One thread's part of the block's tile of C. The next chapters replace it, and keep the kernel.
 #[cube]
-pub trait Sums: CubeType + Sized + Send + Sync + 'static {
+pub trait Accumulator: CubeType + Sized + Send + Sync + 'static {
     fn new() -> Self;
     fn accumulate(&mut self, a: &Stage, b: &Stage);
     fn store(&self, operands: &mut Operands);
@@ -107,19 +107,19 @@ pub trait Sums: CubeType + Sized + Send + Sync + 'static {
 
 /// An operand's `tile` is as long as the side of C's, and one step along K deep.
 #[cube(launch_unchecked)]
-pub fn staged<S: Sums>(operands: &mut Operands, #[comptime] tile: MatrixCoord) {
+pub fn staged<S: Accumulator>(operands: &mut Operands, #[comptime] tile: MatrixCoord) {
     let (mut a, mut b) = loaders(&*operands, tile, 1usize);
-    let mut sums = S::new();
+    let mut accumulator = S::new();
     for _ in range_stepped(0usize, operands.k, tile.column()) {
         a.fetch();
         b.fetch();
         a.stash(0usize);
         b.stash(0usize);
         sync_cube(); // The stage is full.
-        sums.accumulate(&a.stage::<ColumnMajor>(0usize), &b.stage::<ColumnMajor>(0usize));
+        accumulator.accumulate(&a.stage::<ColumnMajor>(0usize), &b.stage::<ColumnMajor>(0usize));
         sync_cube(); // Nobody reads it any more.
     }
-    sums.store(operands);
+    accumulator.store(operands);
 }
 // ANCHOR_END: kernel
 
@@ -132,7 +132,7 @@ pub struct OneSum {
 }
 
 #[cube]
-impl Sums for OneSum {
+impl Accumulator for OneSum {
     fn new() -> Self {
         OneSum { sum: 0.0f32 }
     }

@@ -1,0 +1,52 @@
+//! Getting devices ready to compile, without starting any.
+
+use crate::{Config, InstallError, cubecl_settings};
+use kerf_gemm::compile;
+
+/// What is to be done as each device starts.
+pub struct Start {
+    #[cfg(feature = "cuda")]
+    cuda: Option<(compile::cuda::nvrtc::Toolkit, Vec<crate::toolkit::Card>)>,
+}
+
+impl Start {
+    /// Checks the machine, and changes nothing. One with no NVIDIA GPU needs no toolkit.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn check(selects: impl Fn(&cubecl::Device) -> bool) -> Result<Self, InstallError> {
+        Ok(Self {
+            #[cfg(feature = "cuda")]
+            cuda: {
+                let mut cards = crate::toolkit::cards();
+                cards.retain(|card| cubecl::Device::cuda(card.index).is_ok_and(|device| selects(&device)));
+                if cards.is_empty() { None } else { Some((crate::toolkit::check(&cards)?, cards)) }
+            },
+        })
+    }
+
+    pub fn arrange(self, config: &Config) {
+        let caches = config.kernel_cache;
+        compile::settings::Settings { disk_cache: caches, progress: config.progress }.set();
+        #[cfg(feature = "cuda")]
+        if let Some((toolkit, cards)) = self.cuda {
+            use cubecl_common::device::Device;
+            for card in cards {
+                let toolkit = toolkit.clone();
+                cubecl_settings::before_start(cubecl::cuda::CudaDevice::new(card.index).to_id(), move || {
+                    if caches {
+                        cubecl_settings::turn_cache_on();
+                    }
+                    compile::cuda::handoff::forget_other_toolkits(&toolkit, card.sm);
+                });
+            }
+        }
+        // A browser has no thread for a device, and no cache of kernels.
+        #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
+        if caches {
+            use cubecl_common::device::Device;
+            cubecl_settings::before_start(
+                cubecl::wgpu::WgpuDevice::default().to_id(),
+                cubecl_settings::turn_cache_on,
+            );
+        }
+    }
+}

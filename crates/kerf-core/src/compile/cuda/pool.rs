@@ -1,0 +1,145 @@
+//! Making cubins on a bounded pool of threads. Each kernel is made once in a process, whether or not that succeeds.
+
+use super::{
+    cache::Cache,
+    nvrtc::Toolkit,
+    source::{Interface, Source},
+};
+use crate::compile::{settings::Settings, statistics};
+use cubecl::prelude::{CubeKernel, KernelId};
+use cubecl_common::hash::StableHasher;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::{
+    collections::{HashMap, VecDeque},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, atomic::Ordering::Relaxed},
+};
+
+/// Each compile takes a few hundred megabytes.
+const MAX_THREADS: usize = 16;
+/// With fewer, a guess would hold up a kernel that is needed.
+const MIN_THREADS_FOR_GUESSES: usize = 4;
+/// Both compilers recurse deeply.
+const STACK_BYTES: usize = 64 << 20;
+
+pub struct Binary {
+    pub interface: Interface,
+    pub cubin: Vec<u8>,
+}
+
+pub struct Job {
+    pub id: KernelId,
+    sm: u32,
+    /// The thread that takes this does the job.
+    kernel: Mutex<Option<Arc<dyn CubeKernel>>>,
+    outcome: OnceLock<Result<Binary, String>>,
+}
+
+impl Job {
+    pub fn wait(&self) -> Result<&Binary, String> {
+        self.outcome.wait().as_ref().map_err(String::clone)
+    }
+}
+
+#[derive(Default)]
+struct Jobs {
+    all: HashMap<(KernelId, u32), Arc<Job>>,
+    /// Needed ones come before guesses. One that was guessed and is then needed stands in both.
+    needed: VecDeque<Arc<Job>>,
+    guessed: VecDeque<Arc<Job>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+static JOBS: LazyLock<Mutex<Jobs>> = LazyLock::new(Mutex::default);
+
+static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+    pool.thread_name(|index| format!("kerf-compile-{index}")).build().expect("a process can start threads")
+});
+
+/// Queues `kernel` for compute capability `sm`. A guess may be turned away.
+pub fn submit(kernel: Arc<dyn CubeKernel>, sm: u32, is_needed: bool) -> Option<Arc<Job>> {
+    if !is_needed && THREADS.current_num_threads() < MIN_THREADS_FOR_GUESSES {
+        return None;
+    }
+    let id = kernel.id();
+    let mut jobs = lock(&JOBS);
+    if jobs.all.is_empty() {
+        THREADS.spawn(move || _ = toolkit(sm));
+    }
+    let new =
+        || Arc::new(Job { id: id.clone(), sm, kernel: Mutex::new(Some(kernel)), outcome: OnceLock::new() });
+    let job = jobs.all.entry((id.clone(), sm)).or_insert_with(new).clone();
+    if lock(&job.kernel).is_some() {
+        if is_needed { &mut jobs.needed } else { &mut jobs.guessed }.push_back(job.clone());
+        THREADS.spawn(do_next_job);
+    }
+    Some(job)
+}
+
+pub fn jobs() -> Vec<Arc<Job>> {
+    lock(&JOBS).all.values().cloned().collect()
+}
+
+fn do_next_job() {
+    let mut jobs = lock(&JOBS);
+    let job = jobs.needed.pop_front().or_else(|| jobs.guessed.pop_front()).expect("each call has its job");
+    drop(jobs);
+    let Some(kernel) = lock(&job.kernel).take() else { return };
+    let outcome = catch_unwind(AssertUnwindSafe(|| make(&*kernel, job.sm)));
+    let outcome = outcome.unwrap_or_else(|_| Err("the compiler panicked".to_owned()));
+    _ = job.outcome.set(outcome.map_err(|reason| format!("{}: {reason}", kernel.name())));
+}
+
+fn make(kernel: &dyn CubeKernel, sm: u32) -> Result<Binary, String> {
+    let Source { text, interface } = Source::of(kernel, sm)?;
+    let toolkit = toolkit(sm).as_ref().map_err(|missing| format!("{missing} is missing"))?;
+    let options = toolkit.options(sm);
+    let key = StableHasher::hash_one(&(&text, &options, toolkit.version));
+
+    let cache = Cache::of_user().filter(|_| Settings::get().disk_cache);
+    if let Some(cubin) = cache.as_ref().and_then(|cache| cache.get(key)) {
+        statistics::LOADED.fetch_add(1, Relaxed);
+        return Ok(Binary { interface, cubin });
+    }
+    let has_ended = HAS_ENDED.read().unwrap_or_else(PoisonError::into_inner);
+    if *has_ended {
+        return Err("the process is ending".to_owned());
+    }
+    let cubin = toolkit.compile(&text, &options)?.cubin;
+    statistics::COMPILED.fetch_add(1, Relaxed);
+    if let Some(cache) = cache
+        && let Err(error) = cache.put(key, &cubin)
+    {
+        statistics::note(format!(
+            "compiled kernels cannot be kept in {}: {}",
+            cache.folder.display(),
+            error.kind()
+        ));
+    }
+    Ok(Binary { interface, cubin })
+}
+
+/// Whether the process is ending. It does not go on ending while a compile reads this, since NVRTC would free its own
+/// state under that compile.
+static HAS_ENDED: RwLock<bool> = RwLock::new(false);
+
+/// Every job waits for this, so a program cannot get its first result, and end, while this is under way.
+fn toolkit(sm: u32) -> &'static Result<Toolkit, String> {
+    static TOOLKIT: OnceLock<Result<Toolkit, String>> = OnceLock::new();
+    extern "C" fn wait_for_compiles() {
+        *HAS_ENDED.write().unwrap_or_else(PoisonError::into_inner) = true;
+    }
+    TOOLKIT.get_or_init(|| {
+        let toolkit = Toolkit::find()?;
+        // Exit handlers run in reverse, and NVRTC adds its own during its first compile. So that must come first.
+        _ = toolkit.compile("__global__ void empty() {}", &toolkit.options(sm));
+        // SAFETY: the function takes nothing, does not unwind, and is there as long as the process.
+        unsafe { libc::atexit(wait_for_compiles) };
+        Ok(toolkit)
+    })
+}

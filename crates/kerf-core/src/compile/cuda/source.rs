@@ -1,0 +1,46 @@
+//! From a kernel to CUDA C++, as CubeCL's own server would write it.
+
+use cubecl::{Compiler, ir::attributes::BufferIOAttr, prelude::CubeKernel};
+use cubecl_cpp::{
+    shared::{CompilationOptions, CppCompiler, CppSupportedFeatures},
+    target::Cuda,
+};
+
+/// What a launch must know of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub entry: String,
+    pub shared_bytes: usize,
+    /// What it does with each buffer.
+    pub io: Option<Vec<BufferIOAttr>>,
+}
+
+pub struct Source {
+    pub text: String,
+    pub interface: Interface,
+}
+
+impl Source {
+    /// `kernel` for compute capability `sm`.
+    pub fn of(kernel: &dyn CubeKernel, sm: u32) -> Result<Self, String> {
+        let definition = cubecl::define_kernel(kernel).map_err(|error| error.to_string())?;
+        let entry = definition.settings.kernel_name.clone();
+        let compiled = CppCompiler::<Cuda>::default().compile(definition, &options(sm));
+        let compiled = compiled.map_err(|error| error.to_string())?;
+        let (shared_bytes, io) = (compiled.shared_memory_size, CppCompiler::<Cuda>::buffer_io(&compiled));
+        Ok(Self { text: compiled.to_string(), interface: Interface { entry, shared_bytes, io } })
+    }
+}
+
+/// These must be the server's, which passes a launch's scalars as `grid_constants` says.
+fn options(sm: u32) -> CompilationOptions {
+    let supports_features = CppSupportedFeatures {
+        fast_math: true,
+        dp4a: sm >= 61,
+        grid_constants: sm >= 70,
+        fast_tanh: sm >= 75 && cudarc::driver::sys::CUDA_VERSION >= 12_080,
+        clusters: sm >= 90,
+        elect_sync: sm >= 90,
+    };
+    CompilationOptions { warp_size: 32, supports_features, ..Default::default() }
+}

@@ -1,0 +1,129 @@
+//! Getting kernels onto a device, and remembering which are there and which cannot be.
+
+#[cfg(feature = "cuda")]
+use super::cuda;
+use super::{
+    database,
+    failure::{Failure, is_compile_error, on_device_thread},
+    progress::Wait,
+};
+use cubecl::{prelude::*, server::ServerError};
+use cubecl_common::device::ServiceId;
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+};
+
+/// How soon a kernel is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// A launch of it is queued.
+    Needed,
+    /// It is a guess, for cores that would be idle.
+    Likely,
+}
+
+#[derive(Default)]
+struct Known {
+    loaded: HashSet<(ServiceId, KernelId)>,
+    /// CubeCL does not say which kernel of a launch failed, so they are remembered together.
+    failed: HashMap<(ServiceId, Vec<KernelId>), String>,
+}
+
+fn known() -> MutexGuard<'static, Known> {
+    static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether [`start`] does anything for `client`.
+pub fn compiles_ahead(client: &Client) -> bool {
+    cfg_select! {
+        feature = "cuda" => cuda::handoff::architecture(client).is_some(),
+        _ => { _ = client; false }
+    }
+}
+
+/// Starts to compile `kernels` in the background.
+pub fn start(client: &Client, kernels: Vec<Box<dyn CubeKernel>>, urgency: Urgency) {
+    cfg_select! {
+        feature = "cuda" => {
+            let kernels: Vec<_> = kernels.into_iter().map(Arc::from).collect();
+            cuda::loader::Jobs::start(client, &kernels, urgency == Urgency::Needed);
+        }
+        _ => { _ = (client, kernels, urgency); }
+    }
+}
+
+/// Waits for all that was started.
+pub fn finish() {
+    #[cfg(feature = "cuda")]
+    {
+        let _wait = Wait::begin();
+        cuda::pool::jobs().iter().for_each(|job| _ = job.wait());
+    }
+}
+
+/// Calls `launch`, which queues `kernels` and waits to hear of them, with all of them compiled together beforehand.
+///
+/// `has_failed_inputs` says whether an error came with the inputs, and so says nothing about these kernels.
+pub fn load(
+    client: &Client,
+    mut kernels: Vec<Box<dyn CubeKernel>>,
+    launch: impl Fn() -> Result<(), ServerError> + Sync,
+    has_failed_inputs: impl FnOnce() -> bool,
+) -> Result<(), Failure> {
+    let device = client.service_id();
+    let key = {
+        let known = known();
+        kernels.retain(|kernel| !known.loaded.contains(&(device, kernel.id())));
+        let key = (device, kernels.iter().map(|kernel| kernel.id()).collect::<Vec<_>>());
+        if let Some(reason) = known.failed.get(&key) {
+            return Err(Failure::Compile(reason.clone()));
+        }
+        key
+    };
+    if kernels.is_empty() {
+        return launch().map_err(Failure::Device);
+    }
+
+    database::check();
+    let outcome = match first_launch(client, kernels.into_iter().map(Arc::from).collect(), &launch) {
+        Err(Failure::Device(error)) if is_compile_error(&error) && !has_failed_inputs() => {
+            Err(Failure::Compile(error.to_string()))
+        }
+        outcome => outcome,
+    };
+    match &outcome {
+        Ok(()) => known().loaded.extend(key.1.into_iter().map(|id| (device, id))),
+        Err(Failure::Compile(reason)) => _ = known().failed.insert(key, reason.clone()),
+        Err(_) => {}
+    }
+    outcome
+}
+
+fn first_launch(
+    client: &Client,
+    kernels: Vec<Arc<dyn CubeKernel>>,
+    launch: &(impl Fn() -> Result<(), ServerError> + Sync),
+) -> Result<(), Failure> {
+    #[cfg(feature = "cuda")]
+    let jobs = (client.name() == "cuda").then(|| cuda::loader::Jobs::start(client, &kernels, true));
+    // Checking nothing waits for the launches ahead, whose compiles are not Kerf's to count.
+    _ = client.check([]);
+    let _wait = Wait::begin();
+    #[cfg(feature = "cuda")]
+    let _handoff = jobs.map(|jobs| cuda::loader::load(client, &kernels, jobs)).transpose()?;
+    drop(kernels);
+    on_device_thread(client, launch)
+}
+
+/// What to add to a kernel's id, which says nothing of its body.
+///
+/// CubeCL keeps kernels under their id and the executable's build id. Where the linker writes none, an id that is new
+/// in each process keeps an upgraded Kerf from getting an old kernel. On CUDA it keeps processes' handoffs apart.
+pub(crate) fn salt(client: &Client) -> u64 {
+    static SALT: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+    static HAS_BUILD_ID: LazyLock<bool> = LazyLock::new(database::has_build_id);
+    if client.name() == "cuda" || !*HAS_BUILD_ID { *SALT } else { 0 }
+}

@@ -1,0 +1,44 @@
+//! Making the outputs of a launch that never reached the device unreadable, as CubeCL does for one that fails there.
+
+use cubecl::{
+    prelude::*,
+    server::{Handle, KernelArguments},
+};
+
+/// CubeCL has no call for this, so it is given a launch that it must refuse.
+pub(super) fn mark(client: &Client, outputs: &[&Handle]) {
+    let bindings = outputs.iter().map(|&output| output.clone().binding()).collect();
+    client.launch(Box::new(Refused), CubeCount::new_single(), KernelArguments::new().with_buffers(bindings));
+}
+
+/// Its source is in a language that no compiler takes.
+struct Refused;
+
+impl KernelMetadata for Refused {
+    fn name(&self) -> &'static str {
+        "in place of one of Kerf's, whose launch returned an error"
+    }
+
+    fn id(&self) -> KernelId {
+        KernelId::new::<Self>()
+    }
+
+    fn address_type(&self) -> ElemType {
+        AddressType::U32.unsigned_type()
+    }
+}
+
+impl CubeKernel for Refused {
+    fn define(&self) -> KernelDefinition {
+        KernelBuilder::new(KernelSettings::new(
+            CubeDim::new_single().into(),
+            ExecutionMode::Checked,
+            AddressType::U32,
+        ))
+        .build()
+    }
+
+    fn source(&self) -> Option<PrecompiledSource> {
+        Some(PrecompiledSource { source: String::new(), entrypoint_name: String::new(), lang: "no" })
+    }
+}

@@ -1,0 +1,135 @@
+//! Starting up: the caches, and the application's own settings for CubeCL and Burn.
+
+use crate::{
+    harness::device,
+    process::{inside, passes, restart},
+};
+use burn::{prelude::*, tensor::DType};
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use std::{fs, path::Path};
+
+/// The variable that tells the new process what to do.
+const CASE: &str = "KERF_TEST_CASE";
+
+fn multiply() {
+    let x = Tensor::<2>::from_data([[1.0, 2.0], [3.0, 4.0]], &device());
+    assert_eq!((x.clone().matmul(x) + 1.0).try_into_vec_as::<f32>().unwrap(), [8.0, 11.0, 16.0, 23.0]);
+}
+
+/// Outside any Cargo project, so that both caches are under `XDG_CACHE_HOME`.
+fn enter_cache_home() {
+    std::env::set_current_dir(std::env::var("XDG_CACHE_HOME").unwrap()).unwrap();
+}
+
+fn run_in(home: &Path) -> String {
+    let (passed, printed) = restart(&[("XDG_CACHE_HOME", home.to_str().unwrap())]);
+    assert!(passed, "{printed}");
+    printed
+}
+
+#[test]
+fn cubecls_cache_is_turned_on_unless_the_application_chose() {
+    for case in ["nothing", "before", "after", "cubecl.toml", "burn.toml", "other keys"] {
+        let home = tempfile::tempdir().unwrap();
+        passes(&[(CASE, case), ("XDG_CACHE_HOME", home.path().to_str().unwrap())], || {
+            enter_cache_home();
+            let case = std::env::var(CASE).unwrap();
+            let set = || {
+                let mut settings = CubeClRuntimeConfig::default();
+                settings.streaming.max_streams = 7;
+                CubeClRuntimeConfig::set(settings);
+            };
+            let file = |name, text: &str| fs::write(name, text).unwrap();
+            match case.as_str() {
+                "before" => set(),
+                "cubecl.toml" => file("cubecl.toml", "compilation.cache = false\nstreaming.max_streams = 7"),
+                "burn.toml" => {
+                    file("burn.toml", "[cubecl]\ncompilation.cache = false\nstreaming.max_streams = 7")
+                }
+                "other keys" => file("cubecl.toml", "streaming.max_streams = 7"),
+                _ => {}
+            }
+            burn_kerf::install().unwrap();
+            if case == "after" {
+                set();
+                burn::BurnConfig::set(Default::default());
+            }
+            multiply();
+            let settings = CubeClRuntimeConfig::get();
+            assert_eq!(
+                settings.compilation.cache,
+                ["nothing", "other keys"].contains(&case.as_str()),
+                "{case}"
+            );
+            assert_eq!(settings.streaming.max_streams == 7, case != "nothing", "{case}");
+        });
+    }
+}
+
+fn files_under(folder: &Path) -> Vec<std::path::PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+fn scramble(path: &Path) {
+    let mut random = StdRng::seed_from_u64(0);
+    let length = fs::metadata(path).unwrap().len().max(4096);
+    fs::write(path, (0..length).map(|_| random.random()).collect::<Vec<u8>>()).unwrap();
+}
+
+#[test]
+fn damage_to_any_file_of_cubecls_cache_costs_only_time() {
+    inside(|| {
+        enter_cache_home();
+        burn_kerf::install().unwrap();
+        multiply();
+    });
+    let truncate =
+        |path: &Path| fs::write(path, &fs::read(path).unwrap().get(..100).unwrap_or_default()).unwrap();
+    for name in ["default.db", "default.db-wal", "default.db-tshm"] {
+        for damage in [scramble, truncate] {
+            let home = tempfile::tempdir().unwrap();
+            run_in(home.path());
+            damage(&home.path().join("cubecl").join(name));
+            run_in(home.path());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn kernels_are_compiled_once_and_a_bad_cache_costs_only_time() {
+    inside(|| {
+        enter_cache_home();
+        burn_kerf::install().unwrap();
+        let x = Tensor::<2>::from_data([[1.0; 256]; 256], (&device(), DType::BF16));
+        assert_eq!(x.clone().matmul(x).try_into_vec_as::<f32>().unwrap(), [256.0; 256 * 256]);
+        if std::env::var_os(CASE).is_none() {
+            kerf_gemm::compile::finish();
+        }
+        println!("{}", burn_kerf::report());
+    });
+    let home = tempfile::tempdir().unwrap();
+    let kernels = home.path().join("kerf/kernels");
+    let expect = |counts: &str, note: Option<&str>| {
+        let printed = run_in(home.path());
+        assert!(
+            printed.contains(counts) && printed.contains(note.unwrap_or("Note")) == note.is_some(),
+            "{printed}"
+        );
+    };
+    expect("and loaded 0,", None);
+    // A rebuilt program finds nothing in CubeCL's cache.
+    fs::remove_dir_all(home.path().join("cubecl")).unwrap();
+    expect("compiled 0 kernels", None);
+    files_under(&kernels).iter().for_each(|path| scramble(path));
+    expect("and loaded 0,", None);
+
+    fs::remove_dir_all(&kernels).unwrap();
+    fs::write(&kernels, "a file is in the way").unwrap();
+    expect("and loaded 0,", Some("Note: compiled kernels cannot be kept"));
+    let (passed, printed) =
+        restart(&[("XDG_CACHE_HOME", home.path().to_str().unwrap()), (CASE, "no waiting")]);
+    assert!(passed, "a process must end well while it still compiles: {printed}");
+}
