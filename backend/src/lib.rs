@@ -25,7 +25,7 @@
 //! With either, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
 
 mod config;
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[cfg(all(any(feature = "cuda", feature = "wgpu"), not(target_family = "wasm")))]
 mod cubecl_settings;
 mod error;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), path = "no_fuser.rs")]

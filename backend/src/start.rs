@@ -1,6 +1,8 @@
 //! Getting devices ready to compile, without starting any.
 
-use crate::{Config, InstallError, cubecl_settings};
+#[cfg(not(target_family = "wasm"))]
+use crate::cubecl_settings;
+use crate::{Config, InstallError};
 use kerf_gemm::compile;
 
 /// What is to be done as each device starts.

@@ -121,3 +121,11 @@ fn bad_arguments_name_the_cause() {
         assert!(!succeeded && printed.contains(cause), "{printed}");
     }
 }
+
+#[test]
+fn a_whole_model_trains_and_is_timed() {
+    let printed = succeeds("burn model mlp:8x16x2 --device wgpu --dtype f32");
+    let losses = printed.lines().find_map(|line| line.strip_prefix("loss: ")).unwrap();
+    let losses: Vec<f32> = losses.split(' ').filter_map(|word| word.parse().ok()).collect();
+    assert!(losses[1] < losses[0] && printed.contains(" launches a step"), "{printed}");
+}

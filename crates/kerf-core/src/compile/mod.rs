@@ -20,4 +20,6 @@ pub mod statistics;
 
 pub use failure::{Failure, is_out_of_memory};
 pub(crate) use service::salt;
+#[cfg(feature = "cuda")]
+pub use service::time_again;
 pub use service::{Urgency, compiles_ahead, finish, load, start};

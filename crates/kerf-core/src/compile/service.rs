@@ -64,6 +64,17 @@ pub fn finish() {
     }
 }
 
+/// Compiles the CUDA kernels that were launched so far again. Returns their number, what the slowest takes alone, and
+/// what all take together.
+#[cfg(feature = "cuda")]
+pub fn time_again() -> (usize, std::time::Duration, std::time::Duration) {
+    let launched: HashSet<_> = known().loaded.iter().map(|(_, id)| id.clone()).collect();
+    let mut jobs = cuda::pool::jobs();
+    jobs.retain(|job| launched.contains(&job.id));
+    let (slowest, together) = cuda::pool::time_again(&jobs);
+    (jobs.len(), slowest, together)
+}
+
 /// Calls `launch`, which queues `kernels` and waits to hear of them, with all of them compiled together beforehand.
 ///
 /// `has_failed_inputs` says whether an error came with the inputs, and so says nothing about these kernels.

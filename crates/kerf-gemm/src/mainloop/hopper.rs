@@ -121,10 +121,10 @@ impl Consumer {
         ring: &mut Ring,
         turn: &Turn,
     ) {
-        self.bisect_width(accumulators, pipeline, memory, ring, turn, 0usize, comptime![self.widths.len()]);
+        self.bisect_width(accumulators, pipeline, memory, ring, turn, comptime![self.widths.clone()]);
     }
 
-    /// The width is one of the `count` from number `first` on.
+    /// The width is one of `widths`.
     fn bisect_width(
         &self,
         accumulators: &Accumulators,
@@ -132,28 +132,20 @@ impl Consumer {
         memory: SharedMemory,
         ring: &mut Ring,
         turn: &Turn,
-        #[comptime] first: usize,
-        #[comptime] count: usize,
+        #[comptime] widths: Vec<usize>,
     ) {
-        if count == 1 {
-            let columns = comptime![self.widths[first] * SUBTILE.column()];
+        let half = comptime![widths.len() / 2];
+        if half == 0 {
+            let columns = comptime![widths[0] * SUBTILE.column()];
             let narrowed = Accumulators {
                 fresh: accumulators.fresh.narrowed(columns),
                 total: accumulators.total.narrowed(columns),
             };
             self.multiply_at_width(&narrowed, pipeline, memory, ring, turn);
-        } else if self.subtiles < comptime![self.widths[first + count / 2]] {
-            self.bisect_width(accumulators, pipeline, memory, ring, turn, first, count / 2);
+        } else if self.subtiles < comptime![widths[half]] {
+            self.bisect_width(accumulators, pipeline, memory, ring, turn, comptime![widths[..half].to_vec()]);
         } else {
-            self.bisect_width(
-                accumulators,
-                pipeline,
-                memory,
-                ring,
-                turn,
-                first + count / 2,
-                count - count / 2,
-            );
+            self.bisect_width(accumulators, pipeline, memory, ring, turn, comptime![widths[half..].to_vec()]);
         }
     }
 

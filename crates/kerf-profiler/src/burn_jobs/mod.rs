@@ -1,5 +1,6 @@
 //! `kerf-profiler burn`: whole jobs through Burn, timed by the host's clock as a user would see them.
 
+mod models;
 mod observers;
 
 use crate::{DeviceName, named, shapes::Shape};
@@ -16,7 +17,7 @@ use burn::{
 use clap::{Args, Subcommand};
 use cubecl::logging::LaunchObservation;
 use kerf_gemm::{DType, compiles};
-use observers::{KernelTimes, PeakMemory};
+use observers::{KernelTimes, Launches, PeakMemory};
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
@@ -36,6 +37,9 @@ pub struct Options {
     /// Afterwards, time one more call kernel by kernel.
     #[arg(long, global = true)]
     by_kernel: bool,
+    /// Afterwards, time the compiles of the CUDA kernels that Kerf launched: each alone, and all together.
+    #[arg(long, global = true)]
+    compile_again: bool,
 }
 
 #[derive(Subcommand)]
@@ -52,6 +56,11 @@ enum Job {
     },
     /// A training step of a pre-norm transformer encoder, with a mean-square loss and AdamW.
     Train(Training),
+    /// A step of a whole model, with random weights. `bert` and `decode` infer, and the others train.
+    Model {
+        /// Such as gpt:8x1024x768x12x50257. Any other word lists the forms.
+        model: models::Spec,
+    },
 }
 
 #[derive(Args)]
@@ -106,9 +115,37 @@ pub fn run(options: &Options) -> Result<()> {
             time(&device, options, || gelu(linear.forward(x.clone())))?;
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
+        Job::Model { model } => whole_model(&device, options, *model)?,
     }
     println!("{}", burn_kerf::report());
+    if options.compile_again {
+        let (kernels, slowest, together) = kerf_gemm::compile::time_again();
+        println!(
+            "{kernels} kernels compile in {together:.2?} together, and the slowest in {slowest:.2?} alone"
+        );
+    }
     Ok(())
+}
+
+fn whole_model(device: &Device, options: &Options, model: models::Spec) -> Result<()> {
+    let mut step = models::step(model, device);
+    let (first, last) = time(device, options, &mut step)?;
+    let launches = Arc::new(Launches::default());
+    let observation = LaunchObservation::new(launches.clone());
+    let _result = step();
+    device.sync()?;
+    drop(observation);
+    // The pools give nothing back unasked, so this is near the peak.
+    let reserved = device.memory_pool_usage().map_or(0, |usage| usage.bytes_reserved >> 20);
+    println!("{} launches a step; device memory reserved: {reserved} MiB", launches.0.load(Relaxed));
+    if !matches!(model, models::Spec::Bert(_) | models::Spec::Decode(..)) {
+        print_losses(first, last);
+    }
+    Ok(())
+}
+
+fn print_losses(first: Tensor<1>, last: Tensor<1>) {
+    println!("loss: {:.4} at first, {:.4} at last", first.into_scalar::<f32>(), last.into_scalar::<f32>());
 }
 
 fn train(device: &Device, options: &Options, training: &Training) -> Result<()> {
@@ -133,7 +170,7 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
     let input = |tokens| Tensor::<3>::random([batch, tokens, width], NORMAL, device);
     let x = input(tokens);
     let (first, last) = time(device, options, || step(&x))?;
-    println!("loss: {:.4} at first, {:.4} at last", first.into_scalar::<f32>(), last.into_scalar::<f32>());
+    print_losses(first, last);
 
     let peak = Arc::new(PeakMemory { client: options.device.client()?, bytes: Default::default() });
     let observation = LaunchObservation::new(peak.clone());

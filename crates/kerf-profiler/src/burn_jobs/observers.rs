@@ -26,6 +26,16 @@ impl LaunchObserver for PeakMemory {
     }
 }
 
+/// The number of launches.
+#[derive(Default)]
+pub struct Launches(pub AtomicU64);
+
+impl LaunchObserver for Launches {
+    fn launched(&self, _: &'static str) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
 /// Launches and their time, by kernel.
 #[derive(Default)]
 pub struct KernelTimes(Mutex<HashMap<&'static str, (usize, Duration)>>);

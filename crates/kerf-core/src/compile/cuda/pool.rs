@@ -8,11 +8,15 @@ use super::{
 use crate::compile::{settings::Settings, statistics};
 use cubecl::prelude::{CubeKernel, KernelId};
 use cubecl_common::hash::StableHasher;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use std::{
     collections::{HashMap, VecDeque},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, RwLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 /// Each compile takes a few hundred megabytes.
@@ -30,8 +34,8 @@ pub struct Binary {
 pub struct Job {
     pub id: KernelId,
     sm: u32,
-    /// The thread that takes this does the job.
-    kernel: Mutex<Option<Arc<dyn CubeKernel>>>,
+    kernel: Arc<dyn CubeKernel>,
+    is_taken: AtomicBool,
     outcome: OnceLock<Result<Binary, String>>,
 }
 
@@ -49,11 +53,10 @@ struct Jobs {
     guessed: VecDeque<Arc<Job>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock() -> MutexGuard<'static, Jobs> {
+    static JOBS: LazyLock<Mutex<Jobs>> = LazyLock::new(Mutex::default);
+    JOBS.lock().unwrap_or_else(PoisonError::into_inner)
 }
-
-static JOBS: LazyLock<Mutex<Jobs>> = LazyLock::new(Mutex::default);
 
 static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -67,14 +70,14 @@ pub fn submit(kernel: Arc<dyn CubeKernel>, sm: u32, is_needed: bool) -> Option<A
         return None;
     }
     let id = kernel.id();
-    let mut jobs = lock(&JOBS);
+    let mut jobs = lock();
     if jobs.all.is_empty() {
         THREADS.spawn(move || _ = toolkit(sm));
     }
     let new =
-        || Arc::new(Job { id: id.clone(), sm, kernel: Mutex::new(Some(kernel)), outcome: OnceLock::new() });
+        || Arc::new(Job { id: id.clone(), sm, kernel, is_taken: false.into(), outcome: OnceLock::new() });
     let job = jobs.all.entry((id.clone(), sm)).or_insert_with(new).clone();
-    if lock(&job.kernel).is_some() {
+    if !job.is_taken.load(Relaxed) {
         if is_needed { &mut jobs.needed } else { &mut jobs.guessed }.push_back(job.clone());
         THREADS.spawn(do_next_job);
     }
@@ -82,26 +85,39 @@ pub fn submit(kernel: Arc<dyn CubeKernel>, sm: u32, is_needed: bool) -> Option<A
 }
 
 pub fn jobs() -> Vec<Arc<Job>> {
-    lock(&JOBS).all.values().cloned().collect()
+    lock().all.values().cloned().collect()
+}
+
+/// Compiles the kernels of `jobs` again, past the cache. Returns what the slowest takes alone, and what all take together.
+pub fn time_again(jobs: &[Arc<Job>]) -> (Duration, Duration) {
+    let time = |jobs: &[Arc<Job>]| {
+        let started = Instant::now();
+        THREADS
+            .install(|| jobs.par_iter().with_max_len(1).for_each(|job| _ = make(&*job.kernel, job.sm, None)));
+        started.elapsed()
+    };
+    (jobs.chunks(1).map(time).max().unwrap_or_default(), time(jobs))
 }
 
 fn do_next_job() {
-    let mut jobs = lock(&JOBS);
+    let mut jobs = lock();
     let job = jobs.needed.pop_front().or_else(|| jobs.guessed.pop_front()).expect("each call has its job");
     drop(jobs);
-    let Some(kernel) = lock(&job.kernel).take() else { return };
-    let outcome = catch_unwind(AssertUnwindSafe(|| make(&*kernel, job.sm)));
+    if job.is_taken.swap(true, Relaxed) {
+        return;
+    }
+    let cache = Cache::of_user().filter(|_| Settings::get().disk_cache);
+    let outcome = catch_unwind(AssertUnwindSafe(|| make(&*job.kernel, job.sm, cache)));
     let outcome = outcome.unwrap_or_else(|_| Err("the compiler panicked".to_owned()));
-    _ = job.outcome.set(outcome.map_err(|reason| format!("{}: {reason}", kernel.name())));
+    _ = job.outcome.set(outcome.map_err(|reason| format!("{}: {reason}", job.kernel.name())));
 }
 
-fn make(kernel: &dyn CubeKernel, sm: u32) -> Result<Binary, String> {
+fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary, String> {
     let Source { text, interface } = Source::of(kernel, sm)?;
     let toolkit = toolkit(sm).as_ref().map_err(|missing| format!("{missing} is missing"))?;
     let options = toolkit.options(sm);
     let key = StableHasher::hash_one(&(&text, &options, toolkit.version));
 
-    let cache = Cache::of_user().filter(|_| Settings::get().disk_cache);
     if let Some(cubin) = cache.as_ref().and_then(|cache| cache.get(key)) {
         statistics::LOADED.fetch_add(1, Relaxed);
         return Ok(Binary { interface, cubin });

@@ -1,0 +1,96 @@
+//! A model and its sizes, as one word.
+
+use anyhow::{Context, Result, bail, ensure};
+use std::str::FromStr;
+
+const FORMS: &str = "gpt, llama or decode:BATCHxTOKENSxWIDTHxLAYERSxVOCABULARY, bert:BATCHxTOKENSxWIDTHxLAYERS, \
+                         resnet:BATCHxPIXELSxBLOCKS[xCHANNELS], mlp:BATCHxWIDTHxLAYERS or lstm:BATCHxTOKENSxWIDTH";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spec {
+    /// These three have a vocabulary of that size.
+    Gpt(Transformer, usize),
+    Llama(Transformer, usize),
+    Decode(Transformer, usize),
+    Bert(Transformer),
+    ResNet {
+        batch: usize,
+        pixels: usize,
+        blocks: usize,
+        channels: usize,
+    },
+    Mlp {
+        batch: usize,
+        width: usize,
+        layers: usize,
+    },
+    Lstm {
+        batch: usize,
+        tokens: usize,
+        width: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transformer {
+    pub batch: usize,
+    pub tokens: usize,
+    pub width: usize,
+    pub layers: usize,
+}
+
+impl Transformer {
+    /// Heads of 64, or of 128 from a width of 4096 on, and at least four.
+    pub fn heads(&self) -> usize {
+        (self.width / if self.width >= 4096 { 128 } else { 64 }).max(4)
+    }
+
+    fn new(sizes: &[usize]) -> Result<Self> {
+        let transformer = Self { batch: sizes[0], tokens: sizes[1], width: sizes[2], layers: sizes[3] };
+        let (width, heads) = (transformer.width, transformer.heads());
+        ensure!(
+            width.is_multiple_of(2 * heads),
+            "a width of {width} does not make {heads} heads of an even size"
+        );
+        Ok(transformer)
+    }
+}
+
+impl FromStr for Spec {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.to_lowercase();
+        let (kind, sizes) = text.split_once(':').unwrap_or((&text, ""));
+        let size = |size: &str| size.trim().parse().ok().filter(|&size| size > 0);
+        let sizes: Option<Vec<usize>> = sizes.split('x').map(size).collect();
+        let sizes = sizes.with_context(|| format!("a model is {FORMS}, with positive sizes"))?;
+        Ok(match (kind.trim(), &sizes[..]) {
+            ("gpt", &[_, _, _, _, vocabulary]) => Self::Gpt(Transformer::new(&sizes)?, vocabulary),
+            ("llama", &[_, _, _, _, vocabulary]) => Self::Llama(Transformer::new(&sizes)?, vocabulary),
+            ("decode", &[_, _, _, _, vocabulary]) => Self::Decode(Transformer::new(&sizes)?, vocabulary),
+            ("bert", [_, _, _, _]) => Self::Bert(Transformer::new(&sizes)?),
+            ("resnet", &[batch, pixels, blocks]) => Self::ResNet { batch, pixels, blocks, channels: 64 },
+            ("resnet", &[batch, pixels, blocks, channels]) => {
+                Self::ResNet { batch, pixels, blocks, channels }
+            }
+            ("mlp", &[batch, width, layers]) => Self::Mlp { batch, width, layers },
+            ("lstm", &[batch, tokens, width]) => Self::Lstm { batch, tokens, width },
+            _ => bail!("a model is {FORMS}"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spec_is_read_in_any_case_or_names_the_forms() {
+        assert_eq!("MLP: 2X8 x 3".parse::<Spec>().unwrap(), Spec::Mlp { batch: 2, width: 8, layers: 3 });
+        for wrong in ["gpt", "gpt:1x2x64x1", "vit:1x2x3", "mlp:2x0x3"] {
+            assert!(wrong.parse::<Spec>().unwrap_err().to_string().contains(FORMS), "{wrong}");
+        }
+        assert!("bert:1x2x36x1".parse::<Spec>().unwrap_err().to_string().contains("4 heads"));
+    }
+}

@@ -1,0 +1,144 @@
+//! What is timed of each model.
+
+use super::{
+    gpt::{Gpt, encoder},
+    llama::{Cache, Llama},
+    resnet::{CLASSES, ResNet},
+    spec::{Spec, Transformer},
+};
+use burn::{
+    nn::{
+        Linear, LinearConfig, Lstm, LstmConfig,
+        loss::{CrossEntropyLossConfig, MseLoss, Reduction},
+        transformer::TransformerEncoderInput,
+    },
+    optim::{AdamConfig, AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig, momentum::MomentumConfig},
+    prelude::*,
+    tensor::{Distribution, FloatDType, activation::relu},
+};
+
+/// Decoding generates this many tokens after those in its cache, and then starts again.
+const NEW_TOKENS: usize = 32;
+
+/// One step. It returns its loss if it trains, and otherwise its result, which Burn would skip if nothing held it.
+pub type Step = Box<dyn FnMut() -> Tensor<1>>;
+
+pub fn step(spec: Spec, device: &Device) -> Step {
+    device.seed(1);
+    let autodiff = &device.clone().autodiff();
+    match spec {
+        Spec::Gpt(sizes, vocabulary) => {
+            language_model(Gpt::new(sizes, vocabulary, autodiff), Gpt::forward, sizes, vocabulary, autodiff)
+        }
+        Spec::Llama(sizes, vocabulary) => {
+            let model = Llama::new(sizes, sizes.tokens, vocabulary, autodiff);
+            language_model(
+                model,
+                |model, tokens| model.forward(tokens, 0, &mut []),
+                sizes,
+                vocabulary,
+                autodiff,
+            )
+        }
+        Spec::Decode(sizes, vocabulary) => decode(sizes, vocabulary, device),
+        Spec::Bert(sizes) => {
+            let (model, mask) = (encoder(sizes).init(device), padding_mask(sizes, device));
+            let x = normal([sizes.batch, sizes.tokens, sizes.width], device);
+            Box::new(move || {
+                model.forward(TransformerEncoderInput::new(x.clone()).mask_pad(mask.clone())).flatten(0, 2)
+            })
+        }
+        Spec::ResNet { batch, pixels, blocks, channels } => {
+            let (images, labels) =
+                (normal([batch, 3, pixels, pixels], autodiff), ids(batch, CLASSES, 1, autodiff));
+            let optimizer =
+                SgdConfig::new().with_momentum(Some(MomentumConfig::new().with_dampening(0.0))).init();
+            training(ResNet::new(blocks, channels, autodiff), optimizer, 1e-2, move |model| {
+                cross_entropy(model.forward(images.clone()), labels.clone())
+            })
+        }
+        Spec::Mlp { batch, width, layers } => {
+            let [x, y] = [(); 2].map(|()| normal([batch, width], autodiff));
+            let model: Vec<_> = (0..layers).map(|_| LinearConfig::new(width, width).init(autodiff)).collect();
+            training(model, AdamConfig::new().init(), 1e-3, move |model: &Vec<Linear>| {
+                let hidden = model[..layers - 1].iter().fold(x.clone(), |x, layer| relu(layer.forward(x)));
+                MseLoss::new().forward(model[layers - 1].forward(hidden), y.clone(), Reduction::Mean)
+            })
+        }
+        Spec::Lstm { batch, tokens, width } => {
+            let [x, y] = [(); 2].map(|()| normal([batch, tokens, width], autodiff));
+            let model = LstmConfig::new(width, width, true).init(autodiff);
+            training(model, AdamConfig::new().init(), 1e-3, move |model: &Lstm| {
+                MseLoss::new().forward(model.forward(x.clone(), None).0, y.clone(), Reduction::Mean)
+            })
+        }
+    }
+}
+
+/// Steps on one batch.
+fn training<M: Module + 'static>(
+    model: M,
+    mut optimizer: ModuleOptimizer,
+    rate: f64,
+    loss: impl Fn(&M) -> Tensor<1> + 'static,
+) -> Step {
+    let mut model = Some(model);
+    Box::new(move || {
+        let current = model.take().expect("each step puts the model back");
+        let loss = loss(&current);
+        let gradients = GradientsParams::from_grads(loss.backward(), &current);
+        model = Some(optimizer.step(rate, current, gradients));
+        loss.inner()
+    })
+}
+
+fn language_model<M: Module + 'static>(
+    model: M,
+    forward: fn(&M, Tensor<2, Int>) -> Tensor<3>,
+    sizes: Transformer,
+    vocabulary: usize,
+    device: &Device,
+) -> Step {
+    let [tokens, targets] = [0, 1].map(|salt| ids(sizes.batch * sizes.tokens, vocabulary, salt, device));
+    let tokens = tokens.reshape([sizes.batch, sizes.tokens]);
+    training(model, AdamWConfig::new().init(), 3e-4, move |model| {
+        cross_entropy(forward(model, tokens.clone()).flatten(0, 1), targets.clone())
+    })
+}
+
+fn decode(sizes: Transformer, vocabulary: usize, device: &Device) -> Step {
+    let capacity = sizes.tokens + NEW_TOKENS;
+    let model = Llama::new(sizes, capacity, vocabulary, device);
+    let mut caches: Vec<_> = (0..sizes.layers).map(|_| Cache::random(sizes, capacity, device)).collect();
+    let mut tokens = ids(sizes.batch, vocabulary, 1, device).reshape([sizes.batch, 1]);
+    let mut positions = (sizes.tokens..capacity).cycle();
+    Box::new(move || {
+        let logits = model.forward(tokens.clone(), positions.next().expect("it cycles"), &mut caches);
+        tokens = logits.clone().argmax(2).reshape([sizes.batch, 1]);
+        // The host reads every token, as it must to print it or to stop.
+        std::hint::black_box(tokens.to_data());
+        logits.flatten(0, 2)
+    })
+}
+
+fn normal<const D: usize>(shape: [usize; D], device: &Device) -> Tensor<D> {
+    Tensor::random(shape, Distribution::Normal(0.0, 1.0), device)
+}
+
+/// `count` scattered numbers below `limit`, the same as the twins'.
+fn ids(count: usize, limit: usize, salt: usize, device: &Device) -> Tensor<1, Int> {
+    let values: Vec<_> =
+        (salt..salt + count).map(|index| (((index * 2_654_435_761) >> 7) % limit) as i32).collect();
+    Tensor::from_data(&values[..], device)
+}
+
+/// In f32, as language models do it.
+fn cross_entropy(logits: Tensor<2>, targets: Tensor<1, Int>) -> Tensor<1> {
+    CrossEntropyLossConfig::new().init(&logits.device()).forward(logits.cast(FloatDType::F32), targets)
+}
+
+/// From no padding in the first row to nearly half in the last.
+fn padding_mask(Transformer { batch, tokens, .. }: Transformer, device: &Device) -> Tensor<2, Bool> {
+    let is_padding = |index: usize| index % tokens >= tokens - index / tokens * tokens / (2 * batch);
+    Tensor::from_data(TensorData::new((0..batch * tokens).map(is_padding).collect(), [batch, tokens]), device)
+}

@@ -1,0 +1,96 @@
+"""Times whole models on Kerf and in PyTorch, and prints a Markdown table.
+
+Each measurement has a process of its own. A row is printed as soon as it is done.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent
+MODELS = [
+    "gpt:8x1024x768x12x50257",
+    "llama:4x1024x2048x4x32000",
+    "bert:32x512x768x12",
+    "decode:1x1024x2048x16x32000",
+    "mlp:4096x4096x4",
+    "lstm:64x128x1024",
+    "resnet:64x224x2",
+]
+FIGURES = {
+    "ms": (r"([\d.]+) us each", 1e-3),
+    "GiB": (r"reserved: (\d+) MiB", 1 / 1024),
+    "launches": (r"(\d+) launches a step", 1),
+    "first": (r"first call ([\d.]+) s", 1),
+}
+
+
+def figures(printed: str) -> dict[str, float]:
+    found = {
+        name: (re.search(pattern, printed), scale)
+        for name, (pattern, scale) in FIGURES.items()
+    }
+    return {
+        name: float(match[1]) * scale for name, (match, scale) in found.items() if match
+    }
+
+
+def measure(command: list[str], seconds: float) -> dict[str, float]:
+    """What `command` measured. If it failed, that is nothing, and the cause is shown."""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        print(f"{' '.join(command)} took over {seconds:g} s", file=sys.stderr)
+        return {}
+    if done.returncode:
+        print(f"{' '.join(command)} failed: {done.stderr.strip()}", file=sys.stderr)
+        return {}
+    return figures(done.stdout)
+
+
+def row(model: str, kerf: dict[str, float], peers: list[dict[str, float]]) -> list[str]:
+    def cell(measured: dict[str, float], name: str, style: str) -> str:
+        return format(measured[name], style) if name in measured else "none"
+
+    cells = [f"`{model}`", cell(kerf, "ms", ".3g")]
+    for peer in peers:
+        ratio = f"{peer['ms'] / kerf['ms']:.2f}" if kerf and peer else "none"
+        cells += [cell(peer, "ms", ".3g"), ratio]
+    memory = ", ".join(cell(measured, "GiB", ".1f") for measured in (kerf, peers[0]))
+    return [*cells, memory, cell(kerf, "launches", ".0f"), cell(kerf, "first", ".0f")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(MODELS))
+    parser.add_argument("--compile", action="store_true", help="add torch.compile")
+    parser.add_argument(
+        "--profiler", default=str(SCRIPTS / "profiler"), help="a built kerf-profiler"
+    )
+    parser.add_argument(
+        "--timeout", type=float, default=300, help="seconds for each measurement"
+    )
+    options = parser.parse_args()
+    # The script builds the profiler, which must not count against the timeout.
+    subprocess.run([options.profiler, "--version"], check=True, stdout=sys.stderr)
+
+    peers = {"Eager": [], "`torch.compile`": ["--compile"]}
+    peers = dict(list(peers.items())[: 1 + options.compile])
+    titles = ["Model", "Kerf, ms"]
+    for name in peers:
+        titles += [f"{name}, ms", "Ratio"]
+    titles += ["Reserved GiB, Kerf and eager", "Launches", "First step, s"]
+    print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}", flush=True)
+    peer = [sys.executable, str(SCRIPTS / "pytorch_peer.py")]
+    for model in options.models:
+        kerf = measure([options.profiler, "burn", "model", model], options.timeout)
+        theirs = [
+            measure([*peer, *flags, model], options.timeout) for flags in peers.values()
+        ]
+        print(f"| {' | '.join(row(model, kerf, theirs))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
