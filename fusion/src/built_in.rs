@@ -6,7 +6,7 @@
 use crate::{
     bind::{
         strides::{breaks_in_place, breaks_reductions},
-        tensors::{Tensors, memory_if},
+        tensors::{Tensors, memory_if, put_in_order},
     },
     failure::Failure,
     operation::{Meaning, ONE, all_reduced, meaning},
@@ -23,6 +23,7 @@ use burn_fusion::{FuserStatus, OperationFuser};
 use burn_ir::{BaseOperationIr, OperationIr, TensorId, TensorIr, TensorStatus};
 use cubecl::server::Handle;
 use std::{
+    collections::HashSet,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -41,6 +42,8 @@ struct List {
     operations: Vec<OperationIr>,
     positions: Vec<usize>,
     spared: Arc<[TensorId]>,
+    /// Whether each one's inputs must have their axes in order.
+    needs_order: Vec<bool>,
 }
 
 /// One operation of the list by itself, or several as one of Burn's fused kernels.
@@ -76,7 +79,9 @@ impl BuiltIn {
             Some(device) => plan(device, &operations, all, true),
             None => all.map(Run::Alone).collect(),
         };
-        Self { list: List { operations, positions, spared: spared.into() }, runs }
+        let all_needs = needs_order(claim);
+        let needs_order = positions.iter().map(|&position| all_needs[position]).collect();
+        Self { list: List { operations, positions, spared: spared.into(), needs_order }, runs }
     }
 
     pub fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
@@ -94,6 +99,7 @@ impl List {
         if Failure::among(context, inputs(operations)).is_some() {
             return range.for_each(|index| self.run_alone(index, context, unfused));
         }
+        range.clone().for_each(|index| self.order_inputs(index, context));
         if let Some(apart) = apart
             && inputs(operations).any(|tensor| memory_if(context, tensor.id, breaks_reductions).is_some())
         {
@@ -116,9 +122,16 @@ impl List {
         if let Some(failure) = Failure::among(context, inputs(operations)) {
             return failure.pass_to(context, operations[0].outputs());
         }
+        self.order_inputs(index, context);
         let _held =
             all_reduced(&operations[0]).and_then(|tensor| memory_to_copy_for_sending(context, tensor));
         self.confine(operations, context, |context| unfused(self.positions[index]).run(context));
+    }
+
+    fn order_inputs(&self, index: usize, context: &mut Tensors) {
+        if self.needs_order[index] {
+            self.operations[index].inputs().for_each(|input| put_in_order(context, input));
+        }
     }
 
     /// Does `work`, which runs `operations`. If it panics, only their outputs fail.
@@ -130,6 +143,39 @@ impl List {
             }
         });
     }
+}
+
+/// Burn's reductions can go wrong on a permuted tensor, fused or not. An element-wise result takes the order of an
+/// input, while Burn's matmul would have written it in rows. So neither is given a permuted input.
+fn needs_order(claim: &[OperationIr]) -> Vec<bool> {
+    let mut products = HashSet::new();
+    let needs = |operation: &OperationIr| {
+        let Some(output) = operation.outputs().next() else { return false };
+        match meaning(operation) {
+            Meaning::Matmul(_) => _ = products.insert(output.id),
+            Meaning::View(_) => {}
+            _ if operation
+                .inputs()
+                .any(|input| products.contains(&input.id) && input.shape == output.shape) =>
+            {
+                products.insert(output.id);
+                return true;
+            }
+            _ => {
+                return operation
+                    .inputs()
+                    .next()
+                    .is_some_and(|input| is_reduced(&input.shape, &output.shape));
+            }
+        }
+        false
+    };
+    claim.iter().map(needs).collect()
+}
+
+fn is_reduced(input: &[usize], output: &[usize]) -> bool {
+    let axes = || input.iter().zip(output);
+    input != output && input.len() == output.len() && axes().all(|(from, to)| from == to || *to == ONE)
 }
 
 /// What `operations` read. A drop is no read.

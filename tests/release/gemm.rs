@@ -40,10 +40,10 @@ fn a_gemm_launches_by_itself_and_under_a_chosen_plan() {
     let device = Device::of(&client);
     assert!(device.supports(DType::F32) && !device.has_tensor_core_kernels());
     let plan: Plan = gemm.plan(&device).unwrap();
-    let launches: [&dyn Fn(&Buffers) -> Result<(), Error>; 2] =
-        [&|buffers| gemm.launch(&client, buffers).map(|_: Plan| ()), &|buffers| {
-            plan.launch(&client, buffers)
-        }];
+    type Launch<'a> = &'a dyn Fn(&Buffers) -> Result<(), Error>;
+    let launches: [Launch; 2] = [&|buffers| gemm.launch(&client, buffers).map(|_: Plan| ()), &|buffers| {
+        plan.launch(&client, buffers)
+    }];
     for launch in launches {
         let d = upload(&[0.0; 4]);
         launch(&Buffers::new(&a, &b, &[&d]).with_inputs(&[&c]).with_scalars(&[2.0, 1.0])).unwrap();

@@ -45,7 +45,9 @@ fn check(operations: &[Operation], scalars: &[[f32; 2]]) {
                     let agrees = |reference: f32| agree(found[index], reference, allowed(dtype, reference));
                     // An epilogue computes in f32, so between finite values it may be the more accurate.
                     let is_finite = found[index].is_finite() && expected[index].is_finite();
-                    !(agrees(expected[index]) || is_finite && agrees(in_f32[index]))
+                    // WGSL leaves a power of NaN undefined, and Mesa makes it 0.
+                    let keeps_nan = *name == "powf_scalar" && xs[index].is_nan() && found[index].is_nan();
+                    !(agrees(expected[index]) || is_finite && agrees(in_f32[index]) || keeps_nan)
                 };
                 wrong.extend((0..found.len()).find(differs).map(|index| {
                     let (x, y, found, expected) = (xs[index], ys[index], found[index], expected[index]);
@@ -128,7 +130,8 @@ fn arithmetic_with_scalars() {
         ],
         &each_value(),
     );
-    let exponents = [NAN, INFINITY, -INFINITY, 1e-30, 0.5, -0.5, 2.0001, 3.0, 4.0, 5.0, -3.0];
+    // Burn itself panics on an infinite one, before it records anything.
+    let exponents = [NAN, 1e-30, 0.5, -0.5, 2.0001, 3.0, 4.0, 5.0, -3.0];
     check(&[("powf_scalar", |x, _, [power, _]| x.powf_scalar(power))], &exponents.map(|power| [power; 2]));
 }
 

@@ -62,7 +62,10 @@ struct Launches(Mutex<Vec<&'static str>>);
 
 impl LaunchObserver for Launches {
     fn launched(&self, kernel: &'static str) {
-        self.0.lock().unwrap().push(kernel);
+        // This one only loads a kernel, and runs nothing.
+        if kernel != "kerf_load" {
+            self.0.lock().unwrap().push(kernel);
+        }
     }
 }
 

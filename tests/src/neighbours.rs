@@ -91,6 +91,13 @@ fn a_reduction_of_an_input_that_has_no_whole_rows() {
         run.start();
         // Kerf has no `floor`, which Burn would take into its matmul.
         run.read((x + (a.matmul(b) * 0.125).floor() * 2.0).sum_dim(0));
+        // The reduction is outside the window, so what the window leaves must be in rows.
+        let (x, a, b) =
+            (views[0](run, 2), counting(run, [2, 2, 5, 6]).int(), counting(run, [1, 1, 6, 8]).int());
+        run.start();
+        let sum = x + a.matmul(b).float();
+        run.start();
+        run.read(sum.sum_dim(0));
         for view in views {
             for (batch, axis) in [(2, 0), (40, 0), (2, 2), (2, 3)] {
                 let x = view(run, batch);

@@ -86,7 +86,7 @@ fn damage_to_any_file_of_cubecls_cache_costs_only_time() {
         multiply();
     });
     let truncate =
-        |path: &Path| fs::write(path, &fs::read(path).unwrap().get(..100).unwrap_or_default()).unwrap();
+        |path: &Path| fs::write(path, fs::read(path).unwrap().get(..100).unwrap_or_default()).unwrap();
     for name in ["default.db", "default.db-wal", "default.db-tshm"] {
         for damage in [scramble, truncate] {
             let home = tempfile::tempdir().unwrap();

@@ -47,13 +47,19 @@ pub fn breaks_in_place(shape: &[usize], strides: &[usize]) -> bool {
     !has_no_vectors && axes().any(|(&extent, stride)| extent == 1 && !stride.is_multiple_of(width))
 }
 
+/// Whether the axes lie in memory in another order than their own. One that is broadcast has no place in it.
+pub fn is_permuted(shape: &[usize], strides: &[usize]) -> bool {
+    let axes = shape.iter().zip(strides).filter(|&(&extent, &stride)| extent > 1 && stride > 0);
+    !shape.contains(&0) && !axes.map(|(_, stride)| stride).rev().is_sorted()
+}
+
 /// Whether Burn 0.22.1's fused reductions can go wrong on such an input, as on a transposed one. They may count
 /// the elements in that input's vectors, which are narrower than the kernel's unless its rows are whole and in order.
 pub fn breaks_reductions(shape: &[usize], strides: &[usize]) -> bool {
     let (Some(&columns), Some((_, outer))) = (shape.last(), strides.split_last()) else { return false };
     let width = 1 << columns.max(1).trailing_zeros();
-    let steps = || shape.iter().zip(strides).filter(|&(&extent, _)| extent > 1).map(|(_, &stride)| stride);
-    let in_order = steps().rev().is_sorted() && steps().all(|stride| stride > 0);
+    let is_broadcast = shape.iter().zip(strides).any(|(&extent, &stride)| extent > 1 && stride == 0);
+    let in_order = !is_permuted(shape, strides) && !is_broadcast;
     let has_vectors = columns == 1 || strides.last() == Some(&1);
     !(in_order && has_vectors && outer.iter().all(|stride| stride.is_multiple_of(width)))
 }

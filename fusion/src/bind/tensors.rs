@@ -1,9 +1,10 @@
 //! This call's tensors, by the names that they have in the claim.
 
+use super::strides::is_permuted;
 use crate::{operation::kerf_dtype, reason::Reason};
-use burn_cubecl::fusion::CubeFusionHandle;
+use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::into_contiguous};
 use burn_fusion::stream::Context;
-use burn_ir::{TensorId, TensorIr};
+use burn_ir::{BackendIr, TensorHandle, TensorId, TensorIr};
 use cubecl::server::Handle;
 use kerf_gemm::TensorLayout;
 
@@ -39,6 +40,19 @@ pub fn memory_if(
     let tensor = context.tensors.get(&tensor)?;
     let handle = context.handles.get_handle_ref(&tensor.id)?;
     test(&tensor.shape, &handle.strides).then(|| handle.handle.clone())
+}
+
+/// Replaces `tensor` by a dense copy, if it exists yet and its axes are permuted.
+pub fn put_in_order(context: &mut Tensors, tensor: &TensorIr) {
+    let Some(tensor) = context.tensors.get(&tensor.id) else { return };
+    let Some(handle) = context.handles.get_handle_ref(&tensor.id) else { return };
+    if handle.qparams.is_none() && handle.tiles.is_none() && is_permuted(&tensor.shape, &handle.strides) {
+        let permuted =
+            CubeBackend::float_tensor(TensorHandle { handle: handle.clone(), shape: tensor.shape.clone() });
+        context
+            .handles
+            .register_handle(tensor.id, CubeBackend::float_tensor_handle(into_contiguous(permuted)));
+    }
 }
 
 /// Registers `tensor`'s memory as `other` too.

@@ -186,13 +186,15 @@ pub(crate) struct Spec {
 
 impl Spec {
     pub fn new(pack: &Pack, device: &Device) -> Self {
-        if pack.major == Major::Column {
+        if pack.major == Major::Column && !pack.in_limbs {
             // The same copy, seen transposed, takes the kernel that writes rows.
             return Self::new(&pack.clone().transposed(), device);
         }
         let widest = WIDEST_ACCESS / pack.to.dtype.size();
         let width = if device.sm.is_some() { widest } else { widest.min(PORTABLE_WIDTH) };
         let packed = Pack::target_extent(pack.extent, pack.in_limbs);
+        let vector =
+            if pack.major == Major::Row { MatrixCoord::new(1, width) } else { MatrixCoord::new(width, 1) };
         let tile = tile_extent(pack.from.dtype.size(), device.shared_memory);
         let slabs = Slabs(&pack.batch);
         let from = MatrixBatch { matrices: &pack.from, extent: pack.extent, slabs };
@@ -207,7 +209,7 @@ impl Spec {
             to: GlobalSpec::new(MatrixBatch { matrices: &pack.to, ..from }, width),
             dtypes: [pack.from.dtype, pack.to.dtype],
             from_extent: pack.extent,
-            to_extent: MatrixCoord::new(packed.row(), packed.column().next_multiple_of(width)),
+            to_extent: packed.div_ceil(vector) * vector,
             slabs: slabs.count(),
             batch: slabs.extent(),
             grid: pack.extent.div_ceil(tile),

@@ -32,8 +32,9 @@ impl Pack {
         Self::ordered(from, extent, batch, Major::Column, false, summed)
     }
 
-    /// The same copy of the same memory, with rows and columns swapped. Limbs cannot be.
+    /// The same copy of the same memory, with rows and columns swapped.
     pub fn transposed(self) -> Self {
+        assert!(!self.in_limbs, "limbs lie along K");
         Self {
             from: self.from.transposed(),
             to: self.to.transposed(),
