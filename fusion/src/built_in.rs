@@ -161,21 +161,20 @@ fn needs_order(claim: &[OperationIr]) -> Vec<bool> {
                 products.insert(output.id);
                 return true;
             }
-            _ => {
-                return operation
-                    .inputs()
-                    .next()
-                    .is_some_and(|input| is_reduced(&input.shape, &output.shape));
-            }
+            _ => return reduced(operation).is_some(),
         }
         false
     };
     claim.iter().map(needs).collect()
 }
 
-fn is_reduced(input: &[usize], output: &[usize]) -> bool {
-    let axes = || input.iter().zip(output);
-    input != output && input.len() == output.len() && axes().all(|(from, to)| from == to || *to == ONE)
+/// The tensor that `operation` reduces along some axes, as far as shapes can tell.
+fn reduced(operation: &OperationIr) -> Option<&TensorIr> {
+    let (input, output) = (operation.inputs().next()?, operation.outputs().next()?);
+    let is_kept_or_one =
+        input.shape.iter().zip(output.shape.iter()).all(|(from, to)| from == to || *to == ONE);
+    (input.shape != output.shape && input.shape.len() == output.shape.len() && is_kept_or_one)
+        .then_some(input)
 }
 
 /// What `operations` read. A drop is no read.
@@ -261,8 +260,17 @@ fn best_fusion(
         fusers.push(Box::new(ReduceBroadcastedFuser::new(device.clone())));
     }
     fusers.push(Box::new(NHWCRelayoutFuser::new(device.clone())));
-    // A fused gather is indexed as if it had the shape of the kernel's largest output.
-    let can_fuse = |operation: &&OperationIr| !matches!(base(operation), Some(BaseOperationIr::Gather(_)));
+    let mut indexed = HashSet::new();
+    let can_fuse = |operation: &&OperationIr| match base(operation) {
+        // A fused gather is indexed as if it had the shape of the kernel's largest output.
+        Some(BaseOperationIr::Gather(_)) => false,
+        Some(BaseOperationIr::Select(_)) => {
+            indexed.extend(operation.inputs().map(|input| input.id));
+            true
+        }
+        // The fusers of reductions panic on a tensor that their kernel also indexes.
+        _ => !reduced(operation).is_some_and(|input| indexed.contains(&input.id)),
+    };
     for operation in operations.iter().take_while(can_fuse) {
         fusers.iter_mut().for_each(|fuser| fuser.fuse(operation));
         if fusers.iter().all(|fuser| fuser.status() == FuserStatus::Closed) {

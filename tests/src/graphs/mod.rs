@@ -12,12 +12,7 @@ use burn::{
     tensor::{DType, Distribution},
 };
 use program::Draws;
-use std::{
-    cell::RefCell,
-    collections::VecDeque,
-    ops::Range,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::{cell::RefCell, collections::VecDeque, ops::Range, thread};
 
 /// A count of programs of each kind, or a range of seeds such as `100..150`.
 const SEEDS: &str = "KERF_TEST_GRAPHS";
@@ -58,7 +53,8 @@ impl Case {
         let on_flex = |dtype| {
             execute(Device::flex(), dtype, self.program(&RefCell::new(Draws::Given(numbers.clone())))).0
         };
-        let (expected, rounded) = (on_flex(DType::F32), on_flex(self.dtype));
+        let wider = if self.dtype == DType::F32 { DType::F64 } else { DType::F32 };
+        let (expected, rounded) = (on_flex(wider), on_flex(self.dtype));
         assert_eq!(found.len(), expected.len());
 
         let mut stock = None;
@@ -96,9 +92,18 @@ impl Case {
         shapes.into_iter().map(draw).collect()
     }
 
+    fn restart_on_stock(self) -> (bool, String) {
+        process::restart(&[("KERF_MATMUL", "off"), (SEEDS, &format!("{}..{}", self.seed, self.seed + 1))])
+    }
+
+    fn makes_stock_fusers_panic(self) -> bool {
+        let (passed, printed) = self.restart_on_stock();
+        !passed
+            && printed.lines().any(|line| line.contains("panicked at") && line.contains("burn-cubecl-fusion"))
+    }
+
     fn on_stock(self) -> Vec<Values> {
-        let seeds = format!("{}..{}", self.seed, self.seed + 1);
-        let (passed, printed) = process::restart(&[("KERF_MATMUL", "off"), (SEEDS, &seeds)]);
+        let (passed, printed) = self.restart_on_stock();
         assert!(passed, "stock Burn failed: {printed}");
         let results = printed.lines().find_map(|line| line.strip_prefix("results ")).unwrap();
         let results: Vec<(Vec<usize>, Vec<u32>)> = serde_json::from_str(results).unwrap();
@@ -128,8 +133,11 @@ fn check_all(dtypes: &[DType], autodiff: bool) {
     let (mut fused, mut failed) = (0, Vec::new());
     for case in seeds().map(case) {
         println!("{case:?}");
-        match catch_unwind(AssertUnwindSafe(|| case.check())) {
+        // After a panic in one of Burn's fusers, that thread's stream fails every operation.
+        let thread = thread::Builder::new().name(thread::current().name().unwrap().to_owned());
+        match thread.spawn(move || case.check()).unwrap().join() {
             Ok(operations) => fused += operations,
+            Err(_) if case.makes_stock_fusers_panic() => println!("{case:?} panics as stock Burn does"),
             Err(_) => failed.push(case.seed),
         }
     }

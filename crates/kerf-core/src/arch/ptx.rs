@@ -108,7 +108,7 @@ pub fn load_matrices(address: usize, #[comptime] transpose: bool) -> AlignedArra
     loaded::<Vector<u32, Const<4>>>(words)
 }
 
-/// The reverse of [`load_matrices`].
+/// The reverse of `load_matrices`.
 #[cube]
 pub fn store_matrices(address: usize, words: AlignedArray<u32, Const<4>>) {
     gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{address}], {words};", address = in(_) address as u32, words = in(_) loaded::<Vector<u32, Const<4>>>(words), options(explicit_mem, writes_address_space shared));
@@ -212,7 +212,7 @@ pub fn mbarrier_expect(barrier: usize, bytes: usize) {
     gpu_asm!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{barrier}], {bytes};", barrier = in(_) barrier as u32, bytes = in(_) bytes as u32, options(explicit_mem, writes_address_space shared));
 }
 
-/// Arrives on a barrier of any block in the cluster. See [`in_block`].
+/// Arrives on a barrier of any block in the cluster. See `in_block`.
 #[cube]
 pub fn mbarrier_arrive(barrier: usize) {
     gpu_asm!("mbarrier.arrive.shared::cluster.b64 _, [{barrier}];", barrier = in(_) barrier as u32, options(explicit_mem, writes_address_space shared));
