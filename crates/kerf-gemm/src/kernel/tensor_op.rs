@@ -33,7 +33,7 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
             multiply::<Acc, Matrix, Matrix>(&arguments.a, &arguments.b, &pipeline, &work, tiling);
 
         // The stages are idle now, and each warp borrows a corner of them to turn its accumulator into rows.
-        let scratch = pipeline.stage(0usize) + UNIT_POS_X as usize / LANES * SCRATCH_BYTES;
+        let scratch = pipeline.stage(0usize) + ptx::fresh_thread_index() / LANES * SCRATCH_BYTES;
         for subtile in 0..comptime![(tiling.warp / SUBTILE).count()] {
             let origin = warp_origin(tiling) + spill::<Acc>(&accumulator, subtile, scratch);
             for access in 0..SPILLED_ACCESSES {

@@ -95,6 +95,12 @@ impl Accumulators {
             Accumulators { fresh, total: fresh }
         }
     }
+
+    /// Call this before the first turn. If `wgmma`'s registers start undefined, CUDA 12's `ptxas` waits for each
+    /// instruction before it issues the next.
+    pub fn define(&self) {
+        self.fresh.clear();
+    }
 }
 
 /// One consumer's part in a work item.

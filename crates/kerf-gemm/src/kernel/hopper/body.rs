@@ -137,6 +137,7 @@ fn consume(
     let items = arguments.schedule.items(worker);
     let mut ring = Ring::new();
     let mut cursor = Cursor::new(memory, warp);
+    accumulators.define();
 
     for first in range_stepped(0usize, items, LANES) {
         // Each lane looks one item up, so that the tensor cores do not wait for that between tiles.
