@@ -75,3 +75,24 @@ pub fn epsilon(dtype: DType) -> f64 {
         _ => 0.0,
     }
 }
+
+/// The position of element number `element` of `shape`, in row-major order.
+pub fn position(shape: &[usize], mut element: usize) -> Vec<usize> {
+    let mut position = vec![0; shape.len()];
+    for (index, extent) in position.iter_mut().zip(shape).rev() {
+        (*index, element) = (element % extent, element / extent);
+    }
+    position
+}
+
+/// Positions to check in a tensor of `shape`: the first, the last and a scatter between.
+pub fn samples(shape: &[usize], samples: usize) -> impl Iterator<Item = Vec<usize>> {
+    let count: usize = shape.iter().product();
+    // Multiples of the golden ratio spread evenly and fall into step with no tile.
+    let scattered = (0..samples)
+        .map(move |sample| ((sample as f64 * 0.618_033_988_749_895).fract() * count as f64) as usize);
+    scattered
+        .chain(count.checked_sub(1))
+        .filter(move |&element| element < count)
+        .map(|element| position(shape, element))
+}

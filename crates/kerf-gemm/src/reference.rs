@@ -2,17 +2,8 @@
 
 use crate::{buffers::Buffers, error::Operand, f32_policy::F32Policy, gemm::Gemm};
 use cubecl::prelude::Client;
-pub use kerf_core::host::{decode, encode, epsilon, round};
+pub use kerf_core::host::{decode, encode, epsilon, position, round, samples};
 use kerf_core::{DType, TensorLayout, host::dot};
-
-/// The position of element number `element` of `shape`, in row-major order.
-pub fn position(shape: &[usize], mut element: usize) -> Vec<usize> {
-    let mut position = vec![0; shape.len()];
-    for (index, extent) in position.iter_mut().zip(shape).rev() {
-        (*index, element) = (element % extent, element / extent);
-    }
-    position
-}
 
 /// Where `layout`, broadcast from the right, keeps the element at `position`.
 pub fn offset(layout: &TensorLayout, position: &[usize]) -> usize {
@@ -131,18 +122,6 @@ impl Reference<'_> {
             ))
         }
     }
-}
-
-/// Positions to check in a tensor of `shape`: the first, the last and a scatter between.
-pub fn samples(shape: &[usize], samples: usize) -> impl Iterator<Item = Vec<usize>> {
-    let count: usize = shape.iter().product();
-    // Multiples of the golden ratio spread evenly and fall into step with no tile.
-    let scattered = (0..samples)
-        .map(move |sample| ((sample as f64 * 0.618_033_988_749_895).fract() * count as f64) as usize);
-    scattered
-        .chain(count.checked_sub(1))
-        .filter(move |&element| element < count)
-        .map(|element| position(shape, element))
 }
 
 const SAMPLES: usize = 64;

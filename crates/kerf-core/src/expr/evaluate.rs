@@ -77,8 +77,9 @@ impl Evaluator {
     }
 }
 
+/// The f32 that has these bits.
 #[cube]
-fn constant(#[comptime] bits: u32) -> f32 {
+pub fn constant(#[comptime] bits: u32) -> f32 {
     let value = comptime![f32::from_bits(bits)];
     if value.is_finite() {
         value.runtime()

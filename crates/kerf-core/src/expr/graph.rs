@@ -61,7 +61,48 @@ pub enum Binary {
     Equal,
 }
 
+impl Graph {
+    /// A graph of the same inputs and scalars, with only the nodes that `outputs` need.
+    pub fn computing(&self, outputs: &[usize]) -> Self {
+        let mut is_needed = vec![false; self.nodes.len()];
+        outputs.iter().for_each(|&node| is_needed[node] = true);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if is_needed[index] {
+                node.operands().for_each(|operand| is_needed[operand] = true);
+            }
+        }
+        let (mut nodes, mut moved) = (Vec::new(), Vec::new());
+        for (node, is_needed) in self.nodes.iter().zip(is_needed) {
+            moved.push(nodes.len());
+            nodes.extend(is_needed.then(|| node.map(|operand| moved[operand])));
+        }
+        Self { nodes, outputs: outputs.iter().map(|&node| moved[node]).collect(), ..*self }
+    }
+}
+
 impl Node {
+    /// The nodes that it is a function of.
+    pub fn operands(self) -> impl Iterator<Item = usize> {
+        let (operands, count) = match self {
+            Self::Input(_) | Self::Scalar(_) | Self::Constant(_) => ([0; 3], 0),
+            Self::Unary(_, x) | Self::Round(_, x) => ([x, 0, 0], 1),
+            Self::Binary(_, x, y) => ([x, y, 0], 2),
+            Self::Select(condition, then, otherwise) => ([condition, then, otherwise], 3),
+        };
+        operands.into_iter().take(count)
+    }
+
+    /// The same function of other nodes.
+    pub fn map(self, mut to: impl FnMut(usize) -> usize) -> Self {
+        match self {
+            Self::Input(_) | Self::Scalar(_) | Self::Constant(_) => self,
+            Self::Unary(function, x) => Self::Unary(function, to(x)),
+            Self::Round(dtype, x) => Self::Round(dtype, to(x)),
+            Self::Binary(function, x, y) => Self::Binary(function, to(x), to(y)),
+            Self::Select(condition, then, otherwise) => Self::Select(to(condition), to(then), to(otherwise)),
+        }
+    }
+
     /// Roughly how many instructions it takes for one element.
     pub fn instructions(self) -> usize {
         use {Binary::*, Unary::*};

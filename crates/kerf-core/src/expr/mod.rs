@@ -4,5 +4,5 @@ mod evaluate;
 mod graph;
 mod host;
 
-pub use evaluate::{Evaluator, EvaluatorExpand, EvaluatorLaunch};
+pub use evaluate::{Evaluator, EvaluatorExpand, EvaluatorLaunch, constant};
 pub use graph::{Binary, Graph, Node, Unary};

@@ -1,0 +1,285 @@
+//! The loops of the kernel.
+
+use super::{
+    code::{Code, Pass},
+    reduce::{among_threads, combine, identity},
+    tensor::Strided,
+    walk::{Access, Row, Walk},
+};
+use crate::problem::{Leaf, Target};
+use cubecl::prelude::*;
+use kerf_core::{
+    expr::{Evaluator, Graph},
+    launch::Kernel,
+};
+use kerf_layout::AlignedArray;
+use std::sync::Arc;
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Arguments {
+    pub walk: Walk,
+    pub inputs: Sequence<Strided>,
+    pub outputs: Sequence<Strided>,
+    pub scalars: Sequence<f32>,
+    #[cube(comptime)]
+    pub code: Arc<Code>,
+}
+
+/// A thread's accesses in flight, and what each found in each input.
+#[derive(CubeType)]
+struct Chunk<N: Size> {
+    accesses: Sequence<Access>,
+    values: Sequence<Sequence<AlignedArray<f32, N>>>,
+}
+
+#[cube]
+fn rows<N: Size>(arguments: &Arguments) {
+    let walk = &arguments.walk;
+    let threads = comptime![arguments.code.threads];
+    let mut exchange = Shared::<[f32]>::new_slice(comptime![threads.count * arguments.code.exchanged()]);
+
+    for item in range_stepped(CUBE_POS_X as usize, walk.items, CUBE_COUNT_X as usize) {
+        let (slab, part) = (item / walk.parts, item % walk.parts);
+        let mut columns = arguments.no_column_totals();
+        for step in 0..walk.steps {
+            let row = walk.row(slab, step);
+            let mut reduced =
+                arguments.identities(comptime![(0..arguments.code.reductions.len()).collect::<Vec<_>>()]);
+            if comptime![threads.holds_row] {
+                let chunk = arguments.load::<N>(&row, part);
+                #[unroll]
+                for pass in 0..comptime![arguments.code.passes().len()] {
+                    let pass = comptime![arguments.code.passes().swap_remove(pass)];
+                    let mut own = arguments.identities(comptime![pass.reductions.clone()]);
+                    arguments.gather::<N>(&chunk, &reduced, &mut own, comptime![pass.clone()]);
+                    arguments.share(&mut own, &mut reduced, &mut exchange, pass);
+                }
+                arguments.store::<N>(&chunk, &row, part, &reduced, &mut columns);
+            } else {
+                #[unroll]
+                for pass in 0..comptime![arguments.code.passes().len()] {
+                    let pass = comptime![arguments.code.passes().swap_remove(pass)];
+                    let mut own = arguments.identities(comptime![pass.reductions.clone()]);
+                    for index in 0..walk.chunks {
+                        let chunk = arguments.load::<N>(&row, index);
+                        arguments.gather::<N>(&chunk, &reduced, &mut own, comptime![pass.clone()]);
+                    }
+                    arguments.share(&mut own, &mut reduced, &mut exchange, pass);
+                }
+                for index in 0..walk.chunks {
+                    let chunk = arguments.load::<N>(&row, index);
+                    arguments.store::<N>(&chunk, &row, index, &reduced, &mut columns);
+                }
+            }
+        }
+        arguments.store_column_totals::<N>(&columns, slab, part, &mut exchange);
+    }
+}
+
+#[cube]
+impl Arguments {
+    /// Chunk number `index` of `row`. What a pass does not use is never loaded.
+    fn load<N: Size>(&self, row: &Row, index: usize) -> Chunk<N> {
+        let threads = comptime![self.code.threads];
+        let mut accesses = Sequence::<Access>::new();
+        let mut values = Sequence::<Sequence<AlignedArray<f32, N>>>::new();
+        #[unroll]
+        for round in 0..threads.accesses {
+            let access = self.walk.access(index * threads.accesses + round, threads.width);
+            let mut found = Sequence::<AlignedArray<f32, N>>::new();
+            #[unroll]
+            for input in 0..self.inputs.len() {
+                let tensor = &self.inputs[input];
+                found.push(tensor.read::<N>(tensor.row_start(row), &access));
+            }
+            accesses.push(access);
+            values.push(found);
+        }
+        Chunk::<N> { accesses, values }
+    }
+
+    /// The outputs of `graph` for one access.
+    fn evaluate<N: Size>(
+        &self,
+        inputs: &Sequence<AlignedArray<f32, N>>,
+        reduced: &Array<f32>,
+        #[comptime] graph: Arc<Graph>,
+    ) -> Sequence<AlignedArray<f32, N>> {
+        let mut leaves = Sequence::<AlignedArray<f32, N>>::new();
+        #[unroll]
+        for leaf in 0..comptime![self.code.leaves.len()] {
+            match comptime![self.code.leaves[leaf]] {
+                Leaf::Tensor(input) => leaves.push(inputs[input]),
+                Leaf::Reduced(reduction) => leaves.push(AlignedArray::<f32, N>::new(reduced[reduction])),
+            }
+        }
+        let evaluator = Evaluator { scalars: self.scalars.clone(), graph, approximate: false };
+        evaluator.evaluate_each::<N>(&leaves)
+    }
+
+    /// The starting values of the reductions with these numbers.
+    fn identities(&self, #[comptime] reductions: Vec<usize>) -> Array<f32> {
+        let mut values = Array::<f32>::new(comptime![reductions.len().max(1)]);
+        #[unroll]
+        for index in 0..comptime![reductions.len()] {
+            values[index] = identity(comptime![self.code.reductions[reductions[index]].0]);
+        }
+        values
+    }
+
+    /// Adds a chunk to this thread's `own` results of a pass.
+    fn gather<N: Size>(
+        &self,
+        chunk: &Chunk<N>,
+        reduced: &Array<f32>,
+        own: &mut Array<f32>,
+        #[comptime] pass: Pass,
+    ) {
+        #[unroll]
+        for round in 0..chunk.accesses.len() {
+            let access = &chunk.accesses[round];
+            let valid = select(access.inside, access.room, 0usize);
+            let terms = self.evaluate::<N>(&chunk.values[round], reduced, comptime![pass.graph.clone()]);
+            #[unroll]
+            for index in 0..terms.len() {
+                let kind = comptime![pass.kinds[index]];
+                #[unroll]
+                for element in 0..N::value() {
+                    let combined = combine(own[index], terms[index].extract(element), kind);
+                    own[index] = select(element < valid, combined, own[index]);
+                }
+            }
+        }
+    }
+
+    /// Ends a pass: the group's results become known to all of its threads.
+    fn share(
+        &self,
+        own: &mut Array<f32>,
+        reduced: &mut Array<f32>,
+        exchange: &mut Shared<[f32]>,
+        #[comptime] pass: Pass,
+    ) {
+        let (kinds, threads) = comptime![(pass.kinds.clone(), self.code.threads)];
+        among_threads(own, exchange, 1usize, self.walk.group, kinds, threads);
+        #[unroll]
+        for index in 0..comptime![pass.reductions.len()] {
+            reduced[comptime![pass.reductions[index]]] = own[index];
+        }
+    }
+
+    /// The last pass, over chunk number `index`.
+    fn store<N: Size>(
+        &self,
+        chunk: &Chunk<N>,
+        row: &Row,
+        index: usize,
+        reduced: &Array<f32>,
+        columns: &mut Array<f32>,
+    ) {
+        let threads = comptime![self.code.threads];
+        #[unroll]
+        for round in 0..threads.accesses {
+            let access = &chunk.accesses[round];
+            let results = self.evaluate::<N>(&chunk.values[round], reduced, comptime![self.code.last_pass()]);
+            #[unroll]
+            for output in 0..self.outputs.len() {
+                let tensor = &self.outputs[output];
+                let target = comptime![self.code.targets[output]];
+                if comptime![target == Target::Elements] {
+                    if row.inside && access.inside {
+                        tensor.write::<N>(tensor.row_start(row), access, results[output]);
+                    }
+                }
+                if comptime![target == Target::Rows && round == 0] {
+                    if row.inside && self.walk.member() == 0 && (index == 0 || tensor.partial_stride > 0) {
+                        let at = tensor.row_start(row) + index * tensor.partial_stride;
+                        tensor.write_one(at, results[output].extract(0usize));
+                    }
+                }
+            }
+            #[unroll]
+            for total in 0..comptime![self.code.column_totals().len()] {
+                let (output, kind) = comptime![self.code.column_totals()[total]];
+                #[unroll]
+                for element in 0..threads.width {
+                    let slot = comptime![(total * threads.accesses + round) * threads.width + element];
+                    let combined = combine(columns[slot], results[output].extract(element), kind);
+                    columns[slot] = select(row.inside, combined, columns[slot]);
+                }
+            }
+        }
+    }
+
+    /// For each total down columns, a starting value for each element of a chunk.
+    fn no_column_totals(&self) -> Array<f32> {
+        let chunk = comptime![self.code.threads.accesses * self.code.threads.width];
+        let slots = comptime![self.code.column_totals().len() * chunk];
+        let mut columns = Array::<f32>::new(comptime![slots.max(1)]);
+        #[unroll]
+        for slot in 0..slots {
+            columns[slot] = identity(comptime![self.code.column_totals()[slot / chunk].1]);
+        }
+        columns
+    }
+
+    /// Reduces the totals of the block's groups, and writes them.
+    fn store_column_totals<N: Size>(
+        &self,
+        columns: &Array<f32>,
+        slab: usize,
+        part: usize,
+        exchange: &mut Shared<[f32]>,
+    ) {
+        let threads = comptime![self.code.threads];
+        #[unroll]
+        for total in 0..comptime![self.code.column_totals().len()] {
+            let (output, kind) = comptime![self.code.column_totals()[total]];
+            #[unroll]
+            for round in 0..threads.accesses {
+                let mut own = Array::<f32>::new(threads.width);
+                #[unroll]
+                for element in 0..threads.width {
+                    own[element] =
+                        columns[comptime![(total * threads.accesses + round) * threads.width + element]];
+                }
+                let kinds = comptime![vec![kind; threads.width]];
+                among_threads(&mut own, exchange, self.walk.group, threads.count, kinds, threads);
+
+                let access = self.walk.access(part * threads.accesses + round, threads.width);
+                if access.inside && (UNIT_POS_X as usize) < self.walk.group {
+                    let mut values = AlignedArray::<f32, N>::empty();
+                    #[unroll]
+                    for element in 0..threads.width {
+                        values.insert(element, own[element]);
+                    }
+                    let tensor = &self.outputs[output];
+                    tensor.write::<N>(tensor.offset + slab * tensor.partial_stride, &access, values);
+                }
+            }
+        }
+    }
+}
+
+/// The kernel, for blocks of this many threads and accesses of this many elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rows<const IS_POINTWISE: bool> {
+    pub threads: usize,
+    pub width: usize,
+}
+
+define_size!(Width);
+
+impl<const IS_POINTWISE: bool> Kernel for Rows<IS_POINTWISE> {
+    const NAME: &'static str = if IS_POINTWISE { "kerf_pointwise" } else { "kerf_rows" };
+    type Arguments = Arguments;
+
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
+        scope.register_size::<Width>(self.width);
+        rows::expand::<Width>(scope, arguments)
+    }
+}

@@ -1,0 +1,108 @@
+//! Dealing a problem's elements to threads. [`walk`](crate::kernel::walk) has the words.
+
+use crate::{
+    error::Error,
+    kernel::code::Threads,
+    problem::{Problem, Tensor},
+};
+use kerf_core::{Device, global::WIDEST_ACCESS, warp::LANES};
+
+const MAX_THREADS: usize = 256;
+/// The elements of an access, unless 16-bit types make it wider. WGSL has no wider vector.
+const NARROW: usize = 4;
+/// The most accesses that a thread holds in registers.
+const MAX_HELD: usize = 4;
+/// From this many tensors on, one access to each keeps the memory busy, and more would take too many registers.
+const MANY_TENSORS: usize = 4;
+/// One block reduces a row of this many columns in about the time of another launch.
+const SHORT_ROW: usize = 1 << 16;
+/// A group that only sums columns has this many threads, or fewer if the rows then make one slab.
+const COLUMN_GROUPS: [usize; 2] = [4, 32];
+/// A thread takes up to this many rows in turn, to spare a launch that adds up slabs.
+const STEPS_OF_ONE_SLAB: usize = 16;
+/// With fewer rows in a slab, its totals would be a large share of the traffic.
+const MIN_SLAB_ROWS: usize = 16;
+const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Deal {
+    pub threads: Threads,
+    pub rows: usize,
+    pub accesses: usize,
+    pub group: usize,
+    pub steps: usize,
+    pub slabs: usize,
+    pub chunks: usize,
+    pub parts: usize,
+}
+
+/// Whether a block keeps a row of this shape in its registers, whatever its strides and types are.
+pub fn holds_rows(device: &Device, column_shape: &[usize]) -> bool {
+    accesses(column_shape, NARROW) <= device.block_threads(MAX_THREADS) * MAX_HELD
+}
+
+/// Whether rows are best reduced by one block each, and not in parts by two launches.
+pub fn suits_whole_rows(device: &Device, rows: usize, columns: usize) -> bool {
+    columns <= SHORT_ROW || rows >= device.multiprocessors
+}
+
+fn accesses(column_shape: &[usize], width: usize) -> usize {
+    column_shape
+        .split_last()
+        .map_or(1, |(line, outer)| line.div_ceil(width) * outer.iter().product::<usize>())
+}
+
+impl Deal {
+    /// `problem` must be merged.
+    pub fn new(problem: &Problem, device: &Device) -> Result<Self, Error> {
+        let varies = |tensor: &&Tensor| tensor.strides.last() != Some(&0);
+        let is_nvidia = device.sm.is_some();
+        let has_halves = problem.tensors().filter(varies).any(|tensor| tensor.dtype.is_half());
+        let width = if is_nvidia && has_halves { WIDEST_ACCESS / 2 } else { NARROW };
+        let count = device.block_threads(MAX_THREADS);
+        let (rows, accesses) =
+            (problem.row_shape().iter().product(), accesses(problem.column_shape(), width));
+
+        let totals = problem.column_totals();
+        let is_light = problem.inputs.iter().filter(varies).count() + totals < MANY_TENSORS;
+        let usual = if is_light { 2 } else { 1 };
+        let most = if is_light || holds_rows(device, problem.column_shape()) { MAX_HELD } else { 2 };
+        let held = [1, 2, MAX_HELD]
+            .into_iter()
+            .find(|&held| (usual..=most).contains(&held) && accesses <= count * held);
+
+        let columns = problem.column_shape().iter().product();
+        let prefers_whole = if totals > 0 { held.is_some() } else { suits_whole_rows(device, rows, columns) };
+        let is_whole = problem.reads_reductions() || (!problem.reductions.is_empty() && prefers_whole);
+        let holds_row = !is_whole || held.is_some();
+        if totals > 0 && !holds_row {
+            return Err(Error::LongRows);
+        }
+        let each = held.filter(|_| is_whole).unwrap_or(usual);
+
+        let [narrowest, widest] = COLUMN_GROUPS;
+        let for_one_slab = count * STEPS_OF_ONE_SLAB / usize::next_power_of_two(rows);
+        let largest = match (is_whole || totals == 0, for_one_slab >= narrowest) {
+            (true, _) => count,
+            (false, true) => for_one_slab.min(count),
+            (false, false) => widest.min(count),
+        };
+        let group = accesses.div_ceil(each).next_power_of_two().min(largest);
+        let pieces = accesses.div_ceil(group * each);
+        let (chunks, parts) = if is_whole { (pieces, 1) } else { (1, pieces) };
+
+        let groups = count / group;
+        let all_steps = rows.div_ceil(groups);
+        let steps = if totals == 0 {
+            1
+        } else if all_steps <= STEPS_OF_ONE_SLAB {
+            all_steps
+        } else {
+            let slabs = (device.multiprocessors * BLOCKS_PER_MULTIPROCESSOR).div_ceil(parts);
+            all_steps.div_ceil(slabs).max(MIN_SLAB_ROWS.div_ceil(groups))
+        };
+        let lanes = if is_nvidia { LANES } else { 1 };
+        let threads = Threads { count, lanes, width, accesses: each, holds_row };
+        Ok(Self { threads, rows, accesses, group, steps, slabs: all_steps.div_ceil(steps), chunks, parts })
+    }
+}

@@ -1,0 +1,260 @@
+//! What one launch computes.
+
+use crate::error::Error;
+use kerf_core::{
+    DType, Dims, TensorLayout,
+    expr::{Graph, Node},
+};
+
+/// The largest problem that has a plan. They keep a kernel's compile to about a second.
+pub mod limits {
+    /// Nodes of the expression, leaves too.
+    pub const NODES: usize = 128;
+    /// Inputs and outputs together. A device may allow [fewer](crate::max_tensors).
+    pub const TENSORS: usize = 16;
+    /// Reductions along rows.
+    pub const REDUCTIONS: usize = 6;
+    /// Outputs that are reduced down columns.
+    pub const COLUMN_TOTALS: usize = 3;
+}
+
+/// How many values become one. A NaN among them makes it NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Reduction {
+    Sum,
+    Max,
+    Min,
+}
+
+/// What an output holds of its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Every element.
+    Elements,
+    /// One value for each row, along which the node must not vary.
+    Rows,
+    /// One value for each column: the reduction over all rows.
+    Columns(Reduction),
+}
+
+/// Where the element at each position of a problem lies in a buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    pub(crate) dtype: DType,
+    pub(crate) offset: usize,
+    /// Zero along an axis that is broadcast.
+    pub(crate) strides: Dims,
+    pub(crate) bytes: usize,
+}
+
+impl Tensor {
+    /// `layout` in a buffer of `bytes`. It has the problem's rank, and axes of length 1 are broadcast.
+    ///
+    /// Where the lines of the last axis start at multiples of 16 bytes, the kernel may read on to the next such
+    /// multiple. In an output it may write there too.
+    pub fn new(layout: &TensorLayout, bytes: usize) -> Self {
+        let strides = layout.axes().map(|(extent, stride)| if extent == 1 { 0 } else { stride }).collect();
+        Self { dtype: layout.dtype(), offset: layout.offset(), strides, bytes }
+    }
+
+    /// The size of its buffer.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn index(&self, position: &[usize]) -> usize {
+        self.offset + position.iter().zip(&self.strides).map(|(index, stride)| index * stride).sum::<usize>()
+    }
+
+    /// Whether its buffer has room for `beyond` elements after the last one of `shape`.
+    pub(crate) fn has_room(&self, shape: &[usize], beyond: usize) -> bool {
+        let reach =
+            shape.iter().zip(&self.strides).map(|(extent, &stride)| (extent - 1).saturating_mul(stride));
+        let last = reach.fold(self.offset, usize::saturating_add);
+        last.saturating_add(beyond) < self.bytes / self.dtype.size()
+    }
+}
+
+/// Where an input of the graph gets its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Leaf {
+    Tensor(usize),
+    /// The result of one of the reductions along this row.
+    Reduced(usize),
+}
+
+/// An expression over a shape, whose first axes count *rows* and whose others count *columns*. With no reduction it
+/// is pointwise, and best has one row.
+///
+/// The methods that add a node return its number, for later nodes to refer to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Problem {
+    pub(crate) shape: Dims,
+    pub(crate) row_axes: usize,
+    pub(crate) graph: Graph,
+    pub(crate) leaves: Vec<Leaf>,
+    /// Each with the node that it reduces.
+    pub(crate) reductions: Vec<(Reduction, usize)>,
+    pub(crate) inputs: Vec<Tensor>,
+    pub(crate) outputs: Vec<(Target, Tensor)>,
+}
+
+impl Problem {
+    /// Neighbouring threads take neighbouring elements of the last axis.
+    ///
+    /// # Panics
+    ///
+    /// `shape` has fewer than `row_axes`.
+    pub fn new(shape: &[usize], row_axes: usize) -> Self {
+        assert!(row_axes <= shape.len(), "{shape:?} has no {row_axes} axes for its rows");
+        Self {
+            shape: shape.into(),
+            row_axes,
+            graph: Graph::default(),
+            leaves: Vec::new(),
+            reductions: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        }
+    }
+
+    /// Adds a constant, or a function of earlier nodes.
+    pub fn push(&mut self, node: Node) -> usize {
+        self.graph.nodes.push(node);
+        self.graph.nodes.len() - 1
+    }
+
+    /// Adds the next scalar, whose value is given at launch.
+    pub fn scalar(&mut self) -> usize {
+        self.graph.scalars += 1;
+        self.push(Node::Scalar(self.graph.scalars - 1))
+    }
+
+    /// Adds the next input.
+    pub fn read(&mut self, tensor: Tensor) -> usize {
+        self.inputs.push(tensor);
+        self.leaf(Leaf::Tensor(self.inputs.len() - 1))
+    }
+
+    /// Adds the reduction of `node` along each row.
+    pub fn reduce(&mut self, reduction: Reduction, node: usize) -> usize {
+        self.reductions.push((reduction, node));
+        self.leaf(Leaf::Reduced(self.reductions.len() - 1))
+    }
+
+    /// Adds the next output. No two of its elements may share a place, with each other or with another tensor's.
+    pub fn store(&mut self, node: usize, target: Target, tensor: Tensor) {
+        self.graph.outputs.push(node);
+        self.outputs.push((target, tensor));
+    }
+
+    /// Whether it reduces nothing.
+    pub fn is_pointwise(&self) -> bool {
+        self.reductions.is_empty() && self.column_totals() == 0
+    }
+
+    /// The inputs, and then the outputs.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.inputs.iter().chain(self.outputs.iter().map(|(_, tensor)| tensor))
+    }
+
+    fn leaf(&mut self, leaf: Leaf) -> usize {
+        self.leaves.push(leaf);
+        self.graph.inputs += 1;
+        self.push(Node::Input(self.graph.inputs - 1))
+    }
+
+    pub(crate) fn row_shape(&self) -> &[usize] {
+        &self.shape[..self.row_axes]
+    }
+
+    pub(crate) fn column_shape(&self) -> &[usize] {
+        &self.shape[self.row_axes..]
+    }
+
+    pub(crate) fn column_totals(&self) -> usize {
+        self.outputs.iter().filter(|(target, _)| matches!(target, Target::Columns(_))).count()
+    }
+
+    /// The reduction along rows whose result `node` is.
+    pub(crate) fn reduction_at(&self, node: usize) -> Option<Reduction> {
+        let Node::Input(input) = self.graph.nodes[node] else { return None };
+        let Leaf::Reduced(reduction) = self.leaves[input] else { return None };
+        Some(self.reductions[reduction].0)
+    }
+
+    /// Whether a reduction along rows is used for more than an output of its own, so that rows cannot be split.
+    pub(crate) fn reads_reductions(&self) -> bool {
+        let operands = self.graph.nodes.iter().flat_map(|node| node.operands());
+        let reduced = self.reductions.iter().map(|&(_, node)| node);
+        let stored = self.graph.outputs.iter().zip(&self.outputs);
+        let spread = stored.filter(|(_, (target, _))| *target != Target::Rows).map(|(&node, _)| node);
+        operands.chain(reduced).chain(spread).any(|node| self.reduction_at(node).is_some())
+    }
+
+    /// With the checks of a launch, this is what keeps the kernel inside its buffers.
+    pub(crate) fn check(&self, max_tensors: usize) -> Result<(), Error> {
+        if self.shape.contains(&0) || self.outputs.is_empty() {
+            return Err(Error::Empty);
+        }
+        let elements = self.shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
+        for (what, value, limit) in [
+            ("elements", elements, usize::MAX >> 8),
+            ("nodes", self.graph.nodes.len(), limits::NODES),
+            ("tensors", self.tensors().count(), max_tensors),
+            ("reductions along rows", self.reductions.len(), limits::REDUCTIONS),
+            ("reductions down columns", self.column_totals(), limits::COLUMN_TOTALS),
+        ] {
+            if value > limit {
+                return Err(Error::Limit { what, value, limit });
+            }
+        }
+        let fits =
+            |tensor: &Tensor| tensor.strides.len() == self.shape.len() && tensor.has_room(&self.shape, 0);
+        let varies_as_its_target = |(target, tensor): &(Target, Tensor)| {
+            tensor.strides.iter().zip(&self.shape).enumerate().all(|(axis, (&stride, &extent))| {
+                let varies = match target {
+                    Target::Elements => true,
+                    Target::Rows => axis < self.row_axes,
+                    Target::Columns(_) => axis >= self.row_axes,
+                };
+                extent == 1 || varies == (stride > 0)
+            })
+        };
+        if self.tensors().all(fits) && self.outputs.iter().all(varies_as_its_target) {
+            Ok(())
+        } else {
+            Err(Error::Strides)
+        }
+    }
+
+    /// The same problem in the fewest axes, of which at least one counts rows and one columns.
+    pub(crate) fn merged(&self) -> Self {
+        // Each new axis is an extent, and the old axis whose strides it has.
+        let merge = |old: std::ops::Range<usize>| {
+            let mut axes: Vec<(usize, Option<usize>)> = Vec::new();
+            for axis in old.filter(|&axis| self.shape[axis] > 1) {
+                let follows = |outer: usize| {
+                    self.tensors()
+                        .all(|tensor| tensor.strides[outer] == tensor.strides[axis] * self.shape[axis])
+                };
+                match axes.last_mut() {
+                    Some((extent, Some(outer))) if follows(*outer) => {
+                        (*extent, *outer) = (*extent * self.shape[axis], axis);
+                    }
+                    _ => axes.push((self.shape[axis], Some(axis))),
+                }
+            }
+            if axes.is_empty() { vec![(1, None)] } else { axes }
+        };
+        let rows = merge(0..self.row_axes);
+        let axes = [&rows[..], &merge(self.row_axes..self.shape.len())].concat();
+        let mut merged = self.clone();
+        (merged.shape, merged.row_axes) = (axes.iter().map(|&(extent, _)| extent).collect(), rows.len());
+        for tensor in merged.inputs.iter_mut().chain(merged.outputs.iter_mut().map(|(_, tensor)| tensor)) {
+            tensor.strides = axes.iter().map(|(_, old)| old.map_or(0, |old| tensor.strides[old])).collect();
+        }
+        merged
+    }
+}

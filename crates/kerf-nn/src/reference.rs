@@ -1,0 +1,165 @@
+//! A problem on the host, in f64, to check the kernel against.
+
+use crate::{
+    launch::Buffers,
+    problem::{Leaf, Problem, Reduction, Target},
+};
+use cubecl::prelude::Client;
+use kerf_core::{
+    expr::Graph,
+    host::{decode, position, round, samples},
+};
+use std::collections::HashMap;
+
+/// A value, and how far from it a correct kernel's may be.
+type Bounded = (f64, f64);
+
+/// The elements of each output that [`verify`] checks, and the most terms that it adds up for one of them.
+const SAMPLES: usize = 8;
+const MAX_TERMS: usize = 1 << 20;
+
+/// A problem with its data on the host.
+pub struct Reference<'a> {
+    problem: &'a Problem,
+    inputs: &'a [&'a [u8]],
+    scalars: &'a [f32],
+    /// The results of the reductions along each row that has been asked for.
+    reduced: HashMap<usize, Vec<Bounded>>,
+}
+
+impl<'a> Reference<'a> {
+    /// `inputs` are the bytes of the buffers.
+    pub fn new(problem: &'a Problem, inputs: &'a [&'a [u8]], scalars: &'a [f32]) -> Self {
+        Self { problem, inputs, scalars, reduced: HashMap::new() }
+    }
+
+    /// The rows and the columns that output number `output` has.
+    pub fn extent(&self, output: usize) -> [usize; 2] {
+        let [rows, columns] = self.whole();
+        match self.problem.outputs[output].0 {
+            Target::Elements => [rows, columns],
+            Target::Rows => [rows, 1],
+            Target::Columns(_) => [1, columns],
+        }
+    }
+
+    /// Where an element of an output lies in its buffer.
+    pub fn index(&self, output: usize, at: [usize; 2]) -> usize {
+        self.problem.outputs[output].1.index(&self.position(at))
+    }
+
+    /// An element of an output, not yet rounded.
+    pub fn element(&mut self, output: usize, [row, column]: [usize; 2]) -> Bounded {
+        let problem = self.problem;
+        let (graph, [rows, _]) =
+            (problem.graph.computing(&problem.graph.outputs[output..=output]), self.whole());
+        let mut value = |row| {
+            let reduced = self.reductions(row);
+            self.evaluate(&graph, &reduced, [row, column])
+        };
+        match problem.outputs[output].0 {
+            Target::Columns(reduction) => reduce(reduction, (0..rows).map(value)),
+            _ => value(row),
+        }
+    }
+
+    /// Whether `found`, the buffer of output number `output`, is right at `at`, given the rounding that is allowed.
+    ///
+    /// # Errors
+    ///
+    /// It is not, with both values.
+    pub fn check(&mut self, output: usize, at: [usize; 2], found: &[u8]) -> Result<(), String> {
+        let dtype = self.problem.outputs[output].1.dtype;
+        let (expected, error) = self.element(output, at);
+        let found = decode(dtype, found, self.index(output, at));
+        let end = |value: f64| if dtype.is_float() { round(dtype, value) } else { value.trunc() };
+        let is_near = (end(expected - error)..=end(expected + error)).contains(&found);
+        if is_near || !error.is_finite() || (expected.is_nan() && found.is_nan()) {
+            return Ok(());
+        }
+        Err(format!("output {output} at {at:?} is {found}, but should be {expected} within {error:.1e}"))
+    }
+
+    fn whole(&self) -> [usize; 2] {
+        [self.problem.row_shape(), self.problem.column_shape()].map(|shape| shape.iter().product())
+    }
+
+    fn position(&self, [row, column]: [usize; 2]) -> Vec<usize> {
+        position(&self.problem.shape, row * self.whole()[1] + column)
+    }
+
+    fn reductions(&mut self, row: usize) -> Vec<Bounded> {
+        if let Some(known) = self.reduced.get(&row) {
+            return known.clone();
+        }
+        let mut results = Vec::new();
+        for &(reduction, node) in &self.problem.reductions {
+            let graph = self.problem.graph.computing(&[node]);
+            let terms = (0..self.whole()[1]).map(|column| self.evaluate(&graph, &results, [row, column]));
+            results.push(reduce(reduction, terms));
+        }
+        self.reduced.insert(row, results.clone());
+        results
+    }
+
+    /// The one output of `graph`. It needs no reduction but those in `reduced`.
+    fn evaluate(&self, graph: &Graph, reduced: &[Bounded], at: [usize; 2]) -> Bounded {
+        let position = self.position(at);
+        let leaf = |leaf: &Leaf| match *leaf {
+            Leaf::Tensor(input) => {
+                let tensor = &self.problem.inputs[input];
+                (decode(tensor.dtype, self.inputs[input], tensor.index(&position)), 0.0)
+            }
+            Leaf::Reduced(reduction) => reduced.get(reduction).copied().unwrap_or_default(),
+        };
+        graph.interpret(&self.problem.leaves.iter().map(leaf).collect::<Vec<_>>(), self.scalars, false)[0]
+    }
+
+    /// How many terms lie behind one element of an output.
+    fn terms(&self, output: usize) -> usize {
+        let [rows, columns] = self.whole();
+        let along = if self.problem.reductions.is_empty() { 1 } else { columns };
+        if matches!(self.problem.outputs[output].0, Target::Columns(_)) { along * rows } else { along }
+    }
+}
+
+fn reduce(reduction: Reduction, terms: impl Iterator<Item = Bounded>) -> Bounded {
+    let terms: Vec<_> = terms.collect();
+    let (values, errors) = (terms.iter().map(|term| term.0), terms.iter().map(|term| term.1));
+    if reduction == Reduction::Sum {
+        let magnitude: f64 = values.clone().filter(|value| value.is_finite()).map(f64::abs).sum();
+        let count = terms.len() as f64;
+        let rounding = (8.0 + count.sqrt()) * f64::from(f32::EPSILON) * magnitude;
+        // A device may flush subnormal terms, and a partial sum may overflow.
+        let flushed = count * f64::from(f32::MIN_POSITIVE);
+        let overflow = if magnitude > f64::from(f32::MAX) { f64::INFINITY } else { 0.0 };
+        return (values.sum(), errors.sum::<f64>() + rounding + flushed + overflow);
+    }
+    let extreme = if reduction == Reduction::Max { f64::max } else { f64::min };
+    let value = values.reduce(|x, y| if x.is_nan() || y.is_nan() { f64::NAN } else { extreme(x, y) });
+    (value.unwrap_or_default(), errors.fold(0.0, f64::max))
+}
+
+/// Reads a finished launch's buffers back, and checks samples of its outputs. One whose elements each hang on more
+/// than a million terms is left out.
+///
+/// # Errors
+///
+/// A buffer cannot be read, or a sample is wrong.
+pub fn verify(problem: &Problem, client: &Client, buffers: &Buffers) -> Result<(), String> {
+    let handles = buffers.inputs.iter().chain(buffers.outputs);
+    let read = handles.map(|&handle| client.read_one(handle.clone()).map_err(|error| error.to_string()));
+    let data = read.collect::<Result<Vec<_>, _>>()?;
+    let data: Vec<&[u8]> = data.iter().map(|bytes| &bytes[..]).collect();
+    let (inputs, outputs) = data.split_at(buffers.inputs.len());
+
+    let mut reference = Reference::new(problem, inputs, buffers.scalars);
+    for (output, found) in outputs.iter().enumerate() {
+        let (extent, terms) = (reference.extent(output), reference.terms(output));
+        for at in samples(&extent, SAMPLES).filter(|_| terms <= MAX_TERMS) {
+            let outcome = reference.check(output, [at[0], at[1]], found);
+            outcome.map_err(|error| format!("in a kernel over {:?}, {error}", problem.shape))?;
+        }
+    }
+    Ok(())
+}
