@@ -1,0 +1,79 @@
+//! One of each kind of GEMM kernel.
+
+use super::unit::Unit;
+use crate::verify::epilogues;
+use anyhow::Result;
+use cubecl::prelude::Client;
+use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, TensorLayout};
+
+/// Problems that between them need every kind of kernel, each with the main loops to compile it for, and the number
+/// of its epilogue's inputs.
+fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
+    let size = 1024;
+    let plain = |dtype, k: usize, transposed: bool| {
+        let operand = |shape: [usize; 2]| TensorLayout::new(dtype, &shape);
+        let (a, b) = if transposed {
+            (operand([k, size]).transposed(), operand([k, size]))
+        } else {
+            (operand([size, k]), operand([size, k]).transposed())
+        };
+        Gemm::new(
+            a,
+            b,
+            [TensorLayout::new(if dtype == DType::I8 { DType::I32 } else { dtype }, &[size, size])],
+        )
+    };
+    let tensor_cores = || vec![MainLoop::TensorOp, MainLoop::Hopper];
+    let mut problems = vec![("bf16-mn".to_owned(), plain(DType::BF16, size, true), tensor_cores())];
+    // The other cards run the same code as these two, so one problem shows that it builds for them.
+    if matches!(sm, 80 | 90) {
+        problems.extend([
+            ("f16-k".to_owned(), plain(DType::F16, size, false), tensor_cores()),
+            ("bf16-narrow".to_owned(), plain(DType::BF16, size + 2, false), tensor_cores()),
+            (
+                "tf32".to_owned(),
+                plain(DType::F32, size, true).with_f32_policy(F32Policy::Tf32),
+                tensor_cores(),
+            ),
+            ("planes".to_owned(), plain(DType::F32, size, false), tensor_cores()),
+            ("i8".to_owned(), plain(DType::I8, size, false), tensor_cores()),
+            ("f32".to_owned(), plain(DType::F32, size, false), vec![MainLoop::Simt]),
+            ("f64".to_owned(), plain(DType::F64, size, true), vec![MainLoop::Simt]),
+        ]);
+    }
+    let mut problems: Vec<_> =
+        problems.into_iter().map(|(name, gemm, main_loops)| (name, gemm, main_loops, 0)).collect();
+    if sm == 90 {
+        for (name, case) in epilogues::typical(DType::BF16, &[size, size]) {
+            let operand = TensorLayout::new(DType::BF16, &[size, size]);
+            let inputs = case.inputs.len();
+            problems.push((
+                name.to_owned(),
+                Gemm::new(operand.clone(), operand, case.outputs).with_epilogue(case.epilogue, case.inputs),
+                vec![MainLoop::Hopper],
+                inputs,
+            ));
+        }
+    }
+    problems
+}
+
+pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
+    let mut units = Vec::new();
+    for (problem, gemm, main_loops, inputs) in problems(sm) {
+        for plan in gemm.candidates(device)?.iter().filter(|plan| main_loops.contains(&plan.main_loop())) {
+            for kernel in plan.kernels(client) {
+                let [rows, columns, _] = plan.tile();
+                let tiled = ["kerf_simt", "kerf_tensor_op"].contains(&kernel.name());
+                let tile = if tiled { format!("-{rows}x{columns}") } else { String::new() };
+                let inputs = match kernel.name() {
+                    "kerf_pack" => 1,
+                    "kerf_reduce" => 1 + inputs,
+                    _ => 2 + inputs,
+                };
+                units.push(Unit { name: format!("{problem}{tile}"), sm, inputs, kernel });
+            }
+        }
+    }
+    Ok(units)
+}

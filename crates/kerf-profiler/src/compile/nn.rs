@@ -1,0 +1,86 @@
+//! The kernel of `kerf-nn`, in each of the ways that it walks a problem.
+
+use super::unit::Unit;
+use anyhow::Result;
+use cubecl::prelude::Client;
+use kerf_core::{
+    DType, Device, TensorLayout,
+    expr::{Binary, Node, Unary},
+};
+use kerf_nn::{Problem, Reduction, Target, Tensor};
+
+const ROWS: usize = 4096;
+
+fn dense(dtype: DType, shape: [usize; 2]) -> Tensor {
+    let layout = TensorLayout::new(dtype, &shape);
+    Tensor::new(&layout, layout.buffer_bytes())
+}
+
+fn softmax(columns: usize) -> Problem {
+    let matrix = || dense(DType::BF16, [ROWS, columns]);
+    let mut problem = Problem::new(&[ROWS, columns], 1);
+    let x = problem.read(matrix());
+    let largest = problem.reduce(Reduction::Max, x);
+    let shifted = problem.push(Node::Binary(Binary::Sub, x, largest));
+    let weight = problem.push(Node::Unary(Unary::Exp, shifted));
+    let sum = problem.reduce(Reduction::Sum, weight);
+    let share = problem.push(Node::Binary(Binary::Div, weight, sum));
+    problem.store(share, Target::Elements, matrix());
+    problem
+}
+
+/// The gradients of an RMS norm's input and of its weight, which reduce along rows and down columns at once.
+fn norm_backward(columns: usize) -> Problem {
+    let (matrix, vector) = (|| dense(DType::BF16, [ROWS, columns]), || dense(DType::BF16, [1, columns]));
+    let mut problem = Problem::new(&[ROWS, columns], 1);
+    let [gradient, normed, weight, rms] =
+        [matrix(), matrix(), vector(), dense(DType::F32, [ROWS, 1])].map(|tensor| problem.read(tensor));
+    let count = problem.scalar();
+    let weighted = problem.push(Node::Binary(Binary::Mul, gradient, weight));
+    let product = problem.push(Node::Binary(Binary::Mul, weighted, normed));
+    let sum = problem.reduce(Reduction::Sum, product);
+    let mean = problem.push(Node::Binary(Binary::Div, sum, count));
+    let parallel = problem.push(Node::Binary(Binary::Mul, normed, mean));
+    let rest = problem.push(Node::Binary(Binary::Sub, weighted, parallel));
+    let scaled = problem.push(Node::Binary(Binary::Div, rest, rms));
+    problem.store(scaled, Target::Elements, matrix());
+    let share = problem.push(Node::Binary(Binary::Mul, gradient, normed));
+    problem.store(share, Target::Columns(Reduction::Sum), vector());
+    problem
+}
+
+fn sgd(columns: usize) -> Problem {
+    let vector = || dense(DType::F32, [1, columns]);
+    let mut problem = Problem::new(&[1, columns], 1);
+    let (weight, gradient, rate) = (problem.read(vector()), problem.read(vector()), problem.scalar());
+    let step = problem.push(Node::Binary(Binary::Mul, gradient, rate));
+    let updated = problem.push(Node::Binary(Binary::Sub, weight, step));
+    problem.store(updated, Target::Elements, vector());
+    problem
+}
+
+/// Each with the number of its inputs.
+fn problems(sm: u32) -> Vec<(&'static str, Problem, usize)> {
+    let mut problems = vec![("softmax", softmax(1024), 1)];
+    // Every card runs the same code, so one problem shows that it builds for the others.
+    if sm == 90 {
+        problems.extend([
+            ("softmax-vocabulary", softmax(50_257), 1),
+            ("norm-backward", norm_backward(1024), 4),
+            ("sgd", sgd(1 << 20), 2),
+        ]);
+    }
+    problems
+}
+
+pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
+    let mut units = Vec::new();
+    for (name, problem, inputs) in problems(sm) {
+        for (step, kernel) in problem.plan(device)?.kernels(client).into_iter().enumerate() {
+            // A later kernel adds up the partial results of the first.
+            let inputs = if step == 0 { inputs } else { 1 };
+            units.push(Unit { name: name.to_owned(), sm, inputs, kernel });
+        }
+    }
+    Ok(units)
+}
