@@ -30,14 +30,21 @@ pub const SPILLED_ACCESSES: usize = SUBTILE.row() * ROW_LANES / LANES;
 /// Where this lane's pair number `pair` lies, in a row of atoms.
 #[cube]
 pub fn pair_position(#[comptime] pair: usize) -> MatrixCoord {
-    let lane = UNIT_POS_X as usize % LANES;
+    pair_position_of(UNIT_POS_X as usize % LANES, pair)
+}
+
+#[cube]
+fn pair_position_of(lane: usize, #[comptime] pair: usize) -> MatrixCoord {
     MatrixCoord::new(lane / QUAD + pair % 2 * (ATOM.row() / 2), lane % QUAD * 2 + pair / 2 * ATOM.column())
 }
 
 /// Puts subtile number `subtile` in `scratch` as rows, and returns where it lies in the accumulator.
+///
+/// It reads the lane anew, as `spilled_access` does, so that no address waits in a register during a main loop.
 #[cube]
 pub fn spill<Acc: Numeric>(accumulator: &Accumulator<Acc>, subtile: usize, scratch: usize) -> MatrixCoord {
     let across = comptime![accumulator.grid.contiguous() / ATOMS];
+    let lane = ptx::fresh_thread_index() % LANES;
     sync_plane();
     #[unroll]
     for candidate in 0..comptime![accumulator.grid.count() / ATOMS] {
@@ -47,7 +54,7 @@ pub fn spill<Acc: Numeric>(accumulator: &Accumulator<Acc>, subtile: usize, scrat
                 let values =
                     pair_of::<Acc>(accumulator.atoms.reader().get(candidate * ATOMS + pair / 2), pair % 2);
                 ptx::store_shared::<AlignedArray<Acc, Pair>>(
-                    scratch_address(scratch, pair_position(pair)),
+                    scratch_address(scratch, pair_position_of(lane, pair)),
                     values,
                 );
             }
@@ -63,7 +70,7 @@ pub fn spilled_access<Acc: Numeric>(
     scratch: usize,
     index: usize,
 ) -> (MatrixCoord, AlignedArray<Acc, Access>) {
-    let lane = UNIT_POS_X as usize % LANES;
+    let lane = ptx::fresh_thread_index() % LANES;
     let at = MatrixCoord::new(index * (LANES / ROW_LANES) + lane / ROW_LANES, lane % ROW_LANES * ACCESS);
     (at, ptx::load_shared::<AlignedArray<Acc, Access>>(scratch_address(scratch, at)))
 }

@@ -33,9 +33,10 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
             multiply::<Acc, Matrix, Matrix>(&arguments.a, &arguments.b, &pipeline, &work, tiling);
 
         // The stages are idle now, and each warp borrows a corner of them to turn its accumulator into rows.
-        let scratch = pipeline.stage(0usize) + ptx::fresh_thread_index() / LANES * SCRATCH_BYTES;
+        let warp = ptx::fresh_thread_index() / LANES;
+        let scratch = pipeline.stage(0usize) + warp * SCRATCH_BYTES;
         for subtile in 0..comptime![(tiling.warp / SUBTILE).count()] {
-            let origin = warp_origin(tiling) + spill::<Acc>(&accumulator, subtile, scratch);
+            let origin = warp_origin(warp, tiling) + spill::<Acc>(&accumulator, subtile, scratch);
             for access in 0..SPILLED_ACCESSES {
                 let (at, values) = spilled_access::<Acc>(scratch, access);
                 arguments.destination.emit::<Acc>(&arguments.partials, &work, origin + at, values);

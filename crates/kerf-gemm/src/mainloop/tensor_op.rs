@@ -148,10 +148,9 @@ fn copy_pass<S: AsyncSource>(
     );
 }
 
-/// Where this thread's warp lies in the block's tile.
+/// Where warp number `warp` lies in the block's tile.
 #[cube]
-pub fn warp_origin(#[comptime] tiling: TensorOpTiling) -> MatrixCoord {
-    let warp = UNIT_POS_X as usize / LANES;
+pub fn warp_origin(warp: usize, #[comptime] tiling: TensorOpTiling) -> MatrixCoord {
     let across = tiling.block.column() / tiling.warp.column();
     MatrixCoord::new(warp / across, warp % across) * tiling.warp
 }
@@ -189,7 +188,7 @@ fn load_fragment(
     #[comptime] side: Side,
     #[comptime] tiling: TensorOpTiling,
 ) {
-    let origin = warp_origin(tiling);
+    let origin = warp_origin(UNIT_POS_X as usize / LANES, tiling);
     let address = stage + tiling.offset_in_stage(side);
     let rows = comptime![tiling.warp[side]];
     load_operand(fragment, address, origin[side.axis()], rows, instruction, side, tiling.copy(side).tile);
