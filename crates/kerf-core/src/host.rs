@@ -43,9 +43,10 @@ macro_rules! codecs {
     };
 }
 
+// 16-bit floats go through f32, as in the kernels. `from_f64` drops low bits, and so takes a value near a tie for one.
 codecs! {
-    F16: f16 = f16::from_f64,
-    BF16: bf16 = bf16::from_f64,
+    F16: f16 = |x| f16::from_f32(x as f32),
+    BF16: bf16 = |x| bf16::from_f32(x as f32),
     F32: f32 = |x| x as f32,
     F64: f64 = |x| x,
     I8: i8 = |x| x as i64 as i8,
@@ -95,4 +96,20 @@ pub fn samples(shape: &[usize], samples: usize) -> impl Iterator<Item = Vec<usiz
         .chain(count.checked_sub(1))
         .filter(move |&element| element < count)
         .map(|element| position(shape, element))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_just_past_a_tie_rounds_away_from_it() {
+        for dtype in [DType::F16, DType::BF16] {
+            let tie = 1.0 + epsilon(dtype) / 2.0;
+            for round in [round, DType::round_to_half] {
+                assert_eq!(round(dtype, tie), 1.0);
+                assert_eq!(round(dtype, tie + epsilon(DType::F32)), 1.0 + epsilon(dtype));
+            }
+        }
+    }
 }
