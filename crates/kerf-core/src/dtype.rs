@@ -5,7 +5,6 @@ use cubecl::{
     server::Handle,
 };
 use enumset::EnumSetType;
-use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
@@ -69,15 +68,6 @@ impl DType {
     #[doc(hidden)]
     pub fn is_huge(self, buffer: &Handle) -> bool {
         buffer.size_in_used() / self.size() as u64 > u32::MAX.into()
-    }
-
-    /// The nearest value that has 16 bits, if this type does. It goes through f32, as in the kernels.
-    pub(crate) fn round_to_half(self, value: f64) -> f64 {
-        match self {
-            Self::F16 => f16::from_f32(value as f32).into(),
-            Self::BF16 => bf16::from_f32(value as f32).into(),
-            _ => value,
-        }
     }
 }
 

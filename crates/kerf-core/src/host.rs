@@ -106,10 +106,8 @@ mod tests {
     fn a_value_just_past_a_tie_rounds_away_from_it() {
         for dtype in [DType::F16, DType::BF16] {
             let tie = 1.0 + epsilon(dtype) / 2.0;
-            for round in [round, DType::round_to_half] {
-                assert_eq!(round(dtype, tie), 1.0);
-                assert_eq!(round(dtype, tie + epsilon(DType::F32)), 1.0 + epsilon(dtype));
-            }
+            assert_eq!(round(dtype, tie), 1.0);
+            assert_eq!(round(dtype, tie + epsilon(DType::F32)), 1.0 + epsilon(dtype));
         }
     }
 }

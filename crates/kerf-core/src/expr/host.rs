@@ -1,6 +1,7 @@
 //! An expression on the host: the reference for the kernels' evaluator.
 
 use super::graph::{Binary, Graph, Node, Unary};
+use crate::host::round;
 
 /// A value in f64, and how far from it a correct kernel's may be.
 type Bounded = (f64, f64);
@@ -37,11 +38,9 @@ impl Graph {
                         taken
                     }
                 }
-                Node::Round(dtype, x) => widen(
-                    dtype.round_to_half(values[x].0),
-                    ends(values[x]).map(|x| dtype.round_to_half(x)),
-                    0.0,
-                ),
+                Node::Round(dtype, x) => {
+                    widen(round(dtype, values[x].0), ends(values[x]).map(|x| round(dtype, x)), 0.0)
+                }
             });
         }
         self.outputs.iter().map(|&node| values[node]).collect()
