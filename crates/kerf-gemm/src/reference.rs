@@ -72,6 +72,19 @@ impl Reference<'_> {
         self.gemm.epilogue.evaluate(accumulator, &self.inputs_at(position), self.scalars)
     }
 
+    /// The buffer of each output, of at least this many bytes.
+    pub fn buffers(&self, bytes: impl IntoIterator<Item = usize>) -> Vec<Vec<u8>> {
+        let mut buffers: Vec<_> = bytes.into_iter().map(|bytes| vec![0xff; bytes]).collect();
+        let shape = self.gemm.outputs[0].shape();
+        for at in (0..shape.iter().product()).map(|element| position(shape, element)) {
+            let values = self.outputs(&at, self.product(&at).sum);
+            for ((layout, buffer), value) in self.gemm.outputs.iter().zip(&mut buffers).zip(values) {
+                encode(layout.dtype(), buffer, offset(layout, &at), value);
+            }
+        }
+        buffers
+    }
+
     fn inputs_at(&self, position: &[usize]) -> Vec<f64> {
         let inputs = self.gemm.inputs.iter().zip(&self.inputs);
         inputs.map(|(layout, bytes)| decode(layout.dtype(), bytes, offset(layout, position))).collect()

@@ -8,10 +8,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`reference`](mod@reference) | a problem on the host, in f64 |
+//! | `row_sums` | a kernel of its own for the gradient of an embedding |
 //! | `launch` | binds [`Buffers`] to a [`Plan`], and queues its kernels |
 //! | `plan` | deals a problem's elements to threads |
 //! | `kernel` | the kernel |
 //! | `problem` | says what is computed |
+//! | [`random`] | the generator behind dropout |
 
 // Inside `#[cube]`, these suggest methods that kernels lack, or mix compile-time and run-time conditions.
 #![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::collapsible_if)]
@@ -21,11 +23,14 @@ mod kernel;
 mod launch;
 mod plan;
 mod problem;
+pub mod random;
 pub mod reference;
+mod row_sums;
 #[cfg(test)]
 mod tests;
 
 pub use error::Error;
-pub use launch::Buffers;
+pub use launch::{Buffers, Identity, Launch};
 pub use plan::{Plan, holds_rows, max_tensors, suits_whole_rows};
 pub use problem::{Problem, Reduction, Target, Tensor, limits};
+pub use row_sums::RowSums;

@@ -1,6 +1,6 @@
 //! What one launch computes.
 
-use crate::error::Error;
+use crate::{error::Error, random::KEY_WORDS};
 use kerf_core::{
     DType, Dims, TensorLayout,
     expr::{Graph, Node},
@@ -16,6 +16,8 @@ pub mod limits {
     pub const REDUCTIONS: usize = 6;
     /// Outputs that are reduced down columns.
     pub const COLUMN_TOTALS: usize = 3;
+    /// Pointwise problems in one launch.
+    pub const SLOTS: usize = 8;
 }
 
 /// How many values become one. A NaN among them makes it NaN.
@@ -23,6 +25,7 @@ pub mod limits {
 #[allow(missing_docs)]
 pub enum Reduction {
     Sum,
+    Product,
     Max,
     Min,
 }
@@ -58,6 +61,11 @@ impl Tensor {
         Self { dtype: layout.dtype(), offset: layout.offset(), strides, bytes }
     }
 
+    /// The same places in no buffer.
+    fn counter(layout: &TensorLayout) -> Self {
+        Self::new(layout, usize::MAX)
+    }
+
     /// The size of its buffer.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -67,12 +75,16 @@ impl Tensor {
         self.offset + position.iter().zip(&self.strides).map(|(index, stride)| index * stride).sum::<usize>()
     }
 
-    /// Whether its buffer has room for `beyond` elements after the last one of `shape`.
-    pub(crate) fn has_room(&self, shape: &[usize], beyond: usize) -> bool {
+    /// The index of the last element of `shape`.
+    pub(crate) fn last(&self, shape: &[usize]) -> usize {
         let reach =
             shape.iter().zip(&self.strides).map(|(extent, &stride)| (extent - 1).saturating_mul(stride));
-        let last = reach.fold(self.offset, usize::saturating_add);
-        last.saturating_add(beyond) < self.bytes / self.dtype.size()
+        reach.fold(self.offset, usize::saturating_add)
+    }
+
+    /// Whether its buffer has room for `beyond` elements after the last one of `shape`.
+    pub(crate) fn has_room(&self, shape: &[usize], beyond: usize) -> bool {
+        self.last(shape).saturating_add(beyond) < self.bytes / self.dtype.size()
     }
 }
 
@@ -80,6 +92,13 @@ impl Tensor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Leaf {
     Tensor(usize),
+    /// The index that one of the counters gives an element.
+    Position(usize),
+    /// The random number for that index, under the key that an input holds.
+    Random {
+        counter: usize,
+        key: usize,
+    },
     /// The result of one of the reductions along this row.
     Reduced(usize),
 }
@@ -98,6 +117,9 @@ pub struct Problem {
     pub(crate) reductions: Vec<(Reduction, usize)>,
     pub(crate) inputs: Vec<Tensor>,
     pub(crate) outputs: Vec<(Target, Tensor)>,
+    pub(crate) counters: Vec<Tensor>,
+    /// Each an input, and the output that has the same buffer.
+    pub(crate) in_place: Vec<[usize; 2]>,
 }
 
 impl Problem {
@@ -116,6 +138,8 @@ impl Problem {
             reductions: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            counters: Vec::new(),
+            in_place: Vec::new(),
         }
     }
 
@@ -123,6 +147,12 @@ impl Problem {
     pub fn push(&mut self, node: Node) -> usize {
         self.graph.nodes.push(node);
         self.graph.nodes.len() - 1
+    }
+
+    /// The same for a result that needs only 16 bits. NVIDIA GPUs then use their approximate functions.
+    pub fn push_coarse(&mut self, node: Node) -> usize {
+        self.graph.coarse.push(self.graph.nodes.len());
+        self.push(node)
     }
 
     /// Adds the next scalar, whose value is given at launch.
@@ -137,6 +167,21 @@ impl Problem {
         self.leaf(Leaf::Tensor(self.inputs.len() - 1))
     }
 
+    /// Adds the index that `layout` gives each element. It is exact up to 2^24.
+    pub fn position(&mut self, layout: &TensorLayout) -> usize {
+        self.counters.push(Tensor::counter(layout));
+        self.leaf(Leaf::Position(self.counters.len() - 1))
+    }
+
+    /// Adds a [random number](crate::random) for each index of `layout`. Its key is the next input.
+    pub fn random(&mut self, layout: &TensorLayout) -> usize {
+        let strides = Dims::from_elem(0, self.shape.len());
+        // With its offset at the last word, a shorter buffer is refused.
+        self.inputs.push(Tensor { dtype: DType::F32, offset: KEY_WORDS - 1, strides, bytes: 4 * KEY_WORDS });
+        self.counters.push(Tensor::counter(layout));
+        self.leaf(Leaf::Random { counter: self.counters.len() - 1, key: self.inputs.len() - 1 })
+    }
+
     /// Adds the reduction of `node` along each row.
     pub fn reduce(&mut self, reduction: Reduction, node: usize) -> usize {
         self.reductions.push((reduction, node));
@@ -147,6 +192,36 @@ impl Problem {
     pub fn store(&mut self, node: usize, target: Target, tensor: Tensor) {
         self.graph.outputs.push(node);
         self.outputs.push((target, tensor));
+    }
+
+    /// Whether output number `output` can take the place of input number `input`.
+    pub fn can_overwrite(&self, input: usize, output: usize) -> bool {
+        let (old, (_, new)) = (&self.inputs[input], &self.outputs[output]);
+        self.is_pointwise()
+            && (old.dtype, old.offset, &old.strides) == (new.dtype, new.offset, &new.strides)
+            && old.bytes >= new.bytes
+            && self.leaves.contains(&Leaf::Tensor(input))
+            && self.in_place.iter().all(|taken| taken[0] != input && taken[1] != output)
+    }
+
+    /// Makes it do so. A launch must then give both the same buffer.
+    ///
+    /// # Panics
+    ///
+    /// It [cannot](Self::can_overwrite).
+    pub fn overwrite(&mut self, input: usize, output: usize) {
+        assert!(self.can_overwrite(input, output), "output {output} cannot replace input {input}");
+        self.in_place.push([input, output]);
+    }
+
+    /// The same problem, with every output in a buffer of its own.
+    pub fn apart(&self) -> Self {
+        Self { in_place: Vec::new(), ..self.clone() }
+    }
+
+    /// Its elements, before any reduction.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent))
     }
 
     /// Whether it reduces nothing.
@@ -198,9 +273,8 @@ impl Problem {
         if self.shape.contains(&0) || self.outputs.is_empty() {
             return Err(Error::Empty);
         }
-        let elements = self.shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
         for (what, value, limit) in [
-            ("elements", elements, usize::MAX >> 8),
+            ("elements", self.elements(), usize::MAX >> 8),
             ("nodes", self.graph.nodes.len(), limits::NODES),
             ("tensors", self.tensors().count(), max_tensors),
             ("reductions along rows", self.reductions.len(), limits::REDUCTIONS),
@@ -222,7 +296,7 @@ impl Problem {
                 extent == 1 || varies == (stride > 0)
             })
         };
-        if self.tensors().all(fits) && self.outputs.iter().all(varies_as_its_target) {
+        if self.tensors().chain(&self.counters).all(fits) && self.outputs.iter().all(varies_as_its_target) {
             Ok(())
         } else {
             Err(Error::Strides)
@@ -237,6 +311,7 @@ impl Problem {
             for axis in old.filter(|&axis| self.shape[axis] > 1) {
                 let follows = |outer: usize| {
                     self.tensors()
+                        .chain(&self.counters)
                         .all(|tensor| tensor.strides[outer] == tensor.strides[axis] * self.shape[axis])
                 };
                 match axes.last_mut() {
@@ -252,7 +327,8 @@ impl Problem {
         let axes = [&rows[..], &merge(self.row_axes..self.shape.len())].concat();
         let mut merged = self.clone();
         (merged.shape, merged.row_axes) = (axes.iter().map(|&(extent, _)| extent).collect(), rows.len());
-        for tensor in merged.inputs.iter_mut().chain(merged.outputs.iter_mut().map(|(_, tensor)| tensor)) {
+        let outputs = merged.outputs.iter_mut().map(|(_, tensor)| tensor);
+        for tensor in merged.inputs.iter_mut().chain(outputs).chain(&mut merged.counters) {
             tensor.strides = axes.iter().map(|(_, old)| old.map_or(0, |old| tensor.strides[old])).collect();
         }
         merged

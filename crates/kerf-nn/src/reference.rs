@@ -3,11 +3,13 @@
 use crate::{
     launch::Buffers,
     problem::{Leaf, Problem, Reduction, Target},
+    random,
 };
 use cubecl::prelude::Client;
 use kerf_core::{
+    DType,
     expr::Graph,
-    host::{decode, position, round, samples},
+    host::{decode, encode, position, round, samples},
 };
 use std::collections::HashMap;
 
@@ -80,6 +82,19 @@ impl<'a> Reference<'a> {
         Err(format!("output {output} at {at:?} is {found}, but should be {expected} within {error:.1e}"))
     }
 
+    /// The buffer of each output.
+    pub fn outputs(&mut self) -> Vec<Vec<u8>> {
+        let problem = self.problem;
+        let buffer = |(output, (_, tensor)): (usize, &(Target, crate::Tensor))| {
+            let (mut bytes, [rows, columns]) = (vec![0xff; tensor.bytes], self.extent(output));
+            for at in (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])) {
+                encode(tensor.dtype, &mut bytes, self.index(output, at), self.element(output, at).0);
+            }
+            bytes
+        };
+        problem.outputs.iter().enumerate().map(buffer).collect()
+    }
+
     fn whole(&self) -> [usize; 2] {
         [self.problem.row_shape(), self.problem.column_shape()].map(|shape| shape.iter().product())
     }
@@ -110,6 +125,12 @@ impl<'a> Reference<'a> {
                 let tensor = &self.problem.inputs[input];
                 (decode(tensor.dtype, self.inputs[input], tensor.index(&position)), 0.0)
             }
+            Leaf::Position(counter) => (self.problem.counters[counter].index(&position) as f64, 0.0),
+            Leaf::Random { counter, key } => {
+                let word = |word| (decode(DType::F32, self.inputs[key], word) as f32).to_bits();
+                let index = self.problem.counters[counter].index(&position);
+                (random::on_host(std::array::from_fn(word), index as u64).into(), 0.0)
+            }
             Leaf::Reduced(reduction) => reduced.get(reduction).copied().unwrap_or_default(),
         };
         graph.interpret(&self.problem.leaves.iter().map(leaf).collect::<Vec<_>>(), self.scalars, false)[0]
@@ -134,6 +155,17 @@ fn reduce(reduction: Reduction, terms: impl Iterator<Item = Bounded>) -> Bounded
         let flushed = count * f64::from(f32::MIN_POSITIVE);
         let overflow = if magnitude > f64::from(f32::MAX) { f64::INFINITY } else { 0.0 };
         return (values.sum(), errors.sum::<f64>() + rounding + flushed + overflow);
+    }
+    if reduction == Reduction::Product {
+        // In some order, a partial product of terms on one side of 1 may leave the range of f32.
+        let side = |pick: fn(f64, f64) -> f64| -> f64 {
+            values.clone().filter(|&value| value != 0.0).map(|value| pick(value.abs(), 1.0)).product()
+        };
+        let stays = side(f64::max) < f64::from(f32::MAX) && side(f64::min) > f64::from(f32::MIN_POSITIVE);
+        let widest: f64 = terms.iter().map(|(value, error)| value.abs() + error).product();
+        let product: f64 = values.clone().product();
+        let rounding = terms.len() as f64 * f64::from(f32::EPSILON) * widest;
+        return (product, if stays { widest - product.abs() + rounding } else { f64::INFINITY });
     }
     let extreme = if reduction == Reduction::Max { f64::max } else { f64::min };
     let value = values.reduce(|x, y| if x.is_nan() || y.is_nan() { f64::NAN } else { extreme(x, y) });

@@ -52,14 +52,15 @@ impl Evaluator {
         let mut values = Sequence::<f32>::new();
         #[unroll]
         for index in 0..comptime![self.graph.nodes.len()] {
-            let value = self.node(inputs, &values, comptime![self.graph.nodes[index]]);
+            let value = self.node(inputs, &values, index);
             values.push(value);
         }
         values
     }
 
-    fn node(&self, inputs: &Sequence<f32>, values: &Sequence<f32>, #[comptime] node: Node) -> f32 {
-        let approximate = comptime![self.approximate];
+    fn node(&self, inputs: &Sequence<f32>, values: &Sequence<f32>, #[comptime] index: usize) -> f32 {
+        let node = comptime![self.graph.nodes[index]];
+        let approximate = comptime![self.approximate || self.graph.coarse.contains(&index)];
         match node {
             Node::Input(index) => inputs[index],
             Node::Scalar(index) => self.scalars[index],

@@ -13,6 +13,8 @@ pub struct Graph {
     pub outputs: Vec<usize>,
     pub inputs: usize,
     pub scalars: usize,
+    /// The nodes that may use NVIDIA's approximate functions even where the others may not, in ascending order.
+    pub coarse: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,11 +74,12 @@ impl Graph {
             }
         }
         let (mut nodes, mut moved) = (Vec::new(), Vec::new());
-        for (node, is_needed) in self.nodes.iter().zip(is_needed) {
+        for (node, &is_needed) in self.nodes.iter().zip(&is_needed) {
             moved.push(nodes.len());
             nodes.extend(is_needed.then(|| node.map(|operand| moved[operand])));
         }
-        Self { nodes, outputs: outputs.iter().map(|&node| moved[node]).collect(), ..*self }
+        let coarse = self.coarse.iter().filter(|&&node| is_needed[node]).map(|&node| moved[node]).collect();
+        Self { nodes, outputs: outputs.iter().map(|&node| moved[node]).collect(), coarse, ..*self }
     }
 }
 

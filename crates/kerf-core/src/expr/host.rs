@@ -17,7 +17,8 @@ impl Graph {
     /// bound too. An infinite bound means that the value hangs on a rounding: at a pole, or past the range of f32.
     pub fn interpret(&self, inputs: &[Bounded], scalars: &[f32], approximate: bool) -> Vec<Bounded> {
         let mut values: Vec<Bounded> = Vec::with_capacity(self.nodes.len());
-        for node in &self.nodes {
+        for (index, node) in self.nodes.iter().enumerate() {
+            let approximate = approximate || self.coarse.contains(&index);
             values.push(match *node {
                 Node::Input(index) => inputs[index],
                 Node::Scalar(index) => (scalars[index].into(), 0.0),

@@ -2,6 +2,7 @@
 
 use super::{
     code::{Code, Pass},
+    counter::Counter,
     reduce::{among_threads, combine, identity},
     tensor::Strided,
     walk::{Access, Row, Walk},
@@ -20,12 +21,19 @@ pub struct Arguments {
     pub walk: Walk,
     pub inputs: Sequence<Strided>,
     pub outputs: Sequence<Strided>,
+    pub counters: Sequence<Counter>,
     pub scalars: Sequence<f32>,
     #[cube(comptime)]
     pub code: Arc<Code>,
 }
 
-/// A thread's accesses in flight, and what each found in each input.
+/// The problems of one launch. A kernel cannot choose a buffer at run time, so each has its own copy of the code.
+#[derive(CubeType, CubeLaunch)]
+pub struct Slots {
+    pub each: Sequence<Arguments>,
+}
+
+/// A thread's accesses in flight, and what each found for each leaf of the graph.
 #[derive(CubeType)]
 struct Chunk<N: Size> {
     accesses: Sequence<Access>,
@@ -33,12 +41,30 @@ struct Chunk<N: Size> {
 }
 
 #[cube]
-fn rows<N: Size>(arguments: &Arguments) {
+fn slots<N: Size>(slots: &Slots) {
+    let block = CUBE_POS_X as usize;
+    if comptime![slots.each.len() == 1] {
+        rows::<N>(&slots.each[0usize], block);
+    } else {
+        #[unroll]
+        for slot in 0..slots.each.len() {
+            let arguments = &slots.each[slot];
+            let first = arguments.walk.first_block;
+            if block >= first && block < first + arguments.walk.blocks {
+                rows::<N>(arguments, block - first);
+            }
+        }
+    }
+}
+
+#[cube]
+fn rows<N: Size>(arguments: &Arguments, block: usize) {
     let walk = &arguments.walk;
     let threads = comptime![arguments.code.threads];
-    let mut exchange = Shared::<[f32]>::new_slice(comptime![threads.count * arguments.code.exchanged()]);
+    let exchanged = comptime![(threads.count * arguments.code.exchanged()).max(1)];
+    let mut exchange = Shared::<[f32]>::new_slice(exchanged);
 
-    for item in range_stepped(CUBE_POS_X as usize, walk.items, CUBE_COUNT_X as usize) {
+    for item in range_stepped(block, walk.items, walk.blocks) {
         let (slab, part) = (item / walk.parts, item % walk.parts);
         let mut columns = arguments.no_column_totals();
         for step in 0..walk.steps {
@@ -88,9 +114,8 @@ impl Arguments {
             let access = self.walk.access(index * threads.accesses + round, threads.width);
             let mut found = Sequence::<AlignedArray<f32, N>>::new();
             #[unroll]
-            for input in 0..self.inputs.len() {
-                let tensor = &self.inputs[input];
-                found.push(tensor.read::<N>(tensor.row_start(row), &access));
+            for leaf in 0..comptime![self.code.leaves.len()] {
+                found.push(self.leaf::<N>(row, &access, comptime![self.code.leaves[leaf]]));
             }
             accesses.push(access);
             values.push(found);
@@ -98,10 +123,31 @@ impl Arguments {
         Chunk::<N> { accesses, values }
     }
 
+    fn leaf<N: Size>(&self, row: &Row, access: &Access, #[comptime] leaf: Leaf) -> AlignedArray<f32, N> {
+        match leaf {
+            Leaf::Tensor(input) => self.input::<N>(row, access, input),
+            Leaf::Position(counter) => self.counters[counter].positions::<N>(row, access),
+            Leaf::Random { counter, key } => {
+                self.counters[counter].random::<N>(row, access, &self.inputs[comptime![self.code.bound(key)]])
+            }
+            Leaf::Reduced(_reduction) => AlignedArray::<f32, N>::new(0.0),
+        }
+    }
+
+    fn input<N: Size>(&self, row: &Row, access: &Access, #[comptime] input: usize) -> AlignedArray<f32, N> {
+        if comptime![self.code.through[input].is_some()] {
+            let tensor = &self.outputs[comptime![self.code.through[input].unwrap()]];
+            tensor.read::<N>(tensor.row_start(row), access)
+        } else {
+            let tensor = &self.inputs[comptime![self.code.bound(input)]];
+            tensor.read::<N>(tensor.row_start(row), access)
+        }
+    }
+
     /// The outputs of `graph` for one access.
     fn evaluate<N: Size>(
         &self,
-        inputs: &Sequence<AlignedArray<f32, N>>,
+        found: &Sequence<AlignedArray<f32, N>>,
         reduced: &Array<f32>,
         #[comptime] graph: Arc<Graph>,
     ) -> Sequence<AlignedArray<f32, N>> {
@@ -109,8 +155,8 @@ impl Arguments {
         #[unroll]
         for leaf in 0..comptime![self.code.leaves.len()] {
             match comptime![self.code.leaves[leaf]] {
-                Leaf::Tensor(input) => leaves.push(inputs[input]),
                 Leaf::Reduced(reduction) => leaves.push(AlignedArray::<f32, N>::new(reduced[reduction])),
+                _ => leaves.push(found[leaf]),
             }
         }
         let evaluator = Evaluator { scalars: self.scalars.clone(), graph, approximate: false };
@@ -272,14 +318,14 @@ define_size!(Width);
 
 impl<const IS_POINTWISE: bool> Kernel for Rows<IS_POINTWISE> {
     const NAME: &'static str = if IS_POINTWISE { "kerf_pointwise" } else { "kerf_rows" };
-    type Arguments = Arguments;
+    type Arguments = Slots;
 
     fn threads(&self) -> usize {
         self.threads
     }
 
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
+    fn expand(&self, scope: &Scope, arguments: &SlotsExpand) {
         scope.register_size::<Width>(self.width);
-        rows::expand::<Width>(scope, arguments)
+        slots::expand::<Width>(scope, arguments)
     }
 }

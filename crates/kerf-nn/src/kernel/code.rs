@@ -8,6 +8,8 @@ use std::sync::Arc;
 pub struct Code {
     pub graph: Graph,
     pub leaves: Vec<Leaf>,
+    /// For each input, the output through which it is read. A buffer is bound only once.
+    pub through: Vec<Option<usize>>,
     pub reductions: Vec<(Reduction, usize)>,
     pub targets: Vec<Target>,
     pub threads: Threads,
@@ -38,14 +40,22 @@ pub struct Pass {
 }
 
 impl Code {
-    pub fn new(problem: &Problem, threads: Threads) -> Self {
+    pub fn new(problem: &Problem, threads: Threads, is_nvidia: bool) -> Self {
+        let coarse = if is_nvidia { problem.graph.coarse.clone() } else { Vec::new() };
+        let through = |input| problem.in_place.iter().find(|pair| pair[0] == input).map(|pair| pair[1]);
         Self {
-            graph: problem.graph.clone(),
+            graph: Graph { coarse, ..problem.graph.clone() },
+            through: (0..problem.inputs.len()).map(through).collect(),
             leaves: problem.leaves.clone(),
             reductions: problem.reductions.clone(),
             targets: problem.outputs.iter().map(|&(target, _)| target).collect(),
             threads,
         }
+    }
+
+    /// The place of `input` among those that are bound.
+    pub fn bound(&self, input: usize) -> usize {
+        self.through[..input].iter().filter(|output| output.is_none()).count()
     }
 
     pub fn passes(&self) -> Vec<Pass> {
@@ -55,7 +65,7 @@ impl Code {
             waits.push(match node {
                 Node::Input(input) => match self.leaves[*input] {
                     Leaf::Reduced(reduction) => waits[self.reductions[reduction].1] + 1,
-                    Leaf::Tensor(_) => 0,
+                    _ => 0,
                 },
                 _ => node.operands().map(|operand| waits[operand]).max().unwrap_or(0),
             });
@@ -85,7 +95,7 @@ impl Code {
 
     /// The most values that a thread exchanges at once.
     pub fn exchanged(&self) -> usize {
-        let down_columns = if self.column_totals().is_empty() { 1 } else { self.threads.width };
+        let down_columns = if self.column_totals().is_empty() { 0 } else { self.threads.width };
         self.passes().iter().map(|pass| pass.kinds.len()).fold(down_columns, usize::max)
     }
 }

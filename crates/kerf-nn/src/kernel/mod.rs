@@ -3,8 +3,10 @@
 
 mod body;
 pub mod code;
+pub mod counter;
 mod reduce;
+pub mod row_sums;
 pub mod tensor;
 pub mod walk;
 
-pub use body::{ArgumentsLaunch, Rows};
+pub use body::{ArgumentsLaunch, Rows, SlotsLaunch};

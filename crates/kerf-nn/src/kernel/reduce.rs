@@ -13,6 +13,7 @@ pub fn identity(#[comptime] reduction: Reduction) -> f32 {
     constant(comptime![
         match reduction {
             Reduction::Sum => 0.0f32,
+            Reduction::Product => 1.0,
             Reduction::Max => f32::NEG_INFINITY,
             Reduction::Min => f32::INFINITY,
         }
@@ -24,6 +25,7 @@ pub fn identity(#[comptime] reduction: Reduction) -> f32 {
 pub fn combine(x: f32, y: f32, #[comptime] reduction: Reduction) -> f32 {
     match reduction {
         Reduction::Sum => x + y,
+        Reduction::Product => x * y,
         Reduction::Max => max_nan(x, y),
         Reduction::Min => min_nan(x, y),
     }

@@ -74,6 +74,12 @@ impl Strided {
         }
     }
 
+    /// The bits of one element of an f32 buffer whose vectors are single elements.
+    pub fn word(&self, at: usize) -> u32 {
+        let memory = self.buffer.tensor::<f32, Const<1>, RowMajor>(0usize, RowMajor::new(0usize));
+        u32::reinterpret(memory.vector(at).extract(0usize))
+    }
+
     /// Writes one element of a buffer whose vectors are single elements.
     pub fn write_one(&self, at: usize, value: f32) {
         let define!(T) = comptime![self.buffer.dtype.element()];
@@ -87,7 +93,7 @@ impl Strided {
 }
 
 #[cube]
-fn dot(position: &Sequence<usize>, strides: &Sequence<usize>) -> usize {
+pub fn dot(position: &Sequence<usize>, strides: &Sequence<usize>) -> usize {
     let mut sum = position[0usize] * strides[0usize];
     #[unroll]
     for axis in 1..position.len() {

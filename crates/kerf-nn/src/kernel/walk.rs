@@ -32,6 +32,9 @@ pub struct Walk {
     pub chunks: usize,
     pub parts: usize,
     pub items: usize,
+    /// The launch's blocks that take them.
+    pub first_block: usize,
+    pub blocks: usize,
 }
 
 #[derive(CubeType)]

@@ -58,7 +58,12 @@ impl Deal {
         let varies = |tensor: &&Tensor| tensor.strides.last() != Some(&0);
         let is_nvidia = device.sm.is_some();
         let has_halves = problem.tensors().filter(varies).any(|tensor| tensor.dtype.is_half());
-        let width = if is_nvidia && has_halves { WIDEST_ACCESS / 2 } else { NARROW };
+        let width = match problem.shape.last() {
+            // Rotary positions work on pairs.
+            Some(2) => 2,
+            _ if is_nvidia && has_halves => WIDEST_ACCESS / 2,
+            _ => NARROW,
+        };
         let count = device.block_threads(MAX_THREADS);
         let (rows, accesses) =
             (problem.row_shape().iter().product(), accesses(problem.column_shape(), width));

@@ -89,7 +89,16 @@ impl Problem {
                 ));
             }
         }
-        Ok(Plan { code: Arc::new(Code::new(&problem, deal.threads)), problem, deal, bindings, finishes })
+        let code = Arc::new(Code::new(&problem, deal.threads, device.sm.is_some()));
+        Ok(Plan { code, problem, deal, bindings, finishes })
+    }
+}
+
+impl Plan {
+    /// Whether [`limits::SLOTS`] plans like this one can share a launch on `device`.
+    pub fn can_share(&self, device: &Device) -> bool {
+        self.problem.is_pointwise()
+            && limits::SLOTS * self.bindings.len() + OTHER_BINDINGS <= device.max_bindings
     }
 }
 

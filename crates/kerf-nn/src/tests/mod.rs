@@ -1,8 +1,10 @@
 //! The kernel against the reference, on CUDA where there is an NVIDIA GPU and on wgpu elsewhere.
 
+mod indexed;
 mod random;
+mod sharing;
 
-use crate::{Buffers, Error, Plan, Problem, Reduction, Target, Tensor, reference::Reference};
+use crate::{Buffers, Error, Launch, Plan, Problem, Reduction, Target, Tensor, reference::Reference};
 use cubecl::prelude::Client;
 use kerf_core::{
     DType, Device, TensorLayout,
@@ -39,7 +41,7 @@ fn launch(plan: &Plan, problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -
     let handles: Vec<_> = inputs.iter().map(|bytes| client.create_from_slice(bytes)).chain(blank).collect();
     let handles: Vec<_> = handles.iter().collect();
     let (inputs, outputs) = handles.split_at(inputs.len());
-    plan.launch(&client, &Buffers { inputs, outputs, scalars }).unwrap();
+    Launch(&[(plan, Buffers { inputs, outputs, scalars })]).run(&client).unwrap();
     outputs.iter().map(|&output| client.read_one(output.clone()).unwrap().to_vec()).collect()
 }
 
@@ -150,7 +152,8 @@ fn a_problem_that_would_leave_its_buffers_is_refused() {
     let plan = copy(&[4, 4], matrix(), Target::Elements, matrix()).unwrap();
     let (whole, short) = (client.empty(64), client.empty(60));
     for (inputs, scalars) in [(&[&short][..], &[][..]), (&[], &[]), (&[&whole], &[1.0])] {
-        let outcome = plan.launch(&client, &Buffers { inputs, outputs: &[&client.empty(64)], scalars });
+        let outcome =
+            Launch(&[(&plan, Buffers { inputs, outputs: &[&client.empty(64)], scalars })]).run(&client);
         assert!(matches!(outcome, Err(Error::Buffers)));
     }
 }

@@ -76,7 +76,7 @@ fn problems(sm: u32) -> Vec<(&'static str, Problem, usize)> {
 pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
     let mut units = Vec::new();
     for (name, problem, inputs) in problems(sm) {
-        for (step, kernel) in problem.plan(device)?.kernels(client).into_iter().enumerate() {
+        for (step, kernel) in problem.plan(device)?.kernels(client, 1).into_iter().enumerate() {
             // A later kernel adds up the partial results of the first.
             let inputs = if step == 0 { inputs } else { 1 };
             units.push(Unit { name: name.to_owned(), sm, inputs, kernel });
