@@ -27,7 +27,8 @@ pub struct Config {
     /// How f32 is multiplied. `KERF_F32` overrides it.
     #[serde(deserialize_with = "by_name")]
     pub f32: F32Policy,
-    /// Whether epilogues are fused into matmuls. On by default. `KERF_FUSION` overrides it.
+    /// Whether Kerf compiles whole steps. If not, it runs only matmuls, and Burn the rest, one operation at a time. On by
+    /// default. `KERF_FUSION` overrides it.
     pub fusion: bool,
     /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
     pub force: bool,
@@ -39,6 +40,9 @@ pub struct Config {
     pub progress: bool,
     /// Whether to print the report to standard error at exit. `KERF_REPORT` overrides it.
     pub report_at_exit: bool,
+    /// Whether to print each window's program to standard error when it is compiled. `KERF_PRINT_PROGRAMS` overrides it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub print_programs: bool,
 }
 
 /// Whether Kerf is used, and what it checks.
@@ -108,6 +112,7 @@ impl Default for Config {
             kernel_cache: true,
             progress: true,
             report_at_exit: false,
+            print_programs: false,
         }
     }
 }
@@ -153,6 +158,11 @@ impl Config {
         Self { report_at_exit, ..self }
     }
 
+    /// Sets [`Self::print_programs`].
+    pub fn with_print_programs(self, print_programs: bool) -> Self {
+        Self { print_programs, ..self }
+    }
+
     pub(crate) fn overridden_by_environment(self) -> Result<Self, InstallError> {
         let switch = |name, default| Ok(variable::<Switch>(name)?.map_or(default, Switch::is_on));
         let mode = match variable::<Switch>("KERF_MATMUL") {
@@ -168,6 +178,7 @@ impl Config {
             kernel_cache: switch("KERF_KERNEL_CACHE", self.kernel_cache)?,
             progress: switch("KERF_PROGRESS", self.progress)?,
             report_at_exit: switch("KERF_REPORT", self.report_at_exit)?,
+            print_programs: switch("KERF_PRINT_PROGRAMS", self.print_programs)?,
             devices: self.devices,
         })
     }

@@ -4,32 +4,9 @@
 //! the application, and they are completed at the last moment, on the thread of the device that starts first.
 
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
-use cubecl_common::{
-    device::{DeviceId, DeviceService, ServerUtilitiesHandle},
-    device_handle::DeviceHandle,
-};
 use cubecl_environment::sync::Mutex;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-
-/// Runs `work` just before CubeCL starts `device`, if it ever does.
-pub fn before_start(device: DeviceId, work: impl FnOnce() + Send + 'static) {
-    // A device's thread takes up what is submitted only at the next call that waits for it, which is the start.
-    DeviceHandle::<Idle>::new(device).submit(|_| work());
-}
-
-/// A service on a device's thread, which starts that thread and not the device.
-struct Idle;
-
-impl DeviceService for Idle {
-    fn init(_: DeviceId) -> Self {
-        Self
-    }
-
-    fn utilities(&self) -> ServerUtilitiesHandle {
-        Arc::new(())
-    }
-}
 
 /// Does nothing if the settings are set already, or if their file has `cache = false`.
 pub fn turn_cache_on() {

@@ -1,9 +1,15 @@
 //! The way to `kerf-fusion`: settings go in, and counts come out.
 
-use crate::{Config, DeviceSelector, Fallback, InstallError, Mode, Pattern, Report, start::Start};
-use kerf_fusion::{Checks, RegistryError, Settings};
+use crate::{
+    Config, DeviceSelector, Fallback, InstallError, Kernel, KernelKind, Mode, Operation, Pattern, Report,
+    start::Start,
+};
+use kerf_fusion::{Checks, Kind, RegistryError, Settings};
 use kerf_gemm::compiles;
 use std::cmp::Reverse;
+
+/// For Kerf's own tests: with this variable set, kernels are computed on the host.
+const INTERPRET: &str = "KERF_TEST_INTERPRET";
 
 pub fn register(config: &Config) -> Result<(), InstallError> {
     let devices = config.devices.clone();
@@ -16,10 +22,12 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
         fusion: config.fusion,
         force: config.force,
         checks: match config.mode {
+            _ if std::env::var_os(INTERPRET).is_some() => Checks::Interpret,
             Mode::Strict => Checks::Strict,
             Mode::Verify => Checks::Verify,
             Mode::On | Mode::Off => Checks::None,
         },
+        prints_programs: config.print_programs,
         selects: Box::new(selects),
     };
     kerf_fusion::register(settings).map_err(|error| match error {
@@ -52,7 +60,24 @@ pub fn report() -> Report {
         fallbacks.sort_by_key(|fallback| Reverse(fallback.count));
         fallbacks
     });
+    let kernel = |((kind, name), [count, operations]): (_, [u64; 2])| {
+        let kind = match kind {
+            Kind::Gemm => KernelKind::Gemm,
+            Kind::Rows => KernelKind::Rows,
+            Kind::Pointwise => KernelKind::Pointwise,
+            Kind::Embedding => KernelKind::Embedding,
+        };
+        Kernel { kind, name, count, operations }
+    };
+    let mut kernels: Vec<_> = ledger.kernels.into_iter().map(kernel).collect();
+    kernels.sort_by_key(|kernel| Reverse(kernel.operations));
+    let mut left_to_burn: Vec<_> =
+        ledger.on_burn.into_iter().map(|(name, count)| Operation { name, count }).collect();
+    left_to_burn.sort_by_key(|operation| Reverse(operation.count));
     Report {
+        kernels,
+        simplified_away: ledger.removed,
+        left_to_burn,
         matmuls: ledger.matmuls,
         on_kerf: ledger.on_kerf,
         fused_ops: ledger.fused_ops,

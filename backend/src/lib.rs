@@ -1,5 +1,5 @@
-//! Runs every matmul of an unchanged [Burn](https://burn.dev) model on Kerf's kernels, forward and
-//! backward, with its bias and activation fused in and with no autotuning wait.
+//! Compiles the whole step of an unchanged [Burn](https://burn.dev) model to Kerf's kernels: matmuls with their
+//! epilogues, norms, softmax, losses, dropout and the optimizer, with no autotuning wait.
 //!
 //! ```
 //! use burn::{prelude::*, tensor::DeviceKind};
@@ -24,6 +24,7 @@
 //!
 //! With either, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
 
+mod adamw;
 mod config;
 #[cfg(all(any(feature = "cuda", feature = "wgpu"), not(target_family = "wasm")))]
 mod cubecl_settings;
@@ -38,9 +39,10 @@ mod start;
 #[cfg(feature = "cuda")]
 mod toolkit;
 
+pub use adamw::adamw;
 pub use config::{Config, DeviceSelector, Mode};
 pub use error::InstallError;
 pub use install::install;
 pub use kerf_gemm::F32Policy;
-pub use report::{Fallback, Pattern, Report};
+pub use report::{Fallback, Kernel, KernelKind, Operation, Pattern, Report};
 pub use reporter::report;

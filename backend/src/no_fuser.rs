@@ -20,5 +20,8 @@ pub fn report() -> Report {
         kernels_loaded: 0,
         kernel_wait_ms: 0,
         notes: Vec::new(),
+        kernels: Vec::new(),
+        simplified_away: 0,
+        left_to_burn: Vec::new(),
     }
 }

@@ -31,6 +31,52 @@ pub struct Report {
     pub kernel_wait_ms: u64,
     /// What kept Kerf from compiling as it should, such as a cache that cannot be written.
     pub notes: Vec<String>,
+    /// All of Kerf's kernels, by what they computed. Those with the most operations come first.
+    pub kernels: Vec<Kernel>,
+    /// The operations that needed no kernel: they changed nothing, repeated another, or had no reader.
+    pub simplified_away: u64,
+    /// The operations that ran on Burn's kernels, on the devices that Kerf compiles for. The commonest come first.
+    pub left_to_burn: Vec<Operation>,
+}
+
+/// Kernels that computed the same kind of thing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// Which of Kerf's kernels it is.
+    pub kind: KernelKind,
+    /// What it looks like, in words: `Linear + GELU`. The words may change between releases.
+    pub name: String,
+    /// How often one ran.
+    pub count: u64,
+    /// How many of Burn's operations they computed. Views do not count.
+    pub operations: u64,
+}
+
+/// The kinds of Kerf's kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum KernelKind {
+    /// A matmul with its epilogue.
+    Gemm,
+    /// Element-wise work around reductions.
+    Rows,
+    /// Element-wise work.
+    Pointwise,
+    /// The gradient of an embedding.
+    Embedding,
+}
+
+/// One of Burn's operations.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Operation {
+    /// Burn's name for it, and its type: `CumSum of i32`.
+    pub name: String,
+    /// How often it ran.
+    pub count: u64,
 }
 
 /// One combination of a matmul and the operations fused into it.
@@ -62,14 +108,12 @@ impl fmt::Display for Report {
             "Kerf ran {} of {} matmuls, with {} other operations fused in",
             self.on_kerf, self.matmuls, self.fused_ops
         )?;
-        for Pattern { operations, count } in &self.patterns {
-            write!(f, "\n{count:>10}  {operations}")?;
-        }
         write_fallbacks(f, &self.fallbacks)?;
         let ran = self.on_kerf + self.fallbacks.iter().map(|fallback| fallback.count).sum::<u64>();
         if ran < self.matmuls {
             write!(f, "\n{:>10}  recorded by Burn, but not run so far", self.matmuls - ran)?;
         }
+        self.write_shares(f)?;
         if !self.other_fallbacks.is_empty() {
             let (convolutions, calls) = (self.convolutions, self.attention_calls);
             write!(f, "\nBurn ran {convolutions} convolutions and {calls} attention calls")?;
@@ -84,6 +128,27 @@ impl fmt::Display for Report {
             )?;
         }
         self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))
+    }
+}
+
+impl Report {
+    fn write_shares(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let on_kerf = self.kernels.iter().map(|kernel| kernel.operations).sum::<u64>() + self.simplified_away;
+        let all = on_kerf + self.left_to_burn.iter().map(|operation| operation.count).sum::<u64>();
+        if all == 0 {
+            return Ok(());
+        }
+        let share = |operations: u64| 100.0 * operations as f64 / all as f64;
+        write!(f, "\nKerf took {:.1}% of {all} operations", share(on_kerf))?;
+        for Kernel { kind, name, count, operations } in &self.kernels {
+            write!(f, "\n{:>9.1}%  {kind}: {name}, in {count} kernels", share(*operations))?;
+        }
+        if self.simplified_away > 0 {
+            write!(f, "\n{:>9.1}%  simplified away", share(self.simplified_away))?;
+        }
+        self.left_to_burn.iter().try_for_each(|Operation { name, count }| {
+            write!(f, "\n{:>9.1}%  left to Burn: {name}, {count} times", share(*count))
+        })
     }
 }
 

@@ -25,6 +25,7 @@ impl Start {
         })
     }
 
+    /// What is sent to the thread of a device runs just before CubeCL starts the device, if it ever does.
     pub fn arrange(self, config: &Config) {
         let caches = config.kernel_cache;
         compile::settings::Settings { disk_cache: caches, progress: config.progress }.set();
@@ -33,7 +34,7 @@ impl Start {
             use cubecl_common::device::Device;
             for card in cards {
                 let toolkit = toolkit.clone();
-                cubecl_settings::before_start(cubecl::cuda::CudaDevice::new(card.index).to_id(), move || {
+                kerf_core::launch::send_to(cubecl::cuda::CudaDevice::new(card.index).to_id(), move || {
                     if caches {
                         cubecl_settings::turn_cache_on();
                     }
@@ -45,7 +46,7 @@ impl Start {
         #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
         if caches {
             use cubecl_common::device::Device;
-            cubecl_settings::before_start(
+            kerf_core::launch::send_to(
                 cubecl::wgpu::WgpuDevice::default().to_id(),
                 cubecl_settings::turn_cache_on,
             );

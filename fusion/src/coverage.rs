@@ -1,30 +1,46 @@
-//! Which matmuls Kerf takes on a device, whatever their sizes are.
+//! What Kerf takes on a device, whatever the sizes are.
 
 use crate::{
-    matcher::Limits,
     operation::kerf_dtype,
     reason::Reason,
     settings::{Checks, Settings},
 };
-use burn_ir::MatmulOpIr;
+use burn_cubecl::fusion::CubeFusionHandle;
+use burn_ir::{MatmulOpIr, OperationIr};
 use burn_std::DType;
-use cubecl::ir::ElemType;
-use kerf_gemm::{Gemm, TensorLayout};
+use cubecl::{ir::ElemType, prelude::Client, server::Handle};
+use kerf_core::launch::DeviceThread;
+use kerf_gemm::{F32Policy, Gemm, TensorLayout};
 use std::{
     collections::HashMap,
     sync::{Mutex, PoisonError},
 };
 
-/// A launch binds both operands, a workspace and its scalars besides the epilogue's tensors.
-const OTHER_BINDINGS: usize = 4;
+/// One operation reads up to three tensors, and writes one.
+const MIN_TENSORS: usize = 4;
+
+/// What a program is compiled for.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub device: kerf_gemm::Device,
+    /// Whether results get the aligned rows that tensor cores need. `force` pads everywhere, so that any device can
+    /// test it.
+    pub pads_rows: bool,
+    /// The alignment of the parts of an allocation, if buffers may share one. A browser could not bind two parts.
+    pub shares_allocations: Option<usize>,
+    /// What Burn pads the rows of its results to, at most, if it pads them.
+    pub burns_alignment: Option<usize>,
+    pub f32_policy: F32Policy,
+}
 
 pub struct Coverage {
     pub device: cubecl::Device,
     pub settings: &'static Settings,
-    target: kerf_gemm::Device,
+    pub client: Client,
+    pub thread: Option<DeviceThread>,
+    pub target: Target,
     /// The types of operand that Burn's kernels can give to matrix units.
     unit_types: Vec<ElemType>,
-    max_bindings: usize,
     refusals: Mutex<HashMap<DType, Option<Reason>>>,
 }
 
@@ -32,12 +48,24 @@ impl Coverage {
     pub fn new(device: &cubecl::Device, settings: &'static Settings) -> Self {
         let client = device.client();
         let units = &client.features().matmul;
+        let described = kerf_gemm::Device::of(&client);
+        let pads_rows = described.has_tensor_core_kernels() || settings.force;
+        let alignment = client.properties().memory.alignment as usize;
+        let shares_allocations = (pads_rows && !cfg!(target_family = "wasm")).then_some(alignment);
+        let burns_alignment = (client.name() == "cuda").then_some(alignment);
         Self {
             device: device.clone(),
             settings,
-            target: kerf_gemm::Device::of(&client),
+            target: Target {
+                device: described,
+                pads_rows,
+                shares_allocations,
+                burns_alignment,
+                f32_policy: settings.f32_policy,
+            },
             unit_types: units.cmma.iter().chain(&units.mma).map(|unit| unit.a_type).collect(),
-            max_bindings: client.properties().hardware.max_bindings as usize,
+            client: client.clone(),
+            thread: DeviceThread::of(&client),
             refusals: Mutex::default(),
         }
     }
@@ -52,18 +80,37 @@ impl Coverage {
         self.refusal(matmul).filter(|_| self.settings.checks != Checks::Strict)
     }
 
-    /// What a GEMM of `dtype` may absorb, if anything.
-    pub fn limits(&self, dtype: DType) -> Option<Limits> {
-        (self.settings.fusion && self.refusal_of(dtype).is_none()).then(|| Limits {
-            sums_rows: self.target.has_tensor_core_kernels() || self.settings.force,
-            tensors: self.max_bindings.saturating_sub(OTHER_BINDINGS),
-        })
+    /// Whether Kerf takes whole windows on this device. If Burn keeps even f32, it keeps the device.
+    pub fn is_kerfs(&self) -> bool {
+        self.refusal_of(DType::F32).is_none()
     }
 
-    /// Whether outputs get the aligned rows that tensor cores need. `force` pads everywhere, so that any device
-    /// can test it.
-    pub fn pads_rows(&self) -> bool {
-        self.target.has_tensor_core_kernels() || self.settings.force
+    /// Whether Kerf runs more than matmuls.
+    pub fn fuses(&self) -> bool {
+        self.settings.fusion && self.is_kerfs() && kerf_nn::max_tensors(&self.target.device) >= MIN_TENSORS
+    }
+
+    /// Whether a window can start with `operation`. Burn keeps the work in a type whose matmuls it keeps. It also
+    /// keeps the drops between windows: gradients are dropped in a random order, which would make each window new.
+    pub fn starts_at(&self, operation: &OperationIr) -> bool {
+        let is_burns = |dtype| matches!(self.refusal_of(dtype), Some(Reason::MatrixUnits(_)));
+        self.is_kerfs()
+            && !matches!(operation, OperationIr::Drop(_))
+            && !operation.nodes().iter().any(|tensor| is_burns(tensor.dtype))
+    }
+
+    /// `memory` as one of Burn's tensors on this device.
+    pub fn tensor(&self, memory: Handle, dtype: DType, strides: &[usize]) -> CubeFusionHandle {
+        let (client, device) = (self.client.clone(), self.device.clone());
+        CubeFusionHandle {
+            client,
+            device,
+            handle: memory,
+            dtype,
+            strides: strides.into(),
+            tiles: None,
+            qparams: None,
+        }
     }
 
     fn refusal_of(&self, dtype: DType) -> Option<Reason> {
@@ -79,12 +126,15 @@ impl Coverage {
         // Burn multiplies flex32 on the units for f16.
         let multiplied = if dtype == DType::Flex32 { kerf_gemm::DType::F16 } else { stored };
         let has_units = stored.is_float() && self.unit_types.contains(&multiplied.into());
-        if has_units && !self.settings.force && !self.target.has_tensor_core_kernels() {
+        if has_units && !self.settings.force && !self.target.device.has_tensor_core_kernels() {
             return Err(Reason::MatrixUnits(dtype.name()));
         }
         // Only the device can be why the smallest problem has no plan.
         let one = TensorLayout::new(stored, &[1, 1]);
-        Gemm::new(one.clone(), one.clone(), [one]).plan(&self.target).map(drop).map_err(Reason::NoKernel)
+        Gemm::new(one.clone(), one.clone(), [one])
+            .plan(&self.target.device)
+            .map(drop)
+            .map_err(Reason::NoKernel)
     }
 }
 
@@ -94,8 +144,9 @@ mod tests {
     use crate::stream::coverage;
 
     fn with_f16_units(sm: u32, force: bool) -> Coverage {
-        let (target, unit_types) = (kerf_gemm::Device::nvidia(sm, 40), vec![kerf_gemm::DType::F16.into()]);
-        Coverage { target, unit_types, ..coverage(|settings| settings.force = force) }
+        let own = coverage(|settings| settings.force = force);
+        let target = Target { device: kerf_gemm::Device::nvidia(sm, 40), ..own.target };
+        Coverage { target, unit_types: vec![kerf_gemm::DType::F16.into()], ..own }
     }
 
     #[test]

@@ -4,9 +4,11 @@
 //! writes is lost. That can be the last step's update of the weights, or weights that are made on first use.
 //! So nothing unwinds out of a window, and an operation whose input has failed passes that on instead of running.
 
+use crate::coverage::Coverage;
 use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::{ExecutionError, stream::Context};
 use burn_ir::{TensorError, TensorIr};
+use burn_std::DType;
 use cubecl::server::Handle;
 use lru::LruCache;
 use std::{any::Any, cell::RefCell, num::NonZeroUsize};
@@ -19,6 +21,7 @@ thread_local! {
 }
 
 /// Why a tensor has no values. Reading the tensor gives the cause.
+#[derive(Clone)]
 pub enum Failure {
     /// A buffer that CubeCL has marked. It refuses to read one, and skips kernels that would. Burn does not see
     /// the mark, and so still runs the next window.
@@ -32,26 +35,22 @@ impl Failure {
         Self::Error(TensorError::new(ExecutionError::generic(cause)))
     }
 
-    /// Asks the device of `tensor` about `buffer`.
-    pub fn of_buffer(tensor: &CubeFusionHandle, buffer: &Handle) -> Option<Self> {
-        tensor.client.check([buffer]).err()?;
-        FAILED.with_borrow_mut(|failed| failed.put(number(buffer), ()));
-        Some(Self::Buffer(Box::new(CubeFusionHandle { handle: buffer.clone(), ..tensor.clone() })))
+    /// Asks the device about `buffer`.
+    pub fn of_buffer(coverage: &Coverage, buffer: &Handle) -> Option<Self> {
+        Self::of_tensor(&coverage.tensor(buffer.clone(), DType::F32, &[]))
     }
 
-    /// The failure of the first of `inputs` that is known to have one.
-    pub fn among<'a>(context: &Tensors, inputs: impl IntoIterator<Item = &'a TensorIr>) -> Option<Self> {
-        if !context.handles.has_errors() && FAILED.with_borrow(LruCache::is_empty) {
-            return None;
-        }
-        inputs.into_iter().find_map(|input| {
-            let id = &context.tensors[&input.id].id;
-            let Some(tensor) = context.handles.get_handle_ref(id) else {
-                return context.handles.error(id).map(|error| Self::Error(error.propagated()));
-            };
-            let is_known = FAILED.with_borrow(|failed| failed.contains(&number(&tensor.handle)));
-            is_known.then(|| Self::of_buffer(tensor, &tensor.handle))?
-        })
+    /// The failure of `tensor`, if it is known to have one.
+    pub fn known(tensor: &CubeFusionHandle) -> Option<Self> {
+        FAILED
+            .with_borrow(|failed| !failed.is_empty() && failed.contains(&number(&tensor.handle)))
+            .then(|| Self::of_tensor(tensor))?
+    }
+
+    fn of_tensor(tensor: &CubeFusionHandle) -> Option<Self> {
+        tensor.client.check([&tensor.handle]).err()?;
+        FAILED.with_borrow_mut(|failed| failed.put(number(&tensor.handle), ()));
+        Some(Self::Buffer(Box::new(tensor.clone())))
     }
 
     /// What a panic in an operation on `inputs` means. Burn's tuners panic on a marked buffer.
@@ -61,8 +60,7 @@ impl Failure {
         panic: &(dyn Any + Send),
     ) -> Self {
         let marked = inputs.into_iter().find_map(|input| {
-            let tensor = context.handles.get_handle_ref(&context.tensors[&input.id].id)?;
-            Self::of_buffer(tensor, &tensor.handle)
+            Self::of_tensor(context.handles.get_handle_ref(&context.tensors[&input.id].id)?)
         });
         marked.unwrap_or_else(|| {
             let message =
@@ -71,19 +69,17 @@ impl Failure {
         })
     }
 
-    /// Makes `outputs` fail in the same way.
-    pub fn pass_to<'a>(&self, context: &mut Tensors, outputs: impl IntoIterator<Item = &'a TensorIr>) {
-        for output in outputs {
-            let id = context.tensors[&output.id].id;
-            match self {
-                Self::Error(error) => context.handles.set_error(id, error.clone()),
-                Self::Buffer(marked) => {
-                    // With these strides, a tensor of any shape lies inside the buffer.
-                    let strides = vec![0; output.shape.len()].into();
-                    let (dtype, marked) = (output.dtype, CubeFusionHandle::clone(marked));
-                    let view = CubeFusionHandle { dtype, strides, tiles: None, qparams: None, ..marked };
-                    context.handles.register_handle(id, view);
-                }
+    /// Makes `output` fail in the same way.
+    pub fn pass_to(&self, context: &mut Tensors, output: &TensorIr) {
+        let id = context.tensors[&output.id].id;
+        match self {
+            Self::Error(error) => context.handles.set_error(id, error.clone()),
+            Self::Buffer(marked) => {
+                // With these strides, a tensor of any shape lies inside the buffer.
+                let strides = vec![0; output.shape.len()].into();
+                let (dtype, marked) = (output.dtype, CubeFusionHandle::clone(marked));
+                let view = CubeFusionHandle { dtype, strides, tiles: None, qparams: None, ..marked };
+                context.handles.register_handle(id, view);
             }
         }
     }

@@ -1,137 +1,105 @@
 //! Kerf's side of Burn's search for fusions.
 //!
-//! A *segment* is the operations that Burn has queued and not yet run. Burn sorts them into *blocks* of operations
-//! that share tensors, and gives each block a clone of every fuser. When an operation joins two blocks, it merges
-//! them by showing one's operations to the other's fusers, and gives up if that leaves them all closed. Once the
-//! fusers of all blocks are closed, or at a sync, the best ready one of each block wins a prefix of it.
+//! Burn shows each queued operation to every fuser. Once all are closed, or at a sync, the best ready one wins a
+//! prefix of the queue. Kerf is ready from the first operation on, outscores the others, and closes where its
+//! [window](crate::window) ends. It takes all that it has seen but the start of the next window, because at a sync
+//! Burn runs whatever is left unfused.
 //!
-//! ```text
-//! operation    blocks        Kerf's fusers
-//! r = exp(y)   [r]           closed and not ready: code without a matmul fuses as it does without Kerf
-//! p = x @ w    [r] [p]       both open and ready, since the segment now has a matmul
-//! s = p + r    [r p s]       open: the merge shows p again, which is no new operation
-//! m = max(s)   [r p s m]     closed: the only block's window is done, and Kerf wins all four
-//! ```
-//!
-//! Kerf takes each block whole. Burn gathers what fusers leave of several blocks into one, and if that makes a
-//! cycle it runs the entire segment unfused, matmuls too. Only the last operations of a segment's only block are
-//! safe to leave.
-//!
-//! One unrelated operation, such as a drop, makes a second block that never merges. Burn's search takes time
-//! quadratic in a segment's length, so such a segment is ended too, even if that splits an epilogue off.
+//! Where Burn keeps the matmuls of a device or a type, Kerf stays closed and not ready, so that such code fuses as it
+//! does without Kerf.
 
 use crate::{
     coverage::Coverage,
-    operation::{Meaning, all_reduced, is_draw, meaning},
+    operation::{Meaning, all_reduced, meaning},
+    repeats::Allowance,
     run::Optimization,
     watcher,
-    window::{State, Window},
+    window::{Place, Window},
 };
 use burn_cubecl::fusion::CubeOptimization;
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
-use burn_ir::{OperationIr, TensorId};
+use burn_ir::OperationIr;
 use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
 };
 
-/// A segment ends at the next good place once it has this many operations, and anywhere at twice as many.
-const OPERATIONS: usize = 256;
 /// Higher than any score of Burn's own fusers.
 const SCORE: u64 = 1 << 40;
 
 #[derive(Clone)]
 pub struct Fuser {
     coverage: Arc<Coverage>,
-    window: Window,
-    /// Always open, unless this is the segment's only block.
     state: State,
-    /// A merge has just brought a draw. It must succeed, because only within a window are draws kept in order.
-    merges_draw: bool,
-    segment: Arc<Mutex<Segment>>,
 }
 
-/// What the fusers of a segment's blocks know together. They are all clones of one.
-#[derive(Default)]
-struct Segment {
-    /// It has a matmul that Kerf takes, or an all-reduce, whose layout must not depend on where Kerf runs.
+#[derive(Clone, Default)]
+struct State {
+    window: Window,
     is_wanted: bool,
-    /// It is too long. Every fuser stays closed, so merges fail, and enough of those end the segment.
-    is_full: bool,
-    /// Each operation, by what it makes or else by what it reads. Merging blocks shows it again.
-    operations: HashSet<(bool, Option<TensorId>)>,
+    /// Whether the last operation starts the next window.
+    is_cut: bool,
+    /// Of the operations so far.
+    hasher: DefaultHasher,
+    allowance: Allowance,
 }
 
 impl Fuser {
     pub fn new(coverage: Coverage) -> Self {
-        Self {
-            coverage: Arc::new(coverage),
-            window: Window::default(),
-            state: State::Open,
-            merges_draw: false,
-            segment: Arc::default(),
-        }
-    }
-
-    fn segment(&self) -> MutexGuard<'_, Segment> {
-        self.segment.lock().unwrap_or_else(PoisonError::into_inner)
+        Self { coverage: Arc::new(coverage), state: State::default() }
     }
 }
 
 impl OperationFuser<CubeOptimization> for Fuser {
     fn fuse(&mut self, operation: &OperationIr) {
-        let mut meaning = meaning(operation);
+        let (coverage, state, meaning) = (&self.coverage, &mut self.state, meaning(operation));
+        let (is_matmul, mut is_burns) = (matches!(meaning, Meaning::Matmul(_)), false);
         if let Meaning::Matmul(matmul) = &meaning
-            && let Some(reason) = self.coverage.leaves_to_burn(matmul)
+            && let Some(reason) = coverage.leaves_to_burn(matmul)
         {
             watcher::leave_to_burn(matmul, reason);
-            meaning = Meaning::Other { movable: false };
+            is_burns = true;
         }
-        let is_wanted = matches!(meaning, Meaning::Matmul(_)) || all_reduced(operation).is_some();
-        let ending = self.window.push(operation, meaning);
-
-        let mut segment = self.segment();
-        let made = operation.outputs().next();
-        let key = (made.is_some(), made.or(operation.inputs().next()).map(|tensor| tensor.id));
-        // A window that closed during a merge would make the merge fail, so only a new operation counts.
-        let is_new = segment.operations.insert(key);
-        segment.is_wanted |= is_wanted;
-        let counts = is_new && segment.is_wanted;
-
-        let length = segment.operations.len();
-        let is_good_place =
-            self.window.matmuls > 0 && (ending == State::Done || self.window.retires_pair(operation));
-        segment.is_full |= counts && length > if is_good_place { OPERATIONS } else { 2 * OPERATIONS };
-        drop(segment);
-        self.state = if counts && length == self.window.operations.len() { ending } else { State::Open };
-        self.merges_draw = !is_new && (self.merges_draw || is_draw(operation));
+        let is_first = state.window.operations.is_empty();
+        let place = state.window.push(operation, &meaning);
+        if state.is_wanted && coverage.is_kerfs() {
+            operation.hash(&mut state.hasher);
+            // Without fusion, a matmul at the start of its window finds its operands' strides known.
+            state.is_cut = is_burns
+                || place == Place::End
+                || if coverage.fuses() {
+                    place == Place::Owing && !state.allowance.passes(state.hasher.finish())
+                } else {
+                    is_matmul
+                };
+        }
+        // An all-reduce's layout must not depend on where Kerf runs.
+        state.is_wanted |= !is_burns
+            && (is_matmul || all_reduced(operation).is_some() || (is_first && coverage.starts_at(operation)));
     }
 
     fn finish(&mut self) -> CubeOptimization {
-        CubeOptimization::new(Optimization::new(&self.coverage, &self.window.operations[..self.len()]))
+        let operations = self.state.window.operations[..self.len()].to_vec();
+        self.state.allowance.pay(operations.len());
+        CubeOptimization::new(Optimization::new(self.coverage.clone(), operations))
     }
 
     fn reset(&mut self) {
-        (self.window, self.state, self.merges_draw) = Default::default();
-        self.segment = Arc::default();
+        self.state = State::default();
     }
 
     fn status(&self) -> FuserStatus {
-        let segment = self.segment();
-        if segment.is_wanted && (!segment.is_full || self.merges_draw) && self.state == State::Open {
-            FuserStatus::Open
-        } else {
-            FuserStatus::Closed
-        }
+        let is_open = self.state.is_wanted && !self.state.is_cut && self.coverage.is_kerfs();
+        if is_open { FuserStatus::Open } else { FuserStatus::Closed }
     }
 
     fn properties(&self) -> FuserProperties {
-        let ready = self.segment().is_wanted && !self.window.operations.is_empty();
-        FuserProperties { ready, score: if ready { SCORE } else { 0 } }
+        FuserProperties { ready: self.state.is_wanted, score: if self.state.is_wanted { SCORE } else { 0 } }
     }
 
     fn len(&self) -> usize {
-        if self.state == State::Cut { self.window.len_when_cut() } else { self.window.operations.len() }
+        let window = &self.state.window;
+        if self.state.is_cut { window.len_when_cut() } else { window.operations.len() }
     }
 
     fn clone_dyn(&self) -> Box<dyn OperationFuser<CubeOptimization>> {
@@ -158,13 +126,12 @@ mod tests {
     }
 
     #[test]
-    fn a_segment_is_left_alone_unless_kerf_takes_or_must_fail_a_matmul() {
+    fn a_device_that_is_not_selected_is_left_alone_unless_a_matmul_must_fail() {
         let mut stream = Stream::default();
         let [x, w] = stream.inputs();
         stream.add(&x, &w);
-        assert!(!is_ready(|_| (), &stream));
-        stream.matmul(&x, &w);
         assert!(is_ready(|_| (), &stream));
+        stream.matmul(&x, &w);
         assert!(!is_ready(deselect, &stream));
         let strict = |settings: &mut Settings| {
             deselect(settings);

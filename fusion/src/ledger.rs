@@ -31,6 +31,33 @@ pub struct Ledger {
     pub attention_calls: u64,
     /// Convolutions and `attention` calls that ran on Burn, by reason.
     pub other_fallbacks: BTreeMap<String, Fallback>,
+    /// Kerf's kernels by kind and name: how many ran, and how many of Burn's operations they computed.
+    pub kernels: BTreeMap<(Kind, String), [u64; 2]>,
+    /// Operations that needed no kernel.
+    pub removed: u64,
+    /// Operations of Kerf's windows that ran on Burn, by name.
+    pub on_burn: BTreeMap<String, u64>,
+}
+
+/// The kinds of Kerf's kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Gemm,
+    Rows,
+    Pointwise,
+    Embedding,
+}
+
+/// What one run of a program adds to the [`Ledger`]'s fields of these names.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub on_kerf: u64,
+    pub fused_ops: u64,
+    pub patterns: BTreeMap<String, u64>,
+    pub kernels: BTreeMap<(Kind, String), [u64; 2]>,
+    pub removed: u64,
+    pub on_burn: BTreeMap<String, u64>,
 }
 
 /// The operations that ran on Burn for one reason.
@@ -51,6 +78,9 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     convolutions: 0,
     attention_calls: 0,
     other_fallbacks: BTreeMap::new(),
+    kernels: BTreeMap::new(),
+    removed: 0,
+    on_burn: BTreeMap::new(),
 });
 
 fn lock() -> MutexGuard<'static, Ledger> {
@@ -70,15 +100,20 @@ fn entry<'a, V: Default>(entries: &'a mut BTreeMap<String, V>, key: &str) -> &'a
     entries.get_mut(key).expect("just inserted")
 }
 
-pub(crate) fn ran(pattern: &str, fused_ops: usize) {
+pub(crate) fn ran(tally: &Tally) {
     let mut ledger = lock();
-    ledger.on_kerf += 1;
-    ledger.fused_ops += fused_ops as u64;
-    *entry(&mut ledger.patterns, pattern) += 1;
-}
-
-pub(crate) fn summed_rows() {
-    *entry(&mut lock().patterns, "sum over rows") += 1;
+    ledger.on_kerf += tally.on_kerf;
+    ledger.fused_ops += tally.fused_ops;
+    ledger.removed += tally.removed;
+    tally.patterns.iter().for_each(|(pattern, count)| *entry(&mut ledger.patterns, pattern) += count);
+    tally.on_burn.iter().for_each(|(name, count)| *entry(&mut ledger.on_burn, name) += count);
+    // Their names come from a fixed list.
+    for (kernel, counts) in &tally.kernels {
+        match ledger.kernels.get_mut(kernel) {
+            Some(totals) => *totals = [0, 1].map(|index| totals[index] + counts[index]),
+            None => _ = ledger.kernels.insert(kernel.clone(), *counts),
+        }
+    }
 }
 
 pub(crate) fn recorded_matmul() {

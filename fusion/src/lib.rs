@@ -1,4 +1,4 @@
-//! From Burn's operation stream to GEMMs with epilogues.
+//! The compiler from Burn's operation stream to Kerf's kernels.
 //!
 //! This crate is the inside of [`burn-kerf`](https://docs.rs/burn-kerf), which is what applications use.
 //! It promises no stable interface of its own.
@@ -8,39 +8,49 @@
 //! | Module | Job |
 //! |---|---|
 //! | `register` | adds Kerf to Burn's fusers |
-//! | `fuser` | answers Burn's search, so that Kerf gets whole windows |
-//! | `window` | collects operations while a matmul could still absorb more |
-//! | `run` | goes through a claim's steps, and falls back when one is refused |
-//! | `built_in` | runs the rest of a claim through Burn's own fusers |
-//! | `bind` | turns one GEMM of a claim, with this call's tensors, into a launch |
+//! | `fuser`, `search` | answers Burn's search, so that Kerf gets whole windows |
+//! | `run` | keeps a window's programs, and runs the one for a call's sizes |
+//! | `window`, `repeats` | says where a window ends |
+//! | `bind` | runs a program with one call's handles and scalars |
 //! | `failure` | keeps a failure to the tensors that depend on it |
-//! | `matcher` | a pure function from a window's operations to a claim |
+//! | `program` | the steps in order, and when each buffer is freed |
+//! | `partition` | says which values each kernel computes |
+//! | `graph` | a window as Kerf's own values, with views as strides |
+//! | `claim` | a window's operations, and what differs from call to call |
 //! | `watcher` | sees what Burn records, and what it runs without Kerf |
 //! | `ledger` | counts what ran where |
-//! | `coverage` | says which matmuls Kerf takes on a device |
+//! | `coverage` | says what Kerf takes on a device |
 //! | `operation` | says what each of Burn's operations means to Kerf |
+//! | `strides` | follows strides through views |
 //! | `reason`, `settings` | why Burn runs something, and what the application chose |
 
 mod bind;
-mod built_in;
+mod claim;
 mod coverage;
 mod failure;
 mod fuser;
+mod graph;
 mod ledger;
-mod matcher;
 mod operation;
+mod partition;
+mod program;
 mod reason;
 mod register;
+mod repeats;
 mod run;
+mod search;
 mod settings;
 #[cfg(test)]
 mod stream;
+mod strides;
 mod watcher;
 mod window;
 
 #[doc(hidden)]
-pub use ledger::{Fallback, Ledger, ledger};
+pub use ledger::{Fallback, Kind, Ledger, ledger};
 #[doc(hidden)]
-pub use register::{RegistryError, register};
+pub use operation::ADAMW;
+#[doc(hidden)]
+pub use register::{RegistryError, compiles, register};
 #[doc(hidden)]
 pub use settings::{Checks, Settings};

@@ -14,10 +14,6 @@ pub enum Reason {
     MatrixUnits(&'static str),
     #[error("Kerf has no kernel for this device: {0}")]
     NoKernel(kerf_gemm::Error),
-    #[error("a tensor of the epilogue cannot be viewed in the product's shape")]
-    Reshaped,
-    #[error("a sum has too many rows")]
-    TooManyRows,
     #[error("Burn ran it without offering it to Kerf")]
     NotOffered,
     #[error("Kerf has no kernels for convolutions")]

@@ -4,11 +4,13 @@ use crate::{
     coverage::Coverage,
     fuser::Fuser,
     run::Optimization,
+    search,
     settings::{self, Settings},
     watcher,
 };
 pub use burn_cubecl::fusion::RegistryError;
 use burn_cubecl::fusion::{CubeFuser, OptimizationProvider};
+use std::cell::RefCell;
 
 /// Adds Kerf to Burn's fusers, for the rest of the process.
 ///
@@ -24,6 +26,20 @@ pub fn register(settings: Settings) -> Result<(), RegistryError> {
 }
 // ANCHOR_END: register
 
+/// Whether Kerf is registered, and compiles whole steps on `device`.
+pub fn compiles(device: &cubecl::Device) -> bool {
+    thread_local! {
+        static KNOWN: RefCell<Vec<(cubecl::Device, bool)>> = const { RefCell::new(Vec::new()) };
+    }
+    let Some(settings) = settings::if_set() else { return false };
+    KNOWN.with_borrow_mut(|known| {
+        known.iter().find(|(own, _)| own == device).map(|&(_, compiles)| compiles).unwrap_or_else(|| {
+            known.push((device.clone(), Coverage::new(device, settings).fuses()));
+            known[known.len() - 1].1
+        })
+    })
+}
+
 struct Provider;
 
 impl OptimizationProvider for Provider {
@@ -32,6 +48,10 @@ impl OptimizationProvider for Provider {
     fn fuser(&self, device: &cubecl::Device) -> CubeFuser {
         // This comes before the first launch on the device, of Burn's kernels too.
         kerf_gemm::compile::database::check();
-        CubeFuser::new(Fuser::new(Coverage::new(device, settings::settings())))
+        let coverage = Coverage::new(device, settings::settings());
+        if coverage.is_kerfs() {
+            search::use_one_block();
+        }
+        CubeFuser::new(Fuser::new(coverage))
     }
 }

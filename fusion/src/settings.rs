@@ -12,18 +12,22 @@ pub enum Checks {
     Strict,
     /// Samples of each new problem are compared with f64.
     Verify,
+    /// For tests of the compiler: every kernel is computed on the host, in f64, and none is compiled.
+    Interpret,
 }
 
 /// The settings of a process.
 pub struct Settings {
     /// How f32 is multiplied.
     pub f32_policy: F32Policy,
-    /// Whether matmuls absorb the operations around them.
+    /// Whether Kerf runs more than matmuls.
     pub fusion: bool,
     /// Whether to use Kerf even where Burn has matrix-unit kernels and Kerf has none.
     pub force: bool,
     /// What is checked.
     pub checks: Checks,
+    /// Whether each new program is printed to standard error.
+    pub prints_programs: bool,
     /// Whether Kerf is used on a device.
     pub selects: Box<dyn Fn(&cubecl::Device) -> bool + Send + Sync>,
 }
@@ -32,6 +36,10 @@ static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
 pub(crate) fn set(settings: Settings) {
     SETTINGS.get_or_init(|| settings);
+}
+
+pub(crate) fn if_set() -> Option<&'static Settings> {
+    SETTINGS.get()
 }
 
 /// It waits, because another thread can reach a fuser between its registration and `set`.

@@ -5,7 +5,7 @@ use crate::{
     settings::{Checks, Settings},
 };
 use burn_ir::*;
-use burn_std::{DType, Distribution};
+use burn_std::DType;
 
 /// wgpu's coverage, under the default settings after `change`.
 pub fn coverage(change: impl FnOnce(&mut Settings)) -> Coverage {
@@ -14,6 +14,7 @@ pub fn coverage(change: impl FnOnce(&mut Settings)) -> Coverage {
         fusion: true,
         force: false,
         checks: Checks::None,
+        prints_programs: false,
         selects: Box::new(|_| true),
     };
     change(&mut settings);
@@ -62,24 +63,25 @@ impl Stream {
         self.record(|out| OperationIr::NumericFloat(DType::F32, add(out)))
     }
 
-    /// None of Kerf's epilogues computes it.
+    pub fn scale(&mut self, lhs: &TensorIr) -> TensorIr {
+        let scale =
+            |out| NumericOperationIr::MulScalar(ScalarOpIr { lhs: lhs.clone(), rhs: ScalarIr::UInt(0), out });
+        self.record(|out| OperationIr::NumericFloat(DType::F32, scale(out)))
+    }
+
+    pub fn sub(&mut self, lhs: &TensorIr, rhs: &TensorIr) -> TensorIr {
+        let sub = |out| NumericOperationIr::Sub(BinaryOpIr { lhs: lhs.clone(), rhs: rhs.clone(), out });
+        self.record(|out| OperationIr::NumericFloat(DType::F32, sub(out)))
+    }
+
+    /// None of Kerf's kernels computes it.
     pub fn floor(&mut self, input: &TensorIr) -> TensorIr {
         self.float(|out| FloatOperationIr::Floor(UnaryOpIr { input: input.clone(), out }))
     }
 
-    /// A reduction.
-    pub fn max(&mut self, input: &TensorIr) -> TensorIr {
-        let out = TensorIr { shape: [1].into(), ..self.input([1, 1]) };
-        let max = ReduceOpIr {
-            input: input.clone(),
-            out: TensorIr { status: TensorStatus::NotInit, ..out.clone() },
-        };
-        self.operations.push(OperationIr::NumericFloat(DType::F32, NumericOperationIr::Max(max)));
-        out
-    }
-
-    pub fn random(&mut self) -> TensorIr {
-        self.float(|out| FloatOperationIr::Random(RandomOpIr { out, distribution: Distribution::Default }))
+    pub fn sum_rows(&mut self, input: &TensorIr) -> TensorIr {
+        let sum = |out| ReduceDimOpIr { input: input.clone(), out, axis: 1, accumulator_len: 1 };
+        self.record(|out| OperationIr::NumericFloat(DType::F32, NumericOperationIr::SumDim(sum(out))))
     }
 
     pub fn transpose(&mut self, input: &TensorIr) -> TensorIr {

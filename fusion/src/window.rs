@@ -1,135 +1,218 @@
-//! When a window ends. A window is the run of operations that Kerf takes from Burn at one time.
+//! Where a window can end. A window is the run of operations that Kerf takes from Burn at one time.
 //!
-//! A matmul's result *waits* until an operation reads it. If an epilogue could compute that operation, Kerf's or
-//! Burn's own, its result waits in turn. The window is open while anything waits:
+//! That depends only on the operations so far, so windows repeat from step to step. One can end just before:
+//!
+//! - a matmul, unless an earlier one's result still *waits* for its epilogue;
+//! - whatever follows an optimizer's last update, or the first update after a backward pass, or a group of updates;
+//! - an upload, if it holds several already.
+//!
+//! It goes on all the same while it has a *debt*: a statistic of rows or a dropout mask that something has read and the
+//! program still holds, as autodiff does until backward. So forward and backward are one window, and what backward
+//! needs of a norm or a softmax can be computed again and not stored.
 //!
 //! ```text
-//! operation          waiting   state
-//! p = x @ w          p         open
-//! b = reshape(bias)  p         open    unrelated, so p goes on waiting
-//! s = p + b          s         open
-//! t = transpose(v)   s         open
-//! q = s @ t          q         cut     nothing else waits: the window ends before t, which starts the next
-//!
-//! t = transpose(v)
-//! q = s @ t          q         open
-//! m = max(q)                   done    no epilogue computes this: the window ends after it
+//! operation          waiting   debts   a window can end before it
+//! p = x @ w          p
+//! s = p + b          s
+//! q = s @ v          q                 yes: s has found its reader
+//! l = sum(q, 1)
+//! y = q / l                    l       autodiff keeps l
+//! z = y @ u          z         l       only if long windows do not repeat
 //! ```
 
-use crate::{
-    matcher::PATIENCE,
-    operation::{Meaning, meaning},
-};
-use burn_ir::{MatmulOpIr, OperationIr, TensorId, TensorIr, TensorStatus};
+use crate::operation::{ElementWise, Meaning, meaning};
+use burn_ir::{MatmulOpIr, NumericOperationIr, OperationIr, TensorId, TensorStatus};
+use std::collections::HashSet;
 
-/// A window ends at the next good place once it has this many matmuls.
+/// A window can end at the next good place once it has this many matmuls, updates or uploads.
 const MATMULS: usize = 8;
+const UPDATES: usize = 64;
+const UPLOADS: usize = 4;
+/// The operations for which a result waits for a reader. An activation's derivative comes some twenty after the input
+/// gradient that it multiplies.
+const PATIENCE: usize = 48;
+/// After this many operations that neither end an update nor make or pay a debt, it can end anywhere, and after twice as many it does.
+const QUIET: usize = 512;
+const MAX_OPERATIONS: usize = 1 << 15;
 
 #[derive(Clone, Default)]
 pub struct Window {
     pub operations: Vec<OperationIr>,
-    pub matmuls: usize,
+    matmuls: usize,
+    updates: usize,
+    uploads: usize,
     /// Results of matmuls that no operation has ended the epilogue of, and when each was made.
     waiting: Vec<(TensorId, usize)>,
     /// The operands of the last matmul, unless it shared one with the matmul before it.
     unpaired: Option<[TensorId; 2]>,
-    /// The operand that the last two matmuls shared.
-    shared: Option<TensorId>,
+    /// What the last operation but for drops made, if it looks like a parameter's update.
+    updated: Option<TensorId>,
+    last_update: usize,
+    /// What would be a debt once it is read and kept.
+    statistics: HashSet<TensorId>,
+    debts: HashSet<TensorId>,
+    /// When a debt was last made or paid.
+    last_change: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum State {
-    #[default]
-    Open,
-    /// Every epilogue has ended.
-    Done,
-    /// It ends in a matmul that is left, with its views, to start the next window.
-    Cut,
+/// What lies before an operation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Inside,
+    /// It could end there, but for its debts, or for a result that may yet find its epilogue.
+    Owing,
+    End,
 }
 
 impl Window {
-    /// Adds `operation`, and says whether the window could end there.
-    pub fn push(&mut self, operation: &OperationIr, meaning: Meaning) -> State {
+    /// Adds `operation`, and says whether the window could have ended before it.
+    pub fn push(&mut self, operation: &OperationIr, meaning: &Meaning) -> Place {
         let now = self.operations.len();
+        let quiet = now - self.last_change.unwrap_or(0).max(self.last_update);
+        let product = self.follow_products(operation, meaning);
+        let is_boundary = self.follow_updates(operation, meaning) | self.is_break(meaning) | (quiet >= QUIET);
+        let place = match if is_boundary { Place::End } else { product } {
+            _ if now == 0 => Place::Inside,
+            _ if quiet >= 2 * QUIET || now >= MAX_OPERATIONS => Place::End,
+            Place::End if !self.debts.is_empty() => Place::Owing,
+            place => place,
+        };
+        self.follow_debts(operation, meaning);
         self.operations.push(operation.clone());
+        place
+    }
 
-        let before = self.waiting.len();
+    /// How many operations come before the last one and the views of other windows' tensors that lead up to it.
+    pub fn len_when_cut(&self) -> usize {
+        self.len_before_views(self.operations.len() - 1).max(1)
+    }
+
+    /// The same for the first `length` operations.
+    fn len_before_views(&self, length: usize) -> usize {
+        let operations = &self.operations[..length];
+        let is_ours = |id| operations.iter().flat_map(OperationIr::outputs).any(|tensor| tensor.id == id);
+        let leads_up = |operation: &&OperationIr| matches!(meaning(operation), Meaning::View(view) if !is_ours(view.input.id));
+        length - operations.iter().rev().take_while(leads_up).count()
+    }
+
+    /// What lies before `operation`, as far as matmuls decide it.
+    fn follow_products(&mut self, operation: &OperationIr, meaning: &Meaning) -> Place {
+        let (now, before) = (self.operations.len(), self.waiting.len());
         self.waiting.retain(|(id, _)| operation.inputs().all(|input| input.id != *id));
         let continues = self.waiting.len() < before;
         self.waiting.retain(|(_, since)| now - since < PATIENCE);
-        let mut cuts = false;
-        let result = match meaning {
-            Meaning::Matmul(matmul) => {
-                cuts = self.starts_afresh(&matmul);
-                self.matmuls += 1;
-                Some(matmul.out)
-            }
-            Meaning::ElementWise(step) if continues => Some(step.out),
-            Meaning::View(view) if continues => Some(view.out),
-            Meaning::Sum(sum) if continues && sum.is_over_batch() => Some(sum.out),
-            // Without Kerf, Burn would take this into its matmul. Outside the window it could instead meet a fused
-            // reduction, and one of that kernel's faults.
-            Meaning::Other { .. } if continues => keeping_shape(operation),
-            _ => None,
+        let (result, place) = match meaning {
+            Meaning::Matmul(matmul) => (Some(&matmul.out), self.before_matmul(matmul)),
+            Meaning::ElementWise(step) if continues => (Some(&step.out), Place::Inside),
+            Meaning::View(view) if continues => (Some(&view.out), Place::Inside),
+            Meaning::Reduce(sum) if continues && sum.is_over_batch() => (sum.out.as_ref(), Place::Inside),
+            _ => (None, Place::Inside),
         };
         self.waiting.extend(result.map(|result| (result.id, now)));
+        place
+    }
 
-        if self.waiting.is_empty() {
-            State::Done
-        } else if cuts {
-            State::Cut
-        } else {
-            State::Open
+    fn before_matmul(&mut self, matmul: &MatmulOpIr) -> Place {
+        // The two gradients of a matmul share an operand, and the first one's epilogue follows the second.
+        let operands = [matmul.lhs.id, matmul.rhs.id];
+        let completes_pair = self.unpaired.into_iter().flatten().any(|id| operands.contains(&id));
+        self.unpaired = (!completes_pair).then_some(operands);
+        self.matmuls += 1;
+        // A call that starts after another's drops gets the same windows as the first, and so the same bits.
+        let before = self.len_before_views(self.operations.len());
+        let is_new_call = matches!(self.operations[..before].last(), Some(OperationIr::Drop(_))) && {
+            let mut made = self.operations[..before].iter().flat_map(OperationIr::outputs);
+            made.all(|tensor| !operands.contains(&tensor.id))
+        };
+        match (self.matmuls, completes_pair) {
+            (1, _) => Place::Inside,
+            _ if self.waiting.is_empty() => Place::End,
+            (_, true) => Place::Inside,
+            (matmuls, _) if matmuls > MATMULS || is_new_call => Place::End,
+            _ => Place::Owing,
         }
     }
 
-    /// How many operations come before the last matmul and the views that lead up to it.
-    pub fn len_when_cut(&self) -> usize {
-        let operations = &self.operations;
-        let is_ours = |id| operations.iter().flat_map(OperationIr::outputs).any(|tensor| tensor.id == id);
-        let leads_up = |operation: &&OperationIr| match meaning(operation) {
-            Meaning::View(view) => !is_ours(view.input.id),
-            other => matches!(other, Meaning::Drop),
+    /// Whether `operation` follows an update, and enough lies behind it. Every optimizer ends a parameter's work by
+    /// subtracting a step that it has just multiplied by the learning rate.
+    fn follow_updates(&mut self, operation: &OperationIr, meaning: &Meaning) -> bool {
+        if matches!(meaning, Meaning::Drop) {
+            return false;
+        }
+        let follows = self.updated.is_some_and(|updated| operation.inputs().all(|input| input.id != updated));
+        if follows {
+            self.updates += 1;
+            self.last_update = if self.debts.is_empty() { self.operations.len() } else { self.last_update };
+        }
+        let scaled = match self.operations.last() {
+            Some(OperationIr::NumericFloat(_, NumericOperationIr::MulScalar(product))) => {
+                Some(product.out.id)
+            }
+            _ => None,
         };
-        operations.len() - 1 - operations.iter().rev().skip(1).take_while(leads_up).count()
+        self.updated = match (operation, meaning) {
+            (OperationIr::NumericFloat(_, NumericOperationIr::Sub(update)), _)
+                if Some(update.rhs.id) == scaled =>
+            {
+                Some(update.out.id)
+            }
+            (_, Meaning::AdamW(update)) => Some(update.outputs[0].id),
+            _ => None,
+        };
+        follows && (self.updates >= UPDATES || self.matmuls > 0 || self.last_change.is_some())
     }
 
-    /// Whether `operation` is the last to read the output gradient that a pair of matmuls shared.
-    pub fn retires_pair(&self, operation: &OperationIr) -> bool {
-        operation
-            .inputs()
-            .any(|input| Some(input.id) == self.shared && input.status == TensorStatus::ReadWrite)
+    /// Whether an operation of this kind starts other work than the window has had.
+    fn is_break(&mut self, meaning: &Meaning) -> bool {
+        // Autodiff drops its unused branches in an order that differs from step to step.
+        let is_after_backward =
+            self.last_change.is_some() && self.debts.is_empty() && self.operations.len() > QUIET;
+        match meaning {
+            Meaning::Upload => {
+                self.uploads += 1;
+                self.uploads > UPLOADS || self.updates > 0
+            }
+            Meaning::Drop => {
+                is_after_backward && matches!(self.operations.last(), Some(OperationIr::Drop(_)))
+            }
+            Meaning::Matmul(_) | Meaning::Other { .. } => self.updates > 0,
+            Meaning::Reduce(reduce) => self.updates > 0 && reduce.axes.is_some(),
+            _ => false,
+        }
     }
 
-    /// Whether the window is better ended just before `matmul`.
-    fn starts_afresh(&mut self, matmul: &MatmulOpIr) -> bool {
-        // The two gradients of a matmul share an operand, and the first one's epilogue follows the second.
-        let operands = [matmul.lhs.id, matmul.rhs.id];
-        self.shared = self.unpaired.into_iter().flatten().find(|id| operands.contains(id));
-        let completes_pair = self.shared.is_some();
-        self.unpaired = (!completes_pair).then_some(operands);
-        self.matmuls > 0 && (self.waiting.is_empty() || (self.matmuls >= MATMULS && !completes_pair))
+    fn follow_debts(&mut self, operation: &OperationIr, meaning: &Meaning) {
+        let made = match meaning {
+            Meaning::Reduce(reduce) if reduce.axes.is_some() => reduce.out.as_ref(),
+            Meaning::Bernoulli(mask, _) => Some(mask),
+            Meaning::ElementWise(ElementWise { tensors, out, .. }) => (!tensors.is_empty()
+                && tensors.iter().all(|tensor| self.statistics.contains(&tensor.id)))
+            .then_some(out),
+            _ => None,
+        };
+        self.statistics.extend(made.map(|made| made.id));
+        for input in operation.inputs().filter(|input| self.statistics.contains(&input.id)) {
+            let is_kept = input.status == TensorStatus::ReadOnly;
+            if if is_kept { self.debts.insert(input.id) } else { self.debts.remove(&input.id) } {
+                self.last_change = Some(self.operations.len());
+            }
+        }
     }
-}
-
-/// The result of `operation`, if it has the shape of an input, as that of an element-wise operation does.
-fn keeping_shape(operation: &OperationIr) -> Option<TensorIr> {
-    operation
-        .outputs()
-        .next()
-        .filter(|output| operation.inputs().any(|input| input.shape == output.shape))
-        .cloned()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{State::*, *};
+    use super::{Place::*, *};
     use crate::stream::{Stream, last};
 
-    fn states(stream: &Stream) -> (Vec<State>, Window) {
+    fn places(stream: &Stream) -> (Vec<Place>, Window) {
         let mut window = Window::default();
-        let states = stream.operations.iter().map(|operation| window.push(operation, meaning(operation)));
-        (states.collect(), window)
+        let places = stream.operations.iter().map(|operation| window.push(operation, &meaning(operation)));
+        (places.collect(), window)
+    }
+
+    fn first_end(stream: &Stream) -> Option<usize> {
+        places(stream).0.iter().position(|&place| place == End)
     }
 
     #[test]
@@ -140,28 +223,47 @@ mod tests {
         let s = stream.add(&last(p), &bias);
         let t = stream.transpose(&v);
         stream.matmul(&last(s), &last(t));
-        let (states, window) = states(&stream);
-        assert_eq!((states, window.len_when_cut()), (vec![Open, Open, Open, Cut], 2));
+        let (places, window) = places(&stream);
+        assert_eq!((places, window.len_when_cut()), (vec![Inside, Inside, Inside, End], 2));
     }
 
     #[test]
-    fn it_ends_where_no_epilogue_can_follow() {
+    fn a_statistic_that_is_kept_holds_it_open_until_its_last_use() {
         let mut stream = Stream::default();
         let [x, w] = stream.inputs();
         let p = stream.matmul(&x, &w);
-        stream.floor(&x);
-        let rounded = stream.floor(&p);
-        stream.max(&rounded);
-        assert_eq!(states(&stream).0, [Open, Open, Open, Done]);
+        let total = stream.sum_rows(&p);
+        let y = stream.add(&last(p), &total);
+        let z = stream.matmul(&last(y), &w);
+        let gradient = stream.add(&last(z), &last(total));
+        stream.matmul(&last(gradient), &w);
+        assert_eq!(places(&stream).0, [Inside, Inside, Inside, Owing, Inside, End]);
     }
 
     #[test]
-    fn a_result_that_nothing_reads_stops_waiting() {
+    fn a_debt_that_is_never_paid_does_not_hold_it_for_good() {
         let mut stream = Stream::default();
-        let [x, w] = stream.inputs();
-        stream.matmul(&x, &w);
-        (0..PATIENCE).for_each(|_| _ = stream.floor(&x));
-        assert_eq!(states(&stream).0.iter().position(|&state| state == Done), Some(PATIENCE));
+        let [x] = stream.inputs();
+        let total = stream.sum_rows(&x);
+        stream.add(&x, &total);
+        (0..3 * QUIET).for_each(|_| _ = stream.floor(&x));
+        assert_eq!(first_end(&stream), Some(1 + 2 * QUIET));
+    }
+
+    #[test]
+    fn an_optimizer_ends_backward_after_one_update_and_itself_after_a_group() {
+        for has_backward in [true, false] {
+            let mut stream = Stream::default();
+            let [x, w] = stream.inputs();
+            let gradient = if has_backward { stream.matmul(&x, &w) } else { stream.floor(&x) };
+            stream.operations.truncate(usize::from(has_backward));
+            for _ in 0..2 * UPDATES {
+                let [parameter] = stream.inputs();
+                let step = stream.scale(&gradient);
+                stream.sub(&last(parameter), &last(step));
+            }
+            assert_eq!(first_end(&stream), Some(if has_backward { 3 } else { 2 * UPDATES }));
+        }
     }
 
     #[test]
@@ -176,6 +278,6 @@ mod tests {
         }
         let [a, b] = stream.inputs();
         stream.matmul(&a, &b);
-        assert_eq!(states(&stream).0[MATMULS - 1..], [Open, Open, Cut]);
+        assert_eq!(first_end(&stream), Some(MATMULS + 1));
     }
 }

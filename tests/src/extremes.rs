@@ -1,7 +1,10 @@
-//! Every operation of an epilogue at NaN, infinities, zeros and underflow. Burn's backends differ there, so the
+//! Every element-wise operation and reduction at NaN, infinities, zeros and underflow. Burn's backends differ there, so the
 //! reference is Burn's own unfused kernel on the same device.
 
-use crate::harness::{agree, all_dtypes, device, take_turn};
+use crate::{
+    harness::{agree, all_dtypes, device, take_turn},
+    process::computed_without,
+};
 use burn::{
     prelude::*,
     tensor::{DType, FloatDType},
@@ -19,31 +22,39 @@ type Matrix = Tensor<2>;
 /// Of two tensors and two scalars.
 type Operation = (&'static str, fn(Matrix, Matrix, [f32; 2]) -> Matrix);
 
-/// Applies each of `operations` to every pair of [`VALUES`], with each of `scalars`. They share one epilogue.
+/// Applies each of `operations` to every pair of [`VALUES`], with each of `scalars`: in an epilogue, and by itself.
 fn check(operations: &[Operation], scalars: &[[f32; 2]]) {
     let (_turn, device, mut wrong) = (take_turn(), device(), Vec::new());
     let read = |tensor: Matrix| tensor.try_into_vec_as::<f32>().unwrap();
-    for dtype in all_dtypes() {
-        let upload = |values: [[f32; 16]; 16]| Matrix::from_data(values, (&device, dtype));
-        let (x, y, zeros) = (upload(VALUES.map(|x| [x; 16])), upload([VALUES; 16]), upload([[0.0; 16]; 16]));
-        let (xs, ys) = (read(x.clone()), read(y.clone()));
-        for &scalars in scalars {
-            let before = burn_kerf::report();
-            let same_x = x.clone() - zeros.clone().matmul(zeros.clone());
-            let found: Vec<_> =
-                operations.iter().map(|(_, apply)| apply(same_x.clone(), y.clone(), scalars)).collect();
-            drop(same_x);
-            let found: Vec<_> = found.into_iter().map(read).collect();
-            let fused = burn_kerf::report().fused_ops - before.fused_ops;
-            assert!(fused > operations.len() as u64, "only {fused} operations were fused");
+    let inputs = |dtype| {
+        [VALUES.map(|x| [x; 16]), [VALUES; 16], [[0.0; 16]; 16]]
+            .map(|values| Matrix::from_data(values, (&device, dtype)))
+    };
+    let cases =
+        || all_dtypes().into_iter().flat_map(|dtype| scalars.iter().map(move |&scalars| (dtype, scalars)));
+    let references = computed_without("KERF_FUSION", || {
+        let of_case = |(dtype, scalars)| {
+            let [x, y, _] = inputs(dtype);
+            let widened = |tensor: &Matrix| tensor.clone().cast(FloatDType::F32);
+            let pairs = [(x.clone(), y.clone()), (widened(&x), widened(&y))];
+            operations
+                .iter()
+                .flat_map(move |(_, apply)| pairs.clone().map(|(x, y)| read(apply(x, y, scalars))))
+        };
+        cases().flat_map(of_case).collect()
+    });
 
-            for ((name, apply), found) in operations.iter().zip(found) {
-                let expected = read(apply(x.clone(), y.clone(), scalars));
-                let widened = |tensor: &Matrix| tensor.clone().cast(FloatDType::F32);
-                let in_f32 = read(apply(widened(&x), widened(&y), scalars));
+    let (before, mut references) = (burn_kerf::report(), references.chunks(2));
+    for (dtype, scalars) in cases() {
+        let [x, y, zeros] = inputs(dtype);
+        let (xs, ys) = (read(x.clone()), read(y.clone()));
+        for (name, apply) in operations {
+            let [expected, in_f32] = references.next().unwrap() else { unreachable!("they come in pairs") };
+            let same_x = x.clone() - zeros.clone().matmul(zeros.clone());
+            for found in [same_x, x.clone()].map(|x| read(apply(x, y.clone(), scalars))) {
                 let differs = |&index: &usize| {
                     let agrees = |reference: f32| agree(found[index], reference, allowed(dtype, reference));
-                    // An epilogue computes in f32, so between finite values it may be the more accurate.
+                    // Kerf computes in f32, so between finite values it may be the more accurate.
                     let is_finite = found[index].is_finite() && expected[index].is_finite();
                     // WGSL leaves a power of NaN undefined, and Mesa makes it 0.
                     let keeps_nan = *name == "powf_scalar" && xs[index].is_nan() && found[index].is_nan();
@@ -57,6 +68,9 @@ fn check(operations: &[Operation], scalars: &[[f32; 2]]) {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    let after = burn_kerf::report();
+    assert_eq!(after.left_to_burn, before.left_to_burn);
+    assert!(after.fused_ops - before.fused_ops >= (cases().count() * operations.len()) as u64, "{after}");
 }
 
 /// A few roundings, or else the step between subnormals. A device may flush those of f32, and so of bf16.
@@ -88,14 +102,10 @@ fn functions() {
             ("erf", |x, _, _| x.erf()),
             ("sqrt", |x, _, _| x.sqrt()),
             ("tanh", |x, _, _| x.tanh()),
-        ],
-        &[[0.0; 2]],
-    );
-    check(
-        &[
             ("sin", |x, _, _| x.sin()),
             ("cos", |x, _, _| x.cos()),
             ("recip", |x, _, _| x.recip()),
+            ("is_nan", |x, y, _| shown(y, x.is_nan())),
             ("abs", |x, _, _| x.abs()),
             ("neg", |x, _, _| x.neg()),
             ("cast", |x, _, _| x.clone().cast(FloatDType::F16).cast(FloatDType::F32).cast(x.dtype())),
@@ -130,6 +140,10 @@ fn arithmetic_with_scalars() {
         ],
         &each_value(),
     );
+}
+
+#[test]
+fn powers() {
     // Burn itself panics on an infinite one, before it records anything.
     let exponents = [NAN, 1e-30, 0.5, -0.5, 2.0001, 3.0, 4.0, 5.0, -3.0];
     check(&[("powf_scalar", |x, _, [power, _]| x.powf_scalar(power))], &exponents.map(|power| [power; 2]));
@@ -184,6 +198,25 @@ fn clamp_with_any_bounds_in_any_order() {
     let bounds = [NAN, INFINITY, -INFINITY, 0.0, 1e-30, 2.0, 3.0];
     let pairs: Vec<_> = bounds.iter().flat_map(|&low| bounds.map(|high| [low, high])).collect();
     check(&[("clamp", |x, _, [low, high]| x.clamp(low, high))], &pairs);
+}
+
+/// Each line has two of the values.
+#[test]
+fn reductions() {
+    fn pairs(x: Matrix, y: Matrix) -> Tensor<3> {
+        Tensor::stack(vec![x.clone(), y, x], 2)
+    }
+    fn flat(result: Tensor<3>) -> Matrix {
+        result.reshape([16, 16])
+    }
+    check(
+        &[
+            ("max_dim", |x, y, _| flat(pairs(x, y).max_dim(2))),
+            ("min_dim", |x, y, _| flat(pairs(x, y).min_dim(2))),
+            ("max_abs_dim", |x, y, _| flat(pairs(x, y).max_abs_dim(2))),
+        ],
+        &[[0.0; 2]],
+    );
 }
 
 /// The product is not zero in the accumulator, but is in the tensor.

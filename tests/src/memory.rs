@@ -17,7 +17,32 @@ struct InUse(Client, Mutex<Vec<u64>>);
 
 impl LaunchObserver for InUse {
     fn launched(&self, _: &'static str) {
-        self.1.lock().unwrap().push(self.0.memory_report(MemoryScope::Device).usage().bytes_in_use);
+        // The report waits for the device's thread, which launches too, so no lock is held meanwhile.
+        let bytes = self.0.memory_report(MemoryScope::Device).usage().bytes_in_use;
+        self.1.lock().unwrap().push(bytes);
+    }
+}
+
+/// An upload has its memory from the moment that it is recorded, so a window must not gather many.
+#[test]
+fn uploads_do_not_pile_up_behind_a_lazy_tensor() {
+    let (_turn, device) = (take_turn(), device());
+    let upload = || Tensor::<2>::from_data(TensorData::new(vec![0.5f32; 1 << 18], [4, 1 << 16]), &device);
+    let programs: [&dyn Fn() -> Tensor<2>; 2] =
+        [&|| upload().matmul(upload().transpose()), &|| upload().sum_dim(1)];
+    for term in programs {
+        device.sync().unwrap();
+        let in_use = Arc::new(InUse(client(), Mutex::default()));
+        in_use.launched("");
+        let observation = LaunchObservation::new(in_use.clone());
+        let _lazy = Tensor::<1>::ones([4], &device) * 2.0;
+        let _sum = (0..100).fold(term(), |sum, _| sum + term());
+        device.sync().unwrap();
+        drop(observation);
+        let in_use = in_use.1.lock().unwrap();
+        let inputs = (in_use.iter().max().unwrap() - in_use[0]) >> 20;
+        // Burn's own queue lets the program get some 16 ahead, and a window adds its own.
+        assert!((2..=30).contains(&inputs), "the peak is {inputs} inputs");
     }
 }
 

@@ -1,5 +1,4 @@
-//! Burn's own operations, when they share a window with a matmul. Kerf reorders them, and gives Burn's fusers other
-//! runs of them than Burn would.
+//! Programs that Burn 0.22.1's fused kernels get wrong, and the order of Burn's own operations in a window.
 
 use crate::{
     faults::product,
@@ -17,7 +16,7 @@ fn counting<const D: usize>(run: &mut Run, shape: [usize; D]) -> Tensor<D> {
     run.values(shape, |_| next.next().unwrap().into())
 }
 
-/// Burn 0.22.1's own fused kernel gets these wrong if it works in place, and Kerf hands it such operations.
+/// Burn 0.22.1's own fused kernel gets these wrong if it works in place.
 #[test]
 fn a_transposed_column_beside_a_matmul() {
     for (shape, axes) in [([2, 8, 1], [0, 2, 1]), ([4, 8, 1], [1, 0, 2])] {
@@ -45,7 +44,7 @@ fn a_sum_of_one_element_does_not_pass_a_transposed_column_on() {
     });
 }
 
-/// When this fails, Burn is mended, and `breaks_in_place` in `kerf-fusion` can go.
+/// When this fails, Burn is mended, and the troubleshooting page can drop this fault.
 #[test]
 fn stock_burn_still_gets_a_transposed_column_wrong_in_place() {
     passes(&[], || {

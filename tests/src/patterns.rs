@@ -1,6 +1,9 @@
 //! Each promised fusion, written in plain Burn: its values and its launches.
 
-use crate::harness::{Outcome, Run, Tolerance, all_dtypes, compare, device, dtypes, take_turn};
+use crate::{
+    harness::{Outcome, Run, Tolerance, all_dtypes, compare, device, dtypes, take_turn},
+    process::computed_without,
+};
 use burn::{
     nn::SwiGlu,
     prelude::*,
@@ -31,13 +34,13 @@ fn gelu_as_on_gpus<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     gelu(x)
 }
 
-/// Checks in each type that `program` launches `gemms` of Kerf's kernels and nothing else.
+/// Checks in each type that `program` launches so many of Kerf's kernels and nothing else.
 #[track_caller]
-fn assert_launches(name: &str, gemms: usize, program: impl Fn(&mut Run)) {
+pub fn assert_launches(name: &str, kernels: usize, program: impl Fn(&mut Run)) {
     for dtype in dtypes() {
         let Outcome { launches, .. } = compare(dtype, Tolerance::Rounding, &program);
         let only_kerf = launches.iter().all(|kernel| kernel.starts_with("kerf_"));
-        assert!(only_kerf && launches.len() == gemms, "{name} in {dtype:?} launched {launches:#?}");
+        assert!(only_kerf && launches.len() == kernels, "{name} in {dtype:?} launched {launches:#?}");
     }
 }
 
@@ -126,6 +129,23 @@ fn attention_heads_are_merged_without_a_copy() {
         run.start();
         run.keep(weights.matmul(value).swap_dims(1, 2).reshape([2, 12, 24]));
     });
+}
+
+#[test]
+fn any_view_of_a_product_is_strides() {
+    type Merge = fn(Tensor<4>, Tensor<4>) -> Tensor<4>;
+    let merges: [(_, Merge); 3] = [
+        ("permute", |weights, value| weights.matmul(value).permute([0, 2, 1, 3])),
+        ("movedim", |weights, value| weights.matmul(value).movedim(1, 2)),
+        ("einsum", |weights, value| burn::tensor::einsum!("bhqk,bhkd->bqhd", weights, value)),
+    ];
+    for (name, merge) in merges {
+        assert_launches(name, 1, |run| {
+            let (weights, value) = (run.tensor([2, 3, 12, 16]), run.tensor([2, 3, 16, 8]));
+            run.start();
+            run.keep(relu(merge(weights, value)).reshape([2, 12, 24]));
+        });
+    }
 }
 
 #[test]
@@ -257,17 +277,25 @@ fn an_unsupported_operation_ends_the_epilogue() {
 fn nan_and_infinity_behave_as_in_burn() {
     let _turn = take_turn();
     let special = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, 100.0, -100.0, 1.0];
-    for (dtype, (name, activation)) in
-        dtypes().into_iter().flat_map(|dtype| activations().map(|a| (dtype, a)))
-    {
+    let cases = || dtypes().into_iter().flat_map(|dtype| activations().map(|activation| (dtype, activation)));
+    let compute = |(dtype, (_, activation)): (DType, Activation<2>), has_matmul: bool| {
         let options = (&device(), dtype);
         let (zeros, bias) =
             (Tensor::<2>::from_data([[0.0; 8]; 8], options), Tensor::from_data([special], options));
-        let expected = activation(bias.clone()).try_into_vec_as::<f32>().unwrap();
-        let before = burn_kerf::report();
-        let found = activation(zeros.clone().matmul(zeros) + bias).try_into_vec_as::<f32>().unwrap();
+        let product = if has_matmul { zeros.clone().matmul(zeros) } else { zeros };
+        activation(product + bias).try_into_vec_as::<f32>().unwrap()
+    };
+    // Stock Burn would tune the matmul.
+    let on_stock = computed_without("KERF_MATMUL", || cases().map(|case| compute(case, false)).collect());
+    for (case, expected) in cases().zip(on_stock) {
+        let (before, found) = (burn_kerf::report(), compute(case, true));
         assert!(burn_kerf::report().fused_ops > before.fused_ops);
         let agree = |(a, b): (&f32, &f32)| a == b || (a - b).abs() < 0.01 || (a.is_nan() && b.is_nan());
-        assert!(found.iter().zip(&expected).all(agree), "{name} in {dtype:?}: {found:?}, not {expected:?}");
+        assert!(
+            found.iter().zip(&expected).all(agree),
+            "{} in {:?}: {found:?}, not {expected:?}",
+            case.1.0,
+            case.0
+        );
     }
 }

@@ -2,19 +2,21 @@
 
 use crate::{
     faults::quantized_weight,
-    harness::{Tolerance, compare, device, has_cuda, wgpu},
+    harness::{device, execute, has_cuda, take_turn, wgpu},
+    model::Trainer,
     process::{attempt, passes},
-    segments::Blocks,
+    windows::Blocks,
 };
 use burn::{
+    optim::AdamWConfig,
     prelude::*,
     tensor::{
-        DType, module,
+        DType, activation, module,
         ops::{ConvOptions, ConvTransposeOptions},
     },
 };
 use burn_fusion::observer::FusionObservation;
-use burn_kerf::{Config, DeviceSelector, F32Policy, InstallError, Mode};
+use burn_kerf::{Config, DeviceSelector, F32Policy, InstallError, KernelKind, Mode};
 use std::sync::Arc;
 
 /// A matmul and two operations after it. Returns the report's three counts.
@@ -64,17 +66,18 @@ fn fusion_can_be_turned_off() {
 }
 
 #[test]
-fn code_without_a_matmul_launches_what_it_does_without_kerf() {
+fn a_device_that_is_left_to_burn_launches_what_it_does_without_kerf() {
     let launches = |mode| {
         let printed = passes(&[("KERF_MATMUL", mode)], || {
-            let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
+            Config::default().with_devices([DeviceSelector::AllCuda]).install().unwrap();
+            let (_, launches) = execute(wgpu(), DType::F32, |run| {
                 let (x, y) = (run.tensor([20, 16]), run.tensor([16]));
                 run.start();
                 let z = (x.clone() * 2.0 + y.unsqueeze()).tanh();
                 run.keep(z.clone().transpose().exp() - x.transpose());
                 run.keep(z.flip([0]) + 1.0);
             });
-            println!("\nlaunched {:?}", outcome.launches);
+            println!("\nlaunched {launches:?}");
         });
         printed.lines().find(|line| line.starts_with("launched [\"")).unwrap().to_owned()
     };
@@ -165,7 +168,45 @@ fn verify_passes_right_results_and_the_report_prints_at_exit() {
         run_one();
     });
     assert!(printed.contains("Kerf ran 1 of 1 matmuls"), "{printed}");
-    assert!(printed.contains("1  matmul + add_scalar + mul_scalar"), "{printed}");
+    assert!(printed.contains("100.0%  gemm: matmul + element-wise, in 1 kernels"), "{printed}");
+}
+
+#[test]
+fn the_report_names_kernels_in_words_and_what_is_left_to_burn() {
+    let printed = passes(&[("KERF_PRINT_PROGRAMS", "on")], || {
+        burn_kerf::install().unwrap();
+        let upload = |values: [[f32; 2]; 2]| Tensor::<2>::from_data(values, &device());
+        let (x, bias) = (upload([[1.0, 2.0], [3.0, 4.0]]), Tensor::<1>::from_data([1.0, 2.0], &device()));
+        let hidden = activation::gelu(module::linear(x.clone(), x, Some(bias)));
+        activation::softmax(Tensor::cat(vec![hidden.clone(), hidden.floor()], 1), 1).into_data();
+
+        let report = burn_kerf::report();
+        let kernels: Vec<_> =
+            report.kernels.iter().map(|kernel| (kernel.kind, &kernel.name[..], kernel.operations)).collect();
+        assert_eq!(kernels, [(KernelKind::Gemm, "Linear + GELU", 7), (KernelKind::Rows, "softmax", 6)]);
+        assert_eq!(
+            report.patterns[0].operations,
+            "matmul + add + div_scalar + erf + add_scalar + mul + div_scalar"
+        );
+        assert!(report.to_string().contains("7.1%  left to Burn: Floor of f32, 1 times"), "{report}");
+    });
+    assert!(
+        printed.contains("gemm         Linear + GELU(b") && printed.contains("burn         Floor of f32("),
+        "{printed}"
+    );
+}
+
+/// A model that is verified has every kind of kernel.
+#[test]
+fn verify_passes_a_training_step() {
+    passes(&[("KERF_MATMUL", "verify")], || {
+        let _turn = take_turn();
+        let mut trainer = Trainer::new(&device().autodiff(), 1, AdamWConfig::new().init());
+        assert!((0..3).all(|_| trainer.step().into_scalar::<f32>().is_finite()));
+        let kinds: Vec<_> = burn_kerf::report().kernels.iter().map(|kernel| kernel.kind).collect();
+        let all = [KernelKind::Gemm, KernelKind::Rows, KernelKind::Pointwise, KernelKind::Embedding];
+        assert!(all.iter().all(|kind| kinds.contains(kind)), "{kinds:?}");
+    });
 }
 
 #[test]

@@ -50,6 +50,11 @@ impl Gemm {
         Self { sums_batches: true, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn operands(&self) -> [&TensorLayout; 2] {
+        [&self.a, &self.b]
+    }
+
     /// Every tensor: A, B, the inputs and the outputs, in that order.
     pub(crate) fn tensors(&self) -> impl Iterator<Item = (Operand, &TensorLayout)> + Clone {
         let inputs = self.inputs.iter().enumerate().map(|(index, layout)| (Operand::Input(index), layout));

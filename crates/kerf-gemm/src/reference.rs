@@ -85,6 +85,20 @@ impl Reference<'_> {
         buffers
     }
 
+    /// Checks samples of the outputs' buffers.
+    pub fn check_samples(&self, outputs: &[&[u8]]) -> Result<(), String> {
+        let gemm = self.gemm;
+        for position in samples(gemm.outputs[0].shape(), SAMPLES) {
+            for (index, (layout, bytes)) in gemm.outputs.iter().zip(outputs).enumerate() {
+                let found = decode(layout.dtype(), bytes, offset(layout, &position));
+                self.check(&position, self.product(&position), index, found).map_err(|error| {
+                    format!("{:?} x {:?} in {}: {error}", gemm.a.shape(), gemm.b.shape(), gemm.a.dtype())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     fn inputs_at(&self, position: &[usize]) -> Vec<f64> {
         let inputs = self.gemm.inputs.iter().zip(&self.inputs);
         inputs.map(|(layout, bytes)| decode(layout.dtype(), bytes, offset(layout, position))).collect()
@@ -148,16 +162,6 @@ pub fn verify(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<(), Str
     let data = gemm.tensors().map(read).collect::<Result<Vec<_>, _>>()?;
     let data: Vec<&[u8]> = data.iter().map(|bytes| bytes.as_deref().unwrap_or_default()).collect();
     let (inputs, outputs) = data[2..].split_at(gemm.inputs.len());
-    let reference =
-        Reference { gemm, a: data[0], b: data[1], inputs: inputs.to_vec(), scalars: buffers.scalars };
-
-    for position in samples(gemm.outputs[0].shape(), SAMPLES) {
-        for (index, (layout, bytes)) in gemm.outputs.iter().zip(outputs).enumerate() {
-            let found = decode(layout.dtype(), bytes, offset(layout, &position));
-            reference.check(&position, reference.product(&position), index, found).map_err(|error| {
-                format!("{:?} x {:?} in {}: {error}", gemm.a.shape(), gemm.b.shape(), gemm.a.dtype())
-            })?;
-        }
-    }
-    Ok(())
+    Reference { gemm, a: data[0], b: data[1], inputs: inputs.to_vec(), scalars: buffers.scalars }
+        .check_samples(outputs)
 }

@@ -206,6 +206,7 @@ impl Plan {
     fn walk(&self, first_block: usize, max_blocks: usize) -> WalkLaunch {
         let (problem, deal) = (&self.problem, &self.deal);
         let (&line, outer) = problem.column_shape().split_last().expect("a merged problem has a column axis");
+        let items = deal.slabs * deal.parts;
         WalkLaunch {
             row_extents: problem.row_shape().iter().rev().copied().collect(),
             column_extents: [line.div_ceil(deal.threads.width)]
@@ -215,14 +216,14 @@ impl Plan {
             rows: deal.rows,
             accesses: deal.accesses,
             line,
-            group: deal.group,
-            groups: deal.threads.count / deal.group,
+            group_bits: deal.group.ilog2() as usize,
             steps: deal.steps,
             chunks: deal.chunks,
             parts: deal.parts,
-            items: deal.slabs * deal.parts,
+            items,
             first_block,
-            blocks: (deal.slabs * deal.parts).min(max_blocks),
+            blocks: if deal.threads.has_one_item { items } else { items.min(max_blocks) },
+            threads: deal.threads,
         }
     }
 

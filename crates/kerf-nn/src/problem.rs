@@ -214,9 +214,9 @@ impl Problem {
         self.in_place.push([input, output]);
     }
 
-    /// The same problem, with every output in a buffer of its own.
-    pub fn apart(&self) -> Self {
-        Self { in_place: Vec::new(), ..self.clone() }
+    /// How many inputs it leaves as they are.
+    pub fn read_only(&self) -> usize {
+        self.inputs.len() - self.in_place.len()
     }
 
     /// Its elements, before any reduction.

@@ -1,11 +1,9 @@
 //! A problem on the host, in f64, to check the kernel against.
 
 use crate::{
-    launch::Buffers,
     problem::{Leaf, Problem, Reduction, Target},
     random,
 };
-use cubecl::prelude::Client;
 use kerf_core::{
     DType,
     expr::Graph,
@@ -16,7 +14,7 @@ use std::collections::HashMap;
 /// A value, and how far from it a correct kernel's may be.
 type Bounded = (f64, f64);
 
-/// The elements of each output that [`verify`] checks, and the most terms that it adds up for one of them.
+/// The elements of each output that are samples, and the most terms that are added up for one of them.
 const SAMPLES: usize = 8;
 const MAX_TERMS: usize = 1 << 20;
 
@@ -95,6 +93,22 @@ impl<'a> Reference<'a> {
         problem.outputs.iter().enumerate().map(buffer).collect()
     }
 
+    /// Checks samples of the outputs' buffers. One whose elements each hang on more than a million terms is left out.
+    ///
+    /// # Errors
+    ///
+    /// A sample is wrong.
+    pub fn check_samples(&mut self, outputs: &[&[u8]]) -> Result<(), String> {
+        for (output, found) in outputs.iter().enumerate() {
+            let (extent, terms) = (self.extent(output), self.terms(output));
+            for at in samples(&extent, SAMPLES).filter(|_| terms <= MAX_TERMS) {
+                let outcome = self.check(output, [at[0], at[1]], found);
+                outcome.map_err(|error| format!("in a kernel over {:?}, {error}", self.problem.shape))?;
+            }
+        }
+        Ok(())
+    }
+
     fn whole(&self) -> [usize; 2] {
         [self.problem.row_shape(), self.problem.column_shape()].map(|shape| shape.iter().product())
     }
@@ -170,28 +184,4 @@ fn reduce(reduction: Reduction, terms: impl Iterator<Item = Bounded>) -> Bounded
     let extreme = if reduction == Reduction::Max { f64::max } else { f64::min };
     let value = values.reduce(|x, y| if x.is_nan() || y.is_nan() { f64::NAN } else { extreme(x, y) });
     (value.unwrap_or_default(), errors.fold(0.0, f64::max))
-}
-
-/// Reads a finished launch's buffers back, and checks samples of its outputs. One whose elements each hang on more
-/// than a million terms is left out.
-///
-/// # Errors
-///
-/// A buffer cannot be read, or a sample is wrong.
-pub fn verify(problem: &Problem, client: &Client, buffers: &Buffers) -> Result<(), String> {
-    let handles = buffers.inputs.iter().chain(buffers.outputs);
-    let read = handles.map(|&handle| client.read_one(handle.clone()).map_err(|error| error.to_string()));
-    let data = read.collect::<Result<Vec<_>, _>>()?;
-    let data: Vec<&[u8]> = data.iter().map(|bytes| &bytes[..]).collect();
-    let (inputs, outputs) = data.split_at(buffers.inputs.len());
-
-    let mut reference = Reference::new(problem, inputs, buffers.scalars);
-    for (output, found) in outputs.iter().enumerate() {
-        let (extent, terms) = (reference.extent(output), reference.terms(output));
-        for at in samples(&extent, SAMPLES).filter(|_| terms <= MAX_TERMS) {
-            let outcome = reference.check(output, [at[0], at[1]], found);
-            outcome.map_err(|error| format!("in a kernel over {:?}, {error}", problem.shape))?;
-        }
-    }
-    Ok(())
 }

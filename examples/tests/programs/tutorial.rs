@@ -16,7 +16,7 @@ fn assert_timed(arguments: &[&str], steps: usize) -> String {
 fn every_step_without_tensor_cores_is_exact() {
     let out = assert_timed(&["--device", "wgpu"], 7);
     assert_all_on_kerf(&out);
-    assert!(out.contains("matmul + add + lower_equal_elem + mask_fill + mul"), "{out}");
+    assert!(out.contains("100.0%  gemm: Linear + ReLU"), "{out}");
 }
 
 #[test]

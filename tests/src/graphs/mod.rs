@@ -1,4 +1,4 @@
-//! Seeded random programs around matmuls, against Flex. A mismatch is excused only where stock Burn, on the same
+//! Seeded random programs, against Flex. A mismatch is excused only where stock Burn, on the same
 //! device, gives the same value as Kerf.
 
 mod program;
@@ -16,6 +16,9 @@ use std::{cell::RefCell, collections::VecDeque, ops::Range, thread};
 
 /// A count of programs of each kind, or a range of seeds such as `100..150`.
 const SEEDS: &str = "KERF_TEST_GRAPHS";
+
+/// The seeds that are interpreted by default.
+const INTERPRETED: &str = "100..160";
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var(SEEDS) else { return 0..10 };
@@ -161,4 +164,13 @@ fn forward_in_16_bits() {
 #[test]
 fn gradients() {
     check_all(&[DType::F32], true);
+}
+
+/// The same compiler with no kernel to compile, so that many more programs fit the time.
+#[test]
+fn interpreted_on_the_host() {
+    let seeds = std::env::var(SEEDS).unwrap_or(INTERPRETED.to_owned());
+    for test in ["graphs::forward", "graphs::forward_in_16_bits", "graphs::gradients"] {
+        process::test_passes(test, &[("KERF_TEST_INTERPRET", "1"), (SEEDS, &seeds)]);
+    }
 }

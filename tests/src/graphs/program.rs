@@ -125,7 +125,7 @@ impl Program<'_> {
 
     fn unary(&mut self, x: Value) -> Value {
         let (scalar, dtype) = (self.scalar(), x.dtype());
-        match self.below(10) {
+        match self.below(13) {
             0 => relu(x),
             1 => silu(x),
             2 => tanh(x),
@@ -135,6 +135,12 @@ impl Program<'_> {
             6 => x.clamp(scalar - 1.0, self.scalar() + 1.0),
             7 => (x.cast(DType::F32) * scalar).cast(dtype),
             8 => softmax(x, self.below(3)),
+            9 => log_softmax(x, self.below(3)),
+            10 => {
+                let axis = self.below(3);
+                x.clone() / (x.square().mean_dim(axis) + 0.5).sqrt()
+            }
+            11 => x.clone() * x.ones_like() + x.zeros_like(),
             // Kerf has no such operation. Mesa's loses digits below zero.
             _ => x.abs().asinh(),
         }
@@ -189,7 +195,7 @@ impl Program<'_> {
     fn view(&mut self, x: Value) -> Value {
         let ([batch, rows, columns], axis) = (x.dims(), self.below(3));
         let extent = x.dims()[axis];
-        match self.below(9) {
+        match self.below(13) {
             0 => x.transpose(),
             1 => x.reshape([1, batch * rows, columns]),
             2 => x.reshape([rows, batch, columns]),
@@ -202,6 +208,10 @@ impl Program<'_> {
                 axes.shuffle(&mut self.choices);
                 x.permute(axes)
             }
+            8 => x.reshape([columns, batch, rows]),
+            9 => x.reshape([batch, columns, rows]).transpose(),
+            10 => x.slice_dim(axis, burn::tensor::Slice::new(extent as isize / 3, None, 2)),
+            11 if extent <= 16 => x.repeat_dim(axis, 2),
             _ => x.expand(
                 [batch, rows, columns].map(|extent| if extent == 1 { 1 + self.below(2) } else { extent }),
             ),
@@ -212,6 +222,9 @@ impl Program<'_> {
         let (own, axis, count) = (x.dims(), self.below(3), self.size());
         let mut shape = own;
         shape[axis] = count;
+        if self.below(4) == 0 {
+            return Tensor::cat(vec![x, self.partner(own, |other| other == own)], axis);
+        }
         match self.below(6) {
             0 => x.gather(axis, self.integers(shape, own[axis])),
             1 => x.select(axis, self.integers([count], own[axis])),
@@ -239,12 +252,16 @@ impl Program<'_> {
 
     fn reduced(&mut self, x: Value) -> Value {
         let axis = self.below(3);
-        match self.below(7) {
+        match self.below(11) {
             0 | 1 => x.sum_dim(axis),
             2 => x.sum_dims(&[0, 1]),
             3 => x.mean_dim(axis),
             4 => x.clone() - x.mean_dim(axis),
             5 => x.max_dim(axis),
+            6 => x.clone() - x.mean().unsqueeze(),
+            7 => x.min_dim_with_indices(axis).0,
+            8 => x.clone() * x.max_abs_dim(axis).add_scalar(1.0).recip(),
+            9 => x.sum_dims(&[0, 2]),
             _ => x.clone().gather(axis, x.argmax(axis)),
         }
     }

@@ -60,11 +60,25 @@ pub fn divide(x: f32, y: f32) -> f32 {
     loaded::<f32>(z)
 }
 
+/// Converting a pair is several times as fast as converting one, and with 0 as its low half a pair is an f32.
+#[cube]
+pub fn round_to_bf16(x: f32) -> f32 {
+    let pair: u32;
+    gpu_asm!("cvt.rn.bf16x2.f32 {pair}, {x}, 0f00000000;", pair = out(_) pair, x = in(_) loaded::<f32>(x), options(pure, nomem));
+    f32::reinterpret(loaded::<u32>(pair))
+}
+
 #[cube]
 pub fn round_to_tf32(bits: u32) -> u32 {
     let rounded: u32;
     gpu_asm!("cvt.rna.tf32.f32 {rounded}, {x};", rounded = out(_) rounded, x = in(_) f32::reinterpret(bits), options(pure, nomem));
     loaded::<u32>(rounded)
+}
+
+/// Asks for `vector`, in global memory, to be brought into the L2.
+#[cube]
+pub fn prefetch<T: Scalar, S: Size>(vector: &Vector<T, S>) {
+    gpu_asm!("prefetch.global.L2 [{vector}];", vector = mem_in(_) vector, options(explicit_mem));
 }
 
 // Shared memory

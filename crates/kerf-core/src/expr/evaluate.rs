@@ -73,7 +73,7 @@ impl Evaluator {
             Node::Select(condition, then, otherwise) => {
                 select(values[condition] != 0.0, values[then], values[otherwise])
             }
-            Node::Round(dtype, x) => round(values[x], dtype),
+            Node::Round(dtype, x) => round(values[x], dtype, approximate),
         }
     }
 }
@@ -91,8 +91,12 @@ pub fn constant(#[comptime] bits: u32) -> f32 {
 }
 
 #[cube]
-fn round(x: f32, #[comptime] dtype: DType) -> f32 {
-    if dtype == DType::F16 { f32::cast_from(f16::cast_from(x)) } else { f32::cast_from(bf16::cast_from(x)) }
+fn round(x: f32, #[comptime] dtype: DType, #[comptime] is_nvidia: bool) -> f32 {
+    match comptime![(dtype, is_nvidia)] {
+        (DType::F16, _) => f32::cast_from(f16::cast_from(x)),
+        (_, true) => ptx::round_to_bf16(x),
+        (_, false) => f32::cast_from(bf16::cast_from(x)),
+    }
 }
 
 #[cube]

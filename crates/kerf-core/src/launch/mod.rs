@@ -2,10 +2,13 @@
 
 mod kernel;
 mod queue;
+mod thread;
 mod unwritten;
 
 pub use kernel::Kernel;
 pub use queue::Queue;
+pub use thread::{DeviceThread, send_to};
+pub use unwritten::mark_unwritten;
 
 /// The most blocks in a launch, on every runtime.
 pub const MAX_BLOCKS: usize = 65_535;

@@ -5,7 +5,7 @@
 
 use super::{
     kernel::{Instance, Kernel},
-    unwritten,
+    unwritten::mark_unwritten,
 };
 use crate::compile::{self, Failure};
 use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
@@ -42,7 +42,7 @@ impl Queue<'_> {
         let has_failed_inputs = || client.check(inputs.iter().copied()).is_err();
         compile::load(client, Self::kernels(client, &enqueue), launch, has_failed_inputs).inspect_err(|_| {
             if client.check(outputs.iter().copied()).is_ok() {
-                unwritten::mark(client, outputs);
+                mark_unwritten(client, outputs);
             }
         })
     }

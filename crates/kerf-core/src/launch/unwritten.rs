@@ -6,7 +6,7 @@ use cubecl::{
 };
 
 /// CubeCL has no call for this, so it is given a launch that it must refuse.
-pub(super) fn mark(client: &Client, outputs: &[&Handle]) {
+pub fn mark_unwritten(client: &Client, outputs: &[&Handle]) {
     let bindings = outputs.iter().map(|&output| output.clone().binding()).collect();
     client.launch(Box::new(Refused), CubeCount::new_single(), KernelArguments::new().with_buffers(bindings));
 }

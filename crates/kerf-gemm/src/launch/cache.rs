@@ -11,7 +11,6 @@ use cubecl_common::device::ServiceId;
 use kerf_core::{
     Device,
     compile::{Failure, statistics},
-    launch::Queue,
 };
 use lru::LruCache;
 use std::{cell::RefCell, collections::HashMap, num::NonZeroUsize};
@@ -38,9 +37,7 @@ impl Gemm {
     /// If a later one finds no memory for its workspace, reading an output is the error.
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
         if let Some(plan) = with_plans(client, |plans| plans.get(self).cloned()) {
-            buffers.check(self, client)?;
-            plan.enqueue(&mut Queue::Device(client), buffers);
-            return Ok(plan);
+            return plan.launch_again(client, buffers).map(|()| plan);
         }
         let device = Device::of(client);
         let plans = self.ranked(&device)?;

@@ -28,6 +28,14 @@ impl Plan {
         self.launch_checked(client, buffers).map_err(Error::of_launch)
     }
 
+    /// The same for a plan that has run on `client`. It does not wait.
+    #[doc(hidden)]
+    pub fn launch_again(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
+        buffers.check(&self.problem.gemm, client)?;
+        self.enqueue(&mut Queue::Device(client), buffers);
+        Ok(())
+    }
+
     /// Starts to compile its kernels in the background, where that can be done.
     #[doc(hidden)]
     pub fn compile_ahead(&self, client: &Client, urgency: Urgency) {

@@ -36,6 +36,7 @@ pub struct Slots {
 /// A thread's accesses in flight, and what each found for each leaf of the graph.
 #[derive(CubeType)]
 struct Chunk<N: Size> {
+    row: Row,
     accesses: Sequence<Access>,
     values: Sequence<Sequence<AlignedArray<f32, N>>>,
 }
@@ -64,15 +65,27 @@ fn rows<N: Size>(arguments: &Arguments, block: usize) {
     let exchanged = comptime![(threads.count * arguments.code.exchanged()).max(1)];
     let mut exchange = Shared::<[f32]>::new_slice(exchanged);
 
-    for item in range_stepped(block, walk.items, walk.blocks) {
-        let (slab, part) = (item / walk.parts, item % walk.parts);
+    let turns = if comptime![threads.has_one_item] {
+        1usize.runtime()
+    } else {
+        (walk.items - block + walk.blocks - 1) / walk.blocks
+    };
+    for turn in 0..turns {
+        let item = block + turn * walk.blocks;
+        let slab = if comptime![threads.is_whole] { item } else { item / walk.parts };
+        let part = if comptime![threads.is_whole] { 0usize.runtime() } else { item % walk.parts };
         let mut columns = arguments.no_column_totals();
-        for step in 0..walk.steps {
+        let steps =
+            if comptime![arguments.code.column_totals().is_empty()] { 1usize.runtime() } else { walk.steps };
+        for step in 0..steps {
             let row = walk.row(slab, step);
             let mut reduced =
                 arguments.identities(comptime![(0..arguments.code.reductions.len()).collect::<Vec<_>>()]);
             if comptime![threads.holds_row] {
                 let chunk = arguments.load::<N>(&row, part);
+                if comptime![threads.prefetches] {
+                    arguments.prefetch(&walk.row(slab, step + 1), &chunk.accesses);
+                }
                 #[unroll]
                 for pass in 0..comptime![arguments.code.passes().len()] {
                     let pass = comptime![arguments.code.passes().swap_remove(pass)];
@@ -115,12 +128,30 @@ impl Arguments {
             let mut found = Sequence::<AlignedArray<f32, N>>::new();
             #[unroll]
             for leaf in 0..comptime![self.code.leaves.len()] {
-                found.push(self.leaf::<N>(row, &access, comptime![self.code.leaves[leaf]]));
+                if comptime![self.code.is_cached[leaf]] {
+                    found.push(AlignedArray::<f32, N>::new(0.0));
+                } else {
+                    found.push(self.leaf::<N>(row, &access, comptime![self.code.leaves[leaf]]));
+                }
             }
             accesses.push(access);
             values.push(found);
         }
-        Chunk::<N> { accesses, values }
+        Chunk::<N> { row: Row { position: row.position.clone(), inside: row.inside }, accesses, values }
+    }
+
+    /// Starts `row` on its way to the L2.
+    fn prefetch(&self, row: &Row, accesses: &Sequence<Access>) {
+        #[unroll]
+        for input in 0..self.inputs.len() {
+            let tensor = &self.inputs[input];
+            if comptime![tensor.buffer.width > 1 && !self.code.is_input_cached(input)] {
+                #[unroll]
+                for round in 0..accesses.len() {
+                    tensor.prefetch(tensor.row_start(row), &accesses[round]);
+                }
+            }
+        }
     }
 
     fn leaf<N: Size>(&self, row: &Row, access: &Access, #[comptime] leaf: Leaf) -> AlignedArray<f32, N> {
@@ -147,7 +178,8 @@ impl Arguments {
     /// The outputs of `graph` for one access.
     fn evaluate<N: Size>(
         &self,
-        found: &Sequence<AlignedArray<f32, N>>,
+        chunk: &Chunk<N>,
+        #[comptime] round: usize,
         reduced: &Array<f32>,
         #[comptime] graph: Arc<Graph>,
     ) -> Sequence<AlignedArray<f32, N>> {
@@ -156,7 +188,17 @@ impl Arguments {
         for leaf in 0..comptime![self.code.leaves.len()] {
             match comptime![self.code.leaves[leaf]] {
                 Leaf::Reduced(reduction) => leaves.push(AlignedArray::<f32, N>::new(reduced[reduction])),
-                _ => leaves.push(found[leaf]),
+                _ => {
+                    if comptime![self.code.is_cached[leaf]] {
+                        leaves.push(self.leaf::<N>(
+                            &chunk.row,
+                            &chunk.accesses[round],
+                            comptime![self.code.leaves[leaf]],
+                        ));
+                    } else {
+                        leaves.push(chunk.values[round][leaf]);
+                    }
+                }
             }
         }
         let evaluator = Evaluator { scalars: self.scalars.clone(), graph, approximate: false };
@@ -184,16 +226,28 @@ impl Arguments {
         #[unroll]
         for round in 0..chunk.accesses.len() {
             let access = &chunk.accesses[round];
-            let valid = select(access.inside, access.room, 0usize);
-            let terms = self.evaluate::<N>(&chunk.values[round], reduced, comptime![pass.graph.clone()]);
+            let terms = self.evaluate::<N>(chunk, round, reduced, comptime![pass.graph.clone()]);
             #[unroll]
             for index in 0..terms.len() {
                 let kind = comptime![pass.kinds[index]];
-                #[unroll]
-                for element in 0..N::value() {
-                    let combined = combine(own[index], terms[index].extract(element), kind);
-                    own[index] = select(element < valid, combined, own[index]);
+                let mut total = terms[index].extract(0usize);
+                // Only the last access of a ragged line pays for masks.
+                if access.room >= N::value() {
+                    #[unroll]
+                    for element in 1..N::value() {
+                        total = combine(total, terms[index].extract(element), kind);
+                    }
+                } else {
+                    #[unroll]
+                    for element in 1..N::value() {
+                        total = select(
+                            element < access.room,
+                            combine(total, terms[index].extract(element), kind),
+                            total,
+                        );
+                    }
                 }
+                own[index] = select(access.inside, combine(own[index], total, kind), own[index]);
             }
         }
     }
@@ -207,7 +261,7 @@ impl Arguments {
         #[comptime] pass: Pass,
     ) {
         let (kinds, threads) = comptime![(pass.kinds.clone(), self.code.threads)];
-        among_threads(own, exchange, 1usize, self.walk.group, kinds, threads);
+        among_threads(own, exchange, 1usize, self.walk.group(), kinds, threads);
         #[unroll]
         for index in 0..comptime![pass.reductions.len()] {
             reduced[comptime![pass.reductions[index]]] = own[index];
@@ -227,7 +281,7 @@ impl Arguments {
         #[unroll]
         for round in 0..threads.accesses {
             let access = &chunk.accesses[round];
-            let results = self.evaluate::<N>(&chunk.values[round], reduced, comptime![self.code.last_pass()]);
+            let results = self.evaluate::<N>(chunk, round, reduced, comptime![self.code.last_pass()]);
             #[unroll]
             for output in 0..self.outputs.len() {
                 let tensor = &self.outputs[output];
@@ -247,11 +301,12 @@ impl Arguments {
             #[unroll]
             for total in 0..comptime![self.code.column_totals().len()] {
                 let (output, kind) = comptime![self.code.column_totals()[total]];
-                #[unroll]
-                for element in 0..threads.width {
-                    let slot = comptime![(total * threads.accesses + round) * threads.width + element];
-                    let combined = combine(columns[slot], results[output].extract(element), kind);
-                    columns[slot] = select(row.inside, combined, columns[slot]);
+                if row.inside {
+                    #[unroll]
+                    for element in 0..threads.width {
+                        let slot = comptime![(total * threads.accesses + round) * threads.width + element];
+                        columns[slot] = combine(columns[slot], results[output].extract(element), kind);
+                    }
                 }
             }
         }
@@ -290,10 +345,10 @@ impl Arguments {
                         columns[comptime![(total * threads.accesses + round) * threads.width + element]];
                 }
                 let kinds = comptime![vec![kind; threads.width]];
-                among_threads(&mut own, exchange, self.walk.group, threads.count, kinds, threads);
+                among_threads(&mut own, exchange, self.walk.group(), threads.count, kinds, threads);
 
                 let access = self.walk.access(part * threads.accesses + round, threads.width);
-                if access.inside && (UNIT_POS_X as usize) < self.walk.group {
+                if access.inside && (UNIT_POS_X as usize) < self.walk.group() {
                     let mut values = AlignedArray::<f32, N>::empty();
                     #[unroll]
                     for element in 0..threads.width {

@@ -2,14 +2,22 @@
 
 use crate::problem::{Leaf, Problem, Reduction, Target};
 use kerf_core::expr::{Graph, Node};
-use std::sync::Arc;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
+    /// Of all the rest. CubeCL hashes a kernel's code several times in each launch.
+    hash: u64,
     pub graph: Graph,
     pub leaves: Vec<Leaf>,
     /// For each input, the output through which it is read. A buffer is bound only once.
     pub through: Vec<Option<usize>>,
+    /// For each leaf, whether it is a tensor that is the same for every row. Such a one is in the L1, so a pass along a
+    /// row reads it where it needs it, which spares registers.
+    pub is_cached: Vec<bool>,
     pub reductions: Vec<(Reduction, usize)>,
     pub targets: Vec<Target>,
     pub threads: Threads,
@@ -27,6 +35,14 @@ pub struct Threads {
     pub accesses: usize,
     /// Whether those cover its share of a row. If not, each pass reads the row again.
     pub holds_row: bool,
+    /// Whether one block has all of a row.
+    pub is_whole: bool,
+    /// The threads of a group, where that is whole warps. Exchanges then have no branches.
+    pub group: Option<usize>,
+    /// Whether a thread asks for its next row early. Totals leave it too few registers to load that.
+    pub prefetches: bool,
+    /// Whether each block has one item. The compiler would hold what the items of a loop share in registers.
+    pub has_one_item: bool,
 }
 
 /// Reductions along a row that need no result of each other.
@@ -39,23 +55,50 @@ pub struct Pass {
     pub graph: Arc<Graph>,
 }
 
+impl Hash for Code {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.hash);
+    }
+}
+
 impl Code {
     pub fn new(problem: &Problem, threads: Threads, is_nvidia: bool) -> Self {
         let coarse = if is_nvidia { problem.graph.coarse.clone() } else { Vec::new() };
         let through = |input| problem.in_place.iter().find(|pair| pair[0] == input).map(|pair| pair[1]);
-        Self {
+        let is_cached = |leaf: &Leaf| {
+            let is_shared = |input: usize| {
+                problem.inputs[input].strides[..problem.row_axes].iter().all(|&stride| stride == 0)
+            };
+            threads.is_whole && matches!(*leaf, Leaf::Tensor(input) if is_shared(input))
+        };
+        let code = Self {
+            is_cached: problem.leaves.iter().map(is_cached).collect(),
+            hash: 0,
             graph: Graph { coarse, ..problem.graph.clone() },
             through: (0..problem.inputs.len()).map(through).collect(),
             leaves: problem.leaves.clone(),
             reductions: problem.reductions.clone(),
             targets: problem.outputs.iter().map(|&(target, _)| target).collect(),
             threads,
+        };
+        let Self { graph, leaves, through, is_cached, reductions, targets, .. } = &code;
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        Self {
+            hash: hasher.hash_one((graph, leaves, through, is_cached, reductions, targets, threads)),
+            ..code
         }
     }
 
     /// The place of `input` among those that are bound.
     pub fn bound(&self, input: usize) -> usize {
         self.through[..input].iter().filter(|output| output.is_none()).count()
+    }
+
+    pub fn is_input_cached(&self, input: usize) -> bool {
+        self.leaves
+            .iter()
+            .zip(&self.is_cached)
+            .any(|(&leaf, &is_cached)| is_cached && leaf == Leaf::Tensor(input))
     }
 
     pub fn passes(&self) -> Vec<Pass> {

@@ -13,6 +13,7 @@
 //!
 //! A thread past the last row or column takes that one again, so that it loads with no branch. It stores nothing.
 
+use super::code::Threads;
 use cubecl::prelude::*;
 
 #[derive(CubeType, CubeLaunch)]
@@ -25,9 +26,8 @@ pub struct Walk {
     pub accesses: usize,
     /// The elements along the innermost axis.
     pub line: usize,
-    /// The threads of a group, and the groups of a block.
-    pub group: usize,
-    pub groups: usize,
+    /// The logarithm of the threads of a group.
+    pub group_bits: usize,
     pub steps: usize,
     pub chunks: usize,
     pub parts: usize,
@@ -35,6 +35,8 @@ pub struct Walk {
     /// The launch's blocks that take them.
     pub first_block: usize,
     pub blocks: usize,
+    #[cube(comptime)]
+    pub threads: Threads,
 }
 
 #[derive(CubeType)]
@@ -55,13 +57,14 @@ pub struct Access {
 #[cube]
 impl Walk {
     pub fn row(&self, slab: usize, step: usize) -> Row {
-        let row = (slab * self.steps + step) * self.groups + UNIT_POS_X as usize / self.group;
+        let groups = comptime![self.threads.count].runtime() >> self.bits();
+        let row = (slab * self.steps + step) * groups + (UNIT_POS_X as usize >> self.bits());
         Row { position: unravel(min(row, self.rows - 1), &self.row_extents, 1usize), inside: row < self.rows }
     }
 
     /// This thread's access in round number `round` of its group along a row.
     pub fn access(&self, round: usize, #[comptime] width: usize) -> Access {
-        let access = round * self.group + self.member();
+        let access = round * self.group() + self.member();
         let position = unravel(min(access, self.accesses - 1), &self.column_extents, width);
         let room = self.line - position[0usize];
         Access { position, room, inside: access < self.accesses }
@@ -69,7 +72,19 @@ impl Walk {
 
     /// This thread's number in its group.
     pub fn member(&self) -> usize {
-        UNIT_POS_X as usize & (self.group - 1)
+        UNIT_POS_X as usize & (self.group() - 1)
+    }
+
+    pub fn group(&self) -> usize {
+        1usize << self.bits()
+    }
+
+    fn bits(&self) -> usize {
+        if comptime![self.threads.group.is_some()] {
+            comptime![self.threads.group.unwrap().ilog2() as usize].runtime()
+        } else {
+            self.group_bits
+        }
     }
 }
 

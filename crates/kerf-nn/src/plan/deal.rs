@@ -3,7 +3,7 @@
 use crate::{
     error::Error,
     kernel::code::Threads,
-    problem::{Problem, Tensor},
+    problem::{Problem, Tensor, limits},
 };
 use kerf_core::{Device, global::WIDEST_ACCESS, warp::LANES};
 
@@ -12,6 +12,12 @@ const MAX_THREADS: usize = 256;
 const NARROW: usize = 4;
 /// The most accesses that a thread holds in registers.
 const MAX_HELD: usize = 4;
+/// The same over all of its tensors and totals, if it has the choice. That is about 128 registers.
+const HELD_VECTORS: usize = 12;
+/// The same over the blocks that a multiprocessor has at one time.
+const RESIDENT_VECTORS: usize = 24;
+/// Rows that are read in each pass should stay in the L2, so few are under way.
+const LONG_ROW_THREADS: usize = 512;
 /// From this many tensors on, one access to each keeps the memory busy, and more would take too many registers.
 const MANY_TENSORS: usize = 4;
 /// One block reduces a row of this many columns in about the time of another launch.
@@ -23,6 +29,7 @@ const STEPS_OF_ONE_SLAB: usize = 16;
 /// With fewer rows in a slab, its totals would be a large share of the traffic.
 const MIN_SLAB_ROWS: usize = 16;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+const MAX_CUDA_BLOCKS: usize = i32::MAX as usize;
 
 #[derive(Clone, Debug)]
 pub struct Deal {
@@ -52,6 +59,16 @@ fn accesses(column_shape: &[usize], width: usize) -> usize {
         .map_or(1, |(line, outer)| line.div_ceil(width) * outer.iter().product::<usize>())
 }
 
+/// The accesses of each thread, and the threads of a group, that hold a row in the fewest instructions.
+fn held(accesses: usize, tensors: usize, max_group: usize) -> Option<(usize, usize)> {
+    let ways = (1..=MAX_HELD).map(|each| (each, accesses.div_ceil(each).next_power_of_two()));
+    // Groups of less than a warp would read short pieces of several rows.
+    let ways = ways.filter(|&(each, group)| group <= max_group && (each == 1 || group >= LANES));
+    // Finding a row and exchanging its results cost a thread about two accesses, and a barrier one more.
+    let cost = |(each, group): (usize, usize)| group * (each + 2 + usize::from(group > LANES));
+    ways.min_by_key(|&way| ((way.0 * tensors).saturating_sub(HELD_VECTORS), cost(way)))
+}
+
 impl Deal {
     /// `problem` must be merged.
     pub fn new(problem: &Problem, device: &Device) -> Result<Self, Error> {
@@ -64,17 +81,16 @@ impl Deal {
             _ if is_nvidia && has_halves => WIDEST_ACCESS / 2,
             _ => NARROW,
         };
-        let count = device.block_threads(MAX_THREADS);
+        let mut count = device.block_threads(MAX_THREADS);
         let (rows, accesses) =
             (problem.row_shape().iter().product(), accesses(problem.column_shape(), width));
 
         let totals = problem.column_totals();
-        let is_light = problem.inputs.iter().filter(varies).count() + totals < MANY_TENSORS;
-        let usual = if is_light { 2 } else { 1 };
-        let most = if is_light || holds_rows(device, problem.column_shape()) { MAX_HELD } else { 2 };
-        let held = [1, 2, MAX_HELD]
-            .into_iter()
-            .find(|&held| (usual..=most).contains(&held) && accesses <= count * held);
+        let tensors = problem.inputs.iter().filter(varies).count() + totals;
+        let usual = if tensors < MANY_TENSORS { 2 } else { 1 };
+        let held = held(accesses, tensors, count).filter(|&(each, _)| {
+            each * tensors <= HELD_VECTORS || holds_rows(device, problem.column_shape())
+        });
 
         let columns = problem.column_shape().iter().product();
         let prefers_whole = if totals > 0 { held.is_some() } else { suits_whole_rows(device, rows, columns) };
@@ -83,16 +99,26 @@ impl Deal {
         if totals > 0 && !holds_row {
             return Err(Error::LongRows);
         }
-        let each = held.filter(|_| is_whole).unwrap_or(usual);
 
         let [narrowest, widest] = COLUMN_GROUPS;
         let for_one_slab = count * STEPS_OF_ONE_SLAB / usize::next_power_of_two(rows);
-        let largest = match (is_whole || totals == 0, for_one_slab >= narrowest) {
-            (true, _) => count,
-            (false, true) => for_one_slab.min(count),
-            (false, false) => widest.min(count),
+        let sharing =
+            |each: usize, largest: usize| (each, accesses.div_ceil(each).next_power_of_two().min(largest));
+        let (each, group) = match (is_whole, held) {
+            (true, Some(held)) => held,
+            (true, None) => {
+                count = device.block_threads(if is_nvidia { LONG_ROW_THREADS } else { MAX_THREADS });
+                (2 * usual, count)
+            }
+            (false, _) if totals == 0 => sharing(usual, count),
+            (false, _) if for_one_slab >= narrowest => {
+                // Narrower groups make more blocks, and fewer steps in each.
+                let for_enough_blocks = 1 << (accesses / (usual * device.multiprocessors)).max(1).ilog2();
+                let for_one_step = count / usize::next_power_of_two(rows);
+                sharing(usual, for_enough_blocks.max(for_one_step).clamp(narrowest, for_one_slab).min(count))
+            }
+            (false, _) => sharing(usual, widest.min(count)),
         };
-        let group = accesses.div_ceil(each).next_power_of_two().min(largest);
         let pieces = accesses.div_ceil(group * each);
         let (chunks, parts) = if is_whole { (pieces, 1) } else { (1, pieces) };
 
@@ -103,11 +129,25 @@ impl Deal {
         } else if all_steps <= STEPS_OF_ONE_SLAB {
             all_steps
         } else {
-            let slabs = (device.multiprocessors * BLOCKS_PER_MULTIPROCESSOR).div_ceil(parts);
+            let resident = (RESIDENT_VECTORS / (each * tensors)).clamp(1, BLOCKS_PER_MULTIPROCESSOR);
+            let slabs = (device.multiprocessors * resident).div_ceil(parts);
             all_steps.div_ceil(slabs).max(MIN_SLAB_ROWS.div_ceil(groups))
         };
+        let slabs = all_steps.div_ceil(steps);
         let lanes = if is_nvidia { LANES } else { 1 };
-        let threads = Threads { count, lanes, width, accesses: each, holds_row };
-        Ok(Self { threads, rows, accesses, group, steps, slabs: all_steps.div_ceil(steps), chunks, parts })
+        let prefetches = is_nvidia && is_whole && totals > 0;
+        let known_group = (is_whole && is_nvidia && group >= LANES).then_some(group);
+        let threads = Threads {
+            count,
+            lanes,
+            width,
+            accesses: each,
+            holds_row,
+            is_whole,
+            group: known_group,
+            prefetches,
+            has_one_item: is_nvidia && slabs * parts <= MAX_CUDA_BLOCKS / limits::SLOTS,
+        };
+        Ok(Self { threads, rows, accesses, group, steps, slabs, chunks, parts })
     }
 }

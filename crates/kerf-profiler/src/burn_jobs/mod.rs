@@ -1,5 +1,6 @@
 //! `kerf-profiler burn`: whole jobs through Burn, timed by the host's clock as a user would see them.
 
+mod bandwidth;
 mod models;
 mod observers;
 
@@ -23,7 +24,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Set KERF_MATMUL=off for stock Burn, or KERF_FUSION=off for Kerf without epilogues.
+/// Set KERF_MATMUL=off for stock Burn, or KERF_FUSION=off for only its GEMMs.
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
@@ -40,6 +41,9 @@ pub struct Options {
     /// Afterwards, time the compiles of the CUDA kernels that Kerf launched: each alone, and all together.
     #[arg(long, global = true)]
     compile_again: bool,
+    /// After `train` or `model`, take this many more steps, and print host and device memory along the way.
+    #[arg(long, global = true, default_value_t = 0)]
+    soak: usize,
 }
 
 #[derive(Subcommand)]
@@ -60,7 +64,12 @@ enum Job {
     Model {
         /// Such as gpt:8x1024x768x12x50257. Any other word lists the forms.
         model: models::Spec,
+        /// Train language models with Kerf's AdamW, and not Burn's.
+        #[arg(long)]
+        kerf_adamw: bool,
     },
+    /// How fast norms, softmax, cross-entropy and AdamW move their bytes, beside a copy.
+    Bandwidth,
 }
 
 #[derive(Args)]
@@ -77,9 +86,6 @@ struct Training {
     /// Afterwards, take a step at each of this many shorter lengths, and count the kernels that they compile.
     #[arg(long, default_value_t = 0)]
     lengths: usize,
-    /// Afterwards, take this many more steps, and print host and device memory along the way.
-    #[arg(long, default_value_t = 0)]
-    soak: usize,
 }
 
 const NORMAL: Distribution = Distribution::Normal(0.0, 1.0);
@@ -115,7 +121,8 @@ pub fn run(options: &Options) -> Result<()> {
             time(&device, options, || gelu(linear.forward(x.clone())))?;
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
-        Job::Model { model } => whole_model(&device, options, *model)?,
+        Job::Model { model, kerf_adamw } => whole_model(&device, options, *model, *kerf_adamw)?,
+        Job::Bandwidth => bandwidth::run(&device)?,
     }
     println!("{}", burn_kerf::report());
     if options.compile_again {
@@ -127,8 +134,8 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn whole_model(device: &Device, options: &Options, model: models::Spec) -> Result<()> {
-    let mut step = models::step(model, device);
+fn whole_model(device: &Device, options: &Options, model: models::Spec, kerf_adamw: bool) -> Result<()> {
+    let mut step = models::step(model, kerf_adamw, device);
     let (first, last) = time(device, options, &mut step)?;
     let launches = Arc::new(Launches::default());
     let observation = LaunchObservation::new(launches.clone());
@@ -141,7 +148,7 @@ fn whole_model(device: &Device, options: &Options, model: models::Spec) -> Resul
     if !matches!(model, models::Spec::Bert(_) | models::Spec::Decode(..)) {
         print_losses(first, last);
     }
-    Ok(())
+    soak(device, options.soak, step)
 }
 
 fn print_losses(first: Tensor<1>, last: Tensor<1>) {
@@ -149,7 +156,7 @@ fn print_losses(first: Tensor<1>, last: Tensor<1>) {
 }
 
 fn train(device: &Device, options: &Options, training: &Training) -> Result<()> {
-    let Training { batch, tokens, width, layers, lengths, soak } = *training;
+    let Training { batch, tokens, width, layers, lengths } = *training;
     ensure!(
         batch * tokens * layers * width > 0 && width.is_multiple_of(64),
         "every size must be positive, and the width a multiple of 64"
@@ -188,9 +195,13 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
             compiles::kernels() - before
         );
     }
-    for done in 1..=soak {
-        step(&x);
-        if done % soak.div_ceil(10) == 0 {
+    soak(device, options.soak, || step(&x))
+}
+
+fn soak<T>(device: &Device, steps: usize, mut step: impl FnMut() -> T) -> Result<()> {
+    for done in 1..=steps {
+        step();
+        if done % steps.div_ceil(10) == 0 {
             device.sync()?;
             let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
             let host =

@@ -56,6 +56,11 @@ impl LaunchObserver for KernelTimes {
 }
 
 impl KernelTimes {
+    pub fn on_kerf(&self) -> Duration {
+        let kernels = self.0.lock().expect("no holder of the lock panics");
+        kernels.iter().filter(|(name, _)| name.starts_with("kerf_")).map(|(_, &(_, total))| total).sum()
+    }
+
     pub fn print(&self) {
         let mut kernels: Vec<_> = self.0.lock().expect("no holder of the lock panics").drain().collect();
         kernels.sort_by_key(|(_, (_, total))| std::cmp::Reverse(*total));

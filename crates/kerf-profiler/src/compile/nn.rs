@@ -7,7 +7,7 @@ use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Node, Unary},
 };
-use kerf_nn::{Problem, Reduction, Target, Tensor};
+use kerf_nn::{Problem, Reduction, RowSums, Target, Tensor, limits};
 
 const ROWS: usize = 4096;
 
@@ -16,7 +16,7 @@ fn dense(dtype: DType, shape: [usize; 2]) -> Tensor {
     Tensor::new(&layout, layout.buffer_bytes())
 }
 
-fn softmax(columns: usize) -> Problem {
+fn softmax(columns: usize, has_dropout: bool) -> Problem {
     let matrix = || dense(DType::BF16, [ROWS, columns]);
     let mut problem = Problem::new(&[ROWS, columns], 1);
     let x = problem.read(matrix());
@@ -24,7 +24,13 @@ fn softmax(columns: usize) -> Problem {
     let shifted = problem.push(Node::Binary(Binary::Sub, x, largest));
     let weight = problem.push(Node::Unary(Unary::Exp, shifted));
     let sum = problem.reduce(Reduction::Sum, weight);
-    let share = problem.push(Node::Binary(Binary::Div, weight, sum));
+    let mut share = problem.push_coarse(Node::Binary(Binary::Div, weight, sum));
+    if has_dropout {
+        let (numbers, threshold) =
+            (problem.random(&TensorLayout::new(DType::F32, &[ROWS, columns])), problem.scalar());
+        let is_kept = problem.push(Node::Binary(Binary::Less, numbers, threshold));
+        share = problem.push(Node::Binary(Binary::Mul, share, is_kept));
+    }
     problem.store(share, Target::Elements, matrix());
     problem
 }
@@ -56,18 +62,26 @@ fn sgd(columns: usize) -> Problem {
     let step = problem.push(Node::Binary(Binary::Mul, gradient, rate));
     let updated = problem.push(Node::Binary(Binary::Sub, weight, step));
     problem.store(updated, Target::Elements, vector());
+    problem.overwrite(0, 0);
     problem
 }
 
-/// Each with the number of its inputs.
+fn embedding_backward(count: usize, rows: usize, columns: usize) -> RowSums {
+    let indices = Tensor::new(&TensorLayout::new(DType::I32, &[count]), 4 * count);
+    let [values, table] = [count, rows].map(|rows| dense(DType::BF16, [rows, columns]));
+    RowSums { count, rows, columns, indices, values, table }
+}
+
+/// Each with the number of such problems in a launch.
 fn problems(sm: u32) -> Vec<(&'static str, Problem, usize)> {
-    let mut problems = vec![("softmax", softmax(1024), 1)];
+    let mut problems = vec![("softmax", softmax(1024, false), 1)];
     // Every card runs the same code, so one problem shows that it builds for the others.
     if sm == 90 {
         problems.extend([
-            ("softmax-vocabulary", softmax(50_257), 1),
-            ("norm-backward", norm_backward(1024), 4),
-            ("sgd", sgd(1 << 20), 2),
+            ("softmax-vocabulary", softmax(50_257, false), 1),
+            ("softmax-dropout", softmax(1024, true), 1),
+            ("norm-backward", norm_backward(1024), 1),
+            ("sgd", sgd(1 << 20), limits::SLOTS),
         ]);
     }
     problems
@@ -75,12 +89,21 @@ fn problems(sm: u32) -> Vec<(&'static str, Problem, usize)> {
 
 pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
     let mut units = Vec::new();
-    for (name, problem, inputs) in problems(sm) {
-        for (step, kernel) in problem.plan(device)?.kernels(client, 1).into_iter().enumerate() {
-            // A later kernel adds up the partial results of the first.
-            let inputs = if step == 0 { inputs } else { 1 };
-            units.push(Unit { name: name.to_owned(), sm, inputs, kernel });
-        }
+    let mut add = |name: &str, inputs, kernels: Vec<_>| {
+        // A later kernel reads what the first one wrote.
+        let unit = |(step, kernel)| Unit {
+            name: name.to_owned(),
+            sm,
+            inputs: if step == 0 { inputs } else { 1 },
+            kernel,
+        };
+        units.extend(kernels.into_iter().enumerate().map(unit));
+    };
+    for (name, problem, slots) in problems(sm) {
+        add(name, slots * problem.read_only(), problem.plan(device)?.kernels(client, slots));
+    }
+    if sm == 90 {
+        add("embedding-backward", 1, embedding_backward(ROWS, 50_257, 768).kernels(client));
     }
     Ok(units)
 }

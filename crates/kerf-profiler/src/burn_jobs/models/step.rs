@@ -23,18 +23,25 @@ const NEW_TOKENS: usize = 32;
 /// One step. It returns its loss if it trains, and otherwise its result, which Burn would skip if nothing held it.
 pub type Step = Box<dyn FnMut() -> Tensor<1>>;
 
-pub fn step(spec: Spec, device: &Device) -> Step {
+pub fn step(spec: Spec, kerf_adamw: bool, device: &Device) -> Step {
     device.seed(1);
+    let adamw = if kerf_adamw { burn_kerf::adamw(&AdamWConfig::new()) } else { AdamWConfig::new().init() };
     let autodiff = &device.clone().autodiff();
     match spec {
-        Spec::Gpt(sizes, vocabulary) => {
-            language_model(Gpt::new(sizes, vocabulary, autodiff), Gpt::forward, sizes, vocabulary, autodiff)
-        }
+        Spec::Gpt(sizes, vocabulary) => language_model(
+            Gpt::new(sizes, vocabulary, autodiff),
+            Gpt::forward,
+            adamw,
+            sizes,
+            vocabulary,
+            autodiff,
+        ),
         Spec::Llama(sizes, vocabulary) => {
             let model = Llama::new(sizes, sizes.tokens, vocabulary, autodiff);
             language_model(
                 model,
                 |model, tokens| model.forward(tokens, 0, &mut []),
+                adamw,
                 sizes,
                 vocabulary,
                 autodiff,
@@ -95,13 +102,14 @@ fn training<M: Module + 'static>(
 fn language_model<M: Module + 'static>(
     model: M,
     forward: fn(&M, Tensor<2, Int>) -> Tensor<3>,
+    optimizer: ModuleOptimizer,
     sizes: Transformer,
     vocabulary: usize,
     device: &Device,
 ) -> Step {
     let [tokens, targets] = [0, 1].map(|salt| ids(sizes.batch * sizes.tokens, vocabulary, salt, device));
     let tokens = tokens.reshape([sizes.batch, sizes.tokens]);
-    training(model, AdamWConfig::new().init(), 3e-4, move |model| {
+    training(model, optimizer, 3e-4, move |model| {
         cross_entropy(forward(model, tokens.clone()).flatten(0, 1), targets.clone())
     })
 }

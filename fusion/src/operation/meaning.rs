@@ -1,168 +1,31 @@
-//! What each of Burn's operations means to Kerf.
+//! From Burn's IR to a [`Meaning`].
 
+use super::{ADAMW, AdamW, ElementWise, Fold, Function, Meaning, Reduce, View, ViewKind, fits_f32};
 use burn_ir::*;
-use burn_std::{BoolStore, DType};
-use kerf_gemm::{Binary, DType as KerfType, Unary};
-
-#[derive(Clone, Debug)]
-pub enum Meaning {
-    Matmul(MatmulOpIr),
-    ElementWise(ElementWise),
-    View(View),
-    Sum(Sum),
-    Drop,
-    /// Anything else. A `movable` one may run earlier than it stands.
-    Other {
-        movable: bool,
-    },
-}
-
-/// An operation that an epilogue can compute.
-#[derive(Clone, Debug)]
-pub struct ElementWise {
-    pub name: &'static str,
-    pub function: Function,
-    pub tensors: Vec<TensorIr>,
-    /// Placeholders: the values come with each call. They follow the tensors as arguments.
-    pub scalars: Vec<ScalarIr>,
-    pub out: TensorIr,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
-    Unary(Unary),
-    Arithmetic(Binary),
-    /// `swapped` exchanges the arguments, and `negated` inverts the result.
-    Compare {
-        test: Binary,
-        swapped: bool,
-        negated: bool,
-    },
-    Reciprocal,
-    /// Of a tensor, a mask, and the value where the mask is set.
-    Replace,
-    Clamp,
-    Cast,
-    Not,
-    Or,
-    /// Its one scalar.
-    Full,
-    Constant(f32),
-}
-
-/// A sum over `axes`, which stay in the result with length 1.
-#[derive(Clone, Debug)]
-pub struct Sum {
-    pub input: TensorIr,
-    pub axes: Vec<usize>,
-    pub out: TensorIr,
-}
-
-impl Sum {
-    pub fn is_over_batch(&self) -> bool {
-        self.axes.iter().all(|axis| axis + 2 < self.out.shape.len())
-    }
-
-    /// Whether it adds up all rows of all matrices, as a bias's gradient does.
-    pub fn is_over_rows(&self) -> bool {
-        let [rows @ .., columns] = &self.out.shape[..] else { return false };
-        // A lone column is a sum of everything, which Burn does well.
-        !rows.is_empty() && rows.iter().all(|&extent| extent == ONE) && *columns != ONE
-    }
-}
-
-/// An operation that moves no data, if the strides allow.
-#[derive(Clone, Debug)]
-pub struct View {
-    pub input: TensorIr,
-    pub out: TensorIr,
-    pub kind: ViewKind,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum ViewKind {
-    Reshape,
-    /// Which axis of the input each axis of the output is.
-    Permute(Vec<usize>),
-    Expand,
-}
-
-/// Shapes in the stream are relative: equal lengths have equal numbers, and length 1 has this one.
-pub const ONE: usize = 0;
-
-impl View {
-    /// Whether it only regroups the rows, and leaves the elements in their order.
-    pub fn keeps_rows(&self) -> bool {
-        let in_order = match &self.kind {
-            ViewKind::Reshape => true,
-            ViewKind::Permute(axes) => axes.iter().filter(|&&axis| self.input.shape[axis] != ONE).is_sorted(),
-            ViewKind::Expand => false,
-        };
-        in_order && self.input.shape.last() == self.out.shape.last()
-    }
-}
-
-pub fn as_matmul(operation: &OperationIr) -> Option<&MatmulOpIr> {
-    match operation {
-        OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(matmul),
-        _ => None,
-    }
-}
-
-/// Whether `operation` takes the next numbers of the device's generator.
-pub fn is_draw(operation: &OperationIr) -> bool {
-    matches!(
-        operation,
-        OperationIr::Float(_, FloatOperationIr::Random(_))
-            | OperationIr::NumericInt(_, NumericOperationIr::IntRandom(_))
-    )
-}
-
-/// The tensor that `operation` sends to other devices, if it is an all-reduce.
-pub fn all_reduced(operation: &OperationIr) -> Option<&TensorIr> {
-    match operation {
-        OperationIr::Distributed(DistributedOperationIr::AllReduce(reduce)) => Some(&reduce.tensor),
-        _ => None,
-    }
-}
+use burn_std::{Distribution, IndexingUpdateOp};
+use kerf_core::expr::{Binary, Unary};
 
 pub fn meaning(operation: &OperationIr) -> Meaning {
     let known = match operation {
         OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(Meaning::Matmul(matmul.clone())),
+        OperationIr::Custom(CustomOpIr { id, inputs, outputs, scalars }) if ADAMW.contains(&id.as_str()) => {
+            let (inputs, outputs, scalars) = (inputs.clone(), outputs.clone(), scalars.clone());
+            Some(Meaning::AdamW(AdamW { inputs, outputs, scalars, is_cautious: id == ADAMW[1] }))
+        }
+        OperationIr::Init(_) => Some(Meaning::Upload),
         OperationIr::Drop(_) => Some(Meaning::Drop),
         OperationIr::Float(_, operation) => float(operation),
         OperationIr::NumericFloat(_, operation) => numeric(operation),
-        OperationIr::BaseFloat(operation) | OperationIr::BaseBool(operation) => base(operation),
+        // Burn files some operations on floats under integers, so only the tensors' types tell.
+        OperationIr::BaseFloat(operation)
+        | OperationIr::BaseInt(operation)
+        | OperationIr::BaseBool(operation) => base(operation),
         OperationIr::Bool(operation) => boolean(operation),
         _ => None,
     };
     known.unwrap_or(Meaning::Other {
-        movable: !matches!(operation, OperationIr::Custom(_) | OperationIr::Distributed(_)),
+        is_barrier: matches!(operation, OperationIr::Custom(_) | OperationIr::Distributed(_)),
     })
-}
-
-/// How Kerf reads a tensor of Burn's type, unless it is quantized.
-pub fn kerf_dtype(dtype: DType) -> Option<KerfType> {
-    Some(match dtype {
-        DType::F64 => KerfType::F64,
-        DType::F32 | DType::Flex32 => KerfType::F32,
-        DType::F16 => KerfType::F16,
-        DType::BF16 => KerfType::BF16,
-        DType::I64 => KerfType::I64,
-        DType::I32 => KerfType::I32,
-        DType::I16 => KerfType::I16,
-        DType::I8 => KerfType::I8,
-        DType::U64 => KerfType::U64,
-        DType::U32 | DType::Bool(BoolStore::U32) => KerfType::U32,
-        DType::U16 => KerfType::U16,
-        DType::U8 | DType::Bool(BoolStore::U8 | BoolStore::Native) => KerfType::U8,
-        DType::QFloat(_) => return None,
-    })
-}
-
-/// Whether an epilogue, which computes in f32, can hold values of this type.
-pub fn fits_epilogue(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::Flex32 | DType::Bool(_))
 }
 
 fn element_wise(
@@ -172,7 +35,7 @@ fn element_wise(
     scalars: &[ScalarIr],
     out: &TensorIr,
 ) -> Option<Meaning> {
-    let fits = tensors.iter().chain([&out]).all(|tensor| fits_epilogue(tensor.dtype));
+    let fits = tensors.iter().chain([&out]).all(|tensor| fits_f32(tensor.dtype));
     let tensors = tensors.iter().map(|&tensor| tensor.clone()).collect();
     fits.then(|| {
         Meaning::ElementWise(ElementWise {
@@ -205,6 +68,35 @@ fn compare(test: Binary, swapped: bool, negated: bool) -> Function {
     Function::Compare { test, swapped, negated }
 }
 
+fn reduce(
+    name: &'static str,
+    fold: Fold,
+    input: &TensorIr,
+    axes: Option<&[usize]>,
+    [out, index]: [Option<&TensorIr>; 2],
+) -> Option<Meaning> {
+    let (axes, out, index) = (axes.map(<[usize]>::to_vec), out.cloned(), index.cloned());
+    fits_f32(input.dtype)
+        .then(|| Meaning::Reduce(Reduce { name, fold, input: input.clone(), axes, out, index }))
+}
+
+fn of_all(name: &'static str, fold: Fold, operation: &ReduceOpIr) -> Option<Meaning> {
+    reduce(name, fold, &operation.input, None, [Some(&operation.out), None])
+}
+
+fn along(name: &'static str, fold: Fold, operation: &ReduceDimOpIr) -> Option<Meaning> {
+    reduce(name, fold, &operation.input, Some(&[operation.axis]), [Some(&operation.out), None])
+}
+
+fn index(name: &'static str, fold: Fold, operation: &ReduceDimOpIr) -> Option<Meaning> {
+    reduce(name, fold, &operation.input, Some(&[operation.axis]), [None, Some(&operation.out)])
+}
+
+fn with_index(name: &'static str, fold: Fold, operation: &ReduceDimWithIndicesOpIr) -> Option<Meaning> {
+    let results = [Some(&operation.out), Some(&operation.out_indices)];
+    reduce(name, fold, &operation.tensor, Some(&[operation.dim]), results)
+}
+
 fn float(operation: &FloatOperationIr) -> Option<Meaning> {
     use FloatOperationIr::*;
     match operation {
@@ -219,6 +111,14 @@ fn float(operation: &FloatOperationIr) -> Option<Meaning> {
         Recip(op) => unary("recip", Function::Reciprocal, op),
         Powf(op) => binary("powf", Function::Arithmetic(Binary::Pow), op),
         PowfScalar(op) => scalar("powf_scalar", Function::Arithmetic(Binary::Pow), op),
+        IsNan(op) => {
+            element_wise("is_nan", compare(Binary::Equal, false, true), &[&op.input, &op.input], &[], &op.out)
+        }
+        Random(RandomOpIr { out, distribution: Distribution::Bernoulli(probability) })
+            if fits_f32(out.dtype) =>
+        {
+            Some(Meaning::Bernoulli(out.clone(), *probability))
+        }
         _ => None,
     }
 }
@@ -228,9 +128,6 @@ fn numeric(operation: &NumericOperationIr) -> Option<Meaning> {
         Binary::{Less, LessOrEqual},
         Function::Arithmetic,
         NumericOperationIr::*,
-    };
-    let sum = |input: &TensorIr, axes: &[usize], out: &TensorIr| {
-        Some(Meaning::Sum(self::Sum { input: input.clone(), axes: axes.to_vec(), out: out.clone() }))
     };
     match operation {
         Add(op) => binary("add", Arithmetic(Binary::Add), op),
@@ -253,8 +150,23 @@ fn numeric(operation: &NumericOperationIr) -> Option<Meaning> {
         GreaterEqualElem(op) => scalar("greater_equal_elem", compare(LessOrEqual, true, false), op),
         Clamp(op) => element_wise("clamp", Function::Clamp, &[&op.tensor], &[op.min, op.max], &op.out),
         Full(op) => element_wise("full", Function::Full, &[], &[op.value], &op.out),
-        SumDim(op) => sum(&op.input, &[op.axis], &op.out),
-        SumDims(op) => sum(&op.input, &op.axes, &op.out),
+        Sum(op) => of_all("sum", Fold::Sum, op),
+        SumDim(op) => along("sum", Fold::Sum, op),
+        SumDims(op) => reduce("sum", Fold::Sum, &op.input, Some(&op.axes), [Some(&op.out), None]),
+        Mean(op) => of_all("mean", Fold::Mean, op),
+        MeanDim(op) => along("mean", Fold::Mean, op),
+        Prod(op) => of_all("prod", Fold::Product, op),
+        ProdDim(op) => along("prod", Fold::Product, op),
+        Max(op) => of_all("max", Fold::Max, op),
+        MaxDim(op) => along("max", Fold::Max, op),
+        MaxDimWithIndices(op) => with_index("max", Fold::Max, op),
+        ArgMax(op) => index("argmax", Fold::Max, op),
+        Min(op) => of_all("min", Fold::Min, op),
+        MinDim(op) => along("min", Fold::Min, op),
+        MinDimWithIndices(op) => with_index("min", Fold::Min, op),
+        ArgMin(op) => index("argmin", Fold::Min, op),
+        MaxAbs(op) => of_all("max_abs", Fold::MaxAbs, op),
+        MaxAbsDim(op) => along("max_abs", Fold::MaxAbs, op),
         _ => None,
     }
 }
@@ -264,6 +176,7 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
     let view = |input: &TensorIr, out: &TensorIr, kind| {
         Some(Meaning::View(View { input: input.clone(), out: out.clone(), kind }))
     };
+    let adds = |tensor: &TensorIr, update| fits_f32(tensor.dtype) && update == IndexingUpdateOp::Add;
     match operation {
         Reshape(op) => view(&op.input, &op.out, ViewKind::Reshape),
         Expand(op) => view(&op.input, &op.out, ViewKind::Expand),
@@ -280,6 +193,20 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
             };
             view(&op.input, &op.out, ViewKind::Permute((0..op.out.shape.len()).map(source).collect()))
         }
+        RepeatDim(op) if fits_f32(op.out.dtype) => view(&op.tensor, &op.out, ViewKind::Repeat(op.dim)),
+        Slice(op) if fits_f32(op.out.dtype) => view(
+            &op.tensor,
+            &op.out,
+            ViewKind::Slice(op.ranges.iter().map(|range| range.start as usize).collect()),
+        ),
+        Cat(op) if fits_f32(op.out.dtype) => Some(Meaning::Cat(op.clone())),
+        Gather(op) if fits_f32(op.out.dtype) => Some(Meaning::Gather(op.clone())),
+        Scatter(op) if adds(&op.out, op.update) => Some(Meaning::Scatter(op.clone())),
+        SelectAssign(op) if adds(&op.out, op.update) => Some(Meaning::SelectAssign(op.clone())),
+        Any(op) => of_all("any", Fold::Any, op),
+        AnyDim(op) => along("any", Fold::Any, op),
+        All(op) => of_all("all", Fold::All, op),
+        AllDim(op) => along("all", Fold::All, op),
         MaskFill(op) => {
             element_wise("mask_fill", Function::Replace, &[&op.tensor, &op.mask], &[op.value], &op.out)
         }

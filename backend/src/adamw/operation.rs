@@ -1,0 +1,59 @@
+//! One update as a single operation of Burn's stream, which `kerf-fusion` knows by its name.
+
+use super::update::Update;
+use burn::tensor::{DType, Tensor};
+use burn_cubecl::{Cube, CubeBackend};
+use burn_fusion::{
+    ExecutionError, FusionBackend, FusionRuntime,
+    custom::{CustomOpIr, HandleContainer, Operation, OperationIr, ScalarIr, StreamId, TensorIr},
+};
+
+type Runtime = <CubeBackend as FusionBackend>::FusionRuntime;
+
+/// The results of [`Update::compute`], or else the inputs, if Kerf would not compile it.
+pub fn record<const D: usize>(
+    update: &Update,
+    inputs: Vec<Tensor<D>>,
+) -> Result<Vec<Tensor<D>>, Vec<Tensor<D>>> {
+    let client = match inputs[0].clone().try_into_primitive::<Cube>() {
+        Ok(parameter)
+            if inputs[2].dtype() == DType::F32 && kerf_fusion::compiles(parameter.client.device()) =>
+        {
+            parameter.client.clone()
+        }
+        _ => return Err(inputs),
+    };
+    let describe =
+        |tensor: Tensor<D>| tensor.try_into_primitive::<Cube>().expect("all are on one device").into_ir();
+    let inputs: Vec<_> = inputs.into_iter().map(describe).collect();
+    let like =
+        |input: &TensorIr| TensorIr::uninit(client.create_empty_handle(), input.shape.clone(), input.dtype);
+    let outputs: Vec<_> = inputs[..1].iter().chain(&inputs[2..]).map(like).collect();
+    let scalars = update.averages.into_iter().flatten().chain([update.epsilon, update.rate, update.decay]);
+    let name = kerf_fusion::ADAMW[usize::from(update.is_cautious)];
+    let described = CustomOpIr::with_scalars(name, &inputs, &outputs, scalars.map(ScalarIr::Float).collect());
+    let unfused = Unfused { update: update.clone(), inputs, outputs };
+    let results = client.register(StreamId::current(), OperationIr::Custom(described), unfused);
+    Ok(results.into_iter().map(Tensor::from_primitive::<Cube>).collect())
+}
+
+/// What Burn runs if the operation falls outside Kerf's windows.
+#[derive(Debug)]
+struct Unfused {
+    update: Update,
+    inputs: Vec<TensorIr>,
+    outputs: Vec<TensorIr>,
+}
+
+impl Operation<Runtime> for Unfused {
+    fn execute(
+        &self,
+        handles: &mut HandleContainer<<Runtime as FusionRuntime>::FusionHandle>,
+    ) -> Result<(), ExecutionError> {
+        let inputs = self.inputs.iter().map(|input| handles.get_float_tensor::<CubeBackend>(input)).collect();
+        for (output, result) in self.outputs.iter().zip(self.update.compute::<CubeBackend>(inputs)) {
+            handles.register_float_tensor::<CubeBackend>(&output.id, result);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! The steps that Burn runs.
+
+use super::{Run, Slot, Tensors, Unfused, call::take};
+use crate::{
+    failure::Failure,
+    graph::ForBurn,
+    ledger,
+    operation::{ONE, all_reduced},
+    program::{Buffer, Step},
+    settings::Checks,
+    strides::{Map, burns_pitch},
+};
+use burn_cubecl::{
+    CubeBackend,
+    fusion::CubeFusionHandle,
+    kernel::{into_contiguous, prng::random_uniform, untile},
+    tensor::CubeTensor,
+};
+use burn_ir::{BackendIr, OperationIr, TensorHandle, TensorIr};
+use burn_std::DType;
+use cubecl::{server::Handle, std::tensor::copy_into};
+use kerf_nn::random::KEY_WORDS;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+impl Run<'_> {
+    pub(super) fn run_on_burn(
+        &mut self,
+        step: &Step,
+        burns: &ForBurn,
+        context: &mut Tensors,
+        unfused: Unfused,
+    ) {
+        if let Some(failure) = step.inputs.iter().find_map(|&input| self.slots[input].failure()).cloned() {
+            return self.fail(step, &failure);
+        }
+        if let Some(reason) = &burns.reason {
+            let operands = [0, 1].map(|side| &context.tensors[&burns.inputs[side].tensor.id]);
+            ledger::fell_back(reason, operands);
+            if self.coverage.settings.checks == Checks::Strict {
+                let problem = ledger::describe(operands);
+                let cause =
+                    format!("the matmul {problem} cannot run on Kerf, because {reason} (strict mode)");
+                return self.fail(step, &Failure::new(cause));
+            }
+        }
+
+        let operation = &self.claim.operations[burns.position];
+        self.send_jobs();
+        burns.inputs.iter().for_each(|input| self.register(input, context));
+        // With no other handle to an input, Burn can work in place.
+        self.free(&step.freed);
+        reduced(operation).into_iter().for_each(|tensor| put_in_order(context, tensor));
+        let held = all_reduced(operation).and_then(|tensor| memory_to_copy_for_sending(context, tensor));
+        let outcome = catch_unwind(AssertUnwindSafe(|| unfused(burns.position).run(context)));
+        drop(held);
+
+        let failure = outcome.err().map(|panic| Failure::of_panic(context, operation.inputs(), &*panic));
+        for input in operation.inputs().filter(|input| self.claim.consumed.contains(&input.id)) {
+            context.handles.remove_handle(context.tensors[&input.id].id);
+        }
+        for (output, tensor) in step.outputs.iter().zip(&burns.outputs) {
+            let slot = take(context, tensor, true);
+            self.slots[output.buffer] = failure.clone().map_or(slot, Slot::Failed);
+        }
+    }
+
+    pub(super) fn conform(&mut self, step: &Step, layout: &Map) {
+        let (from, to) = (step.inputs[0], step.outputs[0].buffer);
+        let Buffer { dtype, shape, bytes } = &self.program.buffers[to];
+        let conforms = |tensor: &CubeFusionHandle| {
+            shape.contains(&0) || (tensor.tiles.is_none() && Map::new(shape, &tensor.strides) == *layout)
+        };
+        let copy = |tensor: &CubeFusionHandle| {
+            let (client, strides) = (&self.coverage.client, layout.layout(*dtype, shape));
+            let memory = client.empty(layout.span(shape).saturating_mul(dtype.size()).max(*bytes));
+            let copy = self.coverage.tensor(memory.clone(), tensor.dtype, strides.strides());
+            let [from, to] =
+                [untile(cube_tensor(tensor, shape)), cube_tensor(&copy, shape)].map(CubeTensor::binding);
+            copy_into(client, from, to, (*dtype).into());
+            memory
+        };
+        self.slots[to] = match &self.slots[from] {
+            Slot::Tensor(tensor) if !conforms(tensor) => catch_unwind(AssertUnwindSafe(|| copy(tensor)))
+                .map_or_else(
+                    |_| Slot::Failed(Failure::new("Burn could not copy a tensor".to_owned())),
+                    Slot::Memory,
+                ),
+            slot => slot.clone(),
+        };
+    }
+
+    /// One draw for each of the program's, so `device.seed` decides the keys wherever the windows fall.
+    pub(super) fn draw_key(&mut self, step: &Step) {
+        let key = random_uniform([KEY_WORDS].into(), &self.coverage.device, 0.0, 1.0, DType::F32);
+        self.slots[step.outputs[0].buffer] = Slot::Memory(key.handle);
+    }
+}
+
+fn cube_tensor(tensor: &CubeFusionHandle, shape: &[usize]) -> CubeTensor {
+    CubeBackend::float_tensor(TensorHandle { handle: tensor.clone(), shape: shape.to_vec().into() })
+}
+
+/// The tensor that `operation` reduces along some axes, as far as shapes can tell.
+fn reduced(operation: &OperationIr) -> Option<&TensorIr> {
+    let (input, output) = (operation.inputs().next()?, operation.outputs().next()?);
+    let is_kept_or_one =
+        input.shape.iter().zip(output.shape.iter()).all(|(from, to)| from == to || *to == ONE);
+    (input.shape != output.shape && input.shape.len() == output.shape.len() && is_kept_or_one)
+        .then_some(input)
+}
+
+/// Burn 0.22.1's reductions can go wrong on a permuted tensor, and Kerf's results keep the order of their inputs.
+fn put_in_order(context: &mut Tensors, tensor: &TensorIr) {
+    let tensor = &context.tensors[&tensor.id];
+    let Some(handle) = context.handles.get_handle_ref(&tensor.id) else { return };
+    let is_plain = handle.qparams.is_none() && handle.tiles.is_none() && !tensor.shape.contains(&0);
+    if is_plain && !Map::new(&tensor.shape, &handle.strides).order().is_sorted() {
+        let dense = into_contiguous(cube_tensor(handle, &tensor.shape));
+        context.handles.register_handle(tensor.id, CubeBackend::float_tensor_handle(dense));
+    }
+}
+
+/// All-reduce sends a buffer with its padding, so every rank needs the same. Burn sends a dense tensor as it is, and
+/// copies any other into rows padded in its own way. Which one a rank has depends on the kernel that made it. With
+/// a second handle held Burn always copies, and that is needless only for rows which it would not pad.
+fn memory_to_copy_for_sending(context: &Tensors, tensor: &TensorIr) -> Option<Handle> {
+    let tensor = &context.tensors[&tensor.id];
+    let handle = context.handles.get_handle_ref(&tensor.id)?;
+    let (row, alignment) = (*tensor.shape.last()?, handle.client.properties().memory.alignment as usize);
+    (burns_pitch(row, tensor.dtype.size(), alignment) != row).then(|| handle.handle.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stream::{Stream, coverage};
+
+    #[test]
+    fn a_dense_tensor_is_sent_as_it_is_only_if_burn_would_not_pad_it() {
+        let coverage = coverage(|_| ());
+        for (columns, as_it_is) in [(3, false), (7, false), (8, true), (768, true), (769, false)] {
+            let gradient = Stream::default().input([2, columns]);
+            let mut context = Tensors {
+                tensors: [(gradient.id, gradient.clone())].into_iter().collect(),
+                handles: Default::default(),
+                scalars: Default::default(),
+                shapes_relative2global: Default::default(),
+                ranges: Vec::new(),
+            };
+            let memory = coverage.client.empty(2 * columns * size_of::<f32>());
+            coverage.client.check([&memory]).unwrap();
+            context
+                .handles
+                .register_handle(gradient.id, coverage.tensor(memory, gradient.dtype, &[columns, 1]));
+            let _held = memory_to_copy_for_sending(&context, &gradient);
+            let can_send = context.handles.get_handle_ref(&gradient.id).unwrap().handle.can_mut();
+            assert_eq!(can_send, as_it_is, "{columns} columns");
+        }
+    }
+}

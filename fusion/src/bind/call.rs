@@ -1,0 +1,70 @@
+//! Taking one call's inputs, sizes and scalars from Burn.
+
+use super::{Slot, Tensors};
+use crate::{
+    claim::{Call, Claim, Input, Sizes},
+    failure::Failure,
+    operation::kerf_dtype,
+    strides::Map,
+};
+use burn_fusion::stream::ScalarId;
+use burn_ir::{ScalarIr, TensorIr};
+use burn_std::Slice;
+use kerf_core::{TensorLayout, global::WIDEST_ACCESS};
+
+/// The inputs that the window consumes leave Burn at once, so that each is freed at its last use.
+pub fn call(claim: &Claim, context: &mut Tensors) -> (Vec<Slot>, Sizes, Vec<f32>) {
+    let take = |tensor: &TensorIr| {
+        let slot = take(context, tensor, claim.consumed.contains(&tensor.id));
+        let input = describe(&slot, &context.tensors[&tensor.id]);
+        (slot, input)
+    };
+    let (slots, inputs) = claim.inputs.iter().map(take).unzip();
+    let (sizes, scalars) = claim.sizes(context, inputs);
+    (slots, sizes, scalars)
+}
+
+/// What Burn holds for `tensor`.
+pub(super) fn take(context: &mut Tensors, tensor: &TensorIr, removes: bool) -> Slot {
+    let id = context.tensors[&tensor.id].id;
+    let slot = match (context.handles.get_handle_ref(&id), context.handles.error(&id)) {
+        (Some(handle), _) => {
+            Failure::known(handle).map_or_else(|| Slot::Tensor(Box::new(handle.clone())), Slot::Failed)
+        }
+        (None, Some(error)) => Slot::Failed(Failure::Error(error.propagated())),
+        (None, None) => Slot::Failed(Failure::new("no operation has written this tensor".to_owned())),
+    };
+    if removes {
+        context.handles.remove_handle(id);
+    }
+    slot
+}
+
+fn describe(slot: &Slot, tensor: &TensorIr) -> Option<Input> {
+    let layout = TensorLayout::new(kerf_dtype(tensor.dtype)?, &tensor.shape);
+    let Slot::Tensor(handle) = slot else {
+        return Some(Input { strides: Map::dense(&tensor.shape).strides, bytes: layout.buffer_bytes() });
+    };
+    handle.tiles.is_none().then(|| {
+        // What lies past the last vector makes no difference.
+        let wanted = layout.with_strides(&handle.strides).buffer_bytes().next_multiple_of(WIDEST_ACCESS);
+        Input {
+            strides: Map::new(&tensor.shape, &handle.strides).strides,
+            bytes: wanted.min(handle.handle.size_in_used() as usize),
+        }
+    })
+}
+
+impl Call for Tensors {
+    fn extent(&self, relative: usize) -> usize {
+        self.shapes_relative2global[&relative]
+    }
+
+    fn range(&self, number: usize) -> Slice {
+        self.ranges[number]
+    }
+
+    fn scalar(&self, placeholder: ScalarIr) -> f32 {
+        self.scalars[&ScalarId { value: placeholder.elem() }].elem()
+    }
+}

@@ -1,0 +1,58 @@
+//! Leaving launches that have run before to the device's thread, so that they overlap Burn's recording.
+
+use super::enqueue::enqueue;
+use crate::{coverage::Coverage, program::Program};
+use cubecl::server::Handle;
+use kerf_core::launch::mark_unwritten;
+use kerf_nn::Buffers;
+use smallvec::SmallVec;
+use std::{
+    cell::Cell,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+/// The device's thread is started once this many launches wait for it. That blocks if it has two such batches left.
+const BATCH: usize = 16;
+
+/// One step, with all that it needs.
+pub struct Job {
+    pub step: usize,
+    /// Promised buffers, to be backed first.
+    pub allocations: SmallVec<[Handle; 1]>,
+    /// The inputs, and then the outputs.
+    pub handles: Vec<Handle>,
+    pub scalars: Vec<f32>,
+}
+
+/// Each job holds its buffers until it is launched, and no longer, so memory is freed in the program's order.
+pub fn send(jobs: Vec<Job>, program: &Arc<Program>, coverage: &Arc<Coverage>) {
+    thread_local! {
+        static WAITING: Cell<usize> = const { Cell::new(0) };
+    }
+    let Some(thread) = coverage.thread.as_ref().filter(|_| !jobs.is_empty()) else { return };
+    let waiting = WAITING.get() + jobs.len();
+    let (program, own) = (program.clone(), coverage.clone());
+    thread.send(move || jobs.into_iter().for_each(|job| job.launch(&program, &own)));
+    WAITING.set(if waiting < BATCH { waiting } else { 0 });
+    if waiting >= BATCH {
+        thread.flush();
+    }
+}
+
+impl Job {
+    fn launch(self, program: &Program, coverage: &Coverage) {
+        let (step, client) = (&program.steps[self.step], &coverage.client);
+        let thread = coverage.thread.as_ref().expect("it runs on that thread");
+        self.allocations.into_iter().for_each(|buffer| thread.back(buffer));
+        let handles: SmallVec<[&Handle; 16]> = self.handles.iter().collect();
+        let (inputs, outputs) = handles.split_at(step.inputs.len());
+        let buffers = Buffers { inputs, outputs, scalars: &self.scalars };
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| enqueue(step, client, &buffers).map_err(|stop| stop.cause())));
+        if !matches!(outcome, Ok(Ok(()))) {
+            outcome.into_iter().filter_map(Result::err).for_each(|cause| log::error!("{cause}"));
+            mark_unwritten(client, outputs);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Kerf's kernels on the host, in f64: to check a launch, or in place of one.
+
+use crate::program::{Rows, Work};
+use burn_std::Bytes;
+use cubecl::{prelude::Client, server::Handle};
+use kerf_gemm::Gemm;
+use kerf_nn::{Buffers, reference::Reference};
+use lru::LruCache;
+use std::{
+    cell::RefCell,
+    hash::{BuildHasher, RandomState},
+    num::NonZeroUsize,
+    sync::{Arc, LazyLock},
+};
+
+/// The problems that a thread remembers having verified.
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+/// Whether this thread has not been asked about `work` lately.
+pub fn is_new(work: &Work) -> bool {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    thread_local! {
+        static ASKED: RefCell<LruCache<u64, ()>> = RefCell::new(LruCache::new(REMEMBERED));
+    }
+    let hash = match work {
+        Work::Gemm(gemm) => HASHER.hash_one(gemm),
+        Work::Rows(slots) => HASHER.hash_one(slots.iter().map(|rows| &rows.problem).collect::<Vec<_>>()),
+        Work::RowSums(sums) => HASHER.hash_one(sums),
+        _ => unreachable!("the other steps are Burn's"),
+    };
+    ASKED.with_borrow_mut(|asked| asked.put(hash, ()).is_none())
+}
+
+/// Checks samples of a launch's outputs.
+pub fn verify(work: &Work, inputs: &[Vec<u8>], outputs: &[Vec<u8>], scalars: &[f32]) -> Result<(), String> {
+    let [inputs, outputs] = [inputs, outputs].map(|all| all.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    match work {
+        Work::Gemm(gemm) => for_gemm(gemm, &inputs, scalars).check_samples(&outputs),
+        Work::Rows(slots) => (0..slots.len()).try_for_each(|slot| {
+            for_rows(slots, slot, &inputs, scalars).check_samples(share(&outputs, slot, slots.len()))
+        }),
+        Work::RowSums(sums) => sums.check([inputs[0], inputs[1], outputs[0]]),
+        _ => unreachable!("the other steps are Burn's"),
+    }
+}
+
+/// Computes the outputs and uploads them, so that no kernel is compiled.
+pub fn interpret(work: &Work, client: &Client, buffers: &Buffers) -> Result<(), String> {
+    let inputs = read(client, buffers.inputs)?;
+    let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+    let sizes = buffers.outputs.iter().map(|output| output.size_in_used() as usize);
+    let results = match work {
+        Work::Gemm(gemm) => for_gemm(gemm, &inputs, buffers.scalars).buffers(sizes.clone()),
+        Work::Rows(slots) => (0..slots.len())
+            .flat_map(|slot| for_rows(slots, slot, &inputs, buffers.scalars).outputs())
+            .collect(),
+        Work::RowSums(sums) => vec![sums.on_host(inputs[0], inputs[1])],
+        _ => unreachable!("the other steps are Burn's"),
+    };
+    for ((output, mut result), size) in
+        buffers.outputs.iter().zip(results).zip(sizes).filter(|&(_, size)| size > 0)
+    {
+        result.resize(size, u8::MAX);
+        client.write(output, Bytes::from_bytes_vec(result));
+    }
+    Ok(())
+}
+
+pub fn read(client: &Client, handles: &[&Handle]) -> Result<Vec<Vec<u8>>, String> {
+    let read = |&handle: &&Handle| match handle.size_in_used() {
+        0 => Ok(Vec::new()),
+        _ => client.read_one(handle.clone()).map(|bytes| bytes.to_vec()).map_err(|error| error.to_string()),
+    };
+    handles.iter().map(read).collect()
+}
+
+/// One slot's part, of `count` equal ones.
+pub fn share<T>(all: &[T], slot: usize, count: usize) -> &[T] {
+    &all[slot * all.len() / count..][..all.len() / count]
+}
+
+fn for_gemm<'a>(
+    gemm: &'a Gemm,
+    inputs: &[&'a [u8]],
+    scalars: &'a [f32],
+) -> kerf_gemm::reference::Reference<'a> {
+    kerf_gemm::reference::Reference {
+        gemm,
+        a: inputs[0],
+        b: inputs[1],
+        inputs: inputs[2..].to_vec(),
+        scalars,
+    }
+}
+
+fn for_rows<'a>(
+    slots: &'a [Arc<Rows>],
+    slot: usize,
+    inputs: &'a [&'a [u8]],
+    scalars: &'a [f32],
+) -> Reference<'a> {
+    Reference::new(&slots[slot].problem, share(inputs, slot, slots.len()), share(scalars, slot, slots.len()))
+}

@@ -1,0 +1,216 @@
+//! What each of Burn's operations means to Kerf.
+
+mod meaning;
+
+pub use meaning::meaning;
+
+use burn_ir::*;
+use burn_std::{BoolStore, DType};
+use kerf_core::{
+    DType as KerfType,
+    expr::{Binary, Unary},
+};
+
+#[derive(Clone, Debug)]
+pub enum Meaning {
+    Matmul(MatmulOpIr),
+    ElementWise(ElementWise),
+    Reduce(Reduce),
+    View(View),
+    Cat(CatOpIr),
+    Gather(GatherOpIr),
+    /// These two add.
+    Scatter(ScatterOpIr),
+    SelectAssign(SelectAssignOpIr),
+    /// Ones with this probability, and zeros.
+    Bernoulli(TensorIr, f64),
+    AdamW(AdamW),
+    /// Its result exists before the window runs.
+    Upload,
+    Drop,
+    /// Anything else. No work moves ahead of a barrier, whose effects its tensors do not show.
+    Other {
+        is_barrier: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct ElementWise {
+    pub name: &'static str,
+    pub function: Function,
+    pub tensors: Vec<TensorIr>,
+    /// Placeholders: the values come with each call. They follow the tensors as arguments.
+    pub scalars: Vec<ScalarIr>,
+    pub out: TensorIr,
+}
+
+impl ElementWise {
+    /// The type that Burn computes it in.
+    pub fn dtype(&self) -> DType {
+        self.tensors.first().unwrap_or(&self.out).dtype
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    Unary(Unary),
+    Arithmetic(Binary),
+    /// `swapped` exchanges the arguments, and `negated` inverts the result.
+    Compare {
+        test: Binary,
+        swapped: bool,
+        negated: bool,
+    },
+    Reciprocal,
+    /// Of a tensor, a mask, and the value where the mask is set.
+    Replace,
+    Clamp,
+    Cast,
+    Not,
+    Or,
+    /// Its one scalar.
+    Full,
+    Constant(f32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Reduce {
+    pub name: &'static str,
+    pub fold: Fold,
+    pub input: TensorIr,
+    /// They stay in the results with length 1. With `None` it takes all, and the result has one axis.
+    pub axes: Option<Vec<usize>>,
+    pub out: Option<TensorIr>,
+    /// Where the first maximum or minimum lies.
+    pub index: Option<TensorIr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fold {
+    Sum,
+    Mean,
+    Product,
+    Max,
+    Min,
+    MaxAbs,
+    Any,
+    All,
+}
+
+impl Reduce {
+    /// Whether it takes only axes that count matrices.
+    pub fn is_over_batch(&self) -> bool {
+        self.axes.as_ref().is_some_and(|axes| axes.iter().all(|axis| axis + 2 < self.input.shape.len()))
+    }
+}
+
+/// One parameter's update by `burn-kerf`'s AdamW, which records it as a custom operation.
+#[derive(Clone, Debug)]
+pub struct AdamW {
+    /// The parameter, its gradient, and its state in f32: both moments, the master weights if the parameter has 16
+    /// bits, and the largest second moment under AMSGrad.
+    pub inputs: Vec<TensorIr>,
+    /// The same, without the gradient.
+    pub outputs: Vec<TensorIr>,
+    /// For each moment, the weights of its old value and of the new term, and the factor that corrects its bias. Then
+    /// epsilon, the learning rate, and the share of the weights that decays.
+    pub scalars: Vec<ScalarIr>,
+    pub is_cautious: bool,
+}
+
+/// The names of that operation, without and with cautious decay.
+pub const ADAMW: [&str; 2] = ["kerf_adamw", "kerf_cautious_adamw"];
+
+/// An operation that moves no data, if the strides allow.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub input: TensorIr,
+    pub out: TensorIr,
+    pub kind: ViewKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ViewKind {
+    Reshape,
+    /// Which axis of the input each axis of the output is.
+    Permute(Vec<usize>),
+    Expand,
+    /// Along this axis.
+    Repeat(usize),
+    /// The number of each axis's range, whose bounds come with each call.
+    Slice(Vec<usize>),
+}
+
+impl Meaning {
+    /// What Burn calls it, if Kerf can compute it.
+    pub fn name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Matmul(_) => "matmul",
+            Self::ElementWise(ElementWise { name, .. }) | Self::Reduce(Reduce { name, .. }) => name,
+            Self::Cat(_) => "cat",
+            Self::Gather(_) => "gather",
+            Self::Scatter(_) => "scatter",
+            Self::SelectAssign(_) => "select_assign",
+            Self::Bernoulli(..) => "random",
+            Self::AdamW(_) => "adamw",
+            Self::View(_) | Self::Upload | Self::Drop | Self::Other { .. } => return None,
+        })
+    }
+}
+
+/// Shapes in the stream are relative: equal lengths have equal numbers, and length 1 has this one.
+pub const ONE: usize = 0;
+
+pub fn as_matmul(operation: &OperationIr) -> Option<&MatmulOpIr> {
+    match operation {
+        OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(matmul),
+        _ => None,
+    }
+}
+
+/// The tensor that `operation` sends to other devices, if it is an all-reduce.
+pub fn all_reduced(operation: &OperationIr) -> Option<&TensorIr> {
+    match operation {
+        OperationIr::Distributed(DistributedOperationIr::AllReduce(reduce)) => Some(&reduce.tensor),
+        _ => None,
+    }
+}
+
+/// The name of any operation, such as `CumSum of i32`. Burn's IR has none but that of its variant.
+pub fn describe(operation: &OperationIr) -> String {
+    let text = format!("{operation:?}");
+    let head = text.split('{').next().unwrap_or_default();
+    let mut words = head.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    let variant = match operation {
+        OperationIr::Custom(custom) => &custom.id,
+        _ => words.rfind(|word| !word.ends_with("Ir")).unwrap_or_default(),
+    };
+    match operation.inputs().chain(operation.outputs()).next() {
+        Some(tensor) => format!("{variant} of {}", tensor.dtype.name()),
+        None => variant.to_owned(),
+    }
+}
+
+/// How Kerf reads a tensor of Burn's type, unless it is quantized.
+pub fn kerf_dtype(dtype: DType) -> Option<KerfType> {
+    Some(match dtype {
+        DType::F64 => KerfType::F64,
+        DType::F32 | DType::Flex32 => KerfType::F32,
+        DType::F16 => KerfType::F16,
+        DType::BF16 => KerfType::BF16,
+        DType::I64 => KerfType::I64,
+        DType::I32 => KerfType::I32,
+        DType::I16 => KerfType::I16,
+        DType::I8 => KerfType::I8,
+        DType::U64 => KerfType::U64,
+        DType::U32 | DType::Bool(BoolStore::U32) => KerfType::U32,
+        DType::U16 => KerfType::U16,
+        DType::U8 | DType::Bool(BoolStore::U8 | BoolStore::Native) => KerfType::U8,
+        DType::QFloat(_) => return None,
+    })
+}
+
+/// Whether kernels that compute in f32 can hold values of this type.
+pub fn fits_f32(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::Flex32 | DType::Bool(_))
+}

@@ -1,0 +1,99 @@
+//! Moving steps, so that launches are fewer, come in longer runs, and need less memory.
+
+use super::{Output, Program, Step, Work};
+use crate::claim::Claim;
+use kerf_core::Device;
+use kerf_nn::{Identity, limits::SLOTS};
+
+/// A launch of more elements takes so long that sharing it gains nothing.
+const MAX_SHARING: usize = 1 << 22;
+
+pub fn order(program: &mut Program, claim: &Claim, device: &Device) {
+    free_before_allocating(program, claim);
+    program.steps = share_launches(draw_keys_early(std::mem::take(&mut program.steps)), device);
+}
+
+/// A step that frees more than it makes overtakes the one before it. In attention's backward, the weights are then gone
+/// before their gradient is made.
+fn free_before_allocating(Program { steps, buffers, results, .. }: &mut Program, claim: &Claim) {
+    let mut reads = vec![0; buffers.len()];
+    let kept = claim
+        .inputs
+        .iter()
+        .enumerate()
+        .filter(|(_, input)| !claim.consumed.contains(&input.id))
+        .map(|(buffer, _)| buffer);
+    let read = steps.iter().flat_map(|step| step.inputs.iter().copied());
+    read.chain(kept).chain(results.iter().map(|result| result.value)).for_each(|buffer| reads[buffer] += 1);
+    for next in 1..steps.len() {
+        let (first, second) = (&steps[next - 1], &steps[next]);
+        let made =
+            |step: &Step| step.outputs.iter().map(|output| buffers[output.buffer].bytes).sum::<usize>();
+        let freed = |step: &Step| {
+            step.inputs
+                .iter()
+                .filter(|&&input| reads[input] == 1)
+                .map(|&input| buffers[input].bytes)
+                .sum::<usize>()
+        };
+        let is_free = first.work.is_kerfs() && second.work.is_kerfs() && !reads_from(second, first);
+        if is_free && freed(second) > made(second) && freed(first) < made(first) {
+            steps.swap(next - 1, next);
+        }
+        steps[next - 1].inputs.iter().for_each(|&input| reads[input] -= 1);
+    }
+}
+
+fn reads_from(step: &Step, earlier: &Step) -> bool {
+    earlier.outputs.iter().any(|output| step.inputs.contains(&output.buffer))
+}
+
+/// A key moves up to the last of Burn's steps, which may draw too.
+fn draw_keys_early(mut steps: Vec<Step>) -> Vec<Step> {
+    for run in steps.split_mut(|step| matches!(step.work, Work::Burn(_))) {
+        run.sort_by_key(|step| !matches!(step.work, Work::Key));
+    }
+    steps
+}
+
+/// A small pointwise step waits until something reads it. If enough of its kind gather meanwhile, they become one.
+fn share_launches(steps: Vec<Step>, device: &Device) -> Vec<Step> {
+    let (mut done, mut waiting) = (Vec::new(), Vec::<(Identity, Vec<Step>)>::new());
+    for step in steps {
+        let is_barrier = matches!(&step.work, Work::Burn(operation) if operation.is_barrier);
+        let is_due = |other: &mut Step| is_barrier || reads_from(&step, other);
+        waiting.iter_mut().for_each(|(_, kind)| done.extend(kind.extract_if(.., is_due)));
+        waiting.retain(|(_, kind)| !kind.is_empty());
+        let identity = match &step.work {
+            Work::Rows(rows)
+                if rows[0].plan.can_share(device) && rows[0].problem.elements() <= MAX_SHARING =>
+            {
+                rows[0].plan.identity()
+            }
+            _ => {
+                done.push(step);
+                continue;
+            }
+        };
+        match waiting.iter_mut().find(|(known, _)| *known == identity) {
+            Some((_, kind)) if kind.len() + 1 == SLOTS => {
+                done.extend(kind.drain(..).chain([step]).reduce(joined))
+            }
+            Some((_, kind)) => kind.push(step),
+            None => waiting.push((identity, vec![step])),
+        }
+    }
+    done.into_iter().chain(waiting.into_iter().flat_map(|(_, kind)| kind)).collect()
+}
+
+fn joined(mut first: Step, second: Step) -> Step {
+    let (Work::Rows(rows), Work::Rows(more)) = (&mut first.work, second.work) else {
+        unreachable!("only these wait")
+    };
+    rows.extend(more);
+    let shifted = |output: &Output| Output { sources: output.sources << first.inputs.len(), ..*output };
+    first.outputs.extend(second.outputs.iter().map(shifted));
+    first.inputs.extend(second.inputs);
+    first.scalars.extend(second.scalars);
+    first
+}

@@ -1,0 +1,140 @@
+//! What a program's steps compute, in words and in numbers.
+
+use super::Work;
+use crate::{
+    claim::Claim,
+    graph::{Graph, Source},
+    ledger::{Kind, Tally},
+    operation::{Meaning, describe},
+    partition::{Kernel, Piece, Role},
+    strides::Map,
+};
+use std::collections::BTreeSet;
+
+/// The first name is taken whose operations a kernel all has. A `+` marks one that no earlier kernel had.
+const EPILOGUES: [(&str, &[&str]); 5] = [
+    ("GELU", &["erf"]),
+    ("tanh or GELU", &["tanh"]),
+    ("sigmoid or SiLU", &["exp", "log"]),
+    ("ReLU", &["lower_equal_elem", "mask_fill"]),
+    ("mask", &["mask_fill"]),
+];
+const REDUCTIONS: [(&str, &[&str]); 8] = [
+    ("cross-entropy", &["exp", "gather"]),
+    ("softmax", &["+max", "exp", "sum"]),
+    ("softmax backward", &["exp", "recip", "+sum"]),
+    ("layer norm", &["+mean", "sub", "sqrt"]),
+    ("RMS norm", &["+mean", "sqrt"]),
+    ("norm backward", &["powf_scalar", "recip", "+sum"]),
+    ("element-wise + sum", &["+mul", "+sum"]),
+    ("sum", &["+sum"]),
+];
+const POINTWISE: [(&str, &[&str]); 3] =
+    [("AdamW", &["adamw"]), ("dropout", &["random"]), ("Adam", &["+sqrt", "+div", "+sub", "+mul_scalar"])];
+
+/// Counts each operation for the first step that computes a part of it.
+pub struct Accounts<'a> {
+    claim: &'a Claim,
+    graph: &'a Graph,
+    is_counted: Vec<bool>,
+    tally: Tally,
+}
+
+impl<'a> Accounts<'a> {
+    pub fn new(claim: &'a Claim, graph: &'a Graph) -> Self {
+        Self { claim, graph, is_counted: vec![false; claim.operations.len()], tally: Tally::default() }
+    }
+
+    /// Counts a step, and returns its name.
+    pub fn add(&mut self, piece: &Piece, work: &Work) -> String {
+        let (kind, name, operations) = match (piece, work) {
+            (Piece::Kernel(kernel), _) => self.kernel(kernel),
+            (&Piece::Alone(value), Work::RowSums(_)) => {
+                self.is_counted[self.graph.values[value].origin] = true;
+                (Kind::Embedding, "embedding backward".to_owned(), 1)
+            }
+            (_, Work::Burn(operation)) => {
+                let name = describe(&self.claim.operations[operation.position]);
+                self.is_counted[operation.position] = true;
+                if !matches!(self.claim.meanings[operation.position], Meaning::View(_)) {
+                    *self.tally.on_burn.entry(name.clone()).or_default() += 1;
+                }
+                return name;
+            }
+            _ => return String::new(),
+        };
+        let [kernels, computed] = self.tally.kernels.entry((kind, name.clone())).or_default();
+        (*kernels, *computed) = (*kernels + 1, *computed + operations);
+        name
+    }
+
+    /// What no step has counted was simplified away, or has no reader.
+    pub fn finish(mut self) -> Tally {
+        for (meaning, is_counted) in self.claim.meanings.iter().zip(self.is_counted) {
+            self.tally.removed += u64::from(!is_counted && meaning.name().is_some());
+            self.tally.on_kerf += u64::from(!is_counted && matches!(meaning, Meaning::Matmul(_)));
+        }
+        self.tally
+    }
+
+    fn kernel(&mut self, kernel: &Kernel) -> (Kind, String, u64) {
+        let mut origins = BTreeSet::new();
+        for value in kernel
+            .terms
+            .iter()
+            .filter(|term| term.role != Role::Read)
+            .map(|term| &self.graph.values[term.value])
+        {
+            origins.insert(value.origin);
+            if let Source::Matmul { position, .. } = value.source {
+                origins.insert(position);
+            }
+        }
+        let named = |position: usize| {
+            Some((
+                self.claim.meanings[position].name()?,
+                !std::mem::replace(&mut self.is_counted[position], true),
+            ))
+        };
+        let names: Vec<(&str, bool)> = origins.into_iter().filter_map(named).collect();
+        let new = || names.iter().filter(|(_, is_new)| *is_new).map(|&(name, _)| name);
+        let has = |wanted: &&str| match wanted.strip_prefix('+') {
+            Some(wanted) => new().any(|name| name == wanted),
+            None => names.iter().any(|(name, _)| name == wanted),
+        };
+        let find = |table: &[(&'static str, &[&str])]| {
+            table.iter().find(|(_, parts)| parts.iter().all(has)).map(|&(name, _)| name)
+        };
+        self.tally.on_kerf += new().filter(|&name| name == "matmul").count() as u64;
+
+        let (kind, name) = if kernel.product.is_some() {
+            let fused: Vec<_> = new().filter(|&name| name != "matmul").collect();
+            self.tally.fused_ops += fused.len() as u64;
+            *self.tally.patterns.entry([&["matmul"], &fused[..]].concat().join(" + ")).or_default() += 1;
+            let is_bias = |map: &Map| map.order()[..] == [map.strides.len() - 1];
+            let has_bias = fused.first() == Some(&"add")
+                && kernel.terms.iter().any(|term| term.role == Role::Read && is_bias(&term.map));
+            let rest = fused.iter().skip(usize::from(has_bias)).filter(|&&name| name != "sum");
+            let plain = match rest.collect::<Vec<_>>()[..] {
+                [] => None,
+                [&"add"] => Some("add"),
+                _ => Some("element-wise"),
+            };
+            let product = if has_bias { "Linear" } else { "matmul" };
+            (
+                Kind::Gemm,
+                find(&EPILOGUES)
+                    .or(plain)
+                    .map_or(product.to_owned(), |epilogue| format!("{product} + {epilogue}")),
+            )
+        } else if kernel.columns.is_some() {
+            (Kind::Rows, find(&REDUCTIONS).unwrap_or("reduction").to_owned())
+        } else {
+            (
+                Kind::Pointwise,
+                find(&POINTWISE).unwrap_or(if names.is_empty() { "copy" } else { "element-wise" }).to_owned(),
+            )
+        };
+        (kind, name, new().count() as u64)
+    }
+}
