@@ -1,8 +1,9 @@
-//! The elements of a buffer on the host, as f64, for references to compute with.
+//! What references and tests share: the elements of a buffer as f64, and which samples and seeds to take.
 
 use crate::DType;
 use cubecl::num_traits::ToPrimitive;
 use half::{bf16, f16};
+use std::ops::Range;
 
 #[inline(always)]
 fn read<T: bytemuck::Pod + ToPrimitive>(bytes: &[u8], index: usize) -> f64 {
@@ -96,6 +97,20 @@ pub fn samples(shape: &[usize], samples: usize) -> impl Iterator<Item = Vec<usiz
         .chain(count.checked_sub(1))
         .filter(move |&element| element < count)
         .map(|element| position(shape, element))
+}
+
+/// The seeds of a random test: the `usual` ones, unless `variable` has a count or a range such as `100..150`.
+///
+/// # Panics
+///
+/// It has anything else.
+pub fn seeds(variable: &str, usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var(variable) else { return usual };
+    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |part: &str| {
+        part.parse().unwrap_or_else(|_| panic!("{variable} is `{text}`, not COUNT or START..END"))
+    };
+    number(start)..number(end)
 }
 
 #[cfg(test)]

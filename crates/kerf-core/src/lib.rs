@@ -27,6 +27,7 @@ pub mod compile;
 mod device;
 mod dtype;
 pub mod expr;
+mod f32_policy;
 pub mod global;
 pub mod host;
 pub mod launch;
@@ -40,5 +41,6 @@ pub mod warpgroup;
 
 pub use device::Device;
 pub use dtype::DType;
+pub use f32_policy::F32Policy;
 pub use operand::{Major, Side};
 pub use tensor::{Dims, TensorLayout};

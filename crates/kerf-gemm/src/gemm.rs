@@ -1,7 +1,7 @@
 //! The description of a GEMM.
 
-use crate::{epilogue::Epilogue, error::Operand, f32_policy::F32Policy};
-use kerf_core::TensorLayout;
+use crate::{epilogue::Epilogue, error::Operand};
+use kerf_core::{F32Policy, TensorLayout};
 
 /// `outputs = epilogue(A x B)`, described without any buffer.
 ///

@@ -53,7 +53,6 @@ mod bindings;
 mod buffers;
 mod epilogue;
 mod error;
-mod f32_policy;
 mod gemm;
 mod kernel;
 mod launch;
@@ -71,12 +70,11 @@ pub use buffers::Buffers;
 pub use cubecl;
 pub use epilogue::{Activation, Builder, Epilogue, Expr};
 pub use error::{Error, Operand};
-pub use f32_policy::F32Policy;
 pub use gemm::Gemm;
 #[doc(hidden)]
 pub use kerf_core::compile::{self, statistics as compiles};
 pub use kerf_core::{
-    DType, Device, TensorLayout,
+    DType, Device, F32Policy, TensorLayout,
     expr::{Binary, Unary},
 };
 #[doc(hidden)]

@@ -1,9 +1,9 @@
 //! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
 
-use crate::{buffers::Buffers, error::Operand, f32_policy::F32Policy, gemm::Gemm};
+use crate::{buffers::Buffers, error::Operand, gemm::Gemm};
 use cubecl::prelude::Client;
 pub use kerf_core::host::{decode, encode, epsilon, position, round, samples};
-use kerf_core::{DType, TensorLayout, host::dot};
+use kerf_core::{DType, F32Policy, TensorLayout, host::dot};
 
 /// Where `layout`, broadcast from the right, keeps the element at `position`.
 pub fn offset(layout: &TensorLayout, position: &[usize]) -> usize {

@@ -9,6 +9,8 @@ use kerf_core::{DType, compile::Failure};
 pub enum Error {
     #[error("it has no elements, or no outputs")]
     Empty,
+    #[error("{0}")]
+    Invalid(String),
     #[error("it has {value} {what}, and the limit is {limit}")]
     Limit { what: &'static str, value: usize, limit: usize },
     #[error("this device's buffers cannot hold {0}")]

@@ -1,12 +1,20 @@
-//! One kernel for the work between matmuls: any element-wise expression, around reductions along rows and down
-//! columns. It computes in f32 and uses no atomics, so the same [`Problem`] gives the same bits on every run.
+//! Kernels for the work between matmuls: fused [`attention`], and any element-wise expression around reductions along
+//! rows and down columns. They compute in f32 and use no atomics, so a problem gives the same bits on every run.
 //!
-//! This crate is the inside of [`burn-kerf`](https://docs.rs/burn-kerf), and promises no stable interface of its own.
+//! Only [`attention`] and [`Error`] are stable. The rest is the inside of [`burn-kerf`](https://docs.rs/burn-kerf).
+//!
+//! # Features
+//!
+//! - `cuda`: the CUDA runtime, compiling through NVRTC. Tensor cores need it.
+//! - `wgpu`: the wgpu runtime.
+//!
+//! # Map of the crate
 //!
 //! Each module uses only those below it, and the parts in `kerf-core`.
 //!
 //! | Module | Job |
 //! |---|---|
+//! | [`attention`] | has a problem, a plan, kernels and a reference of its own |
 //! | [`reference`](mod@reference) | a problem on the host, in f64 |
 //! | `row_sums` | a kernel of its own for the gradient of an embedding |
 //! | `launch` | binds [`Buffers`] to a [`Plan`], and queues its kernels |
@@ -16,8 +24,9 @@
 //! | [`random`] | the generator behind dropout |
 
 // Inside `#[cube]`, these suggest methods that kernels lack, or mix compile-time and run-time conditions.
-#![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::collapsible_if)]
+#![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::collapsible_if, clippy::len_zero)]
 
+pub mod attention;
 mod error;
 mod kernel;
 mod launch;

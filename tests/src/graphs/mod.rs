@@ -21,11 +21,7 @@ const SEEDS: &str = "KERF_TEST_GRAPHS";
 const INTERPRETED: &str = "100..160";
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var(SEEDS) else { return 0..10 };
-    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
-    let number =
-        |part: &str| part.parse().unwrap_or_else(|_| panic!("{SEEDS} is `{text}`, not COUNT or START..END"));
-    number(start)..number(end)
+    kerf_core::host::seeds(SEEDS, 0..10)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +68,11 @@ impl Case {
             for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
                 let allowed = allowed(expected) + 4.0 * drift;
                 if !agree(found, expected, allowed) {
+                    if stock.is_none() {
+                        println!(
+                            "element {index} of result {result} is {found}, not {expected} within {allowed:e}"
+                        );
+                    }
                     let stock = stock.get_or_insert_with(|| self.on_stock())[result].1[index];
                     assert!(
                         agree(found, stock, allowed),

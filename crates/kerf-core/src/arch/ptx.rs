@@ -192,6 +192,18 @@ pub fn barrier_sync(id: usize, #[comptime] threads: usize) {
     gpu_asm!("bar.sync {id}, {threads};", id = in(_) id as u32, threads = const threads, options(explicit_mem, writes_address_space shared));
 }
 
+/// `sync_cube`, which also says whether `condition` holds in any thread of the block.
+#[cube]
+pub fn barrier_any(condition: bool) -> bool {
+    let any: u32;
+    gpu_asm!(
+        "{{ .reg .pred own, some; setp.ne.b32 own, {condition}, 0; bar.red.or.pred some, 0, own; selp.b32 {any}, 1, 0, some; }}",
+        any = out(_) any, condition = in(_) loaded::<u32>(u32::cast_from(condition)),
+        options(explicit_mem, writes_address_space shared),
+    );
+    any != 0
+}
+
 #[cube]
 pub fn cluster_arrive() {
     gpu_asm!("barrier.cluster.arrive.relaxed.aligned;", options(explicit_mem, writes_address_space shared));
@@ -267,6 +279,16 @@ pub fn tma_load(
         suffix = const suffix, blocks = const blocks, to = in(_) to as u32, barrier = in(_) barrier as u32,
         map = in(_) tensor_map_address(map), x = in(_) at.contiguous() as u32, y = in(_) at.strided() as u32,
         inner = in(_) batch[2] as u32, middle = in(_) batch[1] as u32, outer = in(_) batch[0] as u32,
+        options(explicit_mem, writes_address_space shared),
+    );
+}
+
+/// Loads `bytes` that lie in one run, with no tensor map. They and both addresses are multiples of 16.
+#[cube]
+pub fn bulk_load<V: CubePrimitive>(from: &V, to: usize, barrier: usize, #[comptime] bytes: usize) {
+    gpu_asm!(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{to}], [{from}], {bytes}, [{barrier}];",
+        bytes = const bytes, to = in(_) to as u32, from = mem_in(_) from, barrier = in(_) barrier as u32,
         options(explicit_mem, writes_address_space shared),
     );
 }

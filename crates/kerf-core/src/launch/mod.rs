@@ -8,7 +8,7 @@ mod unwritten;
 pub use kernel::Kernel;
 pub use queue::Queue;
 pub use thread::{DeviceThread, send_to};
-pub use unwritten::mark_unwritten;
+pub use unwritten::{mark_unwritten, mark_unwritten_by};
 
 /// The most blocks in a launch, on every runtime.
 pub const MAX_BLOCKS: usize = 65_535;

@@ -7,20 +7,29 @@ use cubecl::{
 
 /// CubeCL has no call for this, so it is given a launch that it must refuse.
 pub fn mark_unwritten(client: &Client, outputs: &[&Handle]) {
+    mark_unwritten_by(client, outputs, "in place of one of Kerf's, whose launch returned an error");
+}
+
+/// The same, where the error gives `name` as that of the kernel.
+pub fn mark_unwritten_by(client: &Client, outputs: &[&Handle], name: &'static str) {
     let bindings = outputs.iter().map(|&output| output.clone().binding()).collect();
-    client.launch(Box::new(Refused), CubeCount::new_single(), KernelArguments::new().with_buffers(bindings));
+    client.launch(
+        Box::new(Refused(name)),
+        CubeCount::new_single(),
+        KernelArguments::new().with_buffers(bindings),
+    );
 }
 
 /// Its source is in a language that no compiler takes.
-struct Refused;
+struct Refused(&'static str);
 
 impl KernelMetadata for Refused {
     fn name(&self) -> &'static str {
-        "in place of one of Kerf's, whose launch returned an error"
+        self.0
     }
 
     fn id(&self) -> KernelId {
-        KernelId::new::<Self>()
+        KernelId::new::<Self>().info(self.0)
     }
 
     fn address_type(&self) -> ElemType {

@@ -23,6 +23,9 @@ pub type Words = Const<4>;
 /// Two neighbouring columns, or a lane's two rows of an atom.
 pub type Pair = Const<2>;
 
+/// The lanes that share a row.
+pub const QUAD: usize = 4;
+
 /// How the elements of a row become one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
@@ -70,8 +73,8 @@ impl<Acc: Numeric> Accumulator<Acc> {
         }
     }
 
-    /// The sums or maxima of this lane's two rows of the `down`th row of atoms. The whole warp calls it.
-    pub fn reduce_rows(
+    /// The sums or maxima of this lane's share in its two rows of the `down`th row of atoms.
+    pub fn reduce_shares(
         &self,
         #[comptime] down: usize,
         #[comptime] reduction: Reduction,
@@ -88,8 +91,7 @@ impl<Acc: Numeric> Accumulator<Acc> {
                 let own = combine::<Acc>(pair.extract(0usize), pair.extract(1usize), reduction);
                 value = combine::<Acc>(value, own, reduction);
             }
-            value = combine::<Acc>(value, plane_shuffle_xor(value, 1u32), reduction);
-            rows.insert(row, combine::<Acc>(value, plane_shuffle_xor(value, 2u32), reduction));
+            rows.insert(row, value);
         }
         rows
     }
@@ -115,6 +117,22 @@ impl<Acc: Numeric> Accumulator<Acc> {
         }
         operand
     }
+}
+
+/// The results for two whole rows, from each lane's `shares` in them. The whole warp calls it.
+#[cube]
+pub fn across_quad<Acc: Numeric>(
+    shares: Vector<Acc, Pair>,
+    #[comptime] reduction: Reduction,
+) -> Vector<Acc, Pair> {
+    let mut rows = Vector::<Acc, Pair>::empty();
+    #[unroll]
+    for row in 0..2usize {
+        let own = shares.extract(row);
+        let half = combine::<Acc>(own, plane_shuffle_xor(own, 1u32), reduction);
+        rows.insert(row, combine::<Acc>(half, plane_shuffle_xor(half, 2u32), reduction));
+    }
+    rows
 }
 
 /// The elements of `atom` in this lane's upper (0) or lower (1) row.

@@ -2,7 +2,7 @@
 
 use super::{
     LANES,
-    accumulator::{ATOM, Accumulator, Pair, pair_of},
+    accumulator::{ATOM, Accumulator, Pair, QUAD, pair_of},
 };
 use crate::{
     arch::ptx,
@@ -15,8 +15,6 @@ pub const SUBTILE: MatrixCoord = MatrixCoord::new(16, 32);
 const ATOMS: usize = SUBTILE.column() / ATOM.column();
 /// A lane's pairs of a subtile.
 pub const PAIRS: usize = 2 * ATOMS;
-/// The lanes of a quad, which share a row.
-const QUAD: usize = 4;
 
 /// An accumulator's element, and a subtile's pitch in shared memory, which is padded against bank conflicts.
 const ELEMENT_BYTES: usize = 4;

@@ -1,7 +1,7 @@
 //! The accumulator that `wgmma` writes.
 //!
 //! `gpu_asm!` has no in-out operands, so it lives in a bank of named PTX registers. Each warp's 16 rows lie as in a
-//! warp's [`Accumulator`]. To scale it, reduce it or use it as an operand, `read` it as one, and `write` that back.
+//! warp's [`Accumulator`]. To scale it, reduce it or use it as an operand, read it into one, and write that back.
 //! `ptxas` makes no moves of those.
 //!
 //! Multiplications are asynchronous. Call `ptx::wgmma_fence` before the first, then commit them, and wait for them
@@ -16,7 +16,7 @@ use crate::{
     },
 };
 use cubecl::prelude::*;
-use kerf_layout::{AlignedArray, Fragment, MatrixCoord, PitchLinearCoord};
+use kerf_layout::{AlignedArray, Fragment, PitchLinearCoord};
 
 /// 64 rows of `columns` columns. A thread has one register for every two columns.
 #[derive(CubeType, Clone, Copy)]
@@ -89,15 +89,13 @@ impl WarpgroupAccumulator {
         }
     }
 
-    /// This warp's 16 rows.
-    pub fn read<Acc: Numeric>(&self) -> Accumulator<Acc> {
-        let mut rows = Accumulator::<Acc>::new(comptime![MatrixCoord::new(ATOM.row(), self.columns)]);
+    /// Copies this warp's 16 rows.
+    pub fn read_into<Acc: Numeric>(&self, rows: &mut Accumulator<Acc>) {
         let mut atoms = rows.atoms.writer();
         #[unroll]
         for atom in 0..comptime![self.columns / ATOM.column()] {
             atoms.push(self.registers::<Acc, Atom>(4 * atom));
         }
-        rows
     }
 
     /// Replaces this warp's 16 rows.

@@ -28,6 +28,16 @@ pub struct Descriptor {
 
 #[cube]
 impl Descriptor {
+    /// For a tile whose arrangement is compiled into the kernel.
+    pub fn fixed(#[comptime] spec: DescriptorSpec) -> Descriptor {
+        Descriptor {
+            low: comptime![spec.argument().low].runtime(),
+            high: comptime![spec.argument().high].runtime(),
+            advance: comptime![spec.argument().advance].runtime(),
+            second_half: comptime![spec.argument().second_half].runtime(),
+        }
+    }
+
     /// The low word for a tile at `address`.
     pub fn start(&self, address: usize) -> u32 {
         self.low + (address as u32 & ADDRESS_MASK) / UNIT as u32
@@ -41,7 +51,16 @@ impl Descriptor {
     /// The descriptor for instruction number `instruction` of the tile whose low word is `start`.
     pub fn at(&self, start: u32, #[comptime] instruction: usize) -> u64 {
         let offset = self.advance * (instruction % 2) as u32 + self.second_half * (instruction / 2) as u32;
-        u64::cast_from(self.high) << 32 | u64::cast_from(start + offset)
+        self.with_low(start + offset)
+    }
+
+    /// The descriptor for what lies `bytes` into the tile whose low word is `start`.
+    pub fn further(&self, start: u32, #[comptime] bytes: usize) -> u64 {
+        self.with_low(start + comptime![(bytes / UNIT) as u32])
+    }
+
+    fn with_low(&self, low: u32) -> u64 {
+        u64::cast_from(self.high) << 32 | u64::cast_from(low)
     }
 }
 

@@ -11,9 +11,9 @@ use super::{
     specs::Specs,
     split, tensor_op,
 };
-use crate::{error::Error, f32_policy::F32Policy, gemm::Gemm, limits, problem::Problem};
+use crate::{error::Error, gemm::Gemm, limits, problem::Problem};
 use kerf_core::{
-    DType, Device,
+    DType, Device, F32Policy,
     arch::{Math, limbs::LIMBS},
 };
 use std::sync::Arc;

@@ -14,9 +14,9 @@ use kerf_core::{
 };
 
 /// Every byte of an output's buffer starts as this.
-const UNWRITTEN: u8 = 0x5a;
+pub const UNWRITTEN: u8 = 0x5a;
 
-fn client() -> Client {
+pub fn client() -> Client {
     cubecl::Device::cuda(0).or_else(|_| cubecl::Device::wgpu(Default::default())).unwrap().client()
 }
 

@@ -5,6 +5,7 @@ use crate::{Problem, Reduction, Target, Tensor, holds_rows, limits};
 use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Node, Unary},
+    host::seeds,
 };
 use rand::{
     RngExt, SeedableRng,
@@ -13,20 +14,11 @@ use rand::{
 };
 use std::{collections::HashSet, ops::Range};
 
-/// A count of problems, or a range of seeds such as `100..150`.
-const SEEDS: &str = "KERF_TEST_ROWS";
+const USUAL_SEEDS: Range<u64> = 0..42;
 
 /// The most rows and columns. The seeds take them in turn.
 const SIZES: [[usize; 2]; 7] =
     [[1, 3000], [9, 9], [40, 300], [5, 3000], [3000, 20], [2, 20_000], [1, 140_000]];
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var(SEEDS) else { return 0..42 };
-    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
-    let number =
-        |part: &str| part.parse().unwrap_or_else(|_| panic!("{SEEDS} is `{text}`, not COUNT or START..END"));
-    number(start)..number(end)
-}
 
 struct Maker {
     random: StdRng,
@@ -130,7 +122,7 @@ impl Maker {
 #[test]
 fn problems_agree_with_the_reference() {
     let device = Device::of(&client());
-    for seed in seeds() {
+    for seed in seeds("KERF_TEST_ROWS", USUAL_SEEDS) {
         println!("seed {seed}");
         let Maker { problem, inputs, scalars, .. } = Maker::new(seed, device);
         check(&problem, &inputs, &scalars);
@@ -141,7 +133,7 @@ fn problems_agree_with_the_reference() {
 fn the_usual_seeds_take_each_way_of_dealing() {
     for device in [Device::of(&client()), Device::nvidia(90, 132)] {
         let mut ways = HashSet::new();
-        for seed in 0..42 {
+        for seed in USUAL_SEEDS {
             let plan = Maker::new(seed, device).problem.plan(&device).unwrap();
             let (deal, problem) = (&plan.deal, &plan.problem);
             let finishes = |along_rows| {

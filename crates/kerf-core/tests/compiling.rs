@@ -1,5 +1,7 @@
 //! A kernel that does not compile, and one that takes long to.
 
+#![cfg(all(feature = "cuda", feature = "wgpu"))]
+
 use cubecl::prelude::*;
 use kerf_core::{
     DType,

@@ -1,0 +1,106 @@
+//! Refusing a problem that makes no sense. With the checks of a launch, this keeps the kernels inside their buffers.
+
+use super::problem::{Attention, MAX_HEAD_SIZE};
+use crate::error::Error;
+use kerf_core::{DType, Device, TensorLayout};
+
+/// Positions are signed words in the kernels.
+const MAX_TOKENS: usize = 1 << 28;
+/// A pass binds its operands, outputs, statistics, map, bias and key, and then its scalars and the buffers' lengths.
+const MAX_BINDINGS: usize = 14;
+
+pub fn check(attention: &Attention, device: &Device) -> Result<(), Error> {
+    let (inputs, outputs) = (attention.inputs(), attention.outputs());
+    let optional = attention.masks.iter().chain(&attention.bias).chain(attention.gradients.iter().flatten());
+    for tensor in attention.operands.iter().chain([&attention.output]).chain(optional) {
+        let (shape, strides) = (tensor.shape(), tensor.strides());
+        ensure(shape.len() == 4 && strides.len() == 4, || {
+            format!("a tensor has the shape {shape:?} and the strides {strides:?}, but each needs four axes")
+        })?;
+    }
+    if inputs.iter().chain(&outputs).any(|tensor| tensor.shape().contains(&0)) {
+        return Err(Error::Empty);
+    }
+    check_shapes(attention)?;
+    check_numbers(attention)?;
+
+    let dtype = attention.output.dtype();
+    let mut alike = attention.operands.iter().chain(attention.gradients.iter().flatten());
+    ensure((dtype.is_half() || dtype == DType::F32) && alike.all(|tensor| tensor.dtype() == dtype), || {
+        "its operands, output and gradients must all be bf16, all f16 or all f32".to_owned()
+    })?;
+    if let Some(tensor) = inputs.iter().find(|tensor| !device.supports(tensor.dtype())) {
+        return Err(Error::Type(tensor.dtype()));
+    }
+    ensure(outputs.iter().all(has_room_for_each), || "elements of an output share a place".to_owned())?;
+
+    let [batch, heads, queries, keys] = attention.scores();
+    let sizes = attention.operands.iter().map(|operand| operand.shape()[3]);
+    for (what, value, limit) in [
+        ("elements in a head", sizes.max().unwrap_or(0), MAX_HEAD_SIZE),
+        ("tokens", queries.max(keys), MAX_TOKENS),
+        ("heads in its batch", batch.saturating_mul(heads), MAX_TOKENS),
+        (
+            "tokens in all heads",
+            batch.saturating_mul(heads).saturating_mul(queries.max(keys)),
+            u32::MAX as usize,
+        ),
+        ("buffers in a launch", MAX_BINDINGS.max(attention.masks.len() + 4), device.max_bindings),
+    ] {
+        if value > limit {
+            return Err(Error::Limit { what, value, limit });
+        }
+    }
+    Ok(())
+}
+
+fn check_shapes(attention: &Attention) -> Result<(), Error> {
+    let [query, key, value] = attention.operands.each_ref().map(TensorLayout::shape);
+    let scores @ [batch, heads, queries, keys] = attention.scores();
+    ensure(heads.is_multiple_of(key[1]), || {
+        format!("{} heads of keys do not divide {heads} of queries", key[1])
+    })?;
+    let has = |name: &str, tensor: &TensorLayout, shape: [usize; 4]| {
+        ensure(tensor.shape() == shape, || {
+            format!("the {name} is {:?}, but should be {shape:?}", tensor.shape())
+        })
+    };
+    has("key", &attention.operands[1], [batch, key[1], keys, query[3]])?;
+    has("value", &attention.operands[2], [batch, key[1], keys, value[3]])?;
+    has("output", &attention.output, [batch, heads, queries, value[3]])?;
+    if let Some([of_query, of_key, of_value, of_output]) = &attention.gradients {
+        let own_heads = if of_key.shape()[1] == heads { heads } else { key[1] };
+        has("query's gradient", of_query, [batch, heads, queries, query[3]])?;
+        has("key's gradient", of_key, [batch, own_heads, keys, query[3]])?;
+        has("value's gradient", of_value, [batch, own_heads, keys, value[3]])?;
+        has("output's gradient", of_output, [batch, heads, queries, value[3]])?;
+    }
+    attention.masks.iter().chain(&attention.bias).map(TensorLayout::shape).try_for_each(|shape| {
+        let broadcasts = shape.iter().zip(scores).all(|(&own, whole)| own == whole || own == 1);
+        ensure(broadcasts, || format!("a mask or bias of {shape:?} does not fit scores of {scores:?}"))
+    })
+}
+
+fn check_numbers(attention: &Attention) -> Result<(), Error> {
+    let (scale, fill) = (attention.scale.0, attention.fill.0);
+    ensure(scale.is_finite(), || format!("its scale is {scale}"))?;
+    ensure(fill < f32::INFINITY, || format!("its masks fill with {fill}"))?;
+    ensure(attention.factor.0.is_finite(), || "its dropout rate is not at least 0 and below 1".to_owned())?;
+    attention.cap.iter().try_for_each(|cap| {
+        ensure(cap.0.is_normal() && cap.0 > 0.0, || format!("its soft cap is {}, and not above zero", cap.0))
+    })
+}
+
+/// Whether each axis steps over all that the inner ones reach.
+fn has_room_for_each(tensor: &TensorLayout) -> bool {
+    let mut axes: Vec<_> = tensor.axes().filter(|&(extent, _)| extent > 1).collect();
+    axes.sort_by_key(|&(_, stride)| stride);
+    let reach = |reach: usize, &(extent, stride): &(usize, usize)| {
+        (stride > reach).then(|| reach.saturating_add((extent - 1).saturating_mul(stride)))
+    };
+    axes.iter().try_fold(0, reach).is_some()
+}
+
+fn ensure(holds: bool, cause: impl FnOnce() -> String) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::Invalid(cause())) }
+}

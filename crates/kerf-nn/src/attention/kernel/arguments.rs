@@ -1,0 +1,163 @@
+//! What a pass gets. A `Sequence` stands for an argument that may be absent.
+
+use super::{
+    code::{Code, GRADIENT, KEY, QUERY, VALUE},
+    element::{column_step, corner, row_step, write},
+    map::Map,
+};
+use cubecl::prelude::*;
+use kerf_core::{
+    arch::ptx,
+    global::{Global, Mapped},
+    warp::accumulator::{Accumulator, Pair, pair_of},
+};
+use kerf_layout::{Coord, MatrixCoord};
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Arguments {
+    /// The operands, in the one form or the other.
+    pub mapped: Sequence<Mapped>,
+    pub operands: Sequence<Global>,
+    pub sizes: Sizes,
+    pub scoring: Scoring,
+    /// For the queries' pass: forward's output, its gradient, and forward's statistics.
+    pub given: Sequence<Global>,
+    /// Forward writes these. The queries' pass writes backward's copy, in whole tiles, and the keys' pass reads that.
+    pub statistics: Global,
+    pub outputs: Sequence<Global>,
+    #[cube(comptime)]
+    pub code: Code,
+}
+
+#[derive(CubeType, CubeLaunch, Clone, Copy)]
+pub struct Sizes {
+    pub heads: usize,
+    /// The heads of queries that share one of keys, and those that a block sums over.
+    pub group: usize,
+    pub summed_heads: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub key_size: usize,
+    pub value_size: usize,
+    pub row_tiles: usize,
+    /// The [steps](super::walk) of a row of tiles, and the low bits of one, which count columns.
+    pub row_steps: usize,
+    pub column_bits: usize,
+    /// The blocks that share a row of tiles, and the most steps that each takes.
+    pub splits: usize,
+    pub steps: usize,
+    pub first_block: usize,
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Scoring {
+    /// The scale, and the soft cap.
+    pub scale: f32,
+    pub cap: f32,
+    /// What a score of 1 is worth: the scale if scores are raw, and otherwise 1. The next two count in that.
+    pub unit: f32,
+    pub fill: f32,
+    pub exposed: f32,
+    /// Query number `q` sees the keys before number `q + lead`.
+    pub lead: i32,
+    /// 1 if each row has one more score, of zero.
+    pub quiet: f32,
+    /// What a row gets that has no finite score.
+    pub empty: f32,
+    /// A weight is kept if its random number is below the first, and then multiplied by the second.
+    pub threshold: u32,
+    pub factor: f32,
+    pub map: Sequence<Map>,
+    pub bias: Sequence<Global>,
+    pub key: Sequence<Global>,
+    /// Whether each row of scores starts at an even index.
+    #[cube(comptime)]
+    pub has_pairs: bool,
+}
+
+/// A tile of one head's scores.
+#[derive(CubeType, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+pub struct Tile {
+    pub batch: usize,
+    /// Of the queries, and of the keys.
+    pub head: usize,
+    pub key_head: usize,
+    pub origin: MatrixCoord,
+}
+
+/// What one block does.
+#[derive(CubeType, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+pub struct Item {
+    /// Its tile in the first column of its first head.
+    pub first: Tile,
+    pub split: usize,
+    /// Which matrix of the outputs it writes.
+    pub target: Coord<3>,
+}
+
+#[cube]
+impl Tile {
+    pub fn matrix(&self) -> Coord<3> {
+        Coord::<3>::new(0, self.batch, self.head)
+    }
+
+    pub fn matrix_of(&self, #[comptime] operand: usize) -> Coord<3> {
+        Coord::<3>::new(
+            0,
+            self.batch,
+            if comptime![matches!(operand, KEY | VALUE)] { self.key_head } else { self.head },
+        )
+    }
+}
+
+#[cube]
+impl Arguments {
+    /// Under a causal mask, the blocks with the most tiles come first.
+    ///
+    /// Where registers are short, each call finds it anew, so what only the last stores need takes no registers before them.
+    pub fn item(&self) -> Item {
+        let code = comptime![self.code];
+        let sizes = &self.sizes;
+        let own =
+            if comptime![code.engine.is_chunked()] { CUBE_POS_X as usize } else { ptx::fresh_block_index() };
+        let block = sizes.first_block + own;
+        let (number, rest) = (block % sizes.row_tiles, block / sizes.row_tiles);
+        let row_tile = if comptime![code.is_transposed()] { number } else { sizes.row_tiles - 1 - number };
+        let (split, first_head) = (rest % sizes.splits, rest / sizes.splits * sizes.summed_heads);
+        let (batch, head) = (first_head / sizes.heads, first_head % sizes.heads);
+        let origin = MatrixCoord::new(row_tile * comptime![code.rows()], 0);
+        Item {
+            first: Tile { batch, head, key_head: head / sizes.group, origin },
+            split,
+            target: Coord::<3>::new(split, batch, head / sizes.summed_heads),
+        }
+    }
+
+    pub fn extent_of(&self, #[comptime] operand: usize) -> MatrixCoord {
+        let sizes = &self.sizes;
+        MatrixCoord::new(
+            if comptime![matches!(operand, QUERY | GRADIENT)] { sizes.queries } else { sizes.keys },
+            if comptime![matches!(operand, QUERY | KEY)] { sizes.key_size } else { sizes.value_size },
+        )
+    }
+
+    /// Writes the block's rows of an output that has the extent of `operand`.
+    pub fn store(&self, sum: &Accumulator<f32>, #[comptime] output: usize, #[comptime] operand: usize) {
+        let item = self.item();
+        let (extent, first) = (self.extent_of(operand), item.first.origin + corner(comptime![self.code]));
+        #[unroll]
+        for line in 0..comptime![2 * self.code.down] {
+            let row = first.row() + comptime![row_step(line / 2, line % 2)];
+            if row < extent.row() {
+                #[unroll]
+                for across in 0..comptime![sum.grid.contiguous()] {
+                    let at = MatrixCoord::new(row, first.column() + comptime![column_step(across, 0)]);
+                    let pair = pair_of::<f32>(sum.atoms.reader().at(across, line / 2), line % 2);
+                    write::<Pair>(&self.outputs[output], item.target, at, extent.column(), pair);
+                }
+            }
+        }
+    }
+}

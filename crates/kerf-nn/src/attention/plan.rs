@@ -1,0 +1,277 @@
+//! All of attention's launches but their buffers.
+
+use super::{
+    check::check,
+    kernel::{
+        arguments::SizesLaunch,
+        code::{Code, Engine, GRADIENT, KEY, PANEL, Pass, VALUE},
+        map::{GRAIN, WORDS},
+        statistics,
+    },
+    problem::Attention,
+    tiling,
+};
+use crate::error::Error;
+use kerf_core::{
+    DType, Device, F32Policy, Major, TensorLayout,
+    global::{GlobalSpec, MappedSpec, Matrices, MatrixBatch, Slabs},
+    thread::ACCESS,
+};
+use kerf_layout::{Coord, MatrixCoord, Swizzle};
+
+/// Blocks share a row's keys only if each then has this many.
+const MIN_SPLIT_KEYS: usize = 256;
+/// The warps that a multiprocessor should have before keys are left whole.
+const BUSY_WARPS: usize = 4;
+
+/// How an [`Attention`] runs on one kind of device.
+#[derive(Debug)]
+pub struct Plan {
+    /// As it runs. Its buffers are those of the problem that was given.
+    pub(super) attention: Attention,
+    /// The bytes that each input needs, and then each output.
+    pub(super) bytes: [Vec<usize>; 2],
+    /// Each input, an element at a time.
+    pub(super) elements: Vec<GlobalSpec>,
+    pub(super) map: Option<MapPlan>,
+    pub(super) passes: Vec<PassPlan>,
+    /// Where blocks share keys: their outputs and their statistics.
+    pub(super) partials: Option<[Workspace; 2]>,
+    /// Forward's statistics, and backward's copy.
+    pub(super) statistics: GlobalSpec,
+    pub(super) copy: Option<Workspace>,
+    /// Forward's output and its gradient, as the queries' pass reads them.
+    pub(super) given: Vec<GlobalSpec>,
+    pub(super) outputs: Vec<GlobalSpec>,
+    pub(super) is_huge: bool,
+    pub(super) device: Device,
+}
+
+#[derive(Debug)]
+pub(super) struct Workspace {
+    pub spec: GlobalSpec,
+    pub bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct MapPlan {
+    /// The heads, queries and keys that can differ.
+    pub heads: usize,
+    pub extent: MatrixCoord,
+    pub grains: MatrixCoord,
+    /// The grains of all matrices.
+    pub count: usize,
+    pub batch_strides: Coord<3>,
+    pub bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct PassPlan {
+    pub code: Code,
+    pub mapped: Vec<MappedSpec>,
+    pub summed_heads: usize,
+    pub splits: usize,
+    /// Across and down one head's scores.
+    pub tiles: MatrixCoord,
+    pub blocks: usize,
+}
+
+impl Attention {
+    /// Its plan for `device`.
+    ///
+    /// # Errors
+    ///
+    /// Its tensors do not fit together, one is empty or past a limit, or the device lacks a type or the engine.
+    pub fn plan(&self, device: &Device) -> Result<Plan, Error> {
+        check(self, device)?;
+        let bytes =
+            [self.inputs(), self.outputs()].map(|all| all.iter().map(TensorLayout::buffer_bytes).collect());
+        let attention = with_groups_as_rows(self);
+        let scores @ [batch, heads, queries, _] = attention.scores();
+        let has_few_rows = tiling::are_few(queries) && !attention.is_backward();
+        let codes =
+            tiling::passes(&attention, engine(&attention, has_few_rows, device)?, has_few_rows, device);
+        let passes: Vec<_> = codes.into_iter().map(|code| PassPlan::new(&attention, code, device)).collect();
+
+        let (first, map) = (&passes[0], MapPlan::new(&attention));
+        let partials = (first.splits > 1).then(|| {
+            [(attention.output.shape()[3], 1), (statistics::WIDTH, statistics::WIDTH)]
+                .map(|(size, width)| Workspace::new(&[first.splits, batch, heads, queries, size], width))
+        });
+        let copy = attention.is_backward().then(|| {
+            let rows = first.tiles.row() * first.code.rows();
+            assert!(
+                passes[1..].iter().all(|pass| rows.is_multiple_of(pass.code.columns)),
+                "it has whole tiles"
+            );
+            Workspace::new(&[batch, heads, rows, statistics::WIDTH], statistics::WIDTH)
+        });
+
+        let (inputs, outputs) = (attention.inputs(), attention.outputs());
+        let workspaces = partials.iter().flatten().chain(&copy).map(|own| own.bytes);
+        let words = workspaces.chain(map.iter().map(|map| map.bytes)).map(|bytes| bytes / size_of::<f32>());
+        let lengths =
+            inputs.iter().chain(&outputs).map(|tensor| tensor.buffer_bytes() / tensor.dtype().size());
+        let weights = attention.threshold.map(|_| scores.into_iter().fold(1, usize::saturating_mul) / 2);
+        let given = attention.gradients.iter().flat_map(|all| [&attention.output, &all[GRADIENT]]);
+        let width = if partials.is_some() { 1 } else { 2 };
+        Ok(Plan {
+            bytes,
+            elements: inputs.iter().map(|input| global(input, 1)).collect(),
+            statistics: global(&attention.statistics(), statistics::WIDTH),
+            given: given.map(|tensor| global(tensor, ACCESS)).collect(),
+            outputs: outputs.iter().map(|output| global(output, width)).collect(),
+            is_huge: words.chain(lengths).chain(weights).any(|count| count > i32::MAX as usize),
+            device: *device,
+            attention,
+            map,
+            passes,
+            partials,
+            copy,
+        })
+    }
+}
+
+impl Plan {
+    /// The instructions that it runs on.
+    pub fn engine(&self) -> Engine {
+        self.passes[0].code.engine
+    }
+}
+
+/// With one query in each head, as in decoding, a group's heads become the rows of one tile, which reads its keys once.
+fn with_groups_as_rows(attention: &Attention) -> Attention {
+    let ([_, heads, queries, _], group) = (attention.scores(), attention.group());
+    let mut turned = attention.clone();
+    if queries == 1 && !attention.is_backward() {
+        turned.is_causal = false;
+        let tensors = [&mut turned.operands[0], &mut turned.output].into_iter();
+        for tensor in
+            tensors.chain(&mut turned.masks).chain(&mut turned.bias).filter(|own| own.shape()[1] > 1)
+        {
+            let (shape, strides) = (tensor.shape(), tensor.strides());
+            *tensor = TensorLayout::new(tensor.dtype(), &[shape[0], heads / group, group, shape[3]])
+                .with_strides(&[strides[0], strides[1] * group, strides[1], strides[3]])
+                .with_offset(tensor.offset());
+        }
+    }
+    turned
+}
+
+/// The query, key and value, and in backward the output's gradient.
+pub(super) fn operands(attention: &Attention) -> impl Iterator<Item = &TensorLayout> {
+    attention.operands.iter().chain(attention.gradients.iter().map(|all| &all[GRADIENT]))
+}
+
+fn engine(attention: &Attention, has_few_rows: bool, device: &Device) -> Result<Engine, Error> {
+    let is_wide = |operand| with_batch(operand, |batch| batch.matrices.is_wide(Major::Row, batch.extent));
+    let is_half = attention.output.dtype().is_half();
+    let can = |&engine: &Engine| match (engine, device.sm) {
+        (Engine::Simt, _) => true,
+        (Engine::Tf32, Some(_)) => !is_half && attention.f32_policy != F32Policy::Ieee,
+        (Engine::TensorOp, Some(_)) | (Engine::Hopper, Some(90)) => {
+            is_half && operands(attention).all(is_wide)
+        }
+        _ => false,
+    };
+    match attention.engine {
+        Some(engine) if can(&engine) => Ok(engine),
+        Some(engine) => {
+            Err(Error::Invalid(format!("{engine:?} does not take this device, type or alignment")))
+        }
+        None => {
+            let mut fastest =
+                [Engine::Hopper, Engine::TensorOp, Engine::Tf32].into_iter().skip(has_few_rows.into());
+            Ok(fastest.find(can).unwrap_or(Engine::Simt))
+        }
+    }
+}
+
+impl PassPlan {
+    fn new(attention: &Attention, code: Code, device: &Device) -> Self {
+        let [batch, heads, queries, keys] = attention.scores();
+        let (rows, columns) = if code.is_transposed() { (keys, queries) } else { (queries, keys) };
+        let tiles = MatrixCoord::new(rows.div_ceil(code.rows()), columns.div_ceil(code.columns));
+        let summed_heads = match &attention.gradients {
+            Some(gradients) if code.is_transposed() => heads / gradients[KEY].shape()[1],
+            _ => 1,
+        };
+        let items = batch * heads / summed_heads * tiles.row();
+        let busy = device.multiprocessors * BUSY_WARPS.div_ceil(code.warps);
+        let splits =
+            if code.pass == Pass::Forward { (busy / items).min(keys / MIN_SPLIT_KEYS).max(1) } else { 1 };
+
+        let map = |(place, operand)| {
+            let is_held = place == code.held(0) || place == code.held(1);
+            let extent = MatrixCoord::new(if is_held { code.rows() } else { code.columns }, PANEL);
+            with_batch(operand, |batch| MappedSpec::new(batch, Major::Row, extent, Swizzle::B128))
+        };
+        let mapped =
+            operands(attention).enumerate().filter(|_| code.engine == Engine::Hopper).map(map).collect();
+        Self { code, mapped, summed_heads, splits, tiles, blocks: items * splits }
+    }
+
+    pub fn sizes(&self, attention: &Attention, first_block: usize) -> SizesLaunch {
+        let [_, heads, queries, keys] = attention.scores();
+        let column_bits = self.tiles.column().next_power_of_two().ilog2() as usize;
+        let row_steps = ((self.summed_heads - 1) << column_bits) + self.tiles.column();
+        SizesLaunch {
+            heads,
+            group: attention.group(),
+            summed_heads: self.summed_heads,
+            queries,
+            keys,
+            key_size: attention.operands[KEY].shape()[3],
+            value_size: attention.operands[VALUE].shape()[3],
+            row_tiles: self.tiles.row(),
+            row_steps,
+            column_bits,
+            splits: self.splits,
+            steps: row_steps.div_ceil(self.splits),
+            first_block,
+        }
+    }
+}
+
+impl MapPlan {
+    fn new(attention: &Attention) -> Option<Self> {
+        let tensors = || attention.masks.iter().chain(&attention.bias);
+        tensors().next()?;
+        let varies =
+            |axis: usize| tensors().any(|tensor| tensor.shape()[axis] > 1 && tensor.strides()[axis] > 0);
+        let scores = attention.scores();
+        let [batch, heads, queries] = [0, 1, 2].map(|axis| if varies(axis) { scores[axis] } else { 1 });
+        let grains = MatrixCoord::new(queries.div_ceil(GRAIN), scores[3].div_ceil(GRAIN));
+        let words = grains.count() * if attention.masks.is_empty() { 1 } else { 1 + 2 * WORDS };
+        Some(Self {
+            heads,
+            extent: MatrixCoord::new(queries, scores[3]),
+            grains,
+            count: batch * heads * grains.count(),
+            batch_strides: [0, usize::from(batch > 1) * heads * words, usize::from(heads > 1) * words].into(),
+            bytes: batch * heads * words * size_of::<u32>(),
+        })
+    }
+}
+
+impl Workspace {
+    fn new(shape: &[usize], width: usize) -> Self {
+        let layout = TensorLayout::new(DType::F32, shape);
+        Self { spec: global(&layout, width), bytes: layout.buffer_bytes() }
+    }
+}
+
+/// `tensor` in vectors of `width` if its rows allow that, and otherwise an element at a time.
+fn global(tensor: &TensorLayout, width: usize) -> GlobalSpec {
+    with_batch(tensor, |batch| GlobalSpec::new(batch, batch.vector_width(Major::Row, width)))
+}
+
+fn with_batch<T>(tensor: &TensorLayout, use_it: impl FnOnce(MatrixBatch) -> T) -> T {
+    let (batch, matrix) = tensor.shape().split_at(tensor.shape().len() - 2);
+    let matrices = Matrices::new(tensor, batch.len());
+    use_it(MatrixBatch {
+        matrices: &matrices,
+        extent: MatrixCoord::new(matrix[0], matrix[1]),
+        slabs: Slabs(batch),
+    })
+}

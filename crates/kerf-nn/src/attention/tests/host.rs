@@ -1,0 +1,102 @@
+//! What needs no device: the reference's own gradients, the plans, and the refusals.
+
+use super::case::{Case, projected};
+use crate::{
+    Error,
+    attention::{Attention, Engine, Softmax, reference::Reference},
+    tests::client,
+};
+use kerf_core::{
+    DType, Device, TensorLayout,
+    host::{decode, encode, position},
+};
+
+fn slices(buffers: &[Vec<u8>]) -> Vec<&[u8]> {
+    buffers.iter().map(Vec::as_slice).collect()
+}
+
+/// The sum of the output times its gradient.
+fn loss(case: &Case) -> f64 {
+    let (inputs, layout) = (slices(&case.inputs), &case.gradients.0);
+    let reference = Reference::new(&case.attention, &inputs);
+    let term = |at: Vec<usize>| {
+        let row = [at[0], at[1], at[2]];
+        let index = crate::attention::reference::index(layout, row, at[3]);
+        reference.row(0, row)[at[3]].0 * decode(DType::F32, &case.gradient, index)
+    };
+    (0..layout.shape().iter().product()).map(|element| term(position(layout.shape(), element))).sum()
+}
+
+#[test]
+fn the_references_gradients_are_its_outputs_slopes() {
+    for softmax in [Softmax::Plain, Softmax::Quiet] {
+        let case = Case::new(DType::F32, [1, 4, 3, 5], 2, [2, 3])
+            .with(|own| own.causal().with_soft_cap(1.5).with_softmax(softmax))
+            .with_mask([1, 1, 3, 5], -1.0, |[.., query, key]| query == key)
+            .with_bias([1, 4, 1, 5], false, |[_, head, _, key]| (head * key) as f64 / 8.0)
+            .with_dropout(0.3, 0);
+        let outputs = Reference::new(&case.attention, &slices(&case.inputs)).outputs();
+        let inputs = [&case.inputs[..], &outputs, std::slice::from_ref(&case.gradient)].concat();
+        let gradients = Reference::new(&case.backward(), &slices(&inputs)).outputs();
+        for (operand, gradient) in gradients.iter().enumerate() {
+            let slopes = (0..gradient.len() / 4).map(|index| (index, decode(DType::F32, gradient, index)));
+            for (index, slope) in slopes.filter(|(_, slope)| !slope.is_nan()) {
+                let [below, above] = [-1.0, 1.0].map(|sign| {
+                    let mut moved = case.clone();
+                    let value = decode(DType::F32, &case.inputs[operand], index) + sign / 256.0;
+                    encode(DType::F32, &mut moved.inputs[operand], index, value);
+                    loss(&moved)
+                });
+                assert!(((above - below) * 128.0 - slope).abs() < 1e-3, "{slope} in operand {operand}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_card_has_tensor_core_tiles_for_every_head() {
+    for sm in [80, 86, 90, 120] {
+        for size in (8..=256).step_by(8) {
+            let layout = || projected(DType::BF16, [1, 2, 1000, size]);
+            let forward = Attention::new(layout(), layout(), layout(), layout());
+            for attention in [forward.clone(), forward.backward(layout(), [(); 3].map(|()| layout()))] {
+                let engine = attention.plan(&Device::nvidia(sm, 100)).unwrap().engine();
+                assert_eq!(engine, if sm == 90 { Engine::Hopper } else { Engine::TensorOp });
+            }
+        }
+    }
+}
+
+#[test]
+fn a_problem_that_makes_no_sense_is_refused_with_the_cause() {
+    let (client, device) = (client(), Device::of(&client()));
+    let dense = |shape: &[usize]| TensorLayout::new(DType::F32, shape);
+    let usual = || dense(&[1, 4, 6, 8]);
+    let with_key = |key| Attention::new(usual(), key, usual(), usual());
+    let plain = || with_key(usual());
+    let wide = || dense(&[1, 4, 6, 257]);
+    for (attention, cause) in [
+        (with_key(dense(&[4, 6, 8])), "four axes"),
+        (with_key(dense(&[1, 4, 0, 8])), "no elements"),
+        (with_key(dense(&[1, 3, 6, 8])), "3 heads of keys do not divide 4"),
+        (with_key(dense(&[1, 4, 6, 9])), "the key is [1, 4, 6, 9], but should be [1, 4, 6, 8]"),
+        (with_key(TensorLayout::new(DType::F16, &[1, 4, 6, 8])), "must all be"),
+        (Attention::new(wide(), wide(), wide(), wide()), "257 elements in a head, and the limit is 256"),
+        (Attention::new(usual(), usual(), usual(), usual().with_strides(&[0, 8, 8, 1])), "share a place"),
+        (plain().with_masks([dense(&[1, 1, 6, 5])], 0.0), "does not fit scores of [1, 4, 6, 6]"),
+        (plain().with_masks([dense(&[1, 1, 6, 6])], f32::NAN), "fill with NaN"),
+        (plain().with_soft_cap(0.0), "soft cap"),
+        (plain().with_dropout(1.0), "dropout rate"),
+        (plain().on(Engine::Hopper), "Hopper does not take"),
+        (plain().backward(usual(), [usual(), usual(), dense(&[1, 2, 6, 8])]), "value's gradient"),
+    ] {
+        let error = attention.plan(&device).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+
+    let (whole, short) = (client.empty(usual().buffer_bytes()), client.empty(usual().buffer_bytes() - 4));
+    let plan = plain().plan(&device).unwrap();
+    for inputs in [&[&whole, &whole, &short][..], &[&whole, &whole]] {
+        assert!(matches!(plan.launch(&client, inputs, &[&whole, &whole]), Err(Error::Buffers)));
+    }
+}

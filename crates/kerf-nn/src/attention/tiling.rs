@@ -1,0 +1,84 @@
+//! Choosing each pass's tiles. A warp's sums and scores must fit its registers, and the stages the shared memory.
+
+use super::{
+    kernel::code::{Code, Engine, PANEL, Pass},
+    problem::Attention,
+};
+use kerf_core::{Device, F32Policy, warp::accumulator::ATOM, warpgroup};
+
+/// The fewest columns of a tile: one word of a mask's bits.
+const NARROW: usize = 32;
+/// With a larger head, the gradients of keys and values do not fit the registers together.
+const MAX_JOINT_HEAD: usize = 128;
+
+/// The passes of `attention`, in order. `has_few_rows` says that one warp has all the queries.
+pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device: &Device) -> Vec<Code> {
+    let size = attention.operands.iter().map(|operand| operand.shape()[3]).max().unwrap_or(0);
+    let head = size.next_multiple_of(if engine.is_chunked() { NARROW } else { PANEL });
+    let passes = match attention.is_backward() {
+        false => vec![Pass::Forward],
+        true if head <= MAX_JOINT_HEAD => vec![Pass::Queries, Pass::Keys([true, true])],
+        true => vec![Pass::Queries, Pass::Keys([true, false]), Pass::Keys([false, true])],
+    };
+    let is_plain = attention.masks.is_empty() && attention.threshold.is_none() && attention.is_raw();
+    let code = |pass| {
+        let [warps, down, columns, stages] = wanted(engine, pass, head, has_few_rows, is_plain);
+        let code = Code {
+            pass,
+            engine,
+            dtype: attention.output.dtype(),
+            warps,
+            down,
+            columns,
+            stages,
+            head,
+            is_raw: attention.is_raw(),
+            splits_f32: engine == Engine::Tf32 && attention.f32_policy != F32Policy::Tf32,
+            has_cap: attention.cap.is_some(),
+            has_masks: !attention.masks.is_empty(),
+            masks_hide_bias: attention.masks_hide_bias,
+        };
+        let fits = |code: &Code| engine.is_chunked() || code.memory().bytes <= device.shared_memory;
+        std::iter::successors(Some(code), smaller)
+            .find(fits)
+            .expect("the smallest fits any GPU with these engines")
+    };
+    passes.into_iter().map(code).collect()
+}
+
+/// Whether one warp has rows for all `queries`.
+pub fn are_few(queries: usize) -> bool {
+    queries <= ATOM.row()
+}
+
+/// The warps, their rows of atoms, the columns and the stages. Unless scores are plain, their code needs registers too.
+fn wanted(engine: Engine, pass: Pass, head: usize, has_few_rows: bool, is_plain: bool) -> [usize; 4] {
+    use {Engine::*, Pass::*};
+    match (engine, pass, head) {
+        (Simt | Tf32, ..) => [if has_few_rows { 1 } else { 4 }, 1, NARROW, 1],
+        (TensorOp, Forward, ..=64) if has_few_rows => [1, 1, 64, 3],
+        (TensorOp, Forward, _) if has_few_rows => [1, 1, NARROW, 3],
+        // With two rows of atoms, each fragment from shared memory feeds twice the products.
+        (TensorOp, Forward, ..=64) => [4, 2, 64, 3],
+        (TensorOp, Forward, ..=128) => [4, 2, NARROW, 3],
+        (TensorOp, Queries | Keys(_), ..=64) if is_plain => [4, 2, NARROW, 3],
+        (TensorOp, Queries, ..=128) | (TensorOp, Keys(_), ..=64) => [4, 1, 64, 2],
+        (TensorOp, ..) => [4, 1, NARROW, 2],
+        (Hopper, Forward, ..=128) => [2 * warpgroup::WARPS, 1, 128, 3],
+        (Hopper, Queries, ..=64) if is_plain => [2 * warpgroup::WARPS, 1, 128, 3],
+        (Hopper, _, ..=64) => [2 * warpgroup::WARPS, 1, 64, 4],
+        (Hopper, _, ..=128) | (Hopper, Forward, _) => [2 * warpgroup::WARPS, 1, 64, 3],
+        (Hopper, ..) => [2 * warpgroup::WARPS, 1, NARROW, 3],
+    }
+}
+
+/// The next tiling that takes less shared memory.
+fn smaller(&code: &Code) -> Option<Code> {
+    if code.stages > 2 {
+        Some(Code { stages: code.stages - 1, ..code })
+    } else if code.columns > NARROW {
+        Some(Code { columns: code.columns / 2, ..code })
+    } else {
+        (code.engine == Engine::TensorOp && code.warps > 2).then_some(Code { warps: code.warps / 2, ..code })
+    }
+}
