@@ -30,6 +30,10 @@ pub struct Config {
     /// Whether Kerf compiles whole steps. If not, it runs only matmuls, and Burn the rest, one operation at a time. On by
     /// default. `KERF_FUSION` overrides it.
     pub fusion: bool,
+    /// Whether attention runs on fused kernels, which do not store its scores. Off by default, since those for tensor
+    /// cores have not run on a GPU. `KERF_ATTENTION` overrides it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub attention: bool,
     /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
     pub force: bool,
     /// Whether to keep compiled kernels on disk. That turns CubeCL's cache on too, unless the application configures
@@ -59,7 +63,7 @@ pub enum Mode {
     /// Nothing is installed. This is exactly stock Burn.
     Off,
     /// A matmul that does not run on Kerf is an error, which gives its shape and the reason. Convolutions and
-    /// `attention` calls are not matmuls here: they run on Burn, and the report counts them.
+    /// `attention` calls are not matmuls here: the report counts those that run on Burn.
     Strict,
     /// Samples of each new problem's outputs are compared with f64, and a mismatch is an error.
     Verify,
@@ -108,6 +112,7 @@ impl Default for Config {
             devices: None,
             f32: F32Policy::default(),
             fusion: true,
+            attention: false,
             force: false,
             kernel_cache: true,
             progress: true,
@@ -136,6 +141,11 @@ impl Config {
     /// Sets [`Self::fusion`].
     pub fn with_fusion(self, fusion: bool) -> Self {
         Self { fusion, ..self }
+    }
+
+    /// Sets [`Self::attention`].
+    pub fn with_attention(self, attention: bool) -> Self {
+        Self { attention, ..self }
     }
 
     /// Sets [`Self::force`].
@@ -174,6 +184,7 @@ impl Config {
             mode,
             f32: variable("KERF_F32")?.unwrap_or(self.f32),
             fusion: switch("KERF_FUSION", self.fusion)?,
+            attention: switch("KERF_ATTENTION", self.attention)?,
             force: switch("KERF_FORCE", self.force)?,
             kernel_cache: switch("KERF_KERNEL_CACHE", self.kernel_cache)?,
             progress: switch("KERF_PROGRESS", self.progress)?,

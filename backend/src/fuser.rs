@@ -20,6 +20,7 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
     let settings = Settings {
         f32_policy: config.f32,
         fusion: config.fusion,
+        attention: config.attention,
         force: config.force,
         checks: match config.mode {
             _ if std::env::var_os(INTERPRET).is_some() => Checks::Interpret,
@@ -50,9 +51,10 @@ fn selects(selector: DeviceSelector, device: &cubecl::Device) -> bool {
 pub fn report() -> Report {
     let ledger = kerf_fusion::ledger();
     let mut patterns: Vec<_> =
-        ledger.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
+        ledger.ran.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
     patterns.sort_by_key(|pattern| Reverse(pattern.count));
-    let [fallbacks, other_fallbacks] = [ledger.fallbacks, ledger.other_fallbacks].map(|by_reason| {
+    let tables = [ledger.fallbacks, ledger.other_fallbacks, ledger.ran.stored_attention];
+    let [fallbacks, other_fallbacks, stored_attention] = tables.map(|by_reason| {
         let mut fallbacks: Vec<_> = by_reason
             .into_iter()
             .map(|(reason, entry)| Fallback { reason, count: entry.count, first: entry.first })
@@ -66,21 +68,23 @@ pub fn report() -> Report {
             Kind::Rows => KernelKind::Rows,
             Kind::Pointwise => KernelKind::Pointwise,
             Kind::Embedding => KernelKind::Embedding,
+            Kind::Attention => KernelKind::Attention,
         };
         Kernel { kind, name, count, operations }
     };
-    let mut kernels: Vec<_> = ledger.kernels.into_iter().map(kernel).collect();
+    let mut kernels: Vec<_> = ledger.ran.kernels.into_iter().map(kernel).collect();
     kernels.sort_by_key(|kernel| Reverse(kernel.operations));
     let mut left_to_burn: Vec<_> =
-        ledger.on_burn.into_iter().map(|(name, count)| Operation { name, count }).collect();
+        ledger.ran.on_burn.into_iter().map(|(name, count)| Operation { name, count }).collect();
     left_to_burn.sort_by_key(|operation| Reverse(operation.count));
     Report {
         kernels,
-        simplified_away: ledger.removed,
+        simplified_away: ledger.ran.removed,
         left_to_burn,
+        stored_attention,
         matmuls: ledger.matmuls,
-        on_kerf: ledger.on_kerf,
-        fused_ops: ledger.fused_ops,
+        on_kerf: ledger.ran.on_kerf,
+        fused_ops: ledger.ran.fused_ops,
         patterns,
         fallbacks,
         convolutions: ledger.convolutions,

@@ -32,6 +32,7 @@ mod error;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), path = "no_fuser.rs")]
 mod fuser;
 mod install;
+mod materialize;
 mod report;
 mod reporter;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
@@ -44,5 +45,6 @@ pub use config::{Config, DeviceSelector, Mode};
 pub use error::InstallError;
 pub use install::install;
 pub use kerf_gemm::F32Policy;
+pub use materialize::materialize;
 pub use report::{Fallback, Kernel, KernelKind, Operation, Pattern, Report};
 pub use reporter::report;

@@ -23,5 +23,6 @@ pub fn report() -> Report {
         kernels: Vec::new(),
         simplified_away: 0,
         left_to_burn: Vec::new(),
+        stored_attention: Vec::new(),
     }
 }

@@ -37,6 +37,8 @@ pub struct Report {
     pub simplified_away: u64,
     /// The operations that ran on Burn's kernels, on the devices that Kerf compiles for. The commonest come first.
     pub left_to_burn: Vec<Operation>,
+    /// Under [`Config::attention`](crate::Config::attention), why attention stored its scores all the same.
+    pub stored_attention: Vec<Fallback>,
 }
 
 /// Kernels that computed the same kind of thing.
@@ -67,6 +69,8 @@ pub enum KernelKind {
     Pointwise,
     /// The gradient of an embedding.
     Embedding,
+    /// Attention that does not store its scores, or its gradients.
+    Attention,
 }
 
 /// One of Burn's operations.
@@ -89,7 +93,7 @@ pub struct Pattern {
     pub count: u64,
 }
 
-/// One reason for operations to run on Burn's kernels.
+/// One reason for operations to run on slower kernels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Fallback {
@@ -116,9 +120,12 @@ impl fmt::Display for Report {
         self.write_shares(f)?;
         if !self.other_fallbacks.is_empty() {
             let (convolutions, calls) = (self.convolutions, self.attention_calls);
-            write!(f, "\nBurn ran {convolutions} convolutions and {calls} attention calls")?;
+            write!(f, "\nBurn recorded {convolutions} convolutions and {calls} attention calls")?;
         }
         write_fallbacks(f, &self.other_fallbacks)?;
+        for Fallback { reason, count, first } in &self.stored_attention {
+            write!(f, "\nAttention stored its scores {count} times, because {reason} (first: {first})")?;
+        }
         let (compiled, loaded) = (self.kernels_compiled, self.kernels_loaded);
         if compiled + loaded > 0 {
             let seconds = self.kernel_wait_ms as f64 / 1000.0;

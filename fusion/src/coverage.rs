@@ -31,6 +31,7 @@ pub struct Target {
     /// What Burn pads the rows of its results to, at most, if it pads them.
     pub burns_alignment: Option<usize>,
     pub f32_policy: F32Policy,
+    pub fuses_attention: bool,
 }
 
 pub struct Coverage {
@@ -62,6 +63,7 @@ impl Coverage {
                 shares_allocations,
                 burns_alignment,
                 f32_policy: settings.f32_policy,
+                fuses_attention: settings.attention,
             },
             unit_types: units.cmma.iter().chain(&units.mma).map(|unit| unit.a_type).collect(),
             client: client.clone(),

@@ -10,6 +10,7 @@ use burn_fusion::{ExecutionError, stream::Context};
 use burn_ir::{TensorError, TensorIr};
 use burn_std::DType;
 use cubecl::server::Handle;
+use kerf_core::launch::mark_unwritten_by;
 use lru::LruCache;
 use std::{any::Any, cell::RefCell, num::NonZeroUsize};
 
@@ -17,7 +18,8 @@ type Tensors = Context<CubeFusionHandle>;
 
 thread_local! {
     /// The buffers that were last found to have failed. Asking the device about every buffer would wait for it.
-    static FAILED: RefCell<LruCache<usize, ()>> = RefCell::new(LruCache::new(NonZeroUsize::new(64).unwrap()));
+    /// Each has whether its error is [about stored scores](Failure::of_stored_scores).
+    static FAILED: RefCell<LruCache<usize, bool>> = RefCell::new(LruCache::new(NonZeroUsize::new(64).unwrap()));
 }
 
 /// Why a tensor has no values. Reading the tensor gives the cause.
@@ -40,6 +42,22 @@ impl Failure {
         Self::of_tensor(&coverage.tensor(buffer.clone(), DType::F32, &[]))
     }
 
+    /// A failure for want of memory that says how fused attention would need less.
+    pub fn of_stored_scores(coverage: &Coverage) -> Option<Self> {
+        const NAME: &str = "in place of one that could not allocate its memory, where attention must store its scores. \
+            Call burn_kerf::materialize(&model) before a model's first step, keep no attention weights, and read no \
+            tensor between forward and backward";
+        let marked = coverage.client.empty(size_of::<u64>());
+        mark_unwritten_by(&coverage.client, &[&marked], NAME);
+        FAILED.with_borrow_mut(|failed| failed.put(number(&marked), true));
+        Self::of_buffer(coverage, &marked)
+    }
+
+    pub fn is_of_stored_scores(&self) -> bool {
+        let Self::Buffer(marked) = self else { return false };
+        FAILED.with_borrow(|failed| failed.peek(&number(&marked.handle)) == Some(&true))
+    }
+
     /// The failure of `tensor`, if it is known to have one.
     pub fn known(tensor: &CubeFusionHandle) -> Option<Self> {
         FAILED
@@ -49,7 +67,7 @@ impl Failure {
 
     fn of_tensor(tensor: &CubeFusionHandle) -> Option<Self> {
         tensor.client.check([&tensor.handle]).err()?;
-        FAILED.with_borrow_mut(|failed| failed.put(number(&tensor.handle), ()));
+        FAILED.with_borrow_mut(|failed| _ = failed.get_or_insert(number(&tensor.handle), || false));
         Some(Self::Buffer(Box::new(tensor.clone())))
     }
 

@@ -46,7 +46,13 @@ struct State {
 
 impl Fuser {
     pub fn new(coverage: Coverage) -> Self {
-        Self { coverage: Arc::new(coverage), state: State::default() }
+        Self { state: State::new(&coverage), coverage: Arc::new(coverage) }
+    }
+}
+
+impl State {
+    fn new(coverage: &Coverage) -> Self {
+        Self { window: Window::new(coverage.target.fuses_attention), ..Self::default() }
     }
 }
 
@@ -85,7 +91,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn reset(&mut self) {
-        self.state = State::default();
+        self.state = State::new(&self.coverage);
     }
 
     fn status(&self) -> FuserStatus {

@@ -4,7 +4,7 @@ use crate::reason::Reason;
 use burn_ir::TensorIr;
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
 /// The most patterns, and the most reasons, that are told apart.
@@ -13,16 +13,10 @@ const MAX_ENTRIES: usize = 256;
 const OTHERS: &str = "(others)";
 
 /// The counts of a process.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     /// Matmuls that Burn recorded.
     pub matmuls: u64,
-    /// Matmuls that ran on Kerf.
-    pub on_kerf: u64,
-    /// Other operations that were computed inside those kernels.
-    pub fused_ops: u64,
-    /// Launches, by what they computed.
-    pub patterns: BTreeMap<String, u64>,
     /// Matmuls that ran on Burn, by reason.
     pub fallbacks: BTreeMap<String, Fallback>,
     /// Convolutions that Burn recorded.
@@ -31,12 +25,27 @@ pub struct Ledger {
     pub attention_calls: u64,
     /// Convolutions and `attention` calls that ran on Burn, by reason.
     pub other_fallbacks: BTreeMap<String, Fallback>,
+    /// What all runs of programs did.
+    pub ran: Tally,
+}
+
+/// What a run of a program does.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// Matmuls that ran on Kerf.
+    pub on_kerf: u64,
+    /// Other operations that were computed inside GEMMs.
+    pub fused_ops: u64,
+    /// Launches of GEMMs, by what they computed.
+    pub patterns: BTreeMap<String, u64>,
     /// Kerf's kernels by kind and name: how many ran, and how many of Burn's operations they computed.
     pub kernels: BTreeMap<(Kind, String), [u64; 2]>,
     /// Operations that needed no kernel.
     pub removed: u64,
-    /// Operations of Kerf's windows that ran on Burn, by name.
+    /// Operations that ran on Burn, by name.
     pub on_burn: BTreeMap<String, u64>,
+    /// Attention that stored its scores, by reason.
+    pub stored_attention: BTreeMap<String, Fallback>,
 }
 
 /// The kinds of Kerf's kernels.
@@ -47,20 +56,10 @@ pub enum Kind {
     Rows,
     Pointwise,
     Embedding,
+    Attention,
 }
 
-/// What one run of a program adds to the [`Ledger`]'s fields of these names.
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub on_kerf: u64,
-    pub fused_ops: u64,
-    pub patterns: BTreeMap<String, u64>,
-    pub kernels: BTreeMap<(Kind, String), [u64; 2]>,
-    pub removed: u64,
-    pub on_burn: BTreeMap<String, u64>,
-}
-
-/// The operations that ran on Burn for one reason.
+/// The operations that one reason applied to.
 #[derive(Clone, Debug, Default)]
 pub struct Fallback {
     /// How many there were.
@@ -69,19 +68,7 @@ pub struct Fallback {
     pub first: String,
 }
 
-static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
-    matmuls: 0,
-    on_kerf: 0,
-    fused_ops: 0,
-    patterns: BTreeMap::new(),
-    fallbacks: BTreeMap::new(),
-    convolutions: 0,
-    attention_calls: 0,
-    other_fallbacks: BTreeMap::new(),
-    kernels: BTreeMap::new(),
-    removed: 0,
-    on_burn: BTreeMap::new(),
-});
+static LEDGER: LazyLock<Mutex<Ledger>> = LazyLock::new(Mutex::default);
 
 fn lock() -> MutexGuard<'static, Ledger> {
     LEDGER.lock().unwrap_or_else(PoisonError::into_inner)
@@ -101,12 +88,19 @@ fn entry<'a, V: Default>(entries: &'a mut BTreeMap<String, V>, key: &str) -> &'a
 }
 
 pub(crate) fn ran(tally: &Tally) {
-    let mut ledger = lock();
+    let ledger = &mut lock().ran;
     ledger.on_kerf += tally.on_kerf;
     ledger.fused_ops += tally.fused_ops;
     ledger.removed += tally.removed;
     tally.patterns.iter().for_each(|(pattern, count)| *entry(&mut ledger.patterns, pattern) += count);
     tally.on_burn.iter().for_each(|(name, count)| *entry(&mut ledger.on_burn, name) += count);
+    for (reason, Fallback { count, first }) in &tally.stored_attention {
+        let total = entry(&mut ledger.stored_attention, reason);
+        if total.count == 0 {
+            total.first.clone_from(first);
+        }
+        total.count += count;
+    }
     // Their names come from a fixed list.
     for (kernel, counts) in &tally.kernels {
         match ledger.kernels.get_mut(kernel) {
@@ -129,9 +123,12 @@ pub(crate) fn recorded_convolution(operands: [&TensorIr; 2]) {
     count_fallback(|ledger| &mut ledger.other_fallbacks, "convolution", &Reason::Convolution, operands);
 }
 
-pub(crate) fn recorded_attention(operands: [&TensorIr; 2]) {
+pub(crate) fn recorded_attention() {
     lock().attention_calls += 1;
-    count_fallback(|ledger| &mut ledger.other_fallbacks, "attention call", &Reason::Attention, operands);
+}
+
+pub(crate) fn attention_fell_back(reason: &Reason, operands: [&TensorIr; 2]) {
+    count_fallback(|ledger| &mut ledger.other_fallbacks, "attention call", reason, operands);
 }
 
 /// The first for each reason is logged too.

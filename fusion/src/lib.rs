@@ -22,7 +22,7 @@
 //! | `coverage` | says what Kerf takes on a device |
 //! | `operation` | says what each of Burn's operations means to Kerf |
 //! | `strides` | follows strides through views |
-//! | `reason`, `settings` | why Burn runs something, and what the application chose |
+//! | `reason`, `settings` | why something runs on slower kernels, and what the application chose |
 
 mod bind;
 mod claim;
@@ -47,7 +47,7 @@ mod watcher;
 mod window;
 
 #[doc(hidden)]
-pub use ledger::{Fallback, Kind, Ledger, ledger};
+pub use ledger::{Fallback, Kind, Ledger, Tally, ledger};
 #[doc(hidden)]
 pub use operation::ADAMW;
 #[doc(hidden)]

@@ -1,9 +1,11 @@
-//! Why Burn runs something that Kerf might have.
+//! Why something does not run as it might have.
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Reason {
     #[error("an operand is quantized")]
     Quantized,
+    #[error("an operand is empty, or of a type that Kerf cannot read on this device")]
+    Empty,
     #[error("an operand is packed into tiles")]
     Tiled,
     #[error("the configuration does not select this device")]
@@ -18,8 +20,30 @@ pub enum Reason {
     NotOffered,
     #[error("Kerf has no kernels for convolutions")]
     Convolution,
-    #[error("Kerf has no kernels for `attention` calls")]
+    #[error("Kerf fuses attention only under the `attention` setting, on the devices that it compiles for")]
     Attention,
     #[error(transparent)]
+    Unfused(#[from] Stored),
+    #[error(transparent)]
     Refused(#[from] kerf_gemm::Error),
+}
+
+/// Why attention stores its scores.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Stored {
+    #[error(
+        "more than a scale, a soft cap, masks of one value and a bias lies between the product and the softmax"
+    )]
+    Scores,
+    #[error("the weights are more than a softmax along the keys, with dropout")]
+    Weights,
+    #[error("the operands differ in type, or the values have a larger batch than the weights")]
+    Operands,
+    #[error("the kernels refuse it: {0}")]
+    Refused(String),
+    #[error(
+        "something else reads them: the program keeps the weights, wants a bias's gradient, or reads a tensor between \
+         forward and backward, as a parameter's first use does"
+    )]
+    Read,
 }

@@ -32,12 +32,12 @@ impl Optimization {
         Self { coverage, claim: Claim::new(operations), programs: LruCache::unbounded() }
     }
 
-    fn compile(&self, sizes: &Sizes) -> Program {
+    fn compile(&self, sizes: &Sizes, scalars: &[f32]) -> Program {
         let (coverage, claim) = (&self.coverage, &self.claim);
         let refused = |(position, operation)| Some((position, coverage.refusal(as_matmul(operation)?)?));
         let for_burn = claim.operations.iter().enumerate().filter_map(refused).collect();
         let exceptions = Exceptions { for_burn, gemms_only: !coverage.fuses(), ..Exceptions::default() };
-        let program = Program::compile(claim, sizes, &coverage.target, exceptions);
+        let program = Program::compile(claim, sizes, scalars, &coverage.target, exceptions);
         if coverage.settings.prints_programs {
             eprintln!("Kerf compiled a window of {} operations:\n{program}", claim.operations.len());
         }
@@ -61,8 +61,9 @@ impl FusedOperation for Optimization {
         watcher::block_is_claimed();
         repeats::ran(self.claim.operations.len());
         let (slots, sizes, scalars) = bind::call(&self.claim, context);
-        let program = self.programs.get(&sizes).cloned().unwrap_or_else(|| {
-            let program = Arc::new(self.compile(&sizes));
+        let known = self.programs.get(&sizes).filter(|program| program.suits(&scalars));
+        let program = known.cloned().unwrap_or_else(|| {
+            let program = Arc::new(self.compile(&sizes, &scalars));
             if self.programs.len() >= MIN_PROGRAMS.max(KEPT_OPERATIONS / self.claim.operations.len()) {
                 self.programs.pop_lru();
             }

@@ -22,6 +22,8 @@ pub struct Settings {
     pub f32_policy: F32Policy,
     /// Whether Kerf runs more than matmuls.
     pub fusion: bool,
+    /// Whether attention runs on fused kernels.
+    pub attention: bool,
     /// Whether to use Kerf even where Burn has matrix-unit kernels and Kerf has none.
     pub force: bool,
     /// What is checked.

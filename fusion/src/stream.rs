@@ -12,6 +12,7 @@ pub fn coverage(change: impl FnOnce(&mut Settings)) -> Coverage {
     let mut settings = Settings {
         f32_policy: Default::default(),
         fusion: true,
+        attention: true,
         force: false,
         checks: Checks::None,
         prints_programs: false,

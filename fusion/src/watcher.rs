@@ -2,12 +2,12 @@
 
 use crate::{
     ledger,
-    operation::as_matmul,
+    operation::{as_attention, as_matmul},
     reason::Reason,
     settings::{Checks, settings},
 };
 use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
-use burn_ir::{MatmulOpIr, ModuleOperationIr, OperationIr};
+use burn_ir::{AttentionOpIr, MatmulOpIr, ModuleOperationIr, OperationIr};
 use burn_std::DType;
 use std::{
     cell::RefCell,
@@ -18,6 +18,8 @@ use std::{
 thread_local! {
     /// The running block's matmuls, until Kerf turns out to be what runs it.
     static UNCLAIMED: RefCell<Vec<MatmulOpIr>> = const { RefCell::new(Vec::new()) };
+    /// The same for its `attention` calls.
+    static CALLS: RefCell<Vec<AttentionOpIr>> = const { RefCell::new(Vec::new()) };
     /// Why the fuser left matmuls of these types to Burn. An observer is not told the device, but each device has
     /// a thread of its own.
     static LEFT: RefCell<HashMap<[DType; 2], Reason>> = RefCell::default();
@@ -30,6 +32,7 @@ pub fn start() {
 
 pub fn block_is_claimed() {
     UNCLAIMED.with_borrow_mut(Vec::clear);
+    CALLS.with_borrow_mut(Vec::clear);
 }
 
 pub fn leave_to_burn(matmul: &MatmulOpIr, reason: Reason) {
@@ -72,9 +75,13 @@ impl FusionObserver for Watcher {
         };
         let matmuls = block.iter().filter_map(as_matmul).filter(may_run_on_burn);
         UNCLAIMED.with_borrow_mut(|unclaimed| unclaimed.extend(matmuls.cloned()));
+        CALLS.with_borrow_mut(|calls| calls.extend(block.iter().filter_map(as_attention).cloned()));
     }
 
     fn block_ran(&self) {
+        for call in CALLS.take() {
+            ledger::attention_fell_back(&Reason::Attention, [&call.query, &call.key]);
+        }
         for matmul in UNCLAIMED.take() {
             let (operands, reason) =
                 ([&matmul.lhs, &matmul.rhs], LEFT.with_borrow(|left| left.get(&types(&matmul)).cloned()));
@@ -93,7 +100,7 @@ fn count_module(module: &ModuleOperationIr, operation: &OperationIr) {
     let mut inputs = operation.inputs();
     let (Some(first), Some(second)) = (inputs.next(), inputs.next()) else { return };
     match module {
-        Attention(_) => ledger::recorded_attention([first, second]),
+        Attention(_) => ledger::recorded_attention(),
         Conv1d(_)
         | Conv1dXBackward(_)
         | Conv1dWeightBackward(_)

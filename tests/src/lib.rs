@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `patterns` | that each promised fusion is one launch, with the right values |
 //! | `layers` | the same for norms, softmax, losses, dropout, embeddings and optimizers |
+//! | `attention` | that attention is fused however it is written, and nothing that only looks like it |
 //! | `graphs` | seeded random programs, forward and backward, on the device and interpreted on the host |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `neighbours` | Burn's own operations in a window with a matmul |
@@ -20,6 +21,7 @@
 #![cfg(test)]
 
 mod adamw;
+mod attention;
 mod extremes;
 mod failures;
 mod faults;

@@ -128,8 +128,8 @@ fn convolutions_and_attention_are_reported_as_burns_and_pass_strict() {
         assert_eq!((report.matmuls, report.on_kerf, report.fallbacks.len()), (1, 1, 0));
         assert!(
             report.to_string().contains(
-                "Burn ran 1 convolutions and 1 attention calls
-         1  left to Burn, because Kerf has no kernels for `attention` calls (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)
+                "Burn recorded 1 convolutions and 1 attention calls
+         1  left to Burn, because Kerf fuses attention only under the `attention` setting, on the devices that it compiles for (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)
          1  left to Burn, because Kerf has no kernels for convolutions (first: [1, 1, 4, 4] f32 x [1, 1, 1, 1] f32)"
             ),
             "{report}"

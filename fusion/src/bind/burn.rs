@@ -5,7 +5,7 @@ use crate::{
     failure::Failure,
     graph::ForBurn,
     ledger,
-    operation::{ONE, all_reduced},
+    operation::{ONE, all_reduced, as_matmul},
     program::{Buffer, Step},
     settings::Checks,
     strides::{Map, burns_pitch},
@@ -33,10 +33,16 @@ impl Run<'_> {
         if let Some(failure) = step.inputs.iter().find_map(|&input| self.slots[input].failure()).cloned() {
             return self.fail(step, &failure);
         }
+        let operation = &self.claim.operations[burns.position];
         if let Some(reason) = &burns.reason {
             let operands = [0, 1].map(|side| &context.tensors[&burns.inputs[side].tensor.id]);
-            ledger::fell_back(reason, operands);
-            if self.coverage.settings.checks == Checks::Strict {
+            let is_matmul = as_matmul(operation).is_some();
+            if is_matmul {
+                ledger::fell_back(reason, operands);
+            } else {
+                ledger::attention_fell_back(reason, operands);
+            }
+            if is_matmul && self.coverage.settings.checks == Checks::Strict {
                 let problem = ledger::describe(operands);
                 let cause =
                     format!("the matmul {problem} cannot run on Kerf, because {reason} (strict mode)");
@@ -44,7 +50,6 @@ impl Run<'_> {
             }
         }
 
-        let operation = &self.claim.operations[burns.position];
         self.send_jobs();
         burns.inputs.iter().for_each(|input| self.register(input, context));
         // With no other handle to an input, Burn can work in place.

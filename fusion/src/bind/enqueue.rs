@@ -4,7 +4,7 @@ use super::host::share;
 use crate::program::{Step, Work};
 use cubecl::prelude::Client;
 use kerf_core::compile::Failure as LaunchFailure;
-use kerf_nn::{Buffers, Launch};
+use kerf_nn::{Buffers, Launch, attention};
 use smallvec::SmallVec;
 
 /// Why a launch made no result.
@@ -41,6 +41,11 @@ pub fn enqueue(step: &Step, client: &Client, buffers: &Buffers) -> Result<(), St
         }
         Work::RowSums(sums) => {
             sums.launch(client, [inputs[0], inputs[1], outputs[0]], loaded.is_some()).map(|()| None)?
+        }
+        Work::Attention(kernels) => {
+            let launch =
+                if loaded.is_some() { attention::Plan::launch_again } else { attention::Plan::launch };
+            launch(&kernels.1, client, inputs, outputs).map(|()| None)?
         }
         _ => unreachable!("the other steps are Burn's"),
     };

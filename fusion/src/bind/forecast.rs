@@ -20,7 +20,7 @@ pub fn compile_ahead(program: &Program, coverage: &Coverage) {
     let start = |gemm: &Gemm, urgency| {
         gemm.plan(&coverage.target.device).iter().for_each(|plan| plan.compile_ahead(client, urgency))
     };
-    let (mut gemms, mut launches) = (HashSet::new(), HashSet::new());
+    let (mut gemms, mut launches, mut attentions) = (HashSet::new(), HashSet::new(), HashSet::new());
     for step in &program.steps {
         match &step.work {
             Work::Gemm(gemm) if gemms.insert(gemm) => start(gemm, Urgency::Needed),
@@ -28,6 +28,9 @@ pub fn compile_ahead(program: &Program, coverage: &Coverage) {
                 compile::start(client, slots[0].plan.kernels(client, slots.len()), Urgency::Needed);
             }
             Work::RowSums(sums) => compile::start(client, sums.kernels(client), Urgency::Needed),
+            Work::Attention(kernels) if attentions.insert(&kernels.0) => {
+                compile::start(client, kernels.1.kernels(client), Urgency::Needed);
+            }
             _ => {}
         }
     }

@@ -1,10 +1,10 @@
 //! Kerf's kernels on the host, in f64: to check a launch, or in place of one.
 
 use crate::program::{Rows, Work};
-use burn_std::Bytes;
+use burn_std::{Bytes, reader::try_read_sync};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::Gemm;
-use kerf_nn::{Buffers, reference::Reference};
+use kerf_nn::{Buffers, attention, reference::Reference};
 use lru::LruCache;
 use std::{
     cell::RefCell,
@@ -26,6 +26,7 @@ pub fn is_new(work: &Work) -> bool {
         Work::Gemm(gemm) => HASHER.hash_one(gemm),
         Work::Rows(slots) => HASHER.hash_one(slots.iter().map(|rows| &rows.problem).collect::<Vec<_>>()),
         Work::RowSums(sums) => HASHER.hash_one(sums),
+        Work::Attention(kernels) => HASHER.hash_one(&kernels.0),
         _ => unreachable!("the other steps are Burn's"),
     };
     ASKED.with_borrow_mut(|asked| asked.put(hash, ()).is_none())
@@ -40,6 +41,9 @@ pub fn verify(work: &Work, inputs: &[Vec<u8>], outputs: &[Vec<u8>], scalars: &[f
             for_rows(slots, slot, &inputs, scalars).check_samples(share(&outputs, slot, slots.len()))
         }),
         Work::RowSums(sums) => sums.check([inputs[0], inputs[1], outputs[0]]),
+        Work::Attention(kernels) => {
+            attention::reference::Reference::new(&kernels.0, &inputs).check(&outputs, false)
+        }
         _ => unreachable!("the other steps are Burn's"),
     }
 }
@@ -55,6 +59,7 @@ pub fn interpret(work: &Work, client: &Client, buffers: &Buffers) -> Result<(), 
             .flat_map(|slot| for_rows(slots, slot, &inputs, buffers.scalars).outputs())
             .collect(),
         Work::RowSums(sums) => vec![sums.on_host(inputs[0], inputs[1])],
+        Work::Attention(kernels) => attention::reference::Reference::new(&kernels.0, &inputs).outputs(),
         _ => unreachable!("the other steps are Burn's"),
     };
     for ((output, mut result), size) in
@@ -67,11 +72,14 @@ pub fn interpret(work: &Work, client: &Client, buffers: &Buffers) -> Result<(), 
 }
 
 pub fn read(client: &Client, handles: &[&Handle]) -> Result<Vec<Vec<u8>>, String> {
-    let read = |&handle: &&Handle| match handle.size_in_used() {
-        0 => Ok(Vec::new()),
-        _ => client.read_one(handle.clone()).map(|bytes| bytes.to_vec()).map_err(|error| error.to_string()),
-    };
-    handles.iter().map(read).collect()
+    let has_bytes = |handle: &&&Handle| handle.size_in_used() > 0;
+    let wanted = handles.iter().filter(has_bytes).map(|&handle| handle.clone()).collect();
+    let mut read = try_read_sync(client.read_async(wanted))
+        .ok_or("this platform cannot wait for a read")?
+        .map_err(|error| error.to_string())?
+        .into_iter();
+    let next = |handle| if has_bytes(&handle) { read.next().map(|bytes| bytes.to_vec()) } else { None };
+    Ok(handles.iter().map(next).map(Option::unwrap_or_default).collect())
 }
 
 /// One slot's part, of `count` equal ones.

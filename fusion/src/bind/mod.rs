@@ -22,7 +22,8 @@ use burn_cubecl::fusion::{CubeFusionHandle, FallbackOperation};
 use burn_fusion::stream::Context;
 use cubecl::server::Handle;
 use deferred::Job;
-use std::sync::Arc;
+use kerf_core::compile::is_out_of_memory;
+use std::{cell::LazyCell, sync::Arc};
 
 pub type Tensors = Context<CubeFusionHandle>;
 /// Builds Burn's own form of the operation at a position of the claim.
@@ -53,6 +54,9 @@ pub struct Run<'a> {
 impl Run<'_> {
     pub fn run(mut self, context: &mut Tensors, unfused: Unfused) {
         let program = self.program;
+        // Backward runs out of memory for the same reason as its forward did.
+        let advises = program.could_store_less
+            || self.slots.iter().filter_map(Slot::failure).any(Failure::is_of_stored_scores);
         self.slots.resize(program.buffers.len(), Slot::Empty);
         self.free(&program.unread);
         for (number, step) in program.steps.iter().enumerate() {
@@ -65,7 +69,27 @@ impl Run<'_> {
             self.free(&step.freed);
         }
         self.send_jobs();
+        if advises {
+            self.advise();
+        }
         program.results.iter().for_each(|result| self.register(result, context));
+    }
+
+    /// Gives the results that found no memory an error which names the remedy.
+    fn advise(&mut self) {
+        let client = &self.coverage.client;
+        let lacks_memory = |slot: &Slot| {
+            let memory = match slot {
+                Slot::Memory(memory) => memory,
+                Slot::Failed(Failure::Buffer(marked)) => &marked.handle,
+                _ => return false,
+            };
+            client.check([memory]).is_err_and(|error| is_out_of_memory(&error))
+        };
+        let advice = LazyCell::new(|| Failure::of_stored_scores(self.coverage));
+        for slot in self.slots.iter_mut().filter(|slot| lacks_memory(slot)) {
+            advice.iter().for_each(|advice| *slot = Slot::Failed(advice.clone()));
+        }
     }
 
     /// This comes before any other work for the device.

@@ -1,7 +1,9 @@
 //! From a window's operations to a graph. What Kerf cannot compute stays one of Burn's operations.
 
 use super::{
-    Export, ForBurn, Graph, Scalar, Source, View, adamw, element_wise,
+    Export, ForBurn, Graph, Scalar, Source, View, adamw,
+    attention::Finder,
+    element_wise,
     foreign::expected_layout,
     indexed::{self, MAX_POSITION},
     values::Values,
@@ -13,7 +15,7 @@ use crate::{
     reason::Reason,
     strides::{Map, elements},
 };
-use burn_ir::{MatmulOpIr, SelectAssignOpIr, TensorId, TensorIr};
+use burn_ir::{AttentionOpIr, MatmulOpIr, SelectAssignOpIr, TensorId, TensorIr};
 use kerf_core::{DType, Dims, expr::Binary};
 use kerf_nn::RowSums;
 use std::{
@@ -53,11 +55,19 @@ struct Builder<'a> {
     target: &'a Target,
     values: Values,
     entries: HashMap<TensorId, Entry>,
+    attention: Option<Finder<'a>>,
 }
 
-pub fn build(claim: &Claim, sizes: &Sizes, target: &Target, exceptions: &Exceptions) -> Graph {
-    let mut builder =
-        Builder { claim, sizes, target, values: Values::new(target.pads_rows), entries: HashMap::new() };
+pub fn build(
+    claim: &Claim,
+    sizes: &Sizes,
+    scalars: &[f32],
+    target: &Target,
+    exceptions: &Exceptions,
+) -> Graph {
+    let attention = (target.fuses_attention && !exceptions.gemms_only).then(|| Finder::new(target, scalars));
+    let values = Values::new(target.pads_rows);
+    let mut builder = Builder { claim, sizes, target, values, entries: HashMap::new(), attention };
     for (tensor, input) in claim.inputs.iter().zip(&sizes.inputs) {
         let shape = sizes.shape(tensor);
         let layout =
@@ -72,6 +82,7 @@ pub fn build(claim: &Claim, sizes: &Sizes, target: &Target, exceptions: &Excepti
             (Meaning::Upload | Meaning::Drop, _) => continue,
             (_, Some(reason)) => Err(Some(reason.clone())),
             (Meaning::Matmul(matmul), _) => builder.matmul(matmul, !exceptions.gemms_only).map_err(Some),
+            (Meaning::Attention(call), _) => builder.attention(call).map_err(Some),
             _ if exceptions.gemms_only
                 || !operation.nodes().into_iter().all(|tensor| builder.takes(tensor)) =>
             {
@@ -87,6 +98,7 @@ pub fn build(claim: &Claim, sizes: &Sizes, target: &Target, exceptions: &Excepti
             builder.values.graph.results.push(result);
         }
     }
+    builder.attention.into_iter().for_each(|finder| finder.finish(&mut builder.values.graph));
     builder.values.graph
 }
 
@@ -257,13 +269,32 @@ impl Builder<'_> {
             && fits_f32(matmul.out.dtype)
             && (1..=SMALL_PRODUCT[0]).contains(&b)
             && a >= SMALL_PRODUCT[1];
+        let mut finder = self.attention.take();
         self.define(&matmul.out, |values, shape| {
             if is_small {
                 return indexed::small_product(values, &operands, shape);
             }
             let operands = [0, 1].map(|side| values.storable(&operands[side], dtype(sides[side])));
-            values.in_rows(Source::Matmul { operands, position }, shape)
+            let fused = finder.as_mut().and_then(|finder| finder.matmul(values, &operands, shape));
+            fused.unwrap_or_else(|| values.in_rows(Source::Matmul { operands, position }, shape))
         });
+        self.attention = finder;
+        Ok(())
+    }
+
+    fn attention(&mut self, call: &AttentionOpIr) -> Result<(), Reason> {
+        let (operands, others) = ([&call.query, &call.key, &call.value], [&call.mask, &call.attn_bias]);
+        if !operands.into_iter().chain(others.into_iter().flatten()).all(|tensor| self.takes(tensor)) {
+            return Err(Reason::Empty);
+        }
+        let operands = operands.map(|operand| self.view(operand));
+        let others = others.map(|tensor| tensor.as_ref().map(|tensor| self.view(tensor)));
+        let mut scores = self.sizes.shape(&call.out);
+        scores[3] = operands[1].shape[2];
+        self.start(&call.out);
+        let finder = self.attention.as_ref().ok_or(Reason::Attention)?;
+        let output = finder.operation(&mut self.values, &scores, &operands, others, &call.options)?;
+        self.define(&call.out, |_, _| output);
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 //! views are no values. A value has only the axes along which it varies: `ones(shape) * row` is as small as `row`.
 
 mod adamw;
+mod attention;
 mod build;
 mod element_wise;
 mod foreign;
@@ -15,19 +16,28 @@ pub use build::{Exceptions, build};
 pub use simplify::simplify;
 
 use crate::{
-    reason::Reason,
+    reason::{Reason, Stored},
     strides::{Map, elements},
 };
 use burn_ir::TensorIr;
 use kerf_core::{DType, Dims, expr::Node};
-use kerf_nn::Reduction;
+use kerf_nn::{
+    Reduction,
+    attention::{Attention, Plan},
+};
 use smallvec::{SmallVec, smallvec};
+use std::{collections::BTreeMap, sync::Arc};
 
+#[derive(Default)]
 pub struct Graph {
     /// Each after those that it reads. The window's inputs come first.
     pub values: Vec<Value>,
     /// The tensors that outlive the window.
     pub results: Vec<Export>,
+    /// It is right only for calls whose scalars at these places have these bits.
+    pub assumed: BTreeMap<usize, u32>,
+    /// Each attention that stores its scores, with their shape.
+    pub stored_attention: Vec<(Stored, Dims)>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,9 +59,11 @@ pub enum Source {
     Input(usize),
     /// An operation that Burn runs. Its results are the values that follow it.
     Burn(Box<ForBurn>),
-    /// One of the results of that value, whose strides only the call will tell.
+    /// Attention, forward or backward. Its results follow it too.
+    Attention(Box<Fused>),
+    /// One of the results of that value. If it is Burn's, only the call will tell its strides.
     ResultOf(usize),
-    /// Such a tensor, copied if it has not this layout.
+    /// One of Burn's tensors, copied if it has not this layout.
     Conformed(usize),
     /// The next words of Burn's generator.
     Key,
@@ -113,8 +125,18 @@ pub struct ForBurn {
     pub inputs: Vec<Export>,
     pub outputs: Vec<TensorIr>,
     pub is_barrier: bool,
-    /// For a matmul, why it is not Kerf's.
+    /// For a matmul or an `attention` call, why it is not Kerf's.
     pub reason: Option<Reason>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fused {
+    pub kernels: Arc<(Attention, Plan)>,
+    /// The values that they read, in their order.
+    pub inputs: Vec<usize>,
+    pub results: usize,
+    /// The positions of the operations that it stands for.
+    pub origins: Vec<usize>,
 }
 
 impl Value {
@@ -135,6 +157,7 @@ impl Value {
     pub fn buffers(&self) -> SmallVec<[usize; 2]> {
         match &self.source {
             Source::Burn(operation) => operation.inputs.iter().map(|input| input.value).collect(),
+            Source::Attention(fused) => fused.inputs[..].into(),
             Source::ResultOf(value) | Source::Conformed(value) | Source::Random(value) => smallvec![*value],
             Source::Matmul { operands, .. } | Source::RowSums(operands) => {
                 operands.iter().map(|operand| operand.value).collect()
@@ -143,7 +166,7 @@ impl Value {
         }
     }
 
-    /// Whether it comes from outside Kerf's kernels.
+    /// Whether it comes from outside the kernels that evaluate expressions.
     pub fn is_foreign(&self) -> bool {
         matches!(
             self.source,
@@ -196,6 +219,13 @@ impl View {
             shape: pick(&self.shape),
             map: Map { strides: pick(&self.map.strides), ..self.map },
         }
+    }
+
+    /// With its last two axes swapped.
+    pub fn transposed(&self) -> Self {
+        let mut axes: Dims = (0..self.shape.len()).collect();
+        axes[self.shape.len() - 2..].reverse();
+        self.permute(&axes)
     }
 
     /// `length` elements along `axis`, `step` apart from `start` on.

@@ -29,9 +29,8 @@ pub struct Values {
 
 impl Values {
     pub fn new(pads_rows: bool) -> Self {
-        let graph = Graph { values: Vec::new(), results: Vec::new() };
         Self {
-            graph,
+            graph: Graph::default(),
             pads_rows,
             origin: 0,
             dtype: DType::F32,

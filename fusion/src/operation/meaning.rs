@@ -12,6 +12,9 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
             let (inputs, outputs, scalars) = (inputs.clone(), outputs.clone(), scalars.clone());
             Some(Meaning::AdamW(AdamW { inputs, outputs, scalars, is_cautious: id == ADAMW[1] }))
         }
+        OperationIr::Module(ModuleOperationIr::Attention(call)) => {
+            Some(Meaning::Attention(Box::new(call.clone())))
+        }
         OperationIr::Init(_) => Some(Meaning::Upload),
         OperationIr::Drop(_) => Some(Meaning::Drop),
         OperationIr::Float(_, operation) => float(operation),

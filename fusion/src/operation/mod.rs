@@ -14,6 +14,7 @@ use kerf_core::{
 #[derive(Clone, Debug)]
 pub enum Meaning {
     Matmul(MatmulOpIr),
+    Attention(Box<AttentionOpIr>),
     ElementWise(ElementWise),
     Reduce(Reduce),
     View(View),
@@ -146,6 +147,7 @@ impl Meaning {
     pub fn name(&self) -> Option<&'static str> {
         Some(match self {
             Self::Matmul(_) => "matmul",
+            Self::Attention(_) => "attention",
             Self::ElementWise(ElementWise { name, .. }) | Self::Reduce(Reduce { name, .. }) => name,
             Self::Cat(_) => "cat",
             Self::Gather(_) => "gather",
@@ -164,6 +166,13 @@ pub const ONE: usize = 0;
 pub fn as_matmul(operation: &OperationIr) -> Option<&MatmulOpIr> {
     match operation {
         OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(matmul),
+        _ => None,
+    }
+}
+
+pub fn as_attention(operation: &OperationIr) -> Option<&AttentionOpIr> {
+    match operation {
+        OperationIr::Module(ModuleOperationIr::Attention(call)) => Some(call),
         _ => None,
     }
 }

@@ -13,9 +13,15 @@ use crate::{
 
 impl Program {
     /// `exceptions` grow until every kernel has a plan.
-    pub fn compile(claim: &Claim, sizes: &Sizes, target: &Target, mut exceptions: Exceptions) -> Self {
+    pub fn compile(
+        claim: &Claim,
+        sizes: &Sizes,
+        scalars: &[f32],
+        target: &Target,
+        mut exceptions: Exceptions,
+    ) -> Self {
         loop {
-            let graph = graph::simplify(graph::build(claim, sizes, target, &exceptions));
+            let graph = graph::simplify(graph::build(claim, sizes, scalars, target, &exceptions));
             let partition = partition(&graph, &target.device, &exceptions.without_epilogue);
             match steps::program(claim, &graph, &partition, target) {
                 Ok(mut program) => {

@@ -15,7 +15,10 @@ use crate::{
 };
 use kerf_core::{DType, Dims};
 use kerf_gemm::Gemm;
-use kerf_nn::{Plan, Problem, RowSums};
+use kerf_nn::{
+    Plan, Problem, RowSums,
+    attention::{self, Attention},
+};
 use std::sync::{Arc, OnceLock};
 
 /// Buffers are numbered, from the window's inputs on. An [`Export`] here names a buffer, and not a value.
@@ -26,6 +29,16 @@ pub struct Program {
     /// The inputs that nothing reads.
     pub unread: Vec<usize>,
     pub tally: Tally,
+    /// It is right only for calls whose scalars at these places have these bits.
+    pub assumed: Vec<(usize, u32)>,
+    /// Whether it stores large scores that fused attention has no need of.
+    pub could_store_less: bool,
+}
+
+impl Program {
+    pub fn suits(&self, scalars: &[f32]) -> bool {
+        self.assumed.iter().all(|&(place, bits)| scalars[place].to_bits() == bits)
+    }
 }
 
 pub struct Buffer {
@@ -70,6 +83,7 @@ pub enum Work {
     /// Problems that share a launch. They take the step's inputs, outputs and scalars in turn.
     Rows(Vec<Arc<Rows>>),
     RowSums(Box<RowSums>),
+    Attention(Arc<(Attention, attention::Plan)>),
     /// A draw from Burn's generator.
     Key,
     /// A copy of one of Burn's tensors, unless that has these strides.
@@ -85,6 +99,6 @@ pub struct Rows {
 impl Work {
     /// Whether it launches Kerf's kernels.
     pub fn is_kerfs(&self) -> bool {
-        matches!(self, Self::Gemm(_) | Self::Rows(_) | Self::RowSums(_))
+        matches!(self, Self::Gemm(_) | Self::Rows(_) | Self::RowSums(_) | Self::Attention(_))
     }
 }

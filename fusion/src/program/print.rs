@@ -16,6 +16,7 @@ impl fmt::Display for Program {
                     if slots[0].problem.is_pointwise() { "pointwise" } else { "rows" }.to_owned()
                 }
                 Work::RowSums(_) => "row sums".to_owned(),
+                Work::Attention(_) => "attention".to_owned(),
                 Work::Key => "random key".to_owned(),
                 Work::Conform(_) => "conform".to_owned(),
                 Work::Burn(_) => "burn".to_owned(),

@@ -10,6 +10,7 @@ use crate::{
     coverage::Target,
     graph::{Export, ForBurn, Graph, Scalar, Source, View},
     partition::{Kernel, Partition, Piece, Role, Term},
+    reason::Stored,
     strides::{Map, elements},
 };
 use kerf_core::{
@@ -22,6 +23,9 @@ use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
+
+/// Fewer scores are not why memory runs out.
+const LARGE_SCORES: usize = 1 << 24;
 
 /// A kernel that has no plan.
 pub enum Refusal {
@@ -62,7 +66,13 @@ pub fn program(
         steps.push(step);
     }
     let results = graph.results.iter().map(|result| writer.export(result)).collect();
-    Ok(Program { steps, results, buffers: writer.buffers, unread: Vec::new(), tally: accounts.finish() })
+    let assumed = graph.assumed.iter().map(|(&place, &bits)| (place, bits)).collect();
+    let could_store_less = graph
+        .stored_attention
+        .iter()
+        .any(|(why, shape)| *why == Stored::Read && elements(shape) >= LARGE_SCORES);
+    let (buffers, unread, tally) = (writer.buffers, Vec::new(), accounts.finish());
+    Ok(Program { steps, results, buffers, unread, tally, assumed, could_store_less })
 }
 
 fn step(work: Work, inputs: Vec<usize>, outputs: Vec<Output>, scalars: Vec<Scalar>) -> Step {
@@ -221,6 +231,7 @@ impl Writer<'_> {
         let inputs = value.buffers().iter().map(|buffer| self.numbers[buffer]).collect();
         let made = match &value.source {
             Source::Burn(operation) => index + 1..index + 1 + operation.outputs.len(),
+            Source::Attention(fused) => index + 1..index + 1 + fused.results,
             _ => index..index + 1,
         };
         let outputs = made.map(|made| self.output(made, self.graph.values[made].dtype, u128::MAX)).collect();
@@ -237,6 +248,7 @@ impl Writer<'_> {
                 values: self.tensor(values),
                 table: self.tensor(&self.graph.whole(index)),
             })),
+            Source::Attention(fused) => Work::Attention(fused.kernels.clone()),
             Source::Key => Work::Key,
             _ => Work::Conform(value.layout.clone()),
         };

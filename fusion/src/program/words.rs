@@ -4,7 +4,7 @@ use super::Work;
 use crate::{
     claim::Claim,
     graph::{Graph, Source},
-    ledger::{Kind, Tally},
+    ledger::{Fallback, Kind, Tally},
     operation::{Meaning, describe},
     partition::{Kernel, Piece, Role},
     strides::Map,
@@ -53,6 +53,15 @@ impl<'a> Accounts<'a> {
                 self.is_counted[self.graph.values[value].origin] = true;
                 (Kind::Embedding, "embedding backward".to_owned(), 1)
             }
+            (&Piece::Alone(value), Work::Attention(kernels)) => {
+                let Source::Attention(fused) = &self.graph.values[value].source else {
+                    unreachable!("the step was made from it")
+                };
+                let computed =
+                    self.count(fused.origins.iter().copied()).iter().filter(|(_, is_new)| *is_new).count();
+                let name = if kernels.0.is_backward() { "attention backward" } else { "attention" };
+                (Kind::Attention, name.to_owned(), computed as u64)
+            }
             (_, Work::Burn(operation)) => {
                 let name = describe(&self.claim.operations[operation.position]);
                 self.is_counted[operation.position] = true;
@@ -74,7 +83,24 @@ impl<'a> Accounts<'a> {
             self.tally.removed += u64::from(!is_counted && meaning.name().is_some());
             self.tally.on_kerf += u64::from(!is_counted && matches!(meaning, Meaning::Matmul(_)));
         }
+        for (why, shape) in &self.graph.stored_attention {
+            let first = || Fallback { count: 0, first: format!("scores of {shape:?}") };
+            self.tally.stored_attention.entry(why.to_string()).or_insert_with(first).count += 1;
+        }
         self.tally
+    }
+
+    /// The names of the operations at `positions`, each with whether this counts it for the first time.
+    fn count(&mut self, positions: impl IntoIterator<Item = usize>) -> Vec<(&'static str, bool)> {
+        let named = |position: usize| {
+            Some((
+                self.claim.meanings[position].name()?,
+                !std::mem::replace(&mut self.is_counted[position], true),
+            ))
+        };
+        let names: Vec<_> = positions.into_iter().filter_map(named).collect();
+        self.tally.on_kerf += names.iter().filter(|&&name| name == ("matmul", true)).count() as u64;
+        names
     }
 
     fn kernel(&mut self, kernel: &Kernel) -> (Kind, String, u64) {
@@ -90,13 +116,7 @@ impl<'a> Accounts<'a> {
                 origins.insert(position);
             }
         }
-        let named = |position: usize| {
-            Some((
-                self.claim.meanings[position].name()?,
-                !std::mem::replace(&mut self.is_counted[position], true),
-            ))
-        };
-        let names: Vec<(&str, bool)> = origins.into_iter().filter_map(named).collect();
+        let names = self.count(origins);
         let new = || names.iter().filter(|(_, is_new)| *is_new).map(|&(name, _)| name);
         let has = |wanted: &&str| match wanted.strip_prefix('+') {
             Some(wanted) => new().any(|name| name == wanted),
@@ -105,7 +125,6 @@ impl<'a> Accounts<'a> {
         let find = |table: &[(&'static str, &[&str])]| {
             table.iter().find(|(_, parts)| parts.iter().all(has)).map(|&(name, _)| name)
         };
-        self.tally.on_kerf += new().filter(|&name| name == "matmul").count() as u64;
 
         let (kind, name) = if kernel.product.is_some() {
             let fused: Vec<_> = new().filter(|&name| name != "matmul").collect();

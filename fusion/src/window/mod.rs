@@ -8,7 +8,7 @@
 //!
 //! It goes on all the same while it has a *debt*: a statistic of rows or a dropout mask that something has read and the
 //! program still holds, as autodiff does until backward. So forward and backward are one window, and what backward
-//! needs of a norm or a softmax can be computed again and not stored.
+//! needs of a norm or a softmax can be computed again and not stored. Attention's [`weights`] count as debts too.
 //!
 //! ```text
 //! operation          waiting   debts   a window can end before it
@@ -20,9 +20,12 @@
 //! z = y @ u          z         l       only if long windows do not repeat
 //! ```
 
+mod weights;
+
 use crate::operation::{ElementWise, Meaning, meaning};
 use burn_ir::{MatmulOpIr, NumericOperationIr, OperationIr, TensorId, TensorStatus};
 use std::collections::HashSet;
+use weights::Weights;
 
 /// A window can end at the next good place once it has this many matmuls, updates or uploads.
 const MATMULS: usize = 8;
@@ -51,6 +54,8 @@ pub struct Window {
     /// What would be a debt once it is read and kept.
     statistics: HashSet<TensorId>,
     debts: HashSet<TensorId>,
+    /// If attention is fused.
+    weights: Option<Weights>,
     /// When a debt was last made or paid.
     last_change: Option<usize>,
 }
@@ -65,6 +70,10 @@ pub enum Place {
 }
 
 impl Window {
+    pub fn new(fuses_attention: bool) -> Self {
+        Self { weights: fuses_attention.then(Weights::default), ..Self::default() }
+    }
+
     /// Adds `operation`, and says whether the window could have ended before it.
     pub fn push(&mut self, operation: &OperationIr, meaning: &Meaning) -> Place {
         let now = self.operations.len();
@@ -74,10 +83,11 @@ impl Window {
         let place = match if is_boundary { Place::End } else { product } {
             _ if now == 0 => Place::Inside,
             _ if quiet >= 2 * QUIET || now >= MAX_OPERATIONS => Place::End,
-            Place::End if !self.debts.is_empty() => Place::Owing,
+            Place::End if !self.debts.is_empty() || self.awaits_weights() => Place::Owing,
             place => place,
         };
         self.follow_debts(operation, meaning);
+        self.weights.iter_mut().for_each(|weights| weights.follow(operation, meaning, &self.statistics));
         self.operations.push(operation.clone());
         place
     }
@@ -93,6 +103,11 @@ impl Window {
         let is_ours = |id| operations.iter().flat_map(OperationIr::outputs).any(|tensor| tensor.id == id);
         let leads_up = |operation: &&OperationIr| matches!(meaning(operation), Meaning::View(view) if !is_ours(view.input.id));
         length - operations.iter().rev().take_while(leads_up).count()
+    }
+
+    /// Those that outlive backward are kept for good.
+    fn awaits_weights(&self) -> bool {
+        self.updates == 0 && self.weights.as_ref().is_some_and(Weights::are_alive)
     }
 
     /// What lies before `operation`, as far as matmuls decide it.
@@ -175,7 +190,7 @@ impl Window {
             Meaning::Drop => {
                 is_after_backward && matches!(self.operations.last(), Some(OperationIr::Drop(_)))
             }
-            Meaning::Matmul(_) | Meaning::Other { .. } => self.updates > 0,
+            Meaning::Matmul(_) | Meaning::Attention(_) | Meaning::Other { .. } => self.updates > 0,
             Meaning::Reduce(reduce) => self.updates > 0 && reduce.axes.is_some(),
             _ => false,
         }

@@ -1,0 +1,161 @@
+//! Reading values as formulas, with this call's scalars for numbers.
+
+use crate::graph::{Graph, Scalar, Source, View};
+use kerf_core::{
+    DType,
+    expr::{Binary, Node, Unary},
+};
+use kerf_nn::Reduction;
+
+/// What each element of a view is. The operands have the view's shape.
+pub enum Formula {
+    Number(f32),
+    Unary(Unary, View),
+    Binary(Binary, View, View),
+    /// A condition, the value where it holds, and the value elsewhere.
+    Select(View, View, View),
+    /// Along the last axis.
+    Reduced(Reduction, View),
+    /// A matmul of these operands, which keep their own shapes.
+    Product([View; 2]),
+    /// With the value that is its key.
+    Random(usize),
+    Other,
+}
+
+/// What a reading rests on.
+#[derive(Clone, Default)]
+pub struct Evidence {
+    /// The places of the scalars that were read.
+    pub scalars: Vec<usize>,
+    /// The positions of the operations that were read.
+    pub origins: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub struct Reader<'a> {
+    graph: &'a Graph,
+    scalars: &'a [f32],
+    /// Rounding to it is passed over, since the kernels only keep more bits.
+    dtype: DType,
+    pub evidence: Evidence,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(graph: &'a Graph, scalars: &'a [f32], dtype: DType) -> Self {
+        Self { graph, scalars, dtype, evidence: Evidence::default() }
+    }
+
+    pub fn formula(&mut self, view: &View) -> Formula {
+        let view = self.original(view);
+        let value = &self.graph.values[view.value];
+        if !self.is_in_place(&view) {
+            return Formula::Other;
+        }
+        self.evidence.origins.push(value.origin);
+        let mut rows = view.shape.clone();
+        rows.last_mut().into_iter().for_each(|length| *length = 1);
+        match &value.source {
+            &Source::Scalar(scalar) => Formula::Number(self.value_of(scalar)),
+            Source::Apply { node, operands, .. } => {
+                let operand = |place: usize| operands[place].expand(&view.shape);
+                match *node {
+                    Node::Constant(bits) => Formula::Number(f32::from_bits(bits)),
+                    Node::Unary(function, x) => Formula::Unary(function, operand(x)),
+                    Node::Binary(function, x, y) => Formula::Binary(function, operand(x), operand(y)),
+                    Node::Select(condition, x, y) => {
+                        Formula::Select(operand(condition), operand(x), operand(y))
+                    }
+                    _ => Formula::Other,
+                }
+            }
+            Source::Reduce(reduction, terms) if terms.shape == view.shape && value.shape == rows => {
+                Formula::Reduced(*reduction, terms.clone())
+            }
+            Source::Matmul { operands, .. } if value.shape == view.shape => {
+                Formula::Product(operands.clone())
+            }
+            &Source::Random(key) if value.shape == view.shape => Formula::Random(key),
+            _ => Formula::Other,
+        }
+    }
+
+    pub fn number(&mut self, view: &View) -> Option<f32> {
+        self.attempt(
+            |reader| if let Formula::Number(number) = reader.formula(view) { Some(number) } else { None },
+        )
+    }
+
+    /// Whether both have the same elements. Checkpointing computes a value again, with scalars of its own.
+    pub fn same(&mut self, first: &View, second: &View) -> bool {
+        self.attempt(|reader| reader.are_equal(first, second).then_some(())).is_some()
+    }
+
+    /// Forgets what `read` has read, if it finds nothing.
+    pub fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let (scalars, origins) = (self.evidence.scalars.len(), self.evidence.origins.len());
+        let found = read(self);
+        if found.is_none() {
+            self.evidence.scalars.truncate(scalars);
+            self.evidence.origins.truncate(origins);
+        }
+        found
+    }
+
+    fn are_equal(&mut self, first: &View, second: &View) -> bool {
+        let [first, second] = [first, second].map(|view| self.original(view));
+        let [ours, theirs] = [&first, &second].map(|view| &self.graph.values[view.value]);
+        if (&first.shape, &first.map, &ours.shape, &ours.layout)
+            != (&second.shape, &second.map, &theirs.shape, &theirs.layout)
+        {
+            return false;
+        }
+        let is_alike = match (&ours.source, &theirs.source) {
+            _ if first.value == second.value => return true,
+            (&Source::Scalar(ours), &Source::Scalar(theirs)) => self.value_of(ours) == self.value_of(theirs),
+            (Source::Apply { node: ours, .. }, Source::Apply { node: theirs, .. }) => ours == theirs,
+            (Source::Copy(_), Source::Copy(_)) => true,
+            _ => false,
+        };
+        is_alike
+            && ours
+                .operands()
+                .iter()
+                .zip(theirs.operands())
+                .all(|(ours, theirs)| self.are_equal(ours, theirs))
+    }
+
+    fn value_of(&mut self, scalar: Scalar) -> f32 {
+        match scalar {
+            Scalar::Known(number) => number,
+            Scalar::Given(place) => {
+                self.evidence.scalars.push(place);
+                self.scalars[place]
+            }
+        }
+    }
+
+    /// What `view` is a copy or a rounding of.
+    fn original(&self, view: &View) -> View {
+        let value = &self.graph.values[view.value];
+        let repeats = match value.source {
+            Source::Apply { node: Node::Round(dtype, _), .. } => dtype == self.dtype,
+            Source::Copy(_) => true,
+            _ => false,
+        };
+        if repeats && self.is_in_place(view) {
+            self.original(&value.operands()[0].expand(&view.shape))
+        } else {
+            view.clone()
+        }
+    }
+
+    /// Whether `view` has each element of its value at that one's own position, or broadcast from there.
+    fn is_in_place(&self, view: &View) -> bool {
+        let shape = &self.graph.values[view.value].shape;
+        let mut axes = shape.iter().rev().zip(view.shape.iter().rev());
+        shape.len() <= view.shape.len()
+            && axes.all(|(own, whole)| own == whole || *own == 1)
+            && *view == self.graph.whole(view.value).expand(&view.shape)
+    }
+}
