@@ -3,6 +3,7 @@
 //! The command line and the JSON that it writes are stable. This library is not: it is here for Kerf's
 //! own tests.
 
+mod attention;
 mod bench;
 mod burn_jobs;
 mod cards;
@@ -45,6 +46,8 @@ enum Command {
     Fit(fit::Options),
     /// Time a job through Burn.
     Burn(burn_jobs::Options),
+    /// Time fused attention, forward and backward.
+    Attention(attention::Options),
     /// Compile each CUDA kernel family with NVRTC and ptxas, and fail on spills. Needs no GPU.
     Compile(compile::Options),
 }
@@ -66,6 +69,7 @@ pub fn run() -> anyhow::Result<()> {
         Some(Command::Explain(options)) => explain::run(&options),
         Some(Command::Fit(options)) => fit::run(&options),
         Some(Command::Burn(options)) => burn_jobs::run(&options),
+        Some(Command::Attention(options)) => attention::run(&options),
         Some(Command::Compile(options)) => compile::run(&options),
     }
 }

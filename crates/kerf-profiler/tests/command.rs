@@ -38,6 +38,16 @@ fn the_correctness_suite_passes_on_cuda() {
 }
 
 #[test]
+fn attention_is_timed_both_ways() {
+    let printed =
+        succeeds("attention --device wgpu --dtype f32 --sizes 16 --lengths 40 --tokens 80 --width 48");
+    let rows: Vec<_> = printed.lines().filter(|line| line.starts_with("2,3,40,16,")).collect();
+    let is_timed =
+        |row: &&str| row.split(',').skip(5).filter(|time| time.parse::<f64>().unwrap() > 0.0).count() == 2;
+    assert!(rows.len() == 2 && rows.iter().all(is_timed), "{printed}");
+}
+
+#[test]
 fn timing_writes_json() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("results.json");

@@ -64,9 +64,8 @@ enum Job {
     Model {
         /// Such as gpt:8x1024x768x12x50257. Any other word lists the forms.
         model: models::Spec,
-        /// Train language models with Kerf's AdamW, and not Burn's.
-        #[arg(long)]
-        kerf_adamw: bool,
+        #[command(flatten)]
+        additions: models::Additions,
     },
     /// How fast norms, softmax, cross-entropy and AdamW move their bytes, beside a copy.
     Bandwidth,
@@ -121,7 +120,7 @@ pub fn run(options: &Options) -> Result<()> {
             time(&device, options, || gelu(linear.forward(x.clone())))?;
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
-        Job::Model { model, kerf_adamw } => whole_model(&device, options, *model, *kerf_adamw)?,
+        Job::Model { model, additions } => whole_model(&device, options, *model, *additions)?,
         Job::Bandwidth => bandwidth::run(&device)?,
     }
     println!("{}", burn_kerf::report());
@@ -134,8 +133,13 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn whole_model(device: &Device, options: &Options, model: models::Spec, kerf_adamw: bool) -> Result<()> {
-    let mut step = models::step(model, kerf_adamw, device);
+fn whole_model(
+    device: &Device,
+    options: &Options,
+    model: models::Spec,
+    additions: models::Additions,
+) -> Result<()> {
+    let mut step = models::step(model, additions, device);
     let (first, last) = time(device, options, &mut step)?;
     let launches = Arc::new(Launches::default());
     let observation = LaunchObservation::new(launches.clone());

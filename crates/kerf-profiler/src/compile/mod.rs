@@ -1,5 +1,6 @@
 //! `kerf-profiler compile`: what NVIDIA's compilers make of each kernel family, with no GPU.
 
+mod attention;
 mod gemm;
 mod nn;
 mod unit;
@@ -34,8 +35,14 @@ fn units(toolkit: &Toolkit) -> Result<Vec<Unit>> {
         let device = Device::nvidia(sm, multiprocessors);
         let architecture = format!("sm_{sm}{}", if sm >= 90 { "a" } else { "" });
         let mut seen = HashSet::new();
-        let all = gemm::units(&client, &device, sm)?.into_iter().chain(nn::units(&client, &device, sm)?);
-        for unit in all.filter(|unit| seen.insert(unit.kernel.id())) {
+        let all = [gemm::units, nn::units, attention::units].map(|units| units(&client, &device, sm));
+        for unit in all
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .filter(|unit| seen.insert(unit.kernel.id()))
+        {
             let name = format!("{architecture}-{}-{}-{}", unit.kernel.name(), unit.name, units.len());
             units.push(Unit { name, ..unit });
         }

@@ -7,4 +7,4 @@ mod spec;
 mod step;
 
 pub use spec::Spec;
-pub use step::step;
+pub use step::{Additions, step};

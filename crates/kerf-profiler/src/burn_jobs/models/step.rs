@@ -16,6 +16,7 @@ use burn::{
     prelude::*,
     tensor::{Distribution, FloatDType, activation::relu},
 };
+use clap::Args;
 
 /// Decoding generates this many tokens after those in its cache, and then starts again.
 const NEW_TOKENS: usize = 32;
@@ -23,15 +24,25 @@ const NEW_TOKENS: usize = 32;
 /// One step. It returns its loss if it trains, and otherwise its result, which Burn would skip if nothing held it.
 pub type Step = Box<dyn FnMut() -> Tensor<1>>;
 
-pub fn step(spec: Spec, kerf_adamw: bool, device: &Device) -> Step {
+/// What a language model's training takes of Kerf besides `install`.
+#[derive(Args, Clone, Copy)]
+pub struct Additions {
+    /// Train language models with Kerf's AdamW, and not Burn's.
+    #[arg(long)]
+    kerf_adamw: bool,
+    /// Make their parameters before the first step.
+    #[arg(long)]
+    materialize: bool,
+}
+
+pub fn step(spec: Spec, additions: Additions, device: &Device) -> Step {
     device.seed(1);
-    let adamw = if kerf_adamw { burn_kerf::adamw(&AdamWConfig::new()) } else { AdamWConfig::new().init() };
     let autodiff = &device.clone().autodiff();
     match spec {
         Spec::Gpt(sizes, vocabulary) => language_model(
             Gpt::new(sizes, vocabulary, autodiff),
             Gpt::forward,
-            adamw,
+            additions,
             sizes,
             vocabulary,
             autodiff,
@@ -41,7 +52,7 @@ pub fn step(spec: Spec, kerf_adamw: bool, device: &Device) -> Step {
             language_model(
                 model,
                 |model, tokens| model.forward(tokens, 0, &mut []),
-                adamw,
+                additions,
                 sizes,
                 vocabulary,
                 autodiff,
@@ -102,11 +113,16 @@ fn training<M: Module + 'static>(
 fn language_model<M: Module + 'static>(
     model: M,
     forward: fn(&M, Tensor<2, Int>) -> Tensor<3>,
-    optimizer: ModuleOptimizer,
+    additions: Additions,
     sizes: Transformer,
     vocabulary: usize,
     device: &Device,
 ) -> Step {
+    if additions.materialize {
+        burn_kerf::materialize(&model);
+    }
+    let optimizer =
+        if additions.kerf_adamw { burn_kerf::adamw(&AdamWConfig::new()) } else { AdamWConfig::new().init() };
     let [tokens, targets] = [0, 1].map(|salt| ids(sizes.batch * sizes.tokens, vocabulary, salt, device));
     let tokens = tokens.reshape([sizes.batch, sizes.tokens]);
     training(model, optimizer, 3e-4, move |model| {

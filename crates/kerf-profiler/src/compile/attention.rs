@@ -1,0 +1,51 @@
+//! Attention's kernels on tensor cores.
+
+use super::unit::Unit;
+use anyhow::Result;
+use cubecl::prelude::Client;
+use kerf_nn::attention::{Attention, DType, Device, TensorLayout};
+
+const TOKENS: usize = 1024;
+
+fn heads(tokens: usize, size: usize) -> TensorLayout {
+    TensorLayout::new(DType::BF16, &[8, 16, tokens, size])
+}
+
+fn problems(sm: u32) -> Vec<(String, Attention)> {
+    let plain = |queries, size| {
+        Attention::new(heads(queries, size), heads(TOKENS, size), heads(TOKENS, size), heads(queries, size))
+    };
+    let mask = TensorLayout::new(DType::U8, &[1, 1, TOKENS, TOKENS]);
+    // One card of each engine stands for the others.
+    let trained = match sm {
+        80 | 90 => vec![
+            ("masked", 64, plain(TOKENS, 64).with_masks([mask], -1e4).with_dropout(0.1)),
+            ("plain", 128, plain(TOKENS, 128)),
+        ],
+        _ => Vec::new(),
+    };
+    let both_ways = trained.into_iter().flat_map(|(name, size, forward)| {
+        let backward = forward.clone().backward(heads(TOKENS, size), [(); 3].map(|()| heads(TOKENS, size)));
+        [forward, backward].map(|attention| (format!("{name}-{size}"), attention))
+    });
+    let in_f32 = || TensorLayout::new(DType::F32, heads(TOKENS, 64).shape());
+    let others =
+        [("decoding", plain(1, 128)), ("f32", Attention::new(in_f32(), in_f32(), in_f32(), in_f32()))];
+    both_ways.chain(others.map(|(name, attention)| (name.to_owned(), attention))).collect()
+}
+
+pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
+    let mut units = Vec::new();
+    for (name, attention) in problems(sm) {
+        units.extend(attention.plan(device)?.kernels(client).into_iter().map(|kernel| {
+            // The map reads a mask, the merge two workspaces, and a pass at least three operands.
+            let inputs = match kernel.name() {
+                "kerf_attention_map" => 1,
+                "kerf_attention_merge" => 2,
+                _ => 3,
+            };
+            Unit { name: name.clone(), sm, inputs, kernel }
+        }));
+    }
+    Ok(units)
+}
