@@ -109,6 +109,22 @@ fn the_report_says_why_another_is_not() {
     });
 }
 
+#[test]
+fn a_gradient_that_a_detach_changes_is_computed_as_it_was_written() {
+    process::passes(&INTERPRETED, || {
+        for detaches_sum in [false, true] {
+            let form = |_: &mut Run, [query, key, value]: [Heads; 3]| {
+                let scores = products(query, key);
+                let terms = (scores.clone() - scores.detach().max_dim(3)).exp();
+                let sum = terms.clone().sum_dim(3);
+                (if detaches_sum { terms / sum.detach() } else { terms.detach() / sum }).matmul(value)
+            };
+            let fate = Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form));
+            assert!(fate.backward == 1 && fate.is_stored_because("something else reads them"), "{fate:?}");
+        }
+    });
+}
+
 /// The same operations give Burn the same window, whatever their scalars are.
 #[test]
 fn a_scale_may_change_from_call_to_call() {

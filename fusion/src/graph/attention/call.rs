@@ -24,7 +24,7 @@ pub struct Call {
     operands: [View; 3],
     /// Of the scores, as Burn has them.
     shape: Dims,
-    dtype: DType,
+    pub dtype: DType,
 }
 
 impl Call {

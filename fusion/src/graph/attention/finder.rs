@@ -118,7 +118,7 @@ impl<'a> Finder<'a> {
         let mut reader = Reader::new(&values.graph, self.scalars, values.dtype);
         let (index, gradient) = self.found.iter().enumerate().rev().find_map(|(index, found)| {
             let batch = &found.operands[0].shape[..found.operands[0].shape.len() - 2];
-            (*batch == shape[..shape.len() - 2]).then_some(())?;
+            (*batch == shape[..shape.len() - 2] && found.call.dtype == values.dtype).then_some(())?;
             Some((index, reader.attempt(|reader| found.gradient(reader, operands))?))
         })?;
         let found = &mut self.found[index];

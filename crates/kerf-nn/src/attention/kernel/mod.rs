@@ -19,6 +19,7 @@
 //! | `scores`, `dropout` | what happens to a tile between the products |
 //! | `arguments`, `statistics` | what a launch gets, and what forward leaves for backward |
 //! | `map` | turns masks into bits, and finds the closed tiles |
+//! | `element` | reads any type as f32, and says which elements a lane has |
 //! | `code` | all that is compiled in |
 
 pub mod arguments;
