@@ -3,6 +3,7 @@
 use crate::{
     coverage::Coverage,
     program::{Program, Work},
+    settings::Checks,
     strides::Map,
 };
 use kerf_core::{
@@ -14,7 +15,7 @@ use std::collections::HashSet;
 
 pub fn compile_ahead(program: &Program, coverage: &Coverage) {
     let client = &coverage.client;
-    if !compile::compiles_ahead(client) {
+    if coverage.settings.checks == Checks::Interpret || !compile::compiles_ahead(client) {
         return;
     }
     let start = |gemm: &Gemm, urgency| {
