@@ -1,6 +1,6 @@
 //! What references and tests share: the elements of a buffer as f64, and which samples and seeds to take.
 
-use crate::DType;
+use crate::{DType, TensorLayout};
 use cubecl::num_traits::ToPrimitive;
 use half::{bf16, f16};
 use std::ops::Range;
@@ -85,6 +85,13 @@ pub fn position(shape: &[usize], mut element: usize) -> Vec<usize> {
         (*index, element) = (element % extent, element / extent);
     }
     position
+}
+
+/// Where `layout`, broadcast from the right, keeps the element at `position`.
+pub fn offset(layout: &TensorLayout, position: &[usize]) -> usize {
+    let axes = layout.axes().zip(&position[position.len() - layout.shape().len()..]);
+    layout.offset()
+        + axes.map(|((extent, stride), index)| if extent == 1 { 0 } else { index * stride }).sum::<usize>()
 }
 
 /// Positions to check in a tensor of `shape`: the first, the last and a scatter between.

@@ -76,6 +76,17 @@ impl TensorLayout {
         reach.fold(self.offset.saturating_add(1), usize::saturating_add).saturating_mul(self.dtype.size())
     }
 
+    /// True unless each axis steps over everything that the axes with smaller strides reach.
+    #[doc(hidden)]
+    pub fn overlaps_itself(&self) -> bool {
+        let mut axes: Vec<_> = self.axes().filter(|&(extent, _)| extent > 1).collect();
+        axes.sort_by_key(|&(_, stride)| stride);
+        let reach = |reach: usize, (extent, stride): (usize, usize)| {
+            (stride > reach).then(|| reach.saturating_add((extent - 1).saturating_mul(stride)))
+        };
+        !self.shape.contains(&0) && axes.into_iter().try_fold(0, reach).is_none()
+    }
+
     /// The extent and stride of each axis.
     #[doc(hidden)]
     pub fn axes(&self) -> impl Iterator<Item = (usize, usize)> + '_ {

@@ -2,15 +2,8 @@
 
 use crate::{buffers::Buffers, error::Operand, gemm::Gemm};
 use cubecl::prelude::Client;
-pub use kerf_core::host::{decode, encode, epsilon, position, round, samples};
+pub use kerf_core::host::{decode, encode, epsilon, offset, position, round, samples};
 use kerf_core::{DType, F32Policy, TensorLayout, host::dot};
-
-/// Where `layout`, broadcast from the right, keeps the element at `position`.
-pub fn offset(layout: &TensorLayout, position: &[usize]) -> usize {
-    let axes = layout.axes().zip(&position[position.len() - layout.shape().len()..]);
-    layout.offset()
-        + axes.map(|((extent, stride), index)| if extent == 1 { 0 } else { index * stride }).sum::<usize>()
-}
 
 /// A GEMM with its data on the host.
 pub struct Reference<'a> {

@@ -12,3 +12,5 @@ pub use unwritten::{mark_unwritten, mark_unwritten_by};
 
 /// The most blocks in a launch, on every runtime.
 pub const MAX_BLOCKS: usize = 65_535;
+/// The same on CUDA alone.
+pub const MAX_CUDA_BLOCKS: usize = i32::MAX as usize;

@@ -44,7 +44,7 @@ pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
             Operand::Output(_) if layout.shape() != &result[..] => {
                 return Err(wrong_shape(operand, layout, format!("the product has shape {result:?}")));
             }
-            Operand::Output(_) if overlaps_itself(layout) => {
+            Operand::Output(_) if layout.overlaps_itself() => {
                 return Err(Error::SelfOverlap { output: operand });
             }
             _ => {}
@@ -109,16 +109,6 @@ fn multiply_shapes(a: &TensorLayout, b: &TensorLayout) -> Result<Dims, Error> {
 fn broadcasts(shape: &[usize], target: &[usize]) -> bool {
     shape.len() <= target.len()
         && shape.iter().rev().zip(target.iter().rev()).all(|(&own, &full)| own == full || own == 1)
-}
-
-/// True unless each axis steps over everything that the axes with smaller strides reach.
-fn overlaps_itself(layout: &TensorLayout) -> bool {
-    let mut axes: Vec<_> = layout.axes().filter(|&(extent, _)| extent > 1).collect();
-    axes.sort_by_key(|&(_, stride)| stride);
-    let reach = |reach: usize, (extent, stride): (usize, usize)| {
-        (stride > reach).then(|| reach + (extent - 1) * stride)
-    };
-    !layout.shape().contains(&0) && axes.into_iter().try_fold(0, reach).is_none()
 }
 
 fn wrong_shape(operand: Operand, layout: &TensorLayout, expected: String) -> Error {

@@ -32,7 +32,9 @@ pub fn check(attention: &Attention, device: &Device) -> Result<(), Error> {
     if let Some(tensor) = inputs.iter().find(|tensor| !device.supports(tensor.dtype())) {
         return Err(Error::Type(tensor.dtype()));
     }
-    ensure(outputs.iter().all(has_room_for_each), || "elements of an output share a place".to_owned())?;
+    ensure(!outputs.iter().any(TensorLayout::overlaps_itself), || {
+        "elements of an output share a place".to_owned()
+    })?;
 
     let [batch, heads, queries, keys] = attention.scores();
     let sizes = attention.operands.iter().map(|operand| operand.shape()[3]);
@@ -89,16 +91,6 @@ fn check_numbers(attention: &Attention) -> Result<(), Error> {
     attention.cap.iter().try_for_each(|cap| {
         ensure(cap.0.is_normal() && cap.0 > 0.0, || format!("its soft cap is {}, and not above zero", cap.0))
     })
-}
-
-/// Whether each axis steps over all that the inner ones reach.
-fn has_room_for_each(tensor: &TensorLayout) -> bool {
-    let mut axes: Vec<_> = tensor.axes().filter(|&(extent, _)| extent > 1).collect();
-    axes.sort_by_key(|&(_, stride)| stride);
-    let reach = |reach: usize, &(extent, stride): &(usize, usize)| {
-        (stride > reach).then(|| reach.saturating_add((extent - 1).saturating_mul(stride)))
-    };
-    axes.iter().try_fold(0, reach).is_some()
 }
 
 fn ensure(holds: bool, cause: impl FnOnce() -> String) -> Result<(), Error> {

@@ -16,11 +16,9 @@ use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
     DType, Device,
     global::{BufferLaunch, GlobalLaunch},
-    launch::{MAX_BLOCKS, Queue},
+    launch::{MAX_BLOCKS, MAX_CUDA_BLOCKS, Queue},
 };
 use kerf_layout::MatrixCoord;
-
-const MAX_CUDA_BLOCKS: usize = i32::MAX as usize;
 
 /// A plan with its buffers and workspaces.
 struct Bound<'a> {

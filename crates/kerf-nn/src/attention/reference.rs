@@ -10,7 +10,7 @@ use super::{
 use crate::random;
 use kerf_core::{
     DType, F32Policy, TensorLayout,
-    host::{decode, dot, encode, epsilon, position, round, samples},
+    host::{decode, dot, encode, epsilon, offset, position, round, samples},
 };
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -269,7 +269,5 @@ fn rows(layout: &TensorLayout) -> impl Iterator<Item = Row> {
 
 /// An axis of length 1 is broadcast.
 pub(super) fn index(layout: &TensorLayout, [batch, head, token]: Row, column: usize) -> usize {
-    let steps = layout.axes().zip([batch, head, token, column]);
-    layout.offset()
-        + steps.map(|((extent, stride), at)| if extent == 1 { 0 } else { at * stride }).sum::<usize>()
+    offset(layout, &[batch, head, token, column])
 }

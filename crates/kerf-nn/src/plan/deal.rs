@@ -5,7 +5,7 @@ use crate::{
     kernel::code::Threads,
     problem::{Problem, Tensor, limits},
 };
-use kerf_core::{Device, global::WIDEST_ACCESS, warp::LANES};
+use kerf_core::{Device, global::WIDEST_ACCESS, launch::MAX_CUDA_BLOCKS, warp::LANES};
 
 const MAX_THREADS: usize = 256;
 /// The elements of an access, unless 16-bit types make it wider. WGSL has no wider vector.
@@ -29,7 +29,6 @@ const STEPS_OF_ONE_SLAB: usize = 16;
 /// With fewer rows in a slab, its totals would be a large share of the traffic.
 const MIN_SLAB_ROWS: usize = 16;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
-const MAX_CUDA_BLOCKS: usize = i32::MAX as usize;
 
 #[derive(Clone, Debug)]
 pub struct Deal {

@@ -9,7 +9,7 @@ use crate::graph::View;
 use kerf_core::expr::{Binary, Unary};
 use kerf_nn::{Reduction, attention::Softmax};
 
-/// The most values that are read. Burn's longest form has about sixty.
+/// The most values that are read.
 const MAX_READS: usize = 256;
 
 struct Proof<'a, 'g> {
