@@ -13,6 +13,7 @@
 pub mod cuda;
 pub mod database;
 mod failure;
+pub(crate) mod kernel;
 mod progress;
 mod service;
 pub mod settings;

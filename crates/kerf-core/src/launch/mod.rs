@@ -1,11 +1,10 @@
 //! Launching kernels.
 
-mod kernel;
 mod queue;
 mod thread;
 mod unwritten;
 
-pub use kernel::Kernel;
+pub use crate::compile::kernel::Kernel;
 pub use queue::Queue;
 pub use thread::{DeviceThread, send_to};
 pub use unwritten::{mark_unwritten, mark_unwritten_by};

@@ -3,11 +3,11 @@
 //! This takes the place of `#[cube(launch)]` so that one code path can either launch a kernel or only
 //! build it, for a compiler to inspect on a machine with no such GPU.
 
-use super::{
+use super::unwritten::mark_unwritten;
+use crate::compile::{
+    self, Failure,
     kernel::{Instance, Kernel},
-    unwritten::mark_unwritten,
 };
-use crate::compile::{self, Failure};
 use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
 use cubecl_common::device::ServiceId;
 use cubecl_environment::stream::StreamId;
@@ -72,15 +72,9 @@ impl Queue<'_> {
         let settings = KernelSettings::new(threads.into(), ExecutionMode::Unchecked, address);
         let mut launcher = KernelLauncher::new(settings.clone());
         launcher.with_scope(|scope| scope.state_mut().device_properties = Some(properties_of(client)));
-        let instance = Instance {
-            signature: K::Arguments::register(arguments, &mut launcher),
-            kernel,
-            settings,
-            device: client.properties_shared(),
-            target: client.target_properties_shared(),
-            salt: compile::salt(client),
-            is_launched: matches!(self, Self::Device(_)),
-        };
+        let signature = K::Arguments::register(arguments, &mut launcher);
+        let is_launched = matches!(self, Self::Device(_));
+        let instance = Instance::new(kernel, signature, settings, client, compile::salt(client), is_launched);
         match self {
             Self::Device(client) => launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client),
             Self::Dry(_, kernels) => {

@@ -9,7 +9,7 @@ use std::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
-    /// Of all the rest. CubeCL hashes a kernel's code several times in each launch.
+    /// Of all the rest. Each launch hashes its kernel's code.
     hash: u64,
     pub graph: Graph,
     pub leaves: Vec<Leaf>,

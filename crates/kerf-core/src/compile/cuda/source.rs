@@ -1,10 +1,12 @@
 //! From a kernel to CUDA C++, as CubeCL's own server would write it.
 
+use crate::compile::kernel::Instance;
 use cubecl::{Compiler, ir::attributes::BufferIOAttr, prelude::CubeKernel};
 use cubecl_cpp::{
     shared::{CompilationOptions, CppCompiler, CppSupportedFeatures},
     target::Cuda,
 };
+use std::any::Any;
 
 /// What a launch must know of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +30,13 @@ impl Source {
         let compiled = CppCompiler::<Cuda>::default().compile(definition, &options(sm));
         let compiled = compiled.map_err(|error| error.to_string())?;
         let (shared_bytes, io) = (compiled.shared_memory_size, CppCompiler::<Cuda>::buffer_io(&compiled));
-        Ok(Self { text: compiled.to_string(), interface: Interface { entry, shared_bytes, io } })
+        let mut text = compiled.to_string();
+        if let Some(Instance { resident_blocks: blocks @ 2.., .. }) = (kernel as &dyn Any).downcast_ref() {
+            // CubeCL has no way to say this.
+            let bounds = format!("__launch_bounds__({}", kernel.id().cube_dim.num_elems());
+            text = text.replacen(&bounds, &format!("{bounds}, {blocks}"), 1);
+        }
+        Ok(Self { text, interface: Interface { entry, shared_bytes, io } })
     }
 }
 
