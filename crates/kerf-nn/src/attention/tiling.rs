@@ -22,7 +22,7 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
     };
     let is_plain = attention.masks.is_empty() && attention.threshold.is_none() && attention.is_raw();
     let code = |pass| {
-        let [warps, down, columns, stages] = wanted(engine, pass, head, has_few_rows, is_plain);
+        let [warps, down, columns, stages, blocks] = wanted(engine, pass, head, has_few_rows, is_plain);
         let code = Code {
             pass,
             engine,
@@ -31,6 +31,7 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
             down,
             columns,
             stages,
+            blocks: if attention.is_raw() { blocks } else { 1 },
             head,
             is_raw: attention.is_raw(),
             splits_f32: engine == Engine::Tf32 && attention.f32_policy != F32Policy::Tf32,
@@ -51,24 +52,28 @@ pub fn are_few(queries: usize) -> bool {
     queries <= ATOM.row()
 }
 
-/// The warps, their rows of atoms, the columns and the stages. Unless scores are plain, their code needs registers too.
-fn wanted(engine: Engine, pass: Pass, head: usize, has_few_rows: bool, is_plain: bool) -> [usize; 4] {
+/// The warps, their rows of atoms, the columns, the stages and the blocks on a multiprocessor. Unless scores are plain,
+/// their code needs registers too.
+fn wanted(engine: Engine, pass: Pass, head: usize, has_few_rows: bool, is_plain: bool) -> [usize; 5] {
     use {Engine::*, Pass::*};
+    const GROUP: usize = warpgroup::WARPS;
     match (engine, pass, head) {
-        (Simt | Tf32, ..) => [if has_few_rows { 1 } else { 4 }, 1, NARROW, 1],
-        (TensorOp, Forward, ..=64) if has_few_rows => [1, 1, 64, 3],
-        (TensorOp, Forward, _) if has_few_rows => [1, 1, NARROW, 3],
+        (Simt | Tf32, ..) => [if has_few_rows { 1 } else { 4 }, 1, NARROW, 1, 1],
+        (TensorOp, Forward, ..=64) if has_few_rows => [1, 1, 64, 3, 1],
+        (TensorOp, Forward, _) if has_few_rows => [1, 1, NARROW, 3, 1],
         // With two rows of atoms, each fragment from shared memory feeds twice the products.
-        (TensorOp, Forward, ..=64) => [4, 2, 64, 3],
-        (TensorOp, Forward, ..=128) => [4, 2, NARROW, 3],
-        (TensorOp, Queries | Keys(_), ..=64) if is_plain => [4, 2, NARROW, 3],
-        (TensorOp, Queries, ..=128) | (TensorOp, Keys(_), ..=64) => [4, 1, 64, 2],
-        (TensorOp, ..) => [4, 1, NARROW, 2],
-        (Hopper, Forward, ..=128) => [2 * warpgroup::WARPS, 1, 128, 3],
-        (Hopper, Queries, ..=64) if is_plain => [2 * warpgroup::WARPS, 1, 128, 3],
-        (Hopper, _, ..=64) => [2 * warpgroup::WARPS, 1, 64, 4],
-        (Hopper, _, ..=128) | (Hopper, Forward, _) => [2 * warpgroup::WARPS, 1, 64, 3],
-        (Hopper, ..) => [2 * warpgroup::WARPS, 1, NARROW, 3],
+        (TensorOp, Forward, ..=64) => [4, 2, 64, 3, 1],
+        (TensorOp, Forward, ..=128) => [4, 2, NARROW, 3, 1],
+        (TensorOp, Queries | Keys(_), ..=64) if is_plain => [4, 2, NARROW, 3, 1],
+        (TensorOp, Queries, ..=128) | (TensorOp, Keys(_), ..=64) => [4, 1, 64, 2, 1],
+        (TensorOp, ..) => [4, 1, NARROW, 2, 1],
+        // Small heads leave room for several blocks. One then multiplies while another starts, ends or reads a mask.
+        (Hopper, Forward, ..=64) if !is_plain => [GROUP, 1, 128, 2, 3],
+        (Hopper, Queries, ..=64) => [GROUP, 1, 64, 2, 3],
+        (Hopper, Keys(_), ..=64) => [GROUP, 1, 64, 4, 2],
+        (Hopper, Forward, ..=128) => [2 * GROUP, 1, 128, 3, 1],
+        (Hopper, _, ..=128) | (Hopper, Forward, _) => [2 * GROUP, 1, 64, 3, 1],
+        (Hopper, ..) => [2 * GROUP, 1, NARROW, 3, 1],
     }
 }
 

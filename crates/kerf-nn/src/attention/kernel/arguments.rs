@@ -135,6 +135,17 @@ impl Arguments {
         }
     }
 
+    /// Whether `tile` has a key that is past the end, or in the future of one of its queries.
+    pub fn cuts(&self, tile: Tile) -> bool {
+        let code = comptime![self.code];
+        let (row, column) = (tile.origin.row() as i32, tile.origin.column() as i32);
+        if comptime![code.is_transposed()] {
+            row + comptime![code.rows() as i32] > min(column + self.scoring.lead, self.sizes.keys as i32)
+        } else {
+            column + comptime![code.columns as i32] > min(row + self.scoring.lead, self.sizes.keys as i32)
+        }
+    }
+
     pub fn extent_of(&self, #[comptime] operand: usize) -> MatrixCoord {
         let sizes = &self.sizes;
         MatrixCoord::new(

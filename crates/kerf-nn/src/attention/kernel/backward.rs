@@ -222,9 +222,9 @@ fn differentiate<M: Multiplier>(
             let mut kept_weight = weight;
             let mut gradient = gradient_atoms.at(across, down);
             if has_dropout {
-                let kept = dropout[0usize].kept(across, down);
-                kept_weight *= kept;
-                gradient *= kept * Vector::<f32, Atom>::new(scoring.factor);
+                let (kept, zero) = (dropout[0usize].kept(across, down), Vector::<f32, Atom>::new(0.0f32));
+                kept_weight = select_many(kept, weight, zero);
+                gradient = select_many(kept, gradient, zero) * Vector::<f32, Atom>::new(scoring.factor);
             }
             gradient = weight * (gradient - spread(rows, &columns, DELTA, down));
             if code.has_cap {

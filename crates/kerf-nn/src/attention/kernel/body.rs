@@ -21,6 +21,10 @@ impl<const IS_FORWARD: bool> Kernel for Flash<IS_FORWARD> {
         self.0.threads()
     }
 
+    fn resident_blocks(&self) -> usize {
+        self.0.blocks
+    }
+
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
         match self.0.engine {
             Engine::Simt | Engine::Tf32 => expand::<Chunked>(scope, arguments),

@@ -58,6 +58,8 @@ pub struct Code {
     pub down: usize,
     pub columns: usize,
     pub stages: usize,
+    /// The blocks that share a multiprocessor.
+    pub blocks: usize,
     /// What both head sizes are padded to.
     pub head: usize,
     /// Whether scores stay unscaled products. The scale is then a part of the exponent's factor.

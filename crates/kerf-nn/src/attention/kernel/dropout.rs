@@ -23,7 +23,7 @@ pub struct Dropout {
     pitch: usize,
     #[cube(comptime)]
     code: Code,
-    /// Whether one hash serves both of a lane's neighbouring columns.
+    /// Whether the pitch is even.
     #[cube(comptime)]
     has_pairs: bool,
 }
@@ -43,7 +43,7 @@ impl Dropout {
                 + at.column(),
             pitch: sizes.keys,
             code,
-            has_pairs: comptime![arguments.scoring.has_pairs && !code.is_transposed()],
+            has_pairs: comptime![arguments.scoring.has_pairs],
         }
     }
 
@@ -54,47 +54,40 @@ impl Dropout {
         for down in 0..comptime![self.code.down] {
             #[unroll]
             for across in 0..comptime![self.code.across()] {
-                atoms.set_at(across, down, atoms.at(across, down) * self.kept(across, down));
+                let kept = self.kept(across, down);
+                atoms.set_at(across, down, select_many(kept, atoms.at(across, down), Vector::new(0.0f32)));
             }
         }
     }
 
-    /// 1 for each weight of an atom that is kept, and 0 for the others.
-    pub fn kept(&self, #[comptime] across: usize, #[comptime] down: usize) -> Vector<f32, Atom> {
-        let mut kept = Vector::<f32, Atom>::empty();
+    /// Which weights of an atom are kept.
+    pub fn kept(&self, #[comptime] across: usize, #[comptime] down: usize) -> Vector<bool, Atom> {
+        let mut kept = Vector::<bool, Atom>::empty();
         #[unroll]
-        for half in 0..2usize {
-            if comptime![self.has_pairs] {
-                let both =
-                    self.hash(self.index(comptime![row_step(down, half)], comptime![column_step(across, 0)]));
-                kept.insert(2 * half, self.keeps(both));
-                kept.insert(2 * half + 1, self.keeps(both >> 16));
-            } else {
-                #[unroll]
-                for side in 0..2usize {
-                    let index =
-                        self.index(comptime![row_step(down, half)], comptime![column_step(across, side)]);
-                    kept.insert(2 * half + side, self.keeps(self.hash(index) >> (16 * (index & 1) as u32)));
-                }
-            }
+        for place in 0..4usize {
+            let (row, column) = comptime![(row_step(down, place / 2), column_step(across, place % 2))];
+            let (queries, keys) =
+                comptime![if self.code.is_transposed() { (column, row) } else { (row, column) }];
+            kept.insert(place, self.number(queries, keys) < self.threshold);
         }
         kept
     }
 
-    fn index(&self, #[comptime] row: usize, #[comptime] column: usize) -> usize {
-        if comptime![self.code.is_transposed()] {
-            self.first + self.pitch * column + row
+    /// That of the weight which lies so many queries and keys after this lane's first.
+    fn number(&self, #[comptime] queries: usize, #[comptime] keys: usize) -> u32 {
+        let index = self.first + self.pitch * queries + keys;
+        // Written so, neighbouring keys are seen to share a hash.
+        let pair = if comptime![self.has_pairs] {
+            (self.first >> 1) + (self.pitch >> 1) * queries + comptime![keys / 2]
         } else {
-            self.first + self.pitch * row + column
-        }
-    }
-
-    fn hash(&self, index: usize) -> u32 {
-        bits(self.inner_key, self.outer_key, index >> 1)
-    }
-
-    fn keeps(&self, low_half: u32) -> f32 {
-        select((low_half & comptime![RANGE - 1]) < self.threshold, 1.0f32, 0.0f32)
+            index >> 1
+        };
+        let half = match comptime![(self.has_pairs, self.code.is_transposed())] {
+            (true, true) => self.first & 1,
+            (true, false) => comptime![keys % 2].runtime(),
+            _ => index & 1,
+        };
+        (bits(self.inner_key, self.outer_key, pair) >> (16 * half as u32)) & comptime![RANGE - 1]
     }
 }
 

@@ -54,7 +54,9 @@ pub fn restrict(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f32>
     if comptime![has_bias && !code.masks_hide_bias] {
         add_bias(arguments, tile, scores);
     }
-    hide_unseen(arguments, tile, scores);
+    if arguments.cuts(tile) {
+        hide_unseen(arguments, tile, scores);
+    }
 }
 
 /// Replaces what the masks cover.

@@ -123,7 +123,7 @@ impl Walk {
         let key = if is_transposed { tile.origin.row() } else { tile.origin.column() };
         let last_query = min(query + queries, sizes.queries) - 1;
         let is_seen = query <= last_query && (key as i32) < last_query as i32 + lead;
-        let is_cut = (key + keys) as i32 > min(query as i32 + lead, sizes.keys as i32);
+        let is_cut = arguments.cuts(tile);
 
         let mut is_wanted = is_seen;
         let mut is_mixed = is_cut;
