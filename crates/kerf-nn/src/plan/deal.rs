@@ -134,7 +134,7 @@ impl Deal {
         };
         let slabs = all_steps.div_ceil(steps);
         let lanes = if is_nvidia { LANES } else { 1 };
-        let prefetches = is_nvidia && is_whole && totals > 0;
+        let prefetches = is_nvidia && totals > 0 && steps > 1;
         let known_group = (is_whole && is_nvidia && group >= LANES).then_some(group);
         let threads = Threads {
             count,
