@@ -18,12 +18,14 @@
 //! | `graph` | a window as Kerf's own values, with views as strides |
 //! | `claim` | a window's operations, and what differs from call to call |
 //! | `watcher` | sees what Burn records, and what it runs without Kerf |
+//! | `backlog` | starts the device's thread on the launches that wait for it |
 //! | `ledger` | counts what ran where |
 //! | `coverage` | says what Kerf takes on a device |
 //! | `operation` | says what each of Burn's operations means to Kerf |
 //! | `strides` | follows strides through views |
 //! | `reason`, `settings` | why something runs on slower kernels, and what the application chose |
 
+mod backlog;
 mod bind;
 mod claim;
 mod coverage;

@@ -1,7 +1,7 @@
 //! Seeing what Burn records, and the matmuls that it runs outside Kerf's windows.
 
 use crate::{
-    ledger,
+    backlog, ledger,
     operation::{as_attention, as_matmul},
     reason::Reason,
     settings::{Checks, settings},
@@ -51,6 +51,7 @@ struct Watcher {
 
 impl FusionObserver for Watcher {
     fn registered(&self, operation: &OperationIr) {
+        backlog::start_if_idle();
         if as_matmul(operation).is_some() {
             ledger::recorded_matmul();
         } else if let OperationIr::Module(module) = operation {

@@ -1,19 +1,15 @@
 //! Leaving launches that have run before to the device's thread, so that they overlap Burn's recording.
 
 use super::enqueue::enqueue;
-use crate::{coverage::Coverage, program::Program};
+use crate::{backlog, coverage::Coverage, program::Program};
 use cubecl::server::Handle;
 use kerf_core::launch::mark_unwritten;
 use kerf_nn::Buffers;
 use smallvec::SmallVec;
 use std::{
-    cell::Cell,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
-
-/// The device's thread is started once this many launches wait for it. That blocks if it has two such batches left.
-const BATCH: usize = 16;
 
 /// One step, with all that it needs.
 pub struct Job {
@@ -27,17 +23,9 @@ pub struct Job {
 
 /// Each job holds its buffers until it is launched, and no longer, so memory is freed in the program's order.
 pub fn send(jobs: Vec<Job>, program: &Arc<Program>, coverage: &Arc<Coverage>) {
-    thread_local! {
-        static WAITING: Cell<usize> = const { Cell::new(0) };
-    }
     let Some(thread) = coverage.thread.as_ref().filter(|_| !jobs.is_empty()) else { return };
-    let waiting = WAITING.get() + jobs.len();
     let (program, own) = (program.clone(), coverage.clone());
-    thread.send(move || jobs.into_iter().for_each(|job| job.launch(&program, &own)));
-    WAITING.set(if waiting < BATCH { waiting } else { 0 });
-    if waiting >= BATCH {
-        thread.flush();
-    }
+    backlog::send(thread, jobs.len(), move || jobs.into_iter().for_each(|job| job.launch(&program, &own)));
 }
 
 impl Job {

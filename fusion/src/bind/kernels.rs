@@ -7,6 +7,7 @@ use super::{
     host,
 };
 use crate::{
+    backlog,
     failure::Failure,
     graph::Scalar,
     program::{Allocation, Output, Step},
@@ -23,7 +24,12 @@ impl Run<'_> {
         if let Some(thread) = coverage.thread.as_ref().filter(|_| is_whole && step.loaded.get().is_some()) {
             let allocations = self.allocate(step, |bytes| thread.promise(bytes));
             let (handles, scalars) = (self.handles(step).cloned().collect(), self.scalars(step));
-            return self.jobs.push(Job { step: number, allocations, handles, scalars });
+            self.jobs.push(Job { step: number, allocations, handles, scalars });
+            // The GPU can start while the rest of a long program is bound.
+            if self.jobs.len() == backlog::BATCH && backlog::is_idle() {
+                self.send_jobs();
+            }
+            return;
         }
         self.send_jobs();
         self.allocate(step, |bytes| coverage.client.empty(bytes));
