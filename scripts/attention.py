@@ -34,7 +34,8 @@ def peer_times(row: dict[str, str], backend: str) -> list[float]:
         backward = partial(
             torch.autograd.grad, forward(), leaves, gradient, retain_graph=True
         )
-        return [microseconds_per_call(job) for job in (forward, backward)]
+        # The profiler does not pause between attention's bursts either.
+        return [microseconds_per_call(job, pause=0) for job in (forward, backward)]
 
 
 def main() -> None:

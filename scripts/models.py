@@ -1,6 +1,7 @@
 """Times whole models on Kerf and in PyTorch, and prints a Markdown table.
 
 Each measurement has a process of its own. A row is printed as soon as it is done.
+Other options go to `kerf-profiler burn model`.
 """
 
 import argparse
@@ -72,7 +73,7 @@ def main() -> None:
     parser.add_argument(
         "--timeout", type=float, default=300, help="seconds for each measurement"
     )
-    options = parser.parse_args()
+    options, others = parser.parse_known_args()
     # The script builds the profiler, which must not count against the timeout.
     subprocess.run([options.profiler, "--version"], check=True, stdout=sys.stderr)
 
@@ -85,7 +86,8 @@ def main() -> None:
     print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}", flush=True)
     peer = [sys.executable, str(SCRIPTS / "pytorch_peer.py")]
     for model in options.models:
-        kerf = measure([options.profiler, "burn", "model", model], options.timeout)
+        own = [options.profiler, "burn", "model", model, *others]
+        kerf = measure(own, options.timeout)
         theirs = [
             measure([*peer, *flags, model], options.timeout) for flags in peers.values()
         ]

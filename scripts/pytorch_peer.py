@@ -22,7 +22,7 @@ NEW_TOKENS = 32
 Step = Callable[[], object]
 
 
-def microseconds_per_call(job: Step) -> float:
+def microseconds_per_call(job: Step, pause: float = 0.1) -> float:
     def seconds(calls: int) -> float:
         started = time.perf_counter()
         for _ in range(calls):
@@ -35,7 +35,7 @@ def microseconds_per_call(job: Step) -> float:
         calls = min(max(int(BURST_SECONDS / seconds(calls)), 3), 2000)
     rounds = []
     for _ in range(ROUNDS):
-        time.sleep(0.1)
+        time.sleep(pause)
         rounds.append(seconds(calls))
     return statistics.median(rounds) * 1e6
 

@@ -30,9 +30,9 @@ pub struct Config {
     /// Whether Kerf compiles whole steps. If not, it runs only matmuls, and Burn the rest, one operation at a time. On by
     /// default. `KERF_FUSION` overrides it.
     pub fusion: bool,
-    /// Whether attention runs on fused kernels, which do not store its scores. Off by default, since those for tensor
-    /// cores have not run on a GPU. `KERF_ATTENTION` overrides it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// Whether attention runs on fused kernels, which do not store its scores. On by default.
+    /// `KERF_ATTENTION` overrides it.
+    #[serde(skip_serializing_if = "bool::clone")]
     pub attention: bool,
     /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
     pub force: bool,
@@ -112,7 +112,7 @@ impl Default for Config {
             devices: None,
             f32: F32Policy::default(),
             fusion: true,
-            attention: false,
+            attention: true,
             force: false,
             kernel_cache: true,
             progress: true,

@@ -37,7 +37,7 @@ pub struct Report {
     pub simplified_away: u64,
     /// The operations that ran on Burn's kernels, on the devices that Kerf compiles for. The commonest come first.
     pub left_to_burn: Vec<Operation>,
-    /// Under [`Config::attention`](crate::Config::attention), why attention stored its scores all the same.
+    /// Why attention stored its scores, though it is [fused](crate::Config::attention) where it can be.
     pub stored_attention: Vec<Fallback>,
 }
 

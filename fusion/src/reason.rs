@@ -20,7 +20,7 @@ pub enum Reason {
     NotOffered,
     #[error("Kerf has no kernels for convolutions")]
     Convolution,
-    #[error("Kerf fuses attention only under the `attention` setting, on the devices that it compiles for")]
+    #[error("Kerf does not compile for this device, or its `attention` or `fusion` setting is off")]
     Attention,
     #[error(transparent)]
     Unfused(#[from] Stored),

@@ -117,7 +117,7 @@ fn a_matmul_that_is_left_to_burn_fuses_as_it_does_without_kerf() {
 /// On wgpu, where Burn tunes these in seconds.
 #[test]
 fn convolutions_and_attention_are_reported_as_burns_and_pass_strict() {
-    passes(&[("KERF_MATMUL", "strict")], || {
+    passes(&[("KERF_MATMUL", "strict"), ("KERF_ATTENTION", "off")], || {
         burn_kerf::install().unwrap();
         let ones = |shape: [usize; 4]| Tensor::<4>::ones(shape, &wgpu());
         let x = ones([1, 1, 4, 4]).matmul(ones([1, 1, 4, 4]));
@@ -129,7 +129,7 @@ fn convolutions_and_attention_are_reported_as_burns_and_pass_strict() {
         assert!(
             report.to_string().contains(
                 "Burn recorded 1 convolutions and 1 attention calls
-         1  left to Burn, because Kerf fuses attention only under the `attention` setting, on the devices that it compiles for (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)
+         1  left to Burn, because Kerf does not compile for this device, or its `attention` or `fusion` setting is off (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)
          1  left to Burn, because Kerf has no kernels for convolutions (first: [1, 1, 4, 4] f32 x [1, 1, 1, 1] f32)"
             ),
             "{report}"

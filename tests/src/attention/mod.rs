@@ -1,20 +1,14 @@
 //! Attention under an unchanged model: its values, that it is fused, and what the report says where it is not.
-//!
-//! The setting is off by default, so each test has a process of its own.
 
 mod modules;
 mod written;
 
-use crate::{
-    harness::{Run, Tolerance, compare},
-    process,
-};
+use crate::harness::{Run, Tolerance, compare};
 use burn::{prelude::*, tensor::DType};
 use burn_kerf::{KernelKind, Report};
 
-const FUSED: (&str, &str) = ("KERF_ATTENTION", "on");
 /// The compiler is the same, and no kernel is compiled.
-const INTERPRETED: [(&str, &str); 2] = [FUSED, ("KERF_TEST_INTERPRET", "1")];
+const INTERPRETED: [(&str, &str); 1] = [("KERF_TEST_INTERPRET", "1")];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -94,16 +88,5 @@ impl Fate {
 
     fn is_stored_because(&self, cause: &str) -> bool {
         matches!(&self.reasons[..], [reason] if reason.contains(cause))
-    }
-}
-
-#[test]
-fn windows_still_repeat_and_may_end_anywhere() {
-    for test in [
-        "training::under_graph_capture",
-        "windows::they_repeat_under_burn_train",
-        "windows::a_read_at_any_point_gives_the_right_value_and_so_does_the_rest",
-    ] {
-        process::test_passes(test, &[FUSED]);
     }
 }

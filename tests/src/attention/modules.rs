@@ -1,6 +1,6 @@
 //! Burn's own modules and its `attention`.
 
-use super::{FUSED, Fate, INTERPRETED, Mode};
+use super::{Fate, INTERPRETED, Mode};
 use crate::{
     harness::{Run, device, dtypes, has_cuda, take_turn},
     model::Trainer,
@@ -71,7 +71,7 @@ fn multi_head_and_cross_attention_are_fused() {
 
 #[test]
 fn their_kernels_pass_verify_mode() {
-    process::passes(&[FUSED, ("KERF_MATMUL", "verify")], || check_modules(Mode::Training));
+    process::passes(&[("KERF_MATMUL", "verify")], || check_modules(Mode::Training));
 }
 
 #[test]
@@ -154,20 +154,18 @@ fn weights_that_are_kept_or_a_read_in_mid_step_cost_only_speed() {
 
 #[test]
 fn an_encoder_with_dropout_trains_fused_from_its_first_step_on() {
-    process::passes(&[FUSED], || {
-        let _turn = take_turn();
-        let mut trainer = Trainer::new(&device().autodiff(), 2, AdamWConfig::new().init());
-        burn_kerf::materialize(trainer.model.as_ref().unwrap());
-        let mut losses = Vec::new();
-        let fate = Fate::of(|| losses.extend((0..20).map(|_| trainer.step().into_scalar::<f32>())));
-        assert_eq!(fate, Mode::Training.fused(40));
-        assert!(losses[19] < losses[0] / 2.0, "{losses:?}");
-    });
+    let _turn = take_turn();
+    let mut trainer = Trainer::new(&device().autodiff(), 2, AdamWConfig::new().init());
+    burn_kerf::materialize(trainer.model.as_ref().unwrap());
+    let mut losses = Vec::new();
+    let fate = Fate::of(|| losses.extend((0..20).map(|_| trainer.step().into_scalar::<f32>())));
+    assert_eq!(fate, Mode::Training.fused(40));
+    assert!(losses[19] < losses[0] / 2.0, "{losses:?}");
 }
 
 #[test]
 fn a_first_step_that_does_not_fit_names_the_remedy() {
-    process::passes(&[FUSED], || {
+    process::passes(&[], || {
         let _turn = take_turn();
         let (device, tokens) = (device().autodiff(), if has_cuda() { 1 << 18 } else { 1 << 15 });
         let attention = MultiHeadAttentionConfig::new(4, 1).with_dropout(0.0).init(&device);

@@ -1,6 +1,6 @@
 //! Attention as people write it by hand, and what only looks like it.
 
-use super::{FUSED, Fate, INTERPRETED, Mode};
+use super::{Fate, INTERPRETED, Mode};
 use crate::{
     harness::{Run, device, dtypes, execute, take_turn},
     process,
@@ -140,22 +140,20 @@ fn a_scale_may_change_from_call_to_call() {
 
 #[test]
 fn dropout_has_the_mask_that_it_would_have_unfused() {
-    process::passes(&[FUSED], || {
-        let _turn = take_turn();
-        let [fused, stored] = [true, false].map(|is_fused| {
-            let program = Mode::Training.program([HEADS; 3], |run, [query, key, value]| {
-                let ones = run.values([1, 4, 1, 1], |_| 1.0);
-                run.device.seed(7);
-                let weights = DropoutConfig::new(0.3).init().forward(softmax(products(query, key), 3));
-                (if is_fused { weights } else { weights * ones }).matmul(value)
-            });
-            let mut results = Vec::new();
-            let fate = Fate::of(|| results = execute(device(), DType::F32, program).0);
-            assert_eq!(fate.backward, u64::from(is_fused));
-            results.into_iter().flat_map(|(_, values)| values).collect::<Vec<_>>()
+    let _turn = take_turn();
+    let [fused, stored] = [true, false].map(|is_fused| {
+        let program = Mode::Training.program([HEADS; 3], |run, [query, key, value]| {
+            let ones = run.values([1, 4, 1, 1], |_| 1.0);
+            run.device.seed(7);
+            let weights = DropoutConfig::new(0.3).init().forward(softmax(products(query, key), 3));
+            (if is_fused { weights } else { weights * ones }).matmul(value)
         });
-        assert!(fused.len() == stored.len() && fused.iter().zip(stored).all(|(x, y)| (x - y).abs() < 1e-5));
+        let mut results = Vec::new();
+        let fate = Fate::of(|| results = execute(device(), DType::F32, program).0);
+        assert_eq!(fate.backward, u64::from(is_fused));
+        results.into_iter().flat_map(|(_, values)| values).collect::<Vec<_>>()
     });
+    assert!(fused.len() == stored.len() && fused.iter().zip(stored).all(|(x, y)| (x - y).abs() < 1e-5));
 }
 
 /// One random change to scores or weights. Many keep the values and change only the gradient.
