@@ -1,11 +1,33 @@
 //! The thread level: an accumulator in registers, updated by multiply-adds.
 
+use crate::DType;
 use cubecl::prelude::*;
 use kerf_layout::{AlignedArray, Fragment, MatrixCoord, PitchLinearCoord};
 
 /// The neighbouring elements that a thread loads, accumulates and stores as one access.
 pub const ACCESS: usize = 4;
 pub type Access = Const<ACCESS>;
+
+/// A cast from `dtype`. NVIDIA's compiler takes three instructions for a pair of bf16 where two will do. Only its vectors have eight.
+#[cube]
+pub fn widen<T: Scalar, Acc: Scalar, S: Size>(
+    stored: AlignedArray<T, S>,
+    #[comptime] dtype: DType,
+) -> AlignedArray<Acc, S> {
+    let width = S::value().comptime();
+    if comptime![dtype == DType::BF16 && width == 8] {
+        let pairs = Vector::<u32, Const<4>>::reinterpret(stored);
+        let mut values = AlignedArray::<f32, S>::empty();
+        #[unroll]
+        for pair in 0..4usize {
+            values.insert(2 * pair, f32::reinterpret(pairs.extract(pair) << 16));
+            values.insert(2 * pair + 1, f32::reinterpret(pairs.extract(pair) & 0xffff_0000u32));
+        }
+        AlignedArray::<Acc, S>::cast_from(values)
+    } else {
+        AlignedArray::<Acc, S>::cast_from(stored)
+    }
+}
 
 #[derive(CubeType)]
 pub struct ThreadTile<Acc: Numeric> {

@@ -39,7 +39,7 @@
 //! | `plan` | lists the ways to run a problem, and prices each |
 //! | `kernel` | the kernels, each assembled from the parts below |
 //! | `store` | from an accumulator, through the epilogue, to memory |
-//! | `mainloop` | the three loops along K |
+//! | `mainloop` | the loops along K |
 //! | `operand` | where a main loop gets A and B from |
 //! | `schedule` | which tile is next, and how K is split |
 //! | `problem` | checks a [`Gemm`] and brings it to a normal form |

@@ -7,3 +7,4 @@ pub mod pointer;
 pub mod reduce;
 pub mod simt;
 pub mod tensor_op;
+pub mod vector;

@@ -1,4 +1,4 @@
-//! The arguments of the GEMM kernels that read their operands by pointer: SIMT and tensor-op.
+//! The arguments of the GEMM kernels that read their operands by pointer, which is all but Hopper's.
 
 use crate::{
     bindings::Bindings,
@@ -8,7 +8,7 @@ use crate::{
     store::direct::{Destination, DestinationSpec, Partials, PartialsSpec},
 };
 use cubecl::prelude::*;
-use kerf_core::{Device, Side, global::GlobalSpec, thread::ACCESS};
+use kerf_core::{Device, Major, Side, global::GlobalSpec, thread::ACCESS};
 use kerf_layout::MatrixCoord;
 
 #[derive(CubeType, CubeLaunch)]
@@ -29,11 +29,17 @@ pub(super) struct ArgumentsSpec {
 }
 
 impl ArgumentsSpec {
-    /// An operand that allows it is read `width` elements at a time.
-    pub fn new(problem: &Problem, device: &Device, distribution: Distribution, width: usize) -> Self {
+    /// An operand that allows it is read `width` elements at a time, along the lines of its major.
+    pub fn new(
+        problem: &Problem,
+        device: &Device,
+        distribution: Distribution,
+        majors: [Major; 2],
+        width: usize,
+    ) -> Self {
         let operand = |side: Side| {
             let operand = problem.operand(side);
-            (GlobalSpec::new(operand, operand.vector_width(problem.majors()[side], width)), operand.extent)
+            (GlobalSpec::new(operand, operand.vector_width(majors[side], width)), operand.extent)
         };
         Self {
             operands: Side::BOTH.map(operand),

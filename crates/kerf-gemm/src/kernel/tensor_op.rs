@@ -72,7 +72,7 @@ impl Spec {
         tiling: TensorOpTiling,
         distribution: Distribution,
     ) -> Self {
-        Self { tiling, arguments: ArgumentsSpec::new(problem, device, distribution, 1) }
+        Self { tiling, arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), 1) }
     }
 
     pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {

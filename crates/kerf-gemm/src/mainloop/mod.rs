@@ -1,6 +1,7 @@
-//! The loops along K. Each assembles a pipeline and an accumulator from `kerf-core`, and takes its two operand
-//! sources as parameters.
+//! The loops along K. Each of the tiled ones assembles a pipeline and an accumulator from `kerf-core`, and takes its
+//! two operand sources as parameters.
 
 pub mod hopper;
 pub mod simt;
 pub mod tensor_op;
+pub mod vector;

@@ -9,7 +9,7 @@ use super::{
     rates::Machine,
     simt,
     specs::Specs,
-    split, tensor_op,
+    split, tensor_op, vector,
 };
 use crate::{error::Error, gemm::Gemm, limits, problem::Problem};
 use kerf_core::{
@@ -90,6 +90,7 @@ fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
         Tiling::Simt(tiling) => simt::profile(problem, machine, tiling),
         Tiling::TensorOp(tiling) => tensor_op::profile(problem, machine, tiling),
         Tiling::Hopper(tiling) => hopper::profile(problem, machine, tiling),
+        Tiling::Vector(code, tile) => vector::profile(problem, machine, code, *tile),
     }
 }
 
@@ -99,6 +100,7 @@ fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> 
     let mut offers = Vec::new();
     if math != Some(Math::Tf32) {
         offers.extend(simt::offers(problem, device)?);
+        offers.extend(vector::offers(problem, device));
     }
     if let Some(math) = math {
         offers.extend(tensor_op::offers(problem, device, math));

@@ -141,4 +141,19 @@ coefficients! {
     simt_item: 800.0,
     /// The instructions that store an element, besides the epilogue's.
     simt_store_instructions: 8.0,
+
+    // The matrix-vector loop.
+
+    /// The way from a launch to the first step.
+    vector_start_microseconds: 2.2,
+    /// The shortest step.
+    vector_latency: 1700.0,
+    /// What an element of the wide operand costs besides its multiply-adds, in multiply-adds.
+    vector_element: 1.5,
+    /// What a load takes for each line of the cache that it touches.
+    vector_line: 1.3,
+    /// The start and the end of a tile.
+    vector_item: 1200.0,
+    /// The weight of adding up the threads' sums.
+    vector_exchange: 12.0,
 }

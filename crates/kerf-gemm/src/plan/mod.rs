@@ -1,6 +1,6 @@
 //! Choosing how to run a problem. This is a pure function of the problem and the device: nothing is timed.
 //!
-//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`), `split` offers ways to deal each
+//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`), `split` offers ways to deal each
 //! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
 //! order, and `specs` completes those that are taken.
 
@@ -17,6 +17,7 @@ mod split;
 mod tensor_op;
 #[cfg(test)]
 mod tests;
+mod vector;
 
 use crate::{problem::Problem, schedule::Distribution};
 pub use coefficients::Coefficients;
@@ -38,6 +39,8 @@ pub enum MainLoop {
     TensorOp,
     /// `wgmma` fed by TMA, on Hopper.
     Hopper,
+    /// Multiply-adds straight from memory, for a product with up to eight rows or columns. It runs everywhere.
+    Vector,
 }
 
 /// How the steps along K are shared among blocks.
@@ -76,6 +79,7 @@ impl Plan {
             Tiling::Simt(_) => MainLoop::Simt,
             Tiling::TensorOp(_) => MainLoop::TensorOp,
             Tiling::Hopper(_) => MainLoop::Hopper,
+            Tiling::Vector(..) => MainLoop::Vector,
         }
     }
 
@@ -85,6 +89,7 @@ impl Plan {
             Tiling::Simt(tiling) => (tiling.block, tiling.depth),
             Tiling::TensorOp(tiling) => (tiling.block, tiling.math.stage_depth()),
             Tiling::Hopper(tiling) => (tiling.block, tiling.math.stage_depth()),
+            Tiling::Vector(code, tile) => (*tile, code.depth(tile[code.wide])),
         };
         [block.row(), block.column(), depth]
     }
@@ -95,6 +100,7 @@ impl Plan {
             Tiling::Simt(_) => 2,
             Tiling::TensorOp(tiling) => tiling.stages,
             Tiling::Hopper(tiling) => tiling.stages,
+            Tiling::Vector(..) => 0,
         }
     }
 

@@ -2,10 +2,11 @@
 
 use crate::{
     kernel::hopper::HopperTiling,
-    mainloop::{simt::SimtTiling, tensor_op::TensorOpTiling},
+    mainloop::{simt::SimtTiling, tensor_op::TensorOpTiling, vector::VectorCode},
     problem::{Pack, Problem},
 };
 use kerf_core::{Major, Side, arch::Math};
+use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -13,6 +14,7 @@ pub(crate) enum Tiling {
     Simt(SimtTiling),
     TensorOp(TensorOpTiling),
     Hopper(Arc<HopperTiling>),
+    Vector(VectorCode, MatrixCoord),
 }
 
 /// A tiling, with the problem as it is after any packing that the tiling needs.

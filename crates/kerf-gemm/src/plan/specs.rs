@@ -3,7 +3,7 @@
 use super::offer::Tiling;
 use crate::{
     bindings::Bindings,
-    kernel::{hopper, pack, reduce, simt, tensor_op},
+    kernel::{hopper, pack, reduce, simt, tensor_op, vector},
     problem::Problem,
     schedule::Distribution,
 };
@@ -26,6 +26,7 @@ pub(crate) enum GemmSpec {
     Simt(simt::Spec),
     TensorOp(tensor_op::Spec),
     Hopper(hopper::Spec),
+    Vector(vector::Spec),
 }
 
 impl Specs {
@@ -44,6 +45,9 @@ impl Specs {
                 Tiling::Hopper(tiling) => {
                     GemmSpec::Hopper(hopper::Spec::new(problem, device, tiling, distribution))
                 }
+                Tiling::Vector(code, _) => {
+                    GemmSpec::Vector(vector::Spec::new(problem, device, *code, distribution))
+                }
             },
             reduce: (distribution.split_tiles > 0).then(|| reduce::Spec::new(problem, device, distribution)),
             partials_bytes: distribution.workspace() * problem.dtype().accumulator().size(),
@@ -57,6 +61,7 @@ impl GemmSpec {
             Self::Simt(spec) => spec.launch(queue, bindings),
             Self::TensorOp(spec) => spec.launch(queue, bindings),
             Self::Hopper(spec) => spec.launch(queue, bindings),
+            Self::Vector(spec) => spec.launch(queue, bindings),
         }
     }
 }

@@ -51,7 +51,11 @@ fn the_f32_policy_bounds_the_choice() {
         gemm.candidates(&Device::nvidia(90, 132)).unwrap().iter().map(Plan::to_string).collect::<Vec<_>>()
     };
     for size in [8, 4096] {
-        assert!(plans(F32Policy::Ieee, size).iter().all(|plan| plan.starts_with("simt")));
+        assert!(
+            plans(F32Policy::Ieee, size)
+                .iter()
+                .all(|plan| plan.starts_with("simt") || plan.starts_with("vector"))
+        );
         assert!(plans(F32Policy::Accurate, size).iter().all(|plan| !plan.contains("tf32")));
         assert!(plans(F32Policy::Tf32, size).iter().all(|plan| plan.contains("tf32")));
     }
@@ -68,6 +72,7 @@ fn every_candidate_fits_its_card_and_the_workspace_limit() {
                 Tiling::Simt(tiling) => tiling.staged_elements() * 4,
                 Tiling::TensorOp(tiling) => tiling.shared_memory().1,
                 Tiling::Hopper(tiling) => tiling.memory.bytes,
+                Tiling::Vector(code, _) => code.threads * (code.width + code.thin) * 4,
             };
             assert!(bytes <= device.shared_memory, "{plan} on sm_{sm}");
 

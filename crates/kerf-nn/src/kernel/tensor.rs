@@ -2,7 +2,7 @@
 
 use super::walk::{Access, Row};
 use cubecl::prelude::*;
-use kerf_core::{DType, arch::ptx, global::Buffer};
+use kerf_core::{arch::ptx, global::Buffer, thread::widen};
 use kerf_layout::{AlignedArray, RowMajor};
 
 /// An access is as many of the buffer's vectors as it takes. Those are single elements unless lines are aligned.
@@ -42,7 +42,7 @@ impl Strided {
             #[unroll]
             for vector in 0..comptime![width / stored] {
                 let ahead = self.distance(select(vector * stored < access.room, vector * stored, 0usize));
-                let loaded = widen::<T, S>(*memory.vector(first + ahead), comptime![self.buffer.dtype]);
+                let loaded = widen::<T, f32, S>(*memory.vector(first + ahead), comptime![self.buffer.dtype]);
                 #[unroll]
                 for element in 0..stored {
                     values.insert(vector * stored + element, loaded.extract(element));
@@ -96,24 +96,6 @@ impl Strided {
 
     fn distance(&self, elements: usize) -> usize {
         if comptime![self.buffer.width > 1] { elements } else { elements * self.column_strides[0usize] }
-    }
-}
-
-/// NVIDIA's compiler takes three instructions for a pair of bf16 where two will do. Only its vectors have eight.
-#[cube]
-fn widen<T: Scalar, S: Size>(stored: AlignedArray<T, S>, #[comptime] dtype: DType) -> AlignedArray<f32, S> {
-    let width = S::value().comptime();
-    if comptime![dtype == DType::BF16 && width == 8] {
-        let pairs = Vector::<u32, Const<4>>::reinterpret(stored);
-        let mut values = AlignedArray::<f32, S>::empty();
-        #[unroll]
-        for pair in 0..4usize {
-            values.insert(2 * pair, f32::reinterpret(pairs.extract(pair) << 16));
-            values.insert(2 * pair + 1, f32::reinterpret(pairs.extract(pair) & 0xffff_0000u32));
-        }
-        values
-    } else {
-        AlignedArray::<f32, S>::cast_from(stored)
     }
 }
 

@@ -23,6 +23,11 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
             [TensorLayout::new(if dtype == DType::I8 { DType::I32 } else { dtype }, &[size, size])],
         )
     };
+    let thin = |m, n| {
+        let [a, b, product] =
+            [[m, size], [size, n], [m, n]].map(|shape| TensorLayout::new(DType::BF16, &shape));
+        Gemm::new(a, b, [product])
+    };
     let tensor_cores = || vec![MainLoop::TensorOp, MainLoop::Hopper];
     let mut problems = vec![("bf16-mn".to_owned(), plain(DType::BF16, size, true), tensor_cores())];
     // The other cards run the same code as these two, so one problem shows that it builds for them.
@@ -39,6 +44,8 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
             ("i8".to_owned(), plain(DType::I8, size, false), tensor_cores()),
             ("f32".to_owned(), plain(DType::F32, size, false), vec![MainLoop::Simt]),
             ("f64".to_owned(), plain(DType::F64, size, true), vec![MainLoop::Simt]),
+            ("one-row".to_owned(), thin(1, size), vec![MainLoop::Vector]),
+            ("eight-columns".to_owned(), thin(size, 8), vec![MainLoop::Vector]),
         ]);
     }
     let mut problems: Vec<_> =

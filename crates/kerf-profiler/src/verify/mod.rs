@@ -6,6 +6,7 @@
 //! | `case` | runs one problem under many plans, inside guards, against f64 |
 //! | `views`, `tail`, `epilogues` | the layouts and the epilogues that cases are made of |
 //! | `tiles` | every main loop, tile, layout and schedule, at its edges |
+//! | `thin` | the matrix-vector loop |
 //! | `precision` | real-valued data, and the promises of each f32 policy |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `random` | seeded random problems |
@@ -18,6 +19,7 @@ mod group;
 mod precision;
 mod random;
 mod tail;
+mod thin;
 mod tiles;
 mod views;
 
@@ -62,6 +64,7 @@ pub fn run(options: &Options) -> Result<()> {
         Family::all().into_iter().partition(|family| family.runs_on(&device));
     let mut groups: Vec<_> = [
         tiles::groups(&families),
+        thin::groups(&families),
         epilogues::groups(&families),
         precision::groups(&families),
         faults::groups(&families, &client),
