@@ -323,8 +323,17 @@ impl Problem {
             }
             if axes.is_empty() { vec![(1, None)] } else { axes }
         };
-        let rows = merge(0..self.row_axes);
-        let axes = [&rows[..], &merge(self.row_axes..self.shape.len())].concat();
+        let mut rows = merge(0..self.row_axes);
+        let mut columns = merge(self.row_axes..self.shape.len());
+        // Accesses of a pair do so little work that a thread's should share the search for their row.
+        let has_no_rows =
+            self.is_pointwise() && self.outputs.iter().all(|(target, _)| *target == Target::Elements);
+        if let (true, [(1, _)], [outer @ .., _, (2, _)]) = (has_no_rows, &rows[..], &columns[..])
+            && !outer.is_empty()
+        {
+            rows = columns.drain(..outer.len()).collect();
+        }
+        let axes = [&rows[..], &columns].concat();
         let mut merged = self.clone();
         (merged.shape, merged.row_axes) = (axes.iter().map(|&(extent, _)| extent).collect(), rows.len());
         let outputs = merged.outputs.iter_mut().map(|(_, tensor)| tensor);

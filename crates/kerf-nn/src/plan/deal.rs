@@ -109,6 +109,7 @@ impl Deal {
                 count = device.block_threads(if is_nvidia { LONG_ROW_THREADS } else { MAX_THREADS });
                 (2 * usual, count)
             }
+            (false, _) if totals == 0 && width < NARROW && rows > 1 => sharing(MAX_HELD, count),
             (false, _) if totals == 0 => sharing(usual, count),
             (false, _) if for_one_slab >= narrowest => {
                 // Narrower groups make more blocks, and fewer steps in each.
