@@ -10,6 +10,7 @@
 //! | `register` | adds Kerf to Burn's fusers |
 //! | `fuser`, `search` | answers Burn's search, so that Kerf gets whole windows |
 //! | `run` | keeps a window's programs, and runs the one for a call's sizes |
+//! | `cleanup` | gives back the memory that only a first step needs |
 //! | `window`, `repeats` | says where a window ends |
 //! | `bind` | runs a program with one call's handles and scalars |
 //! | `failure` | keeps a failure to the tensors that depend on it |
@@ -28,6 +29,7 @@
 mod backlog;
 mod bind;
 mod claim;
+mod cleanup;
 mod coverage;
 mod failure;
 mod fuser;

@@ -3,6 +3,7 @@
 use crate::{
     bind::{self, Run, Tensors, Unfused},
     claim::{Claim, Sizes},
+    cleanup::Signs,
     coverage::Coverage,
     graph::Exceptions,
     ledger,
@@ -24,12 +25,14 @@ const MIN_PROGRAMS: usize = 16;
 pub struct Optimization {
     coverage: Arc<Coverage>,
     claim: Claim,
+    signs: Signs,
     programs: LruCache<Sizes, Arc<Program>>,
 }
 
 impl Optimization {
     pub fn new(coverage: Arc<Coverage>, operations: Vec<OperationIr>) -> Self {
-        Self { coverage, claim: Claim::new(operations), programs: LruCache::unbounded() }
+        let claim = Claim::new(operations);
+        Self { coverage, signs: Signs::of(&claim), claim, programs: LruCache::unbounded() }
     }
 
     fn compile(&self, sizes: &Sizes, scalars: &[f32]) -> Program {
@@ -60,6 +63,7 @@ impl FusedOperation for Optimization {
     fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
         watcher::block_is_claimed();
         repeats::ran(self.claim.operations.len());
+        self.signs.before_running(&self.coverage.client);
         let (slots, sizes, scalars) = bind::call(&self.claim, context);
         let known = self.programs.get(&sizes).filter(|program| program.suits(&scalars));
         let program = known.cloned().unwrap_or_else(|| {

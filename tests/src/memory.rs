@@ -1,7 +1,12 @@
 //! Device memory in use while fused kernels run.
 
-use crate::harness::{client, device, dtypes, has_cuda, take_turn};
+use crate::{
+    harness::{client, device, dtypes, has_cuda, take_turn},
+    model::Trainer,
+    process,
+};
 use burn::{
+    optim::AdamWConfig,
     prelude::*,
     tensor::{Distribution, activation::softmax},
 };
@@ -44,6 +49,21 @@ fn uploads_do_not_pile_up_behind_a_lazy_tensor() {
         // Burn's own queue lets the program get some 16 ahead, and a window adds its own.
         assert!((2..=30).contains(&inputs), "the peak is {inputs} inputs");
     }
+}
+
+#[test]
+fn the_memory_of_the_first_parameters_is_given_back_in_the_second_step() {
+    process::passes(&[], || {
+        let (_turn, device) = (take_turn(), device().autodiff());
+        let mut trainer = Trainer::new(&device, 1, AdamWConfig::new().init());
+        let [first, second] = [(); 2].map(|()| {
+            trainer.step();
+            device.sync().unwrap();
+            let streams = client().memory_report(MemoryScope::Device).streams;
+            streams.iter().map(|stream| stream.pools.persistent.usage.bytes_reserved).sum::<u64>()
+        });
+        assert!(first > 0 && second == 0, "{first} bytes, and then {second}");
+    });
 }
 
 /// Unfused, it needs one: the gradient of the weights, on which the softmax's derivative then works in place.

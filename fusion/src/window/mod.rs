@@ -148,8 +148,7 @@ impl Window {
         }
     }
 
-    /// Whether `operation` follows an update, and enough lies behind it. Every optimizer ends a parameter's work by
-    /// subtracting a step that it has just multiplied by the learning rate.
+    /// Whether `operation` follows an update, and enough lies behind it.
     fn follow_updates(&mut self, operation: &OperationIr, meaning: &Meaning) -> bool {
         if matches!(meaning, Meaning::Drop) {
             return false;
@@ -159,21 +158,7 @@ impl Window {
             self.updates += 1;
             self.last_update = if self.debts.is_empty() { self.operations.len() } else { self.last_update };
         }
-        let scaled = match self.operations.last() {
-            Some(OperationIr::NumericFloat(_, NumericOperationIr::MulScalar(product))) => {
-                Some(product.out.id)
-            }
-            _ => None,
-        };
-        self.updated = match (operation, meaning) {
-            (OperationIr::NumericFloat(_, NumericOperationIr::Sub(update)), _)
-                if Some(update.rhs.id) == scaled =>
-            {
-                Some(update.out.id)
-            }
-            (_, Meaning::AdamW(update)) => Some(update.outputs[0].id),
-            _ => None,
-        };
+        self.updated = updated(self.operations.last(), operation, meaning);
         follows && (self.updates >= UPDATES || self.matmuls > 0 || self.last_change.is_some())
     }
 
@@ -212,6 +197,25 @@ impl Window {
                 self.last_change = Some(self.operations.len());
             }
         }
+    }
+}
+
+/// What `operation` makes, if it looks like a parameter's update. Every optimizer ends a parameter's work by subtracting
+/// a step that it has just multiplied by the learning rate.
+pub fn updated(
+    previous: Option<&OperationIr>,
+    operation: &OperationIr,
+    meaning: &Meaning,
+) -> Option<TensorId> {
+    use {NumericOperationIr::*, OperationIr::NumericFloat};
+    match (previous, operation, meaning) {
+        (Some(NumericFloat(_, MulScalar(step))), NumericFloat(_, Sub(update)), _)
+            if update.rhs.id == step.out.id =>
+        {
+            Some(update.out.id)
+        }
+        (.., Meaning::AdamW(update)) => Some(update.outputs[0].id),
+        _ => None,
     }
 }
 

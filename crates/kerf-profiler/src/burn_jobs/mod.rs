@@ -140,15 +140,28 @@ fn whole_model(
     additions: models::Additions,
 ) -> Result<()> {
     let mut step = models::step(model, additions, device);
-    let (first, last) = time(device, options, &mut step)?;
+    let (client, mut at_first) = (options.device.client()?, None);
+    let (first, last) = time(device, options, || {
+        if at_first.is_some() {
+            return step();
+        }
+        let (result, [_, reserved]) = PeakMemory::during(&client, device, &mut step);
+        at_first = Some(reserved);
+        result
+    })?;
     let launches = Arc::new(Launches::default());
     let observation = LaunchObservation::new(launches.clone());
     let _result = step();
     device.sync()?;
     drop(observation);
-    // The pools give nothing back unasked, so this is near the peak.
-    let reserved = device.memory_pool_usage().map_or(0, |usage| usage.bytes_reserved >> 20);
-    println!("{} launches a step; device memory reserved: {reserved} MiB", launches.0.load(Relaxed));
+    // After the first step the pools only grow.
+    let later = device.memory_pool_usage().map_or(0, |usage| usage.bytes_reserved >> 20);
+    let at_first = at_first.unwrap_or(0);
+    println!(
+        "{} launches a step; device memory reserved: {} MiB, {at_first} in the first step and {later} later",
+        launches.0.load(Relaxed),
+        at_first.max(later)
+    );
     if !matches!(model, models::Spec::Bert(_) | models::Spec::Decode(..)) {
         print_losses(first, last);
     }
@@ -183,12 +196,8 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
     let (first, last) = time(device, options, || step(&x))?;
     print_losses(first, last);
 
-    let peak = Arc::new(PeakMemory { client: options.device.client()?, bytes: Default::default() });
-    let observation = LaunchObservation::new(peak.clone());
-    step(&x);
-    device.sync()?;
-    drop(observation);
-    println!("peak device memory in use: {} MiB", peak.bytes.load(Relaxed) >> 20);
+    let (_, [in_use, _]) = PeakMemory::during(&options.device.client()?, device, || step(&x));
+    println!("peak device memory in use: {in_use} MiB");
 
     if lengths > 0 {
         let before = compiles::kernels();

@@ -1,28 +1,43 @@
 //! What can be measured at each launch.
 
+use burn::prelude::Device;
 use cubecl::{
     MemoryScope,
-    logging::{LaunchObserver, TimingMethod, TimingRequest},
+    logging::{LaunchObservation, LaunchObserver, TimingMethod, TimingRequest},
     prelude::Client,
 };
 use std::{
     collections::HashMap,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-/// The most device memory that was in use at any launch.
+/// The most device memory that was in use at any launch, and that was reserved.
 pub struct PeakMemory {
-    pub client: Client,
-    pub bytes: AtomicU64,
+    client: Client,
+    in_use: AtomicU64,
+    reserved: AtomicU64,
+}
+
+impl PeakMemory {
+    /// The result of `work`, and both peaks in MiB.
+    pub fn during<T>(client: &Client, device: &Device, work: impl FnOnce() -> T) -> (T, [u64; 2]) {
+        let peak = Arc::new(Self { client: client.clone(), in_use: 0.into(), reserved: 0.into() });
+        let _observation = LaunchObservation::new(peak.clone());
+        let result = work();
+        device.sync().expect("the device has failed");
+        (result, [&peak.in_use, &peak.reserved].map(|bytes| bytes.load(Relaxed) >> 20))
+    }
 }
 
 impl LaunchObserver for PeakMemory {
     fn launched(&self, _: &'static str) {
-        self.bytes.fetch_max(self.client.memory_report(MemoryScope::Device).usage().bytes_in_use, Relaxed);
+        let usage = self.client.memory_report(MemoryScope::Device).usage();
+        self.in_use.fetch_max(usage.bytes_in_use, Relaxed);
+        self.reserved.fetch_max(usage.bytes_reserved, Relaxed);
     }
 }
 
