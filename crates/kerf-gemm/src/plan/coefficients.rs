@@ -145,13 +145,19 @@ coefficients! {
     // The matrix-vector loop.
 
     /// The way from a launch to the first step.
-    vector_start_microseconds: 2.2,
+    vector_start_microseconds: 1.5,
     /// The shortest step.
-    vector_latency: 1700.0,
-    /// What an element of the wide operand costs besides its multiply-adds, in multiply-adds.
-    vector_element: 1.5,
+    vector_latency: 1400.0,
+    /// What an element of the wide operand costs, in multiply-adds.
+    vector_element: 3.0,
+    /// What each row of the thin one adds to that.
+    vector_row: 2.5,
     /// What a load takes for each line of the cache that it touches.
     vector_line: 1.3,
+    /// The weight of its traffic to device memory.
+    vector_traffic: 1.1,
+    /// The bytes that a short run of the wide operand costs besides its own.
+    vector_run_bytes: 24.0,
     /// The start and the end of a tile.
     vector_item: 1200.0,
     /// The weight of adding up the threads' sums.

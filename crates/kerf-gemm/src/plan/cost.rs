@@ -29,6 +29,8 @@ pub(super) struct Profile {
     pub step_clocks: f64,
     pub step_latency: f64,
     pub step_bytes: [f64; 2],
+    /// The weight of its traffic to device memory.
+    pub traffic: f64,
     /// The clocks of a step in which the tensor cores draw full power.
     pub step_work: f64,
     /// The start and the epilogue of a tile, and how much of that the next tile can hide.
@@ -85,7 +87,7 @@ pub(super) fn estimate(
     let slabs = Slabs(&problem.batch).count() as f64;
 
     let path = slabs * busiest_worker(machine, profile, distribution) / rates.clocks_per_microsecond;
-    let memory = memory_bytes(problem, machine, profile, distribution) / per_microsecond(rates.memory);
+    let memory = profile.traffic * memory_bytes(problem, machine, profile, distribution) / per_microsecond(rates.memory);
 
     let main = slabs * profile.start_microseconds
         + softly_longer(path, memory)

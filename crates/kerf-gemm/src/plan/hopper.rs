@@ -184,6 +184,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
         step_clocks,
         step_latency: passes * (refill / (tiling.stages - 1) as f64).max(shortest_step),
         step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side, fitted) * LINE_BYTES as f64),
+        traffic: 1.0,
         step_work: passes * COLUMN_CLOCKS * (tiling.consumers() * block.column()) as f64,
         item_clocks,
         hidden_clocks: if tiling.consumers() == 1 {

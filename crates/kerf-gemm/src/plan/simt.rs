@@ -86,6 +86,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &SimtTiling)
         step_clocks: (tiling.block.count() * tiling.depth) as f64 / rates.simt(dtype) * issue,
         step_latency: fitted.simt_latency + (tiling.thread.count() * tiling.depth) as f64,
         step_bytes: Side::BOTH.map(|side| (tiling.block[side] * tiling.depth * dtype.size()) as f64),
+        traffic: 1.0,
         step_work: 0.0,
         item_clocks: fitted.simt_item + tiling.block.count() as f64 * store_instructions / ISSUED_LANES,
         hidden_clocks: 0.0,

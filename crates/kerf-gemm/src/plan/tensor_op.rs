@@ -95,6 +95,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
         step_latency: passes
             * (fitted.tensor_op_latency + fitted.tensor_op_register_latency * registers as f64),
         step_bytes: Side::BOTH.map(|side| passes * (block[side] * LINE_BYTES) as f64),
+        traffic: 1.0,
         step_work: 0.0,
         item_clocks: fitted.tensor_op_item + block.count() as f64 * store_instructions / ISSUED_LANES,
         hidden_clocks: 0.0,

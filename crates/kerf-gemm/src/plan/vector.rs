@@ -48,7 +48,8 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, t
     let (length, lines) = code.major.along_and_across(inside);
     let loads = (code.width / problem.operand(code.wide).vector_width(code.major, code.width)) as f64;
     let cache_clocks = (lines * (length * size).div_ceil(LINE_BYTES)) as f64 * loads * fitted.vector_line;
-    let arithmetic = (rows * depth) as f64 * (code.thin as f64 + fitted.vector_element) / rates.simt(dtype);
+    let element = fitted.vector_element + code.thin as f64 * fitted.vector_row;
+    let arithmetic = (rows * depth) as f64 * element / rates.simt(dtype);
     let mut step_bytes = [(code.thin * inside.column() * size) as f64; 2];
     step_bytes[code.wide] = (lines * (length * size).next_multiple_of(SECTOR_BYTES)) as f64;
     // The sums of squares that lie along K meet in few banks of shared memory.
@@ -63,6 +64,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, t
         step_clocks: arithmetic.max(cache_clocks),
         step_latency: fitted.vector_latency,
         step_bytes,
+        traffic: fitted.vector_traffic + fitted.vector_run_bytes / (length * size) as f64,
         step_work: 0.0,
         item_clocks: fitted.vector_item + code.thin as f64 * exchange * fitted.vector_exchange,
         hidden_clocks: 0.0,

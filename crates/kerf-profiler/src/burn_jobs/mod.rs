@@ -35,6 +35,9 @@ pub struct Options {
     /// bf16, f16 or f32 [default: bf16, or f32 on a device without it]
     #[arg(long, global = true, value_parser = named::<DType>())]
     dtype: Option<DType>,
+    /// Make only two calls, as a sanitizer needs.
+    #[arg(long, global = true)]
+    untimed: bool,
     /// Afterwards, time one more call kernel by kernel.
     #[arg(long, global = true)]
     by_kernel: bool,
@@ -245,6 +248,9 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
     println!(
         "first call {first_seconds:.1} s, of which Kerf took {kerf_seconds:.1} s and compiled {kernels} kernels"
     );
+    if options.untimed {
+        return Ok((first, burst(1)?.1));
+    }
     // A short burst is mostly latency, so the length is settled in several rounds.
     let mut calls = 3;
     for _ in 0..4 {
