@@ -87,7 +87,8 @@ pub(super) fn estimate(
     let slabs = Slabs(&problem.batch).count() as f64;
 
     let path = slabs * busiest_worker(machine, profile, distribution) / rates.clocks_per_microsecond;
-    let memory = profile.traffic * memory_bytes(problem, machine, profile, distribution) / per_microsecond(rates.memory);
+    let memory = profile.traffic * memory_bytes(problem, machine, profile, distribution)
+        / per_microsecond(rates.memory);
 
     let main = slabs * profile.start_microseconds
         + softly_longer(path, memory)
