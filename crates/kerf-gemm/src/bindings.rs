@@ -1,10 +1,12 @@
 //! All that a launch adds to its plan.
 
+use crate::problem::Problem;
 use cubecl::server::Handle;
 
 /// The buffers and scalars for the kernels of one slab.
 #[derive(Clone, Copy)]
 pub(crate) struct Bindings<'a> {
+    pub problem: &'a Problem,
     /// What the main loop reads, after any packing.
     pub operands: &'a [Handle; 2],
     pub inputs: &'a [&'a Handle],

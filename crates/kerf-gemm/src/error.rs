@@ -69,6 +69,10 @@ pub enum Error {
     #[error("{output} has strides that give two elements the same place")]
     #[non_exhaustive]
     SelfOverlap { output: Operand },
+    #[error("this is no convolution: {reason}")]
+    #[non_exhaustive]
+    Convolution { reason: String },
+
     #[error("the plan was made for another device")]
     ForeignPlan,
     #[error("the device failed to run the kernel: {reason}")]

@@ -1,7 +1,8 @@
 //! Tiled GEMM kernels with fused epilogues, for [CubeCL](https://docs.rs/cubecl).
 //!
 //! A [`Gemm`] describes `D = epilogue(A x B)`: batched with broadcasting, at any size and any strides.
-//! Launching it picks a kernel with a cost model, so nothing is ever timed or tuned.
+//! Launching it picks a kernel with a cost model, so nothing is ever timed or tuned. A [`Convolution`] runs on the
+//! same kernels.
 //!
 //! ```
 //! use cubecl::prelude::*;
@@ -35,6 +36,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `convolution` | turns a [`Convolution`] into products |
 //! | `launch` | binds [`Buffers`] to a [`Plan`], and queues its kernels |
 //! | `plan` | lists the ways to run a problem, and prices each |
 //! | `kernel` | the kernels, each assembled from the parts below |
@@ -51,6 +53,7 @@
 
 mod bindings;
 mod buffers;
+mod convolution;
 mod epilogue;
 mod error;
 mod gemm;
@@ -67,6 +70,7 @@ mod schedule;
 mod store;
 
 pub use buffers::Buffers;
+pub use convolution::{Convolution, ConvolutionPlan, Direction};
 pub use cubecl;
 pub use epilogue::{Activation, Builder, Epilogue, Expr};
 pub use error::{Error, Operand};

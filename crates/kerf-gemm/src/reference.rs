@@ -67,10 +67,19 @@ impl Reference<'_> {
 
     /// The buffer of each output, of at least this many bytes.
     pub fn buffers(&self, bytes: impl IntoIterator<Item = usize>) -> Vec<Vec<u8>> {
+        self.buffers_of(bytes, |position| self.product(position))
+    }
+
+    /// The same where `product` gives the element at a position, before the epilogue.
+    pub(crate) fn buffers_of(
+        &self,
+        bytes: impl IntoIterator<Item = usize>,
+        product: impl Fn(&[usize]) -> Product,
+    ) -> Vec<Vec<u8>> {
         let mut buffers: Vec<_> = bytes.into_iter().map(|bytes| vec![0xff; bytes]).collect();
         let shape = self.gemm.outputs[0].shape();
         for at in (0..shape.iter().product()).map(|element| position(shape, element)) {
-            let values = self.outputs(&at, self.product(&at).sum);
+            let values = self.outputs(&at, product(&at).sum);
             for ((layout, buffer), value) in self.gemm.outputs.iter().zip(&mut buffers).zip(values) {
                 encode(layout.dtype(), buffer, offset(layout, &at), value);
             }
@@ -80,11 +89,20 @@ impl Reference<'_> {
 
     /// Checks samples of the outputs' buffers.
     pub fn check_samples(&self, outputs: &[&[u8]]) -> Result<(), String> {
+        self.check_samples_against(outputs, |position| self.product(position))
+    }
+
+    /// The same where `product` gives the element at a position, before the epilogue.
+    pub(crate) fn check_samples_against(
+        &self,
+        outputs: &[&[u8]],
+        product: impl Fn(&[usize]) -> Product,
+    ) -> Result<(), String> {
         let gemm = self.gemm;
         for position in samples(gemm.outputs[0].shape(), SAMPLES) {
             for (index, (layout, bytes)) in gemm.outputs.iter().zip(outputs).enumerate() {
                 let found = decode(layout.dtype(), bytes, offset(layout, &position));
-                self.check(&position, self.product(&position), index, found).map_err(|error| {
+                self.check(&position, product(&position), index, found).map_err(|error| {
                     format!("{:?} x {:?} in {}: {error}", gemm.a.shape(), gemm.b.shape(), gemm.a.dtype())
                 })?;
             }

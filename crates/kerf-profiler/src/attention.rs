@@ -1,19 +1,14 @@
 //! `kerf-profiler attention`: the time of the fused kernels, as CSV. Samples of each result are checked against f64.
 
-use crate::{DeviceName, bench::Timing};
+use crate::{
+    DeviceName,
+    burst::{Data, Pool, microseconds},
+};
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
-use cubecl::{future::block_on, prelude::Client, server::Handle};
-use kerf_core::host::encode;
+use cubecl::{future::block_on, prelude::Client};
 use kerf_nn::attention::{Attention, DType, Device, Engine, TensorLayout, reference::Reference};
-use rand::{RngExt, SeedableRng, rngs::StdRng};
-use rand_distr::StandardNormal;
-use std::{num::NonZeroUsize, time::Instant};
-
-/// Normal values are drawn for this many elements, and repeated. It is prime, so no two rows are alike.
-const POOL: usize = 1_000_003;
-const BURST_SECONDS: f64 = 0.02;
-const ROUNDS: usize = 5;
+use std::num::NonZeroUsize;
 
 #[derive(Args)]
 pub struct Options {
@@ -48,17 +43,9 @@ enum EngineName {
     Hopper,
 }
 
-/// A buffer, on the device and on the host.
-type Data = (Handle, Vec<u8>);
-
 pub fn run(options: &Options) -> Result<()> {
     let (client, dtype) = (options.device.client()?, options.dtype);
-    let mut random = StdRng::seed_from_u64(0);
-    let pools = [(); 4].map(|()| {
-        let mut pool = vec![0; POOL * dtype.size()];
-        (0..POOL).for_each(|index| encode(dtype, &mut pool, index, random.sample(StandardNormal)));
-        pool
-    });
+    let pools = [0, 1, 2, 3].map(|seed| Pool::new(dtype, seed));
     println!("batch,heads,length,size,causal,forward_us,backward_us");
     for (size, length) in
         options.sizes.iter().flat_map(|size| options.lengths.iter().map(|length| (size.get(), length.get())))
@@ -75,11 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         attention.plan(&Device::of(&client))?;
         let bytes = layout().buffer_bytes().next_multiple_of(4);
-        let [query, key, value, gradient] = pools.each_ref().map(|pool| {
-            let mut data = pool.repeat(bytes.div_ceil(pool.len()));
-            data.truncate(bytes);
-            (client.create_from_slice(&data), data)
-        });
+        let [query, key, value, gradient] = pools.each_ref().map(|pool| pool.upload(&client, bytes));
         for (is_causal, attention) in [(false, attention.clone()), (true, attention.causal())] {
             let sizes = [bytes, attention.statistics().buffer_bytes()];
             let (forward, [output, statistics]) = time(&client, &attention, &[&query, &key, &value], sizes)?;
@@ -112,16 +95,6 @@ fn time<const N: usize>(
         .check(&found, false)
         .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
 
-    let seconds = |launches: usize| -> Result<f64> {
-        let started = Instant::now();
-        (0..launches).try_for_each(|_| plan.launch_again(client, &handles, &outputs.each_ref()))?;
-        block_on(client.sync())?;
-        Ok(started.elapsed().as_secs_f64() / launches as f64)
-    };
-    let launches = ((BURST_SECONDS / seconds(3)?) as usize).max(3);
-    let times = (0..ROUNDS).map(|_| seconds(launches)).collect::<Result<_>>()?;
-    Ok((
-        Timing::of(times).median * 1e6,
-        std::array::from_fn(|output| (outputs[output].clone(), found[output].to_vec())),
-    ))
+    let time = microseconds(client, || Ok(plan.launch_again(client, &handles, &outputs.each_ref())?))?;
+    Ok((time, std::array::from_fn(|output| (outputs[output].clone(), found[output].to_vec()))))
 }

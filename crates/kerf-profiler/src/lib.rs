@@ -6,16 +6,20 @@
 mod attention;
 mod bench;
 mod burn_jobs;
+mod burst;
 mod cards;
 mod compile;
+mod convolution;
 mod device;
 mod explain;
 mod fit;
+mod layer;
 mod names;
 mod problem;
 mod progress;
 mod results;
 mod shapes;
+mod sheet;
 #[doc(hidden)]
 pub mod verify;
 
@@ -48,6 +52,8 @@ enum Command {
     Burn(burn_jobs::Options),
     /// Time fused attention, forward and backward.
     Attention(attention::Options),
+    /// Time convolutions and their gradients.
+    Convolution(convolution::Options),
     /// Compile each CUDA kernel family with NVRTC and ptxas, and fail on spills. Needs no GPU.
     Compile(compile::Options),
 }
@@ -70,6 +76,7 @@ pub fn run() -> anyhow::Result<()> {
         Some(Command::Fit(options)) => fit::run(&options),
         Some(Command::Burn(options)) => burn_jobs::run(&options),
         Some(Command::Attention(options)) => attention::run(&options),
+        Some(Command::Convolution(options)) => convolution::run(&options),
         Some(Command::Compile(options)) => compile::run(&options),
     }
 }

@@ -1,7 +1,7 @@
 //! Lists of shapes, in CSV.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use csv::StringRecord;
+use crate::sheet::{self, size};
+use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 use strum::{EnumString, VariantNames};
@@ -10,7 +10,6 @@ use strum::{EnumString, VariantNames};
 pub const BUILT_IN: &str = include_str!("../shapes.csv");
 
 const COLUMNS: [&str; 8] = ["suite", "name", "batch", "m", "n", "k", "a_layout", "b_layout"];
-const DELIMITERS: [u8; 3] = *b",;\t";
 
 /// Whether an operand's last axis is contiguous, or it is a transposed view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames, Serialize, Deserialize)]
@@ -32,13 +31,6 @@ pub struct Shape {
     pub k: usize,
     pub a_layout: Layout,
     pub b_layout: Layout,
-}
-
-fn size(text: &str) -> Result<usize> {
-    text.parse()
-        .ok()
-        .filter(|&size| size > 0)
-        .with_context(|| format!("`{text}` is not a positive whole number"))
 }
 
 /// `MxNxK` or `BATCHxMxNxK`, with both operands in rows.
@@ -80,100 +72,23 @@ pub fn suites<'a>(shapes: impl IntoIterator<Item = &'a Shape>) -> Vec<&'a str> {
     suites
 }
 
-/// The rows that are not blank.
-fn records(text: &str, delimiter: u8) -> Result<Vec<StringRecord>> {
-    let mut reader = csv::ReaderBuilder::new();
-    reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(delimiter);
-    let mut records = reader.from_reader(text.as_bytes()).into_records().collect::<Result<Vec<_>, _>>()?;
-    records.retain(|record| !record.iter().all(str::is_empty));
-    Ok(records)
-}
-
-/// The rows from the header on. The header is the row, under any delimiter, that names the most columns.
-fn table(text: &str) -> Result<Vec<StringRecord>> {
-    let mut best = (None, Vec::new());
-    for delimiter in DELIMITERS {
-        let records = records(text, delimiter)?;
-        for (index, record) in records.iter().enumerate() {
-            let is_named = |name: &&&str| record.iter().any(|title| title.eq_ignore_ascii_case(name));
-            let named = Some(COLUMNS.iter().filter(is_named).count());
-            if named > best.0 {
-                best = (named, records[index..].to_vec());
-            }
-        }
-    }
-    Ok(best.1)
-}
-
-/// The number of the line that follows `before`, with lines that end in LF, CRLF or CR.
-fn line_after(before: &[u8]) -> usize {
-    let count = |end: &[u8]| before.windows(end.len()).filter(|window| *window == end).count();
-    1 + count(b"\n") + count(b"\r") - count(b"\r\n")
-}
-
-/// Columns may come in any order and letter case. Blank rows, other columns and a title are ignored.
 pub fn parse(csv: &[u8]) -> Result<Vec<Shape>> {
-    let text = str::from_utf8(csv).map_err(|error| {
-        let line = line_after(&csv[..error.valid_up_to()]);
-        anyhow!("line {line}: this is not UTF-8 text; save the file as \"CSV UTF-8\"")
-    })?;
-    // The reader reports where the last record ended, which is before any blank lines.
-    let line = |position: Option<&csv::Position>| {
-        let start = position.map_or(0, |position| position.byte() as usize);
-        let blank = csv[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-        line_after(&csv[..start + blank])
-    };
-
-    let table = table(text)?;
-    let (header, records) = table.split_first().context("the file is empty")?;
-    let column = |name: &str| match header
-        .iter()
-        .enumerate()
-        .filter(|(_, title)| title.eq_ignore_ascii_case(name))
-        .collect::<Vec<_>>()[..]
-    {
-        [(index, _)] => Ok(index),
-        [] => bail!(
-            "line {}: there is no `{name}` column; the header must be {}",
-            line(header.position()),
-            COLUMNS.join(",")
-        ),
-        _ => bail!("line {}: there are two `{name}` columns", line(header.position())),
-    };
-    let columns = COLUMNS.iter().map(|name| column(name)).collect::<Result<Vec<_>>>()?;
-
-    let shape = |record: &StringRecord| {
-        ensure!(record.iter().skip(header.len()).all(str::is_empty), "it has more fields than the header");
-        let field = |index: usize| {
-            record
-                .get(columns[index])
-                .filter(|text| !text.is_empty())
-                .with_context(|| format!("`{}` is missing", COLUMNS[index]))
+    sheet::parse(csv, &COLUMNS, |row| {
+        let text = |index| row.field(index, |text| Ok(text.to_owned()));
+        let layout = |index| {
+            row.field(index, |text| text.parse().map_err(|_| anyhow!("`{text}` is neither row nor col")))
         };
-        let number = |index: usize| size(field(index)?).with_context(|| format!("in `{}`", COLUMNS[index]));
-        let layout = |index: usize| {
-            field(index).and_then(|text| {
-                text.parse().map_err(|_| anyhow!("in `{}`: `{text}` is neither row nor col", COLUMNS[index]))
-            })
-        };
-        let (suite, name) = (field(0)?.to_owned(), field(1)?.to_owned());
         Ok(Shape {
-            suite,
-            name,
-            batch: number(2)?,
-            m: number(3)?,
-            n: number(4)?,
-            k: number(5)?,
+            suite: text(0)?,
+            name: text(1)?,
+            batch: row.field(2, size)?,
+            m: row.field(3, size)?,
+            n: row.field(4, size)?,
+            k: row.field(5, size)?,
             a_layout: layout(6)?,
             b_layout: layout(7)?,
         })
-    };
-    let located = |record: &StringRecord| {
-        shape(record).map_err(|error| anyhow!("line {}: {error:#}", line(record.position())))
-    };
-    let shapes = records.iter().map(located).collect::<Result<Vec<_>>>()?;
-    ensure!(!shapes.is_empty(), "the file has a header but no shapes");
-    Ok(shapes)
+    })
 }
 
 #[cfg(test)]

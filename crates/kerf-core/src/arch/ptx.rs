@@ -283,6 +283,42 @@ pub fn tma_load(
     );
 }
 
+/// Where a box of patches starts. Its axes run from the innermost out, and there are two or three.
+#[derive(CubeType)]
+pub struct Im2colAt {
+    pub channel: usize,
+    /// The first pixel, and what is added to each pixel that is walked.
+    pub corner: Sequence<i32>,
+    pub offset: Sequence<i32>,
+    pub image: usize,
+}
+
+/// `tma_load` in im2col mode.
+#[cube]
+pub fn tma_load_im2col(
+    map: &TensorMap<u8, Tiled>,
+    at: &Im2colAt,
+    to: usize,
+    barrier: usize,
+    #[comptime] multicast: bool,
+) {
+    let suffix = comptime![if multicast { ".multicast::cluster" } else { "" }];
+    let blocks = comptime![if multicast { ", 3" } else { "" }];
+    let last = comptime![at.corner.len() - 1];
+    let (depth, offset) = comptime![if last == 2 { ("z, ", ", k") } else { ("", "") }];
+    gpu_asm!(
+        "{{ .reg .b32 z; .reg .b16 i, j, k; mov.b32 z, {z}; cvt.u16.u32 i, {i}; cvt.u16.u32 j, {j}; cvt.u16.u32 k, {k};",
+        "cp.async.bulk.tensor.{rank}d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes{suffix}",
+        "[{to}], [{map}, {{{channel}, {x}, {y}, {depth}{image}}}], [{barrier}], {{i, j{offset}}}{blocks}; }}",
+        rank = const last + 3, depth = const depth, offset = const offset, suffix = const suffix, blocks = const blocks,
+        to = in(_) to as u32, barrier = in(_) barrier as u32, map = in(_) tensor_map_address(map),
+        channel = in(_) at.channel as u32, image = in(_) at.image as u32,
+        x = in(_) at.corner[0usize] as u32, y = in(_) at.corner[1usize] as u32, z = in(_) at.corner[last] as u32,
+        i = in(_) at.offset[0usize] as u32, j = in(_) at.offset[1usize] as u32, k = in(_) at.offset[last] as u32,
+        options(explicit_mem, writes_address_space shared),
+    );
+}
+
 /// Loads `bytes` that lie in one run, with no tensor map. They and both addresses are multiples of 16.
 #[cube]
 pub fn bulk_load<V: CubePrimitive>(from: &V, to: usize, barrier: usize, #[comptime] bytes: usize) {

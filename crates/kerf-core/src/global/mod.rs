@@ -3,12 +3,14 @@
 //! A `Spec` is all of an argument but its buffer. It is plain data that a plan keeps, and a launch only binds it.
 
 mod batch;
+mod im2col;
 mod io;
 mod matrices;
 mod pointer;
 mod tensor_map;
 
 pub use batch::{MatrixBatch, Slabs};
+pub use im2col::{Im2col, Im2colAxis};
 pub use matrices::{Matrices, WIDEST_ACCESS};
 pub use pointer::{Buffer, BufferExpand, BufferLaunch, Global, GlobalExpand, GlobalLaunch, GlobalSpec};
 pub use tensor_map::{Mapped, MappedExpand, MappedLaunch, MappedSpec};

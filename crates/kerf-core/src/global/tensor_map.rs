@@ -2,10 +2,11 @@
 
 use super::{
     batch::{MatrixBatch, SlabStarts},
+    im2col::Im2col,
     io::declare_last_buffer,
     matrices::WIDEST_ACCESS,
 };
-use crate::Major;
+use crate::{Dims, Major};
 use cubecl::{
     ir::{ElemType, FloatKind, attributes::BufferIOAttr},
     prelude::*,
@@ -45,16 +46,16 @@ impl LaunchArg for Mapped {
     }
 }
 
-/// Three batch axes, the lines, and the elements of a line.
-type MapAxes = [usize; 5];
-
 #[derive(Clone, Debug)]
 pub struct MappedSpec {
     element: ElemType,
     starts: SlabStarts,
-    shape: MapAxes,
-    strides: MapAxes,
-    box_shape: MapAxes,
+    /// Three batch axes, the lines, and the elements of a line. For patches: the images, space and the channels.
+    shape: Dims,
+    strides: Dims,
+    format: TensorMapFormat,
+    /// How far a box steps along each axis, unless that is 1 everywhere.
+    steps: Option<Dims>,
     swizzle: TensorMapSwizzle,
     moves: Coord<3>,
 }
@@ -85,15 +86,49 @@ impl MappedSpec {
         Self {
             element: dtype.into(),
             starts: tensor.starts(),
-            shape,
-            strides,
-            box_shape: [box_length / panel, 1, 1, box_lines, panel],
+            shape: shape.into(),
+            strides: strides.into(),
+            format: TensorMapFormat::Tiled(TiledArgs {
+                tile_size: [box_length / panel, 1, 1, box_lines, panel].into(),
+            }),
+            steps: None,
             swizzle: match swizzle.line_bytes() {
                 32 => TensorMapSwizzle::B32,
                 64 => TensorMapSwizzle::B64,
                 _ => TensorMapSwizzle::B128,
             },
             moves,
+        }
+    }
+
+    /// The same for the patches of one matrix, whose lines are the pixels of images. A box is one swizzled line wide.
+    pub fn of_patches(
+        tensor: MatrixBatch,
+        major: Major,
+        extent: MatrixCoord,
+        swizzle: Swizzle,
+        im2col: &Im2col,
+    ) -> Self {
+        let tiled = Self::new(tensor, major, extent, swizzle);
+        let (axes, (channels, pixels)) = (|| im2col.axes.iter(), major.along_and_across(extent));
+        let shape: Dims = [im2col.images]
+            .into_iter()
+            .chain(axes().map(|axis| axis.extent))
+            .chain([tiled.shape[4]])
+            .collect();
+        let last = shape.len() - 1;
+        let stride = |axis: usize| tiled.strides[3] * shape[axis + 1..last].iter().product::<usize>();
+        Self {
+            strides: (0..last).map(stride).chain([1]).collect(),
+            shape,
+            format: TensorMapFormat::Im2col(Im2colArgs {
+                pixel_box_lower_corner: axes().map(|axis| axis.lower as i32).collect(),
+                pixel_box_upper_corner: axes().map(|axis| axis.upper as i32).collect(),
+                channels_per_pixel: channels as u32,
+                pixels_per_column: pixels as u32,
+            }),
+            steps: Some([1].into_iter().chain(axes().map(|axis| axis.stride)).chain([1]).collect()),
+            ..tiled
         }
     }
 
@@ -105,8 +140,12 @@ impl MappedSpec {
     pub fn readable(&self, handle: &Handle, slab: usize) -> MappedLaunch {
         let handle = handle.clone().offset_start((self.starts.of(slab) * self.element.size()) as u64);
         // SAFETY: these are the axes of a layout that the launch checked against the handle's size.
-        let tensor = unsafe { TensorArg::from_raw_parts(handle, self.strides.into(), self.shape.into()) };
-        let map = TensorMapArg::new(TiledArgs { tile_size: self.box_shape.into() }, tensor, self.element);
+        let tensor =
+            unsafe { TensorArg::from_raw_parts(handle, self.strides[..].into(), self.shape[..].into()) };
+        // A kernel sees no difference between the kinds of map, so the format is set afterwards.
+        let mut map = TensorMapArg::new(TiledArgs { tile_size: [0; 0].into() }, tensor, self.element);
+        map.metadata.format = self.format.clone();
+        self.steps.iter().for_each(|steps| map.metadata.elem_stride = steps[..].into());
         let map = map.with_swizzle(self.swizzle).with_prefetch(TensorMapPrefetch::B128);
         MappedLaunch { map, moves: self.moves, io: BufferIOAttr::ReadOnly }
     }

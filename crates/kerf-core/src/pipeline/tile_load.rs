@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Major,
     arch::{LINE_BYTES, Math, ptx},
-    global::{Mapped, MappedSpec, MatrixBatch},
+    global::{Im2col, Mapped, MappedSpec, MatrixBatch},
 };
 use cubecl::{prelude::*, server::Handle};
 use kerf_layout::{Coord, MatrixCoord, PitchLinearCoord};
@@ -20,8 +20,8 @@ const ONE_PANEL: usize = 31;
 pub struct TileLoad {
     source: Mapped,
     /// The rows that this block loads, and the rows of a box.
-    rows: usize,
-    box_rows: usize,
+    pub rows: usize,
+    pub box_rows: usize,
     /// A stack is found by the number of its first panel. This shift makes that of a row's number.
     panel_shift: usize,
     /// Where the tile starts in a stage.
@@ -41,10 +41,8 @@ impl TileLoad {
 
     /// Starts to load the tile at `origin` of matrix `batch`.
     pub fn issue(&self, batch: Coord<3>, origin: MatrixCoord, stage: &Stage) {
-        let rank = rank();
         let matrix = batch * self.source.moves;
-        let start = origin + self.second_half * MatrixCoord::new(rank, rank);
-        let to = stage.address + self.offset + self.second_half_bytes * rank;
+        let (start, to) = self.own_part(origin, stage);
         if comptime![self.major == Major::K] {
             self.issue_box(matrix, PitchLinearCoord::new(start.column(), start.row()), to, stage.full);
         } else {
@@ -57,6 +55,22 @@ impl TileLoad {
                 self.issue_box(matrix + Coord::<3>::new(panel, 0, 0), at, to + row * LINE_BYTES, stage.full);
                 row += self.box_rows;
             }
+        }
+    }
+
+    /// Where this block's part of the tile at `origin` starts, in the operand and in shared memory.
+    pub fn own_part(&self, origin: MatrixCoord, stage: &Stage) -> (MatrixCoord, usize) {
+        let rank = rank();
+        let start = origin + self.second_half * MatrixCoord::new(rank, rank);
+        (start, stage.address + self.offset + self.second_half_bytes * rank)
+    }
+
+    /// Starts to load one box of patches.
+    pub fn issue_patches(&self, at: &ptx::Im2colAt, to: usize, full: usize) {
+        if self.second_half_bytes == 0 {
+            ptx::tma_load_im2col(&self.source.map, at, to, full, false);
+        } else {
+            ptx::tma_load_im2col(&self.source.map, at, to, full, true);
         }
     }
 
@@ -79,7 +93,19 @@ pub struct TileLoadSpec {
 impl TileLoadSpec {
     /// `operand` in `boxes`, to `offset` in each stage.
     pub fn new(operand: MatrixBatch, boxes: Boxes, offset: usize) -> Self {
-        let source = MappedSpec::new(operand, boxes.major, boxes.extent, boxes.swizzle());
+        Self::of(MappedSpec::new(operand, boxes.major, boxes.extent, boxes.swizzle()), boxes, offset)
+    }
+
+    /// The same for the patches of `image`.
+    pub fn of_patches(image: MatrixBatch, im2col: &Im2col, boxes: Boxes, offset: usize) -> Self {
+        Self::of(
+            MappedSpec::of_patches(image, boxes.major, boxes.extent, boxes.swizzle(), im2col),
+            boxes,
+            offset,
+        )
+    }
+
+    fn of(source: MappedSpec, boxes: Boxes, offset: usize) -> Self {
         Self {
             source: if boxes.math == Math::Tf32 { source.rounding_to_tf32() } else { source },
             boxes,

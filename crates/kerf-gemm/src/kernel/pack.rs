@@ -28,7 +28,7 @@ pub struct Arguments {
     from: Global,
     to: Global,
     from_extent: MatrixCoord,
-    /// The target's extent, with its lines rounded up to whole vectors.
+    /// The target's extent, with its padding.
     to_extent: MatrixCoord,
     batch: Coord<3>,
     grid: MatrixCoord,
@@ -190,11 +190,13 @@ impl Spec {
             // The same copy, seen transposed, takes the kernel that writes rows.
             return Self::new(&pack.clone().transposed(), device);
         }
-        let widest = WIDEST_ACCESS / pack.to.dtype.size();
+        let widest = (WIDEST_ACCESS / pack.to.dtype.size()).min(pack.padding);
         let width = if device.sm.is_some() { widest } else { widest.min(PORTABLE_WIDTH) };
         let packed = Pack::target_extent(pack.extent, pack.in_limbs);
-        let vector =
-            if pack.major == Major::Row { MatrixCoord::new(1, width) } else { MatrixCoord::new(width, 1) };
+        let padding = match pack.major {
+            Major::Row => MatrixCoord::new(1, pack.padding),
+            Major::Column => MatrixCoord::new(pack.padding, 1),
+        };
         let tile = tile_extent(pack.from.dtype.size(), device.shared_memory);
         let slabs = Slabs(&pack.batch);
         let from = MatrixBatch { matrices: &pack.from, extent: pack.extent, slabs };
@@ -209,7 +211,7 @@ impl Spec {
             to: GlobalSpec::new(MatrixBatch { matrices: &pack.to, ..from }, width),
             dtypes: [pack.from.dtype, pack.to.dtype],
             from_extent: pack.extent,
-            to_extent: packed.div_ceil(vector) * vector,
+            to_extent: packed.div_ceil(padding) * padding,
             slabs: slabs.count(),
             batch: slabs.extent(),
             grid: pack.extent.div_ceil(tile),
@@ -220,11 +222,16 @@ impl Spec {
     /// Queues the copy of `from`, and returns its buffer.
     pub fn launch(&self, queue: &mut Queue, from: &Handle) -> Handle {
         let to = queue.workspace(self.bytes);
-        let is_huge = self.dtypes[0].is_huge(from) || self.dtypes[1].is_huge(&to);
+        self.launch_into(queue, from, &to);
+        to
+    }
+
+    pub fn launch_into(&self, queue: &mut Queue, from: &Handle, to: &Handle) {
+        let is_huge = self.dtypes[0].is_huge(from) || self.dtypes[1].is_huge(to);
         for slab in 0..self.slabs {
             let arguments = ArgumentsLaunch {
                 from: self.from.readable(from, slab),
-                to: self.to.writable(&to, slab),
+                to: self.to.writable(to, slab),
                 from_extent: self.from_extent,
                 to_extent: self.to_extent,
                 batch: self.batch,
@@ -237,6 +244,5 @@ impl Spec {
                 arguments,
             );
         }
-        to
     }
 }

@@ -2,7 +2,10 @@
 
 use crate::{
     bindings::Bindings,
-    operand::matrix::{Matrix, MatrixLaunch},
+    operand::{
+        matrix::{Matrix, MatrixLaunch},
+        patches::PatchesLaunch,
+    },
     problem::Problem,
     schedule::{Distribution, Schedule},
     store::direct::{Destination, DestinationSpec, Partials, PartialsSpec},
@@ -52,7 +55,11 @@ impl ArgumentsSpec {
     pub fn bind(&self, bindings: &Bindings) -> ArgumentsLaunch {
         let [a, b] = Side::BOTH.map(|side| {
             let (spec, extent) = &self.operands[side];
-            MatrixLaunch { global: spec.readable(&bindings.operands[side], bindings.slab), extent: *extent }
+            MatrixLaunch {
+                global: spec.readable(&bindings.operands[side], bindings.slab),
+                extent: *extent,
+                patches: PatchesLaunch::of(bindings.problem, side),
+            }
         });
         ArgumentsLaunch {
             a,

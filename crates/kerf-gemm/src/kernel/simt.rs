@@ -7,7 +7,7 @@ use super::{
 use crate::{
     bindings::Bindings,
     mainloop::simt::{SimtTiling, multiply},
-    operand::matrix::MatrixTiles,
+    operand::{matrix::MatrixTiles, patches::PatchTiles},
     problem::Problem,
     schedule::Distribution,
 };
@@ -35,15 +35,34 @@ fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
 
     for item in 0..arguments.schedule.items(worker) {
         let work = arguments.schedule.work(worker, item);
-        let origin = work.place.origin;
-        let k = work.first_step * tiling.depth;
-        let mut a =
-            arguments.a.tiles::<T, SA, LA>(work.place.batch, MatrixCoord::new(origin.row(), k), a_map);
-        let mut b =
-            arguments.b.tiles::<T, SB, LB>(work.place.batch, MatrixCoord::new(origin.column(), k), b_map);
-        let accumulator = multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(
-            &mut a, &mut b, work.steps, tiling,
-        );
+        let (batch, k) = (work.place.batch, work.first_step * tiling.depth);
+        let a_origin = MatrixCoord::new(work.place.origin.row(), k);
+        let b_origin = MatrixCoord::new(work.place.origin.column(), k);
+        let mut a = arguments.a.tiles::<T, SA, LA>(batch, a_origin, a_map);
+        let mut b = arguments.b.tiles::<T, SB, LB>(batch, b_origin, b_map);
+        let accumulator = if comptime![arguments.a.patches.len() > 0] {
+            let mut patches =
+                arguments.a.patches[0usize].tiles::<T, SA, LA>(&arguments.a.global, batch, a_origin, a_map);
+            multiply::<T, Acc, LA, LB, PatchTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(
+                &mut patches,
+                &mut b,
+                work.steps,
+                tiling,
+            )
+        } else if comptime![arguments.b.patches.len() > 0] {
+            let mut patches =
+                arguments.b.patches[0usize].tiles::<T, SB, LB>(&arguments.b.global, batch, b_origin, b_map);
+            multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, PatchTiles<T, SB, LB>>(
+                &mut a,
+                &mut patches,
+                work.steps,
+                tiling,
+            )
+        } else {
+            multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(
+                &mut a, &mut b, work.steps, tiling,
+            )
+        };
 
         for row in 0..tiling.thread.row() {
             #[unroll]

@@ -86,14 +86,18 @@ impl Plan {
             0 if self.device.sm.is_some() => buffers.outputs[0].clone(),
             bytes => queue.workspace(bytes),
         };
-        let handles = operands.iter().chain(buffers.inputs.iter().chain(buffers.outputs).copied());
+        let packed = problem.unpack.as_ref().map(|unpack| queue.workspace(unpack.bytes));
+        let packed: Option<[_; 1]> = packed.as_ref().map(|packed| [packed]);
+        let outputs = packed.as_ref().map_or(buffers.outputs, |packed| &packed[..]);
+        let handles = operands.iter().chain(buffers.inputs.iter().chain(outputs).copied());
         let matrices = problem.operands.iter().map(|operand| &operand.matrices);
         let mut tensors = handles.zip(matrices.chain(&problem.inputs).chain(&problem.outputs));
         let is_huge = tensors.any(|(handle, matrices): (&Handle, _)| matrices.dtype.is_huge(handle));
 
-        let Buffers { inputs, outputs, scalars, .. } = *buffers;
+        let Buffers { inputs, scalars, .. } = *buffers;
         for slab in 0..specs.slabs {
             let bindings = Bindings {
+                problem,
                 operands: &operands,
                 inputs,
                 outputs,
@@ -107,5 +111,6 @@ impl Plan {
                 reduce.launch(queue, &bindings);
             }
         }
+        specs.unpack.iter().for_each(|unpack| unpack.launch_into(queue, outputs[0], buffers.outputs[0]));
     }
 }

@@ -1,13 +1,13 @@
-//! An operand that lies in memory as strided matrices.
+//! An operand that lies in memory as strided matrices. If it has `patches`, they are the operand.
 
-use super::source::*;
+use super::{patches::Patches, source::*};
 use cubecl::prelude::*;
 use kerf_core::{
     Major,
     global::Global,
     pipeline::{
         multistage::{TileCopy, copy_tile},
-        tile_load::{TileLoad, TileLoadExpand},
+        tile_load::TileLoad,
         tma::Stage,
     },
     thread::Access,
@@ -19,6 +19,15 @@ use kerf_layout::*;
 pub struct Matrix {
     pub global: Global,
     pub extent: MatrixCoord,
+    /// None or one.
+    pub patches: Sequence<Patches>,
+}
+
+/// The same, read by TMA.
+#[derive(CubeType, CubeLaunch)]
+pub struct MappedMatrix {
+    pub tile: TileLoad,
+    pub patches: Sequence<Patches>,
 }
 
 /// Its tiles along K. It is stored as vectors of `S` elements, and walked along the lines of `L`.
@@ -64,7 +73,9 @@ impl AsyncSource for Matrix {
         let define!(T) = comptime![self.global.buffer.dtype.element()];
         // A branch would keep the copies from mingling with the multiplications.
         let extent = MatrixCoord::new(self.extent.row(), select(is_live, self.extent.column(), 0usize));
-        if copy.tile.major == Major::K {
+        if comptime![self.patches.len() > 0] {
+            self.patches[0usize].copy(&self.global, batch, origin, is_live, address, copy);
+        } else if copy.tile.major == Major::K {
             let matrix = self.global.matrix::<T, Const<1>, RowMajor>(batch);
             copy_tile::<T, RowMajor>(matrix, extent, origin, address, copy);
         } else {
@@ -75,8 +86,12 @@ impl AsyncSource for Matrix {
 }
 
 #[cube]
-impl TmaSource for TileLoad {
+impl TmaSource for MappedMatrix {
     fn load(&self, batch: Coord<3>, origin: MatrixCoord, stage: &Stage) {
-        self.issue(batch, origin, stage);
+        if comptime![self.patches.len() > 0] {
+            self.patches[0usize].load(&self.tile, origin, stage);
+        } else {
+            self.tile.issue(batch, origin, stage);
+        }
     }
 }

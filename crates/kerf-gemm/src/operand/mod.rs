@@ -2,4 +2,5 @@
 //! kind of operand.
 
 pub mod matrix;
+pub mod patches;
 pub mod source;

@@ -5,7 +5,7 @@ use super::{
     coefficients::Coefficients,
     cost::{self, Profile},
     hopper,
-    offer::{Offer, Tiling},
+    offer::{Offer, Tiling, has_whole_stages},
     rates::Machine,
     simt,
     specs::Specs,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{error::Error, gemm::Gemm, limits, problem::Problem};
 use kerf_core::{
-    DType, Device, F32Policy,
+    DType, Device, F32Policy, Side,
     arch::{Math, limbs::LIMBS},
 };
 use std::sync::Arc;
@@ -40,39 +40,40 @@ impl Gemm {
 
     /// The same. Each is completed only when it is taken.
     pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
-        let problem = Arc::new(Problem::new(self, device)?);
-        let offers = offers(&problem, device)?;
-        let machine = Machine::new(device, &Coefficients::FITTED);
-        let mut ranked = Vec::new();
-        let mut fewest_tiles = usize::MAX;
-        for (index, Offer { problem, tiling }) in offers.iter().enumerate() {
-            let profile = profile(problem, &machine, tiling);
-            fewest_tiles = fewest_tiles.min(split::tiles(problem, &profile));
-            for distribution in split::distributions(problem, &machine, &profile) {
-                ranked.push((
-                    index,
-                    distribution,
-                    cost::estimate(problem, &machine, &profile, &distribution),
-                ));
-            }
-        }
-        Error::check_limit("the number of tiles", fewest_tiles, split::MAX_TILES)?;
-        ranked.sort_by(|(.., first), (.., second)| first.rank().total_cmp(&second.rank()));
-
-        Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
-            let Offer { problem, tiling } = &offers[index];
-            let specs =
-                (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
-            Plan {
-                problem: problem.clone(),
-                device: *device,
-                tiling: tiling.clone(),
-                distribution,
-                estimate,
-                specs,
-            }
-        }))
+        ranked(vec![Problem::new(self, device)?], device)
     }
+}
+
+/// The plans of `problems`, which are forms of one product, with the preferred one first.
+pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
+    let offers = problems.into_iter().map(|problem| offers(&Arc::new(problem), device));
+    let offers: Vec<_> = offers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+    let machine = Machine::new(device, &Coefficients::FITTED);
+    let mut ranked = Vec::new();
+    let mut fewest_tiles = usize::MAX;
+    for (index, Offer { problem, tiling }) in offers.iter().enumerate() {
+        let profile = profile(problem, &machine, tiling);
+        fewest_tiles = fewest_tiles.min(split::tiles(problem, &profile));
+        for distribution in split::distributions(problem, &machine, &profile) {
+            ranked.push((index, distribution, cost::estimate(problem, &machine, &profile, &distribution)));
+        }
+    }
+    Error::check_limit("the number of tiles", fewest_tiles, split::MAX_TILES)?;
+    ranked.sort_by(|(.., first), (.., second)| first.rank().total_cmp(&second.rank()));
+
+    Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
+        let Offer { problem, tiling } = &offers[index];
+        let specs =
+            (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
+        Plan {
+            problem: problem.clone(),
+            device: *device,
+            tiling: tiling.clone(),
+            distribution,
+            estimate,
+            specs,
+        }
+    }))
 }
 
 impl Plan {
@@ -115,6 +116,9 @@ fn tensor_core_math(problem: &Problem, device: &Device) -> Option<Math> {
         (DType::F16, _) => Math::F16,
         (DType::BF16, _) => Math::Bf16,
         (DType::I8, _) => Math::I8,
+        // Neither way to multiply f32 takes lines that run across K.
+        (DType::F32, _) if problem.patches_of(Side::B).is_some() => return None,
+        (DType::F32, F32Policy::Accurate) if !has_whole_stages(problem, Math::Bf16x3) => return None,
         (DType::F32, F32Policy::Tf32) => Math::Tf32,
         // The packed K, with its padding, must be within the limit too.
         (DType::F32, F32Policy::Accurate) if problem.k <= limits::EXTENT / (LIMBS + 1) => Math::Bf16x3,

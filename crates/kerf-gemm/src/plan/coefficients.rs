@@ -126,6 +126,8 @@ coefficients! {
     tensor_op_item: 2700.0,
     /// The instructions that store an element, besides the epilogue's.
     tensor_op_store_instructions: 80.0,
+    /// What it takes to find a line of patches.
+    gathered_line: 2.0,
 
     // The SIMT loop.
 

@@ -10,7 +10,7 @@ use crate::{
 };
 use kerf_core::{
     Device, Side,
-    global::{Matrices, Slabs},
+    global::{MatrixBatch, Slabs},
 };
 use kerf_layout::MatrixCoord;
 
@@ -94,8 +94,7 @@ pub(super) fn estimate(
         + softly_longer(path, memory)
         + fitted.contention * path.min(memory);
 
-    let packs = problem.operands.iter().flat_map(|operand| &operand.packs);
-    let packing = packs.fold(0.0, |sum, pack| {
+    let packing = problem.packs().fold(0.0, |sum, pack| {
         sum + fitted.pack_start_microseconds + pack_bytes(pack, machine) / per_microsecond(rates.memory)
     });
 
@@ -175,14 +174,17 @@ fn l2_bytes(profile: &Profile, distribution: &Distribution, neighbours: f64, coa
 
 fn memory_bytes(problem: &Problem, machine: &Machine, profile: &Profile, distribution: &Distribution) -> f64 {
     let Machine { device, rates, fitted } = machine;
-    let bytes = |matrices: &Matrices, extent: MatrixCoord| {
+    let bytes = |MatrixBatch { matrices, extent, slabs }: MatrixBatch| {
         let along = |axis: usize| if matrices.strides[axis] == 0 { 1.0 } else { extent[axis] as f64 };
-        matrices.count(&problem.batch) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
+        matrices.count(slabs.0) as f64 * along(0) * along(1) * matrices.dtype.size() as f64
     };
-    let [a, b] =
-        Side::BOTH.map(|side| problem.operand(side)).map(|operand| bytes(operand.matrices, operand.extent));
-    let epilogue: f64 =
-        problem.inputs.iter().chain(&problem.outputs).map(|matrices| bytes(matrices, problem.extent())).sum();
+    let [a, b] = Side::BOTH.map(|side| bytes(problem.operand(side)));
+    let epilogue: f64 = problem
+        .inputs
+        .iter()
+        .chain(&problem.outputs)
+        .map(|matrices| bytes(problem.like_product(matrices)))
+        .sum();
 
     // A wave reads the rows of A and the columns of B that it touches once, if its workers keep in step.
     let grid = distribution.grid;

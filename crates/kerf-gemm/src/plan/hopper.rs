@@ -3,13 +3,13 @@
 use super::{
     coefficients::Coefficients,
     cost::{Profile, softly_longer},
-    offer::{Offer, Tiling, packed},
+    offer::{Offer, Tiling, has_whole_stages, packed},
     rates::Machine,
 };
 use crate::{
     kernel::hopper::{BlockMemory, GPCS, HopperTiling, Multicast},
     mainloop::hopper::widths,
-    problem::Problem,
+    problem::{Patches, Problem},
     store::staged::routes::{MAX_LOOKAHEAD, Routes},
 };
 use kerf_core::{
@@ -39,12 +39,17 @@ const COLUMN_CLOCKS: f64 = 2.0;
 const LANE_ELEMENTS: f64 = (SUBTILE.row() * SUBTILE.column() / LANES) as f64;
 
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
-    if device.sm != Some(90) {
+    // TMA would fill a group's last stage with the next group's channels.
+    let can_gather = |patches: &Patches| patches.im2col().is_some() && problem.batch[0] == 1;
+    if device.sm != Some(90) || !has_whole_stages(problem, math) || !problem.patches.iter().all(can_gather) {
         return Vec::new();
     }
     let problem = packed(problem, math, WIDEST_ACCESS);
     let routes = Arc::new(Routes::new(&problem));
     let mut widths = widths(math, routes.is_light);
+    if problem.patches_of(Side::B).is_some() {
+        widths.retain(|subtiles| (subtiles * SUBTILE.column()).is_multiple_of(math.stage_depth()));
+    }
     widths.truncate(widths.partition_point(|subtiles| subtiles * SUBTILE.column() < problem.n) + 1);
     let mut offers = Vec::new();
     for rows in [2 * warpgroup::ROWS, warpgroup::ROWS] {
@@ -95,7 +100,13 @@ fn fit(
 
     let boxes = Side::BOTH.map(|side| {
         let tile = StagedTile { rows: staged[side], major: majors[side], math };
-        Boxes::new(problem.operand(side), tile, block[side], multicast.0 == Some(side))
+        let (mut operand, mut step) = (problem.operand(side), block[side]);
+        if problem.patches_of(side).is_some() {
+            // Their panels are as wide as a stage is deep, and are never stacked.
+            let rows = problem.extent()[side].next_multiple_of(math.stage_depth());
+            (operand.extent, step) = (MatrixCoord::new(rows, problem.stored_k()), 1);
+        }
+        Boxes::new(operand, tile, step, multicast.0 == Some(side))
     });
     let memory = BlockMemory::new(routes, lookahead, stages, stage_bytes);
     Some(HopperTiling {

@@ -20,6 +20,7 @@ mod tests;
 mod vector;
 
 use crate::{problem::Problem, schedule::Distribution};
+pub(crate) use choose::ranked;
 pub use coefficients::Coefficients;
 use cost::Estimate;
 use kerf_core::Device;
@@ -115,7 +116,7 @@ impl Plan {
 
     /// The temporary device memory that a launch takes, for packed operands and partial results of split tiles.
     pub fn workspace_bytes(&self) -> usize {
-        let packs = self.problem.operands.iter().flat_map(|operand| &operand.packs).map(|pack| pack.bytes);
+        let packs = self.problem.packs().map(|pack| pack.bytes);
         packs.sum::<usize>() + self.distribution.workspace() * self.problem.dtype().accumulator().size()
     }
 

@@ -40,3 +40,8 @@ pub(super) fn packed(problem: &Arc<Problem>, math: Math, alignment: usize) -> Ar
     }
     packed
 }
+
+/// Whether each tap of any patches starts a stage.
+pub(super) fn has_whole_stages(problem: &Problem, math: Math) -> bool {
+    problem.patches.iter().all(|patches| patches.pitch.is_multiple_of(math.stage_depth()))
+}

@@ -18,6 +18,7 @@ pub(crate) struct Specs {
     pub gemm: GemmSpec,
     pub reduce: Option<reduce::Spec>,
     pub partials_bytes: usize,
+    pub unpack: Option<pack::Spec>,
 }
 
 #[derive(Debug)]
@@ -50,6 +51,7 @@ impl Specs {
                 }
             },
             reduce: (distribution.split_tiles > 0).then(|| reduce::Spec::new(problem, device, distribution)),
+            unpack: problem.unpack.as_ref().map(|unpack| pack::Spec::new(unpack, device)),
             partials_bytes: distribution.workspace() * problem.dtype().accumulator().size(),
         }
     }

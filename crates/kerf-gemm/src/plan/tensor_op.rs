@@ -81,6 +81,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
     // Shared memory moves a line in a clock: one for each row of each warp, and one for each copy.
     let reads = (block / warp).count() * (warp.row() + warp.column());
     let writes = block.row() * WIDE / access_bytes[Side::A] + block.column() * WIDE / access_bytes[Side::B];
+    let gathered = problem.patches.as_ref().map_or(0, |patches| block[patches.side]) as f64;
     let store_instructions =
         fitted.tensor_op_store_instructions + problem.gemm.epilogue.instructions() as f64;
     Profile {
@@ -91,7 +92,9 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
         resident: (device.shared_memory / tiling.shared_memory().1)
             .min(REGISTERS / (tiling.threads() * (registers + OTHER_REGISTERS)))
             .max(1),
-        step_clocks: passes * fitted.tensor_op_step * tensor_cores.max((reads + writes) as f64),
+        step_clocks: passes
+            * fitted.tensor_op_step
+            * (tensor_cores.max((reads + writes) as f64) + gathered * fitted.gathered_line),
         step_latency: passes
             * (fitted.tensor_op_latency + fitted.tensor_op_register_latency * registers as f64),
         step_bytes: Side::BOTH.map(|side| passes * (block[side] * LINE_BYTES) as f64),

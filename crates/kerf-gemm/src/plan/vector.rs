@@ -29,7 +29,10 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
         prefetches: device.sm.is_some(),
     };
     let shared_bytes = code.threads * (code.width + code.thin) * dtype.accumulator().size();
-    let suits = code.thin <= MAX_THIN && shared_bytes <= device.shared_memory && !problem.is_empty();
+    let suits = code.thin <= MAX_THIN
+        && shared_bytes <= device.shared_memory
+        && !problem.is_empty()
+        && problem.patches.is_none();
     let tile = |rows| match wide {
         // The epilogue takes whole accesses.
         Side::A => MatrixCoord::new(rows, code.thin.max(ACCESS)),

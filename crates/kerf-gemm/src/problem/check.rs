@@ -12,6 +12,23 @@ const MAX_BUFFER_BYTES: usize = if usize::BITS >= 64 { (1u64 << 40) as usize } e
 
 /// Checks `gemm`, and returns the shape of `A x B` before any batch is summed.
 pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error> {
+    check_tensors(gemm, device)?;
+    let product = multiply_shapes(&gemm.a, &gemm.b)?;
+    let batch =
+        product[..product.len() - 2].iter().fold(1, |count: usize, &extent| count.saturating_mul(extent));
+    Error::check_limit("the number of matrices in the batch", batch, limits::EXTENT)?;
+
+    let mut result = product.clone();
+    if gemm.sums_batches && gemm.outputs[0].shape().len() == product.len() {
+        (0..product.len() - 2)
+            .filter(|&axis| gemm.outputs[0].shape()[axis] == 1)
+            .for_each(|axis| result[axis] = 1);
+    }
+    check_results(gemm, &result).map(|()| product)
+}
+
+/// Checks each tensor by itself.
+pub(crate) fn check_tensors(gemm: &Gemm, device: &Device) -> Result<(), Error> {
     Error::check_count("input layouts", gemm.inputs.len(), gemm.epilogue.inputs())?;
     Error::check_count("output layouts", gemm.outputs.len(), gemm.epilogue.outputs())?;
     // A launch also binds its scalars and its workspace.
@@ -24,24 +41,17 @@ pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
         check_size(operand, layout)?;
         check_dtype(operand, layout.dtype(), gemm, device)?;
     }
+    Ok(())
+}
 
-    let product = multiply_shapes(&gemm.a, &gemm.b)?;
-    let batch =
-        product[..product.len() - 2].iter().fold(1, |count: usize, &extent| count.saturating_mul(extent));
-    Error::check_limit("the number of matrices in the batch", batch, limits::EXTENT)?;
-
-    let mut result = product.clone();
-    if gemm.sums_batches && gemm.outputs[0].shape().len() == product.len() {
-        (0..product.len() - 2)
-            .filter(|&axis| gemm.outputs[0].shape()[axis] == 1)
-            .for_each(|axis| result[axis] = 1);
-    }
+/// Checks the epilogue's tensors against the shape of the `result`.
+pub(crate) fn check_results(gemm: &Gemm, result: &[usize]) -> Result<(), Error> {
     for (operand, layout) in gemm.tensors() {
         match operand {
-            Operand::Input(_) if !broadcasts(layout.shape(), &result) => {
+            Operand::Input(_) if !broadcasts(layout.shape(), result) => {
                 return Err(wrong_shape(operand, layout, format!("it must broadcast to {result:?}")));
             }
-            Operand::Output(_) if layout.shape() != &result[..] => {
+            Operand::Output(_) if layout.shape() != result => {
                 return Err(wrong_shape(operand, layout, format!("the product has shape {result:?}")));
             }
             Operand::Output(_) if layout.overlaps_itself() => {
@@ -50,7 +60,7 @@ pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
             _ => {}
         }
     }
-    Ok(product)
+    Ok(())
 }
 
 fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
@@ -111,6 +121,6 @@ fn broadcasts(shape: &[usize], target: &[usize]) -> bool {
         && shape.iter().rev().zip(target.iter().rev()).all(|(&own, &full)| own == full || own == 1)
 }
 
-fn wrong_shape(operand: Operand, layout: &TensorLayout, expected: String) -> Error {
+pub(crate) fn wrong_shape(operand: Operand, layout: &TensorLayout, expected: String) -> Error {
     Error::Shape { operand, shape: layout.shape().to_vec(), expected }
 }

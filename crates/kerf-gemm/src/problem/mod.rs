@@ -1,10 +1,12 @@
 //! A checked [`Gemm`] in normal form: as few batch axes as possible, and rows that are contiguous in
 //! the first output.
 
-mod check;
+pub(crate) mod check;
 mod pack;
+mod patches;
 
 pub(crate) use pack::Pack;
+pub(crate) use patches::{Axis, Patches};
 
 use crate::{
     error::{Error, Operand},
@@ -32,6 +34,11 @@ impl StoredOperand {
         self.matrices = pack.to.clone();
         self.packs.push(pack);
     }
+
+    pub fn transposed(self) -> Self {
+        let packs = self.packs.into_iter().map(Pack::transposed).collect();
+        Self { source: self.source, packs, matrices: self.matrices.transposed() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +51,13 @@ pub(crate) struct Problem {
     pub operands: [StoredOperand; 2],
     pub inputs: Vec<Matrices>,
     pub outputs: Vec<Matrices>,
+    /// In a convolution, one operand is gathered from the matrices that `operands` has for it.
+    pub patches: Option<Patches>,
+    /// If the rows of the epilogue's tensors are not evenly spaced, the four axes that they run over. The tensors then
+    /// have the first three as their batch, and the product's batch continues their columns.
+    pub unfolded: Option<[usize; 4]>,
+    /// If the one output lies in a workspace, the copy from there to the caller's buffer.
+    pub unpack: Option<Pack>,
 }
 
 impl Problem {
@@ -61,6 +75,9 @@ impl Problem {
             operands: [operand(Operand::A, view(&gemm.a)), operand(Operand::B, view(&gemm.b).transposed())],
             inputs: gemm.inputs.iter().map(view).collect(),
             outputs: gemm.outputs.iter().map(view).collect(),
+            patches: None,
+            unfolded: None,
+            unpack: None,
         };
         problem.fold_summed_axes_into_k()?;
         if !problem.is_empty() {
@@ -82,15 +99,27 @@ impl Problem {
         MatrixCoord::new(self.m, self.n)
     }
 
-    /// An operand, as the main loop reads it.
+    /// Makes an operand the patches of its matrices, unless they are just those.
+    pub fn gather(&mut self, patches: Patches) {
+        self.patches = Some(patches).filter(|patches| !patches.axes.iter().all(Axis::is_plain));
+    }
+
+    pub fn patches_of(&self, side: Side) -> Option<&Patches> {
+        self.patches.as_ref().filter(|patches| patches.side == side)
+    }
+
+    /// An operand, as it lies where the main loop reads it.
     pub fn operand(&self, side: Side) -> MatrixBatch<'_> {
-        let extent = MatrixCoord::new(self.extent()[side], self.stored_k());
+        let whole = self.patches_of(side).map_or(self.operand_extents()[side], Patches::image_extent);
+        let extent = Pack::target_extent(whole, self.is_in_limbs());
         MatrixBatch { matrices: &self.operands[side].matrices, extent, slabs: Slabs(&self.batch) }
     }
 
     /// One of the epilogue's tensors.
     pub fn like_product<'a>(&'a self, matrices: &'a Matrices) -> MatrixBatch<'a> {
-        MatrixBatch { matrices, extent: self.extent(), slabs: Slabs(&self.batch) }
+        let (batch, rows) =
+            self.unfolded.as_ref().map_or((&self.batch[..], self.m), |axes| (&axes[..3], axes[3]));
+        MatrixBatch { matrices, extent: MatrixCoord::new(rows, self.n), slabs: Slabs(batch) }
     }
 
     fn operand_extents(&self) -> [MatrixCoord; 2] {
@@ -101,6 +130,8 @@ impl Problem {
     pub fn majors(&self) -> [Major; 2] {
         let extents = self.operand_extents();
         Side::BOTH.map(|side| match self.operands[side].packs.last() {
+            // An access to patches runs along the channels.
+            _ if self.patches_of(side).is_some() => [Major::K, Major::MN][side],
             Some(pack) => pack.major,
             None => self.operands[side].matrices.major(extents[side]),
         })
@@ -108,8 +139,15 @@ impl Problem {
 
     /// The length of K in the buffers that the main loop reads.
     pub fn stored_k(&self) -> usize {
-        let in_limbs = self.operands[0].packs.iter().any(|pack| pack.in_limbs);
-        Pack::target_extent(MatrixCoord::new(1, self.k), in_limbs).column()
+        Pack::target_extent(MatrixCoord::new(1, self.k), self.is_in_limbs()).column()
+    }
+
+    pub fn packs(&self) -> impl Iterator<Item = &Pack> {
+        self.operands.iter().flat_map(|operand| &operand.packs).chain(&self.unpack)
+    }
+
+    pub fn is_in_limbs(&self) -> bool {
+        self.operands[0].packs.iter().any(|pack| pack.in_limbs)
     }
 
     /// Whether the epilogue uses the device's approximate functions.
@@ -211,7 +249,7 @@ impl Problem {
 }
 
 /// The stride of one axis that would replace `axes`, which are extents and strides from the outermost in.
-fn single_stride(axes: &[(usize, usize)]) -> Option<usize> {
+pub(crate) fn single_stride(axes: &[(usize, usize)]) -> Option<usize> {
     let mut moving = axes.iter().rev().filter(|(extent, _)| *extent > 1);
     let Some(&(extent, stride)) = moving.next() else { return Some(0) };
     moving

@@ -18,6 +18,9 @@ pub struct Pack {
     pub major: Major,
     /// Whether each f32 becomes three limbs of bf16.
     pub in_limbs: bool,
+    /// The lines of `to` are padded with zeros to a multiple of this many elements.
+    pub padding: usize,
+    /// Of the workspace.
     pub bytes: usize,
 }
 
@@ -42,6 +45,11 @@ impl Pack {
             major: if self.major == Major::Row { Major::Column } else { Major::Row },
             ..self
         }
+    }
+
+    /// The copy back, which leaves the padding behind.
+    pub fn reversed(self) -> Self {
+        Self { major: self.from.major(self.extent), from: self.to, to: self.from, padding: 1, ..self }
     }
 
     /// The extent of the copy.
@@ -82,6 +90,7 @@ impl Pack {
             batch: copied,
             major,
             in_limbs,
+            padding: WIDEST_ACCESS / dtype.size(),
             bytes: elements.saturating_mul(dtype.size()),
         }
     }

@@ -6,7 +6,7 @@ use crate::{
     problem::Problem,
     schedule::{Place, Work},
 };
-use cubecl::prelude::*;
+use cubecl::{prelude::*, std::FastDivmod};
 use kerf_core::{
     DType, Device, Major,
     expr::{Evaluator, EvaluatorLaunch},
@@ -22,6 +22,8 @@ pub struct Destination {
     pub inputs: Sequence<Global>,
     pub outputs: Sequence<Global>,
     pub extent: MatrixCoord,
+    /// None, or the three inner axes of [unfolded](Problem::unfolded) rows, from the innermost out.
+    by_axes: Sequence<FastDivmod<usize>>,
     #[cube(comptime)]
     is_identity: bool,
 }
@@ -73,15 +75,29 @@ impl Destination {
     pub fn finish<Acc: Numeric>(&self, place: &Place, at: MatrixCoord, values: AlignedArray<Acc, Access>) {
         let at = place.origin + at;
         let valid = self.extent.column() - at.column();
+        let (batch, at) = self.locate(place.batch, at);
         let mut inputs = Sequence::<AlignedArray<f32, Access>>::new();
         #[unroll]
         for input in 0..self.inputs.len() {
-            inputs.push(read::<Access>(&self.inputs[input], place.batch, at, valid));
+            inputs.push(read::<Access>(&self.inputs[input], batch, at, valid));
         }
         let results = self.evaluate::<Acc, Access>(values, &inputs);
         #[unroll]
         for output in 0..self.outputs.len() {
-            write::<Acc, Access>(&self.outputs[output], place.batch, at, valid, results[output]);
+            write::<Acc, Access>(&self.outputs[output], batch, at, valid, results[output]);
+        }
+    }
+
+    /// Where the epilogue's tensors have element `at` of the product's matrix `batch`.
+    pub fn locate(&self, batch: Coord<3>, at: MatrixCoord) -> (Coord<3>, MatrixCoord) {
+        if comptime![self.by_axes.len() == 0] {
+            (batch, at)
+        } else {
+            let (rest, row) = self.by_axes[0usize].div_mod(at.row());
+            let (rest, inner) = self.by_axes[1usize].div_mod(rest);
+            let (outer, middle) = self.by_axes[2usize].div_mod(rest);
+            let column = batch[2] * self.extent.column() + at.column();
+            (Coord::<3>::new(outer, middle, inner), MatrixCoord::new(row, column))
         }
     }
 
@@ -178,6 +194,12 @@ impl DestinationSpec {
             inputs: inputs.map(|(spec, handle)| spec.readable(handle, bindings.slab)).collect(),
             outputs: outputs.map(|(spec, handle)| spec.writable(handle, bindings.slab)).collect(),
             extent: self.extent,
+            by_axes: bindings
+                .problem
+                .unfolded
+                .iter()
+                .flat_map(|axes| axes[1..].iter().rev().copied())
+                .collect(),
             is_identity: self.epilogue.is_identity(),
         }
     }

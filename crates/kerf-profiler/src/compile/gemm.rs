@@ -1,10 +1,10 @@
 //! One of each kind of GEMM kernel.
 
 use super::unit::Unit;
-use crate::verify::epilogues;
+use crate::{layer::{Axis, DIRECTIONS, Layer, channels_last}, verify::epilogues};
 use anyhow::Result;
 use cubecl::prelude::Client;
-use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, TensorLayout};
+use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, Plan, TensorLayout};
 
 /// Problems that between them need every kind of kernel, each with the main loops to compile it for, and the number
 /// of its epilogue's inputs.
@@ -65,10 +65,31 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     problems
 }
 
+/// Each direction of one convolution, on each main loop.
+fn convolutions(device: &Device) -> Result<Vec<(String, Vec<Plan>, usize)>> {
+    let layer = Layer::new(32, [128, 128], &[Axis::new(28, 3, 2, 1); 2]);
+    let mut all = Vec::new();
+    for direction in DIRECTIONS {
+        let [a, b, result] = Layer::arrange(direction, layer.shapes().map(|shape| channels_last(DType::BF16, &shape)));
+        let convolution = layer.convolution(direction, [&a, &b], &[result]);
+        for main_loop in [MainLoop::Hopper, MainLoop::TensorOp, MainLoop::Simt] {
+            let plan = convolution.plan_among(device, |plan| plan.main_loop() == main_loop)?;
+            all.extend(plan.map(|plan| (format!("convolution-{direction}"), plan.products().to_vec(), 0)));
+        }
+    }
+    Ok(all)
+}
+
 pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
-    let mut units = Vec::new();
+    let mut all = if sm == 90 { convolutions(device)? } else { Vec::new() };
     for (problem, gemm, main_loops, inputs) in problems(sm) {
-        for plan in gemm.candidates(device)?.iter().filter(|plan| main_loops.contains(&plan.main_loop())) {
+        let mut plans = gemm.candidates(device)?;
+        plans.retain(|plan| main_loops.contains(&plan.main_loop()));
+        all.push((problem, plans, inputs));
+    }
+    let mut units = Vec::new();
+    for (problem, plans, inputs) in all {
+        for plan in plans {
             for kernel in plan.kernels(client) {
                 let [rows, columns, _] = plan.tile();
                 let tiled = ["kerf_simt", "kerf_tensor_op"].contains(&kernel.name());

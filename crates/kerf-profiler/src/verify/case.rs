@@ -2,12 +2,11 @@
 //!
 //! Inputs are surrounded by NaN. Outputs start as NaN, and every byte around them must stay as it was.
 
-use super::{family::Family, tail::Tail, views::View};
+use super::{family::Family, launch::Launch, tail::Tail, views::View};
 use anyhow::{Context, Result, anyhow, ensure};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::{
     Buffers, DType, Device, Gemm, Plan, TensorLayout,
-    compile::Urgency,
     reference::{self, Product, Reference},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -94,8 +93,19 @@ impl Case {
 
     /// Runs and checks each of `plans`, and returns how many there were.
     pub fn run(&self, client: &Client, plans: impl IntoIterator<Item = Plan>) -> Result<usize> {
-        let plans: Vec<_> = plans.into_iter().collect();
-        plans.iter().for_each(|plan| plan.compile_ahead(client, Urgency::Needed));
+        self.run_against(client, plans.into_iter().collect(), |reference, position| {
+            reference.product(position)
+        })
+    }
+
+    /// The same where `product` gives the element at a position, before the epilogue.
+    pub fn run_against(
+        &self,
+        client: &Client,
+        plans: Vec<impl Launch>,
+        product: impl Fn(&Reference, &[usize]) -> Product + Sync,
+    ) -> Result<usize> {
+        plans.iter().for_each(|plan| plan.compile(client));
         let gemm = self.gemm();
         let mut hasher = DefaultHasher::new();
         gemm.hash(&mut hasher);
@@ -114,7 +124,7 @@ impl Case {
         let shape = self.shape();
         let products: Vec<_> = (0..shape.iter().product())
             .into_par_iter()
-            .map(|element| reference.product(&reference::position(&shape, element)))
+            .map(|element| product(&reference, &reference::position(&shape, element)))
             .collect();
 
         let (mut accepted, mut launches) = (Vec::new(), 0);
@@ -160,11 +170,11 @@ impl Case {
         bytes
     }
 
-    fn launch(&self, client: &Client, plan: &Plan, tensors: &[Handle]) -> Result<Vec<Vec<u8>>> {
+    fn launch(&self, client: &Client, plan: &impl Launch, tensors: &[Handle]) -> Result<Vec<Vec<u8>>> {
         let outputs: Vec<_> =
             self.tail.outputs.iter().map(|layout| client.create_from_slice(&guarded(layout))).collect();
         let (targets, inputs): (Vec<_>, Vec<_>) = (outputs.iter().collect(), tensors[2..].iter().collect());
-        plan.launch(
+        plan.run(
             client,
             &Buffers::new(&tensors[0], &tensors[1], &targets)
                 .with_inputs(&inputs)

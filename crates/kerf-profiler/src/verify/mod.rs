@@ -3,19 +3,22 @@
 //! | File | Job |
 //! |---|---|
 //! | `family`, `group` | what is covered, and the unit that is reported |
-//! | `case` | runs one problem under many plans, inside guards, against f64 |
+//! | `case`, `launch` | runs one problem under many plans, inside guards, against f64 |
 //! | `views`, `tail`, `epilogues` | the layouts and the epilogues that cases are made of |
 //! | `tiles` | every main loop, tile, layout and schedule, at its edges |
 //! | `thin` | the matrix-vector loop |
+//! | `convolutions` | each direction of a convolution, on every main loop |
 //! | `precision` | real-valued data, and the promises of each f32 policy |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `random` | seeded random problems |
 
 mod case;
+mod convolutions;
 pub(crate) mod epilogues;
 mod family;
 mod faults;
 mod group;
+mod launch;
 mod precision;
 mod random;
 mod tail;
@@ -66,6 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
         tiles::groups(&families),
         thin::groups(&families),
         epilogues::groups(&families),
+        convolutions::groups(&families, options.random, options.seed),
         precision::groups(&families),
         faults::groups(&families, &client),
         random::groups(&families, options.random, options.seed),

@@ -3,6 +3,7 @@
 use super::memory::{CONSUMER_WARPS, CONSUMERS, RoleBarriers, THREADS};
 use crate::{
     mainloop::hopper::{self, Accumulators, Consumer, Turn},
+    operand::matrix::MappedMatrix,
     schedule::Schedule,
     store::staged::{Cursor, Staged},
 };
@@ -12,7 +13,6 @@ use kerf_core::{
     launch::Kernel,
     pipeline::{
         ring::Ring,
-        tile_load::TileLoad,
         tma::{TmaPipeline, rank},
     },
     shared::{SharedMemory, arrive_at, sync_at},
@@ -31,8 +31,8 @@ const CONSUMER_REGISTERS: usize = 232;
 /// What the first load needs comes first, since each line of arguments is a cache miss.
 #[derive(CubeType, CubeLaunch)]
 pub struct Arguments {
-    pub a: TileLoad,
-    pub b: TileLoad,
+    pub a: MappedMatrix,
+    pub b: MappedMatrix,
     pub pipeline: TmaPipeline,
     /// Where the second block of a multicasting cluster starts in the cluster's tile.
     pub second_block: MatrixCoord,
@@ -90,8 +90,8 @@ fn produce(
 ) {
     let pipeline = &arguments.pipeline;
     if ptx::elect() && producer == 0 {
-        arguments.a.prefetch();
-        arguments.b.prefetch();
+        arguments.a.tile.prefetch();
+        arguments.b.tile.prefetch();
     }
     // Finding the first tile takes as long as the consumers take to set up the barriers.
     let items = arguments.schedule.items(worker);
@@ -102,7 +102,7 @@ fn produce(
     if ptx::elect() {
         let mut ring = Ring::new();
         for item in 0..items {
-            hopper::produce::<TileLoad, TileLoad>(
+            hopper::produce::<MappedMatrix, MappedMatrix>(
                 &arguments.a,
                 &arguments.b,
                 pipeline,

@@ -7,7 +7,8 @@ use super::{
 use crate::{
     bindings::Bindings,
     mainloop::hopper::{ConsumerLaunch, widths},
-    problem::Problem,
+    operand::{matrix::MappedMatrixLaunch, patches::PatchesLaunch},
+    problem::{Patches, Problem},
     schedule::Distribution,
     store::staged::spec::StagedSpec,
 };
@@ -47,8 +48,13 @@ impl Spec {
             kernel: Hopper { shared_bytes: device.shared_memory, barriers: tiling.memory.roles },
             tiling: tiling.clone(),
             distribution,
-            loads: Side::BOTH
-                .map(|side| TileLoadSpec::new(problem.operand(side), tiling.boxes[side], offsets[side])),
+            loads: Side::BOTH.map(|side| {
+                let (operand, boxes) = (problem.operand(side), tiling.boxes[side]);
+                match problem.patches_of(side).and_then(Patches::im2col) {
+                    Some(im2col) => TileLoadSpec::of_patches(operand, &im2col, boxes, offsets[side]),
+                    None => TileLoadSpec::new(operand, boxes, offsets[side]),
+                }
+            }),
             descriptors: tiling.boxes.map(|boxes| boxes.descriptor()),
             b_offset: offsets[Side::B],
             majors: problem.majors(),
@@ -66,7 +72,10 @@ impl Spec {
 
     pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
         let (tiling, cluster) = (&self.tiling, self.tiling.cluster());
-        let [a, b] = Side::BOTH.map(|side| self.loads[side].bind(&bindings.operands[side], bindings.slab));
+        let [a, b] = Side::BOTH.map(|side| MappedMatrixLaunch {
+            tile: self.loads[side].bind(&bindings.operands[side], bindings.slab),
+            patches: PatchesLaunch::of(bindings.problem, side),
+        });
         let arguments = ArgumentsLaunch {
             a,
             b,

@@ -104,12 +104,10 @@ impl Staged {
                 ptx::load_shared::<AlignedArray<f32, Pair>>(self.row_address(cursor, index, at.column()))
             }
             Source::Column { index } => AlignedArray::<f32, Pair>::new(tile.columns[2 * index + pair % 2]),
-            Source::Strided => direct::read::<Pair>(
-                tensor,
-                tile.place.batch,
-                tile.place.origin + at,
-                self.valid(&tile.place, at),
-            ),
+            Source::Strided => {
+                let (batch, place) = self.destination.locate(tile.place.batch, tile.place.origin + at);
+                direct::read::<Pair>(tensor, batch, place, self.valid(&tile.place, at))
+            }
         }
     }
 

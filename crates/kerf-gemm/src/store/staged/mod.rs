@@ -114,12 +114,8 @@ impl Staged {
                         + UNIT_POS_X as usize % warpgroup::THREADS
                         + half * warpgroup::THREADS;
                     let valid = usize::cast_from(column < extent.column());
-                    let value = direct::read::<Const<1>>(
-                        &self.destination.inputs[input],
-                        place.batch,
-                        MatrixCoord::new(0, column),
-                        valid,
-                    );
+                    let (batch, at) = self.destination.locate(place.batch, MatrixCoord::new(0, column));
+                    let value = direct::read::<Const<1>>(&self.destination.inputs[input], batch, at, valid);
                     rows.push(value.extract(0usize));
                 }
             } else if comptime![matches!(self.routes.sources[input], Source::Column { .. })] {

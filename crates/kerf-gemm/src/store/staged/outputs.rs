@@ -82,13 +82,8 @@ impl Staged {
                     );
                     let value =
                         AlignedArray::new(select(lane % 2 == 0, pair.extract(0usize), pair.extract(1usize)));
-                    direct::write::<T, Const<1>>(
-                        tensor,
-                        place.batch,
-                        first + MatrixCoord::new(row, 0),
-                        valid,
-                        value,
-                    );
+                    let (batch, at) = self.destination.locate(place.batch, first + MatrixCoord::new(row, 0));
+                    direct::write::<T, Const<1>>(tensor, batch, at, valid, value);
                 }
             }
         }

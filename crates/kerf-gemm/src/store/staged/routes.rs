@@ -55,21 +55,23 @@ impl Routes {
     pub fn new(problem: &Problem) -> Self {
         let mut routes = Self::default();
         let (mut maps, mut columns) = (0.., 0..);
-        let fits_tma = |matrices: &Matrices| matrices.is_wide(Major::Row, problem.extent());
+        let is_even = problem.unfolded.is_none();
+        let fits_tma = |matrices: &Matrices| is_even && matrices.is_wide(Major::Row, problem.extent());
         for input in &problem.inputs {
-            let source = if input.strides.row() == 0 {
-                routes.rows += 1;
-                Source::Row { index: routes.rows - 1 }
-            } else if input.strides.column() == 0 {
-                Source::Column { index: columns.next().expect("the range has no end") }
-            } else if fits_tma(input) && routes.input_slot + slot_bytes(input.dtype) <= MAX_INPUT_BYTES {
-                let offset = routes.input_slot;
-                routes.input_slot += slot_bytes(input.dtype);
-                routes.input_traffic += SUBTILE.count() * input.dtype.size();
-                Source::Tma { map: maps.next().expect("the range has no end"), offset }
-            } else {
-                Source::Strided
-            };
+            let source =
+                if input.strides.row() == 0 && (is_even || input.batch.iter().all(|&stride| stride == 0)) {
+                    routes.rows += 1;
+                    Source::Row { index: routes.rows - 1 }
+                } else if input.strides.column() == 0 && is_even {
+                    Source::Column { index: columns.next().expect("the range has no end") }
+                } else if fits_tma(input) && routes.input_slot + slot_bytes(input.dtype) <= MAX_INPUT_BYTES {
+                    let offset = routes.input_slot;
+                    routes.input_slot += slot_bytes(input.dtype);
+                    routes.input_traffic += SUBTILE.count() * input.dtype.size();
+                    Source::Tma { map: maps.next().expect("the range has no end"), offset }
+                } else {
+                    Source::Strided
+                };
             routes.sources.push(source);
         }
         for output in &problem.outputs {

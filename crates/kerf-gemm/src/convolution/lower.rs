@@ -1,0 +1,220 @@
+//! From a convolution to products.
+//!
+//! | Direction | M | N | K | Patches |
+//! |---|---|---|---|---|
+//! | forward | output pixels | output channels | taps and input channels | A, of the input |
+//! | input gradient | input pixels | input channels | taps and output channels | A, of the output's gradient |
+//! | weight gradient | output channels | taps and input channels | output pixels | B, of the input |
+//!
+//! Under a stride of 2, even and odd inputs are met by different taps. So the input's gradient has a product for each such
+//! *phase*, and no multiplication is spent on the taps that miss.
+
+use super::{
+    operands::{Grouped, Run},
+    problem::{Convolution, Direction},
+};
+use crate::{
+    error::Operand,
+    problem::{Axis, Patches, Problem, StoredOperand, single_stride},
+};
+use kerf_core::{Device, Dims, Side, global::Matrices};
+
+/// One product's part in a spatial axis.
+#[derive(Clone, Copy)]
+struct Part {
+    axis: Axis,
+    /// The first of the result's pixels that it makes, and the distance between them. Then the same for the weight's taps.
+    pixels: (usize, usize),
+    taps: (usize, usize),
+}
+
+impl Convolution {
+    /// The products, with the channels of each tap padded to a multiple of `padding`. None is empty.
+    pub(super) fn lower(&self, device: &Device, padding: usize) -> Vec<Problem> {
+        if self.parts.outputs[0].shape().contains(&0) {
+            return Vec::new();
+        }
+        let mut phases = vec![Vec::new()];
+        for axis in 0..self.stride.len() {
+            let longer = |phase: Vec<Part>| {
+                self.parts_of(axis).into_iter().map(move |part| [&phase[..], &[part]].concat())
+            };
+            phases = phases.into_iter().flat_map(longer).collect();
+        }
+        let product = |parts: &Vec<Part>| match self.direction {
+            Direction::WeightGradient => self.summing_pixels(parts, device, padding),
+            _ => self.summing_taps(parts, device, padding),
+        };
+        phases.iter().map(product).collect()
+    }
+
+    fn parts_of(&self, axis: usize) -> Vec<Part> {
+        let [input, taps, output] = self.roles().map(|tensor| tensor.shape()[axis + 2]);
+        let (stride, dilation, before) =
+            (self.stride[axis], self.dilation[axis], self.padding[axis].0 as isize);
+        if self.direction != Direction::InputGradient {
+            let axis =
+                Axis { extent: input, pixels: output, taps, stride, start: -before, step: dilation as isize };
+            return vec![Part { axis, pixels: (0, 1), taps: (0, 1) }];
+        }
+        // Input `i` meets tap `t` at output `(i + before - t * dilation) / stride`, if that is whole.
+        let period = (1..taps).find(|period| (period * dilation).is_multiple_of(stride)).unwrap_or(taps);
+        let phase = |phase: usize| {
+            let reach = |tap: usize| phase as isize + before - (tap * dilation) as isize;
+            let first = (0..period).find(|&tap| reach(tap) % stride as isize == 0);
+            let axis = Axis {
+                extent: output,
+                pixels: (input - phase).div_ceil(stride),
+                taps: first.map_or(0, |first| (taps - first).div_ceil(period)),
+                stride: 1,
+                start: first.map_or(0, |first| reach(first) / stride as isize),
+                step: -((period * dilation / stride) as isize),
+            };
+            Part { axis, pixels: (phase, stride), taps: (first.unwrap_or(0), period) }
+        };
+        (0..stride.min(input)).map(phase).collect()
+    }
+
+    /// Forward, or one phase of the input's gradient.
+    fn summing_taps(&self, parts: &[Part], device: &Device, padding: usize) -> Problem {
+        let gemm = &self.parts;
+        let in_phase = |layout| {
+            let mut pixels = Grouped::image(layout, gemm.outputs[0].shape(), self.groups);
+            for (run, part) in pixels.rows[1..].iter_mut().zip(parts) {
+                pixels.offset += part.pixels.0 * run.1;
+                *run = (part.axis.pixels, part.pixels.1 * run.1);
+            }
+            pixels
+        };
+        let tensors: Vec<_> = gemm.outputs.iter().chain(&gemm.inputs).map(in_phase).collect();
+        let (extent, mut unfolded) = (tensors[0].extent(), None);
+        let mut outputs =
+            tensors.iter().map(Grouped::even).collect::<Option<Vec<_>>>().unwrap_or_else(|| {
+                let unfold = |tensor: &Grouped| {
+                    let mut rows = vec![(1, 0); 4 - tensor.rows.len()];
+                    rows.extend(&tensor.rows);
+                    unfolded = Some([0, 1, 2, 3].map(|axis| rows[axis].0));
+                    tensor.matrices(&rows[..3], rows[3].1)
+                };
+                tensors.iter().map(unfold).collect()
+            });
+        let inputs = outputs.split_off(gemm.outputs.len());
+        let mut problem = self.without_terms(extent.row(), extent.column(), inputs, outputs);
+        problem.unfolded = unfolded;
+
+        if !gemm.a.shape().contains(&0) && parts.iter().all(|part| part.axis.taps > 0) {
+            let (image, patches) = self.patches(Side::A, parts, device, padding);
+            let (weight, taps) = self.weight(parts);
+            let direct = taps_in_place(&weight, &taps, patches.pitch);
+            let weight = direct.map_or_else(
+                || {
+                    let (pack, matrices) = weight.taps_in_rows(&taps, patches.pitch);
+                    StoredOperand { source: Operand::B, packs: vec![pack], matrices }
+                },
+                |matrices| StoredOperand { source: Operand::B, packs: Vec::new(), matrices },
+            );
+            (problem.k, problem.operands) = (patches.length(), [image, weight]);
+            problem.gather(patches);
+        }
+        problem
+    }
+
+    /// The weight's gradient. Where its taps and channels are no evenly spaced columns, it goes through a workspace.
+    fn summing_pixels(&self, parts: &[Part], device: &Device, padding: usize) -> Problem {
+        let gemm = &self.parts;
+        let ((image, patches), (weight, taps)) =
+            (self.patches(Side::B, parts, device, padding), self.weight(parts));
+        let (unpack, output) = match taps_in_place(&weight, &taps, patches.pitch) {
+            Some(matrices) => (None, matrices),
+            None => {
+                let (pack, matrices) = weight.taps_in_rows(&taps, patches.pitch);
+                (Some(pack.reversed()), matrices)
+            }
+        };
+        let mut problem = self.without_terms(weight.rows[0].0, patches.length(), Vec::new(), vec![output]);
+        problem.unpack = unpack;
+        if !gemm.a.shape().contains(&0) {
+            let gradient = Grouped::image(&gemm.b, gemm.b.shape(), self.groups).operand(Operand::B, false);
+            (problem.k, problem.operands) = (patches.pixels(), [gradient.transposed(), image.transposed()]);
+            problem.gather(patches);
+        }
+        problem
+    }
+
+    /// A product with K = 0.
+    fn without_terms(&self, m: usize, n: usize, inputs: Vec<Matrices>, outputs: Vec<Matrices>) -> Problem {
+        let batch = Dims::from_elem(self.groups, 1);
+        let matrices = Matrices {
+            dtype: self.parts.a.dtype(),
+            offset: 0,
+            batch: [0][..].into(),
+            strides: [0; 2].into(),
+        };
+        let operands = [Operand::A, Operand::B].map(|source| StoredOperand {
+            source,
+            packs: Vec::new(),
+            matrices: matrices.clone(),
+        });
+        let (patches, unfolded, unpack) = Default::default();
+        Problem {
+            gemm: self.parts.clone(),
+            batch,
+            m,
+            n,
+            k: 0,
+            operands,
+            inputs,
+            outputs,
+            patches,
+            unfolded,
+            unpack,
+        }
+    }
+
+    /// The first tensor, as pixels by channels, and its patches.
+    fn patches(
+        &self,
+        side: Side,
+        parts: &[Part],
+        device: &Device,
+        padding: usize,
+    ) -> (StoredOperand, Patches) {
+        let image = Grouped::image(&self.parts.a, self.parts.a.shape(), self.groups);
+        // A line is an image one pixel high, so that both are one kernel.
+        let axes = std::iter::repeat_n(Axis::UNIT, 2usize.saturating_sub(parts.len()));
+        let axes: Vec<_> = axes.chain(parts.iter().map(|part| part.axis)).collect();
+        let (images, channels) = (image.rows[0].0, image.channels.0);
+        let needs_lines = device.sm.is_some() && !axes.iter().all(Axis::is_plain);
+        let patches = Patches { side, images, axes, channels, pitch: channels.next_multiple_of(padding) };
+        (image.operand(Operand::A, needs_lines), patches)
+    }
+
+    /// The weight or its gradient, with the channels of the patches along its rows, and the taps of `parts`.
+    fn weight(&self, parts: &[Part]) -> (Grouped<'_>, Vec<Run>) {
+        let layout = self.roles()[1];
+        let runs: Vec<_> =
+            layout.axes().map(|(extent, stride)| (extent, if extent == 1 { 0 } else { stride })).collect();
+        let outputs = (runs[0].0 / self.groups, runs[0].1);
+        let (rows, channels) =
+            if self.direction == Direction::InputGradient { (runs[1], outputs) } else { (outputs, runs[1]) };
+        let spatial = || parts.iter().zip(&runs[2..]);
+        let offset = layout.offset() + spatial().map(|(part, run)| part.taps.0 * run.1).sum::<usize>();
+        let taps = spatial().map(|(part, run)| (part.axis.taps, part.taps.1 * run.1)).collect();
+        (
+            Grouped {
+                layout,
+                offset,
+                groups: (self.groups, outputs.0 * outputs.1),
+                channels,
+                rows: vec![rows],
+            },
+            taps,
+        )
+    }
+}
+
+/// `weight` as it lies, if its taps and channels are one evenly spaced axis in which taps lie `pitch` apart.
+fn taps_in_place(weight: &Grouped, taps: &[Run], pitch: usize) -> Option<Matrices> {
+    let has_gaps = pitch > weight.channels.0 && taps.iter().any(|run| run.0 > 1);
+    single_stride(&[taps, &[weight.channels]].concat()).filter(|_| !has_gaps).and(weight.even())
+}

@@ -1,0 +1,20 @@
+//! Convolution as implicit GEMM: one operand's tiles are gathered from the image as the main loop asks for them.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `plan` | chooses a plan for each product, and launches them |
+//! | `lower` | turns a convolution into products |
+//! | `operands` | lays its tensors out as their operands |
+//! | `check` | says whether its tensors fit together |
+//! | `problem` | describes it |
+//! | `reference` | computes it on the host |
+
+mod check;
+mod lower;
+mod operands;
+mod plan;
+mod problem;
+mod reference;
+
+pub use plan::ConvolutionPlan;
+pub use problem::{Convolution, Direction};

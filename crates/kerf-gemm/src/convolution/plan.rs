@@ -1,0 +1,95 @@
+//! Choosing how to run a convolution, and launching it.
+
+use super::{
+    check::check,
+    operands::{NARROW_PITCH, WIDE_PITCH},
+    problem::Convolution,
+};
+use crate::{
+    buffers::Buffers,
+    error::Error,
+    plan::{Plan, ranked},
+    problem::Problem,
+};
+use cubecl::prelude::*;
+use kerf_core::{Device, compile::Urgency};
+use std::fmt;
+
+/// One way to run a [`Convolution`] on one [`Device`]: all of a launch but its buffers.
+#[derive(Clone, Debug)]
+pub struct ConvolutionPlan {
+    products: Vec<Plan>,
+}
+
+impl Convolution {
+    /// The plan that the cost model prefers on `device`.
+    ///
+    /// # Errors
+    ///
+    /// The tensors do not fit each other, the strides and the padding; one exceeds [`limits`](crate::limits) or has a
+    /// type that the device lacks; or the device is too small for any kernel.
+    pub fn plan(&self, device: &Device) -> Result<ConvolutionPlan, Error> {
+        Ok(self.plan_among(device, |_| true)?.expect("each product has a plan"))
+    }
+
+    /// The same among the plans that are `wanted`. A product with nothing to multiply takes any.
+    #[doc(hidden)]
+    pub fn plan_among(
+        &self,
+        device: &Device,
+        wanted: impl Fn(&Plan) -> bool,
+    ) -> Result<Option<ConvolutionPlan>, Error> {
+        check(self, device)?;
+        let [narrow, wide] = [NARROW_PITCH, WIDE_PITCH].map(|padding| self.lower(device, padding));
+        let choose = |(narrow, wide): (Problem, Problem)| {
+            let mut problems = vec![narrow];
+            let pitch = |problem: &Problem| problem.patches.as_ref().map(|patches| patches.pitch);
+            if device.sm.is_some() && pitch(&problems[0]) != pitch(&wide) {
+                problems.push(wide);
+            }
+            Ok(ranked(problems, device)?.find(|plan| plan.problem.k == 0 || wanted(plan)))
+        };
+        let products = narrow.into_iter().zip(wide).map(choose).collect::<Result<Option<_>, Error>>()?;
+        Ok(products.map(|products| ConvolutionPlan { products }))
+    }
+}
+
+impl ConvolutionPlan {
+    /// Queues it on `client`, and waits to hear that it was queued, though not for it to run.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Plan::launch`].
+    pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
+        self.compile_ahead(client, Urgency::Needed);
+        self.products.iter().try_for_each(|product| product.launch(client, buffers))
+    }
+
+    /// The same for a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
+    /// output is the error.
+    ///
+    /// # Errors
+    ///
+    /// The buffers do not fit the convolution.
+    pub fn launch_again(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
+        self.products.iter().try_for_each(|product| product.launch_again(client, buffers))
+    }
+
+    /// Starts to compile its kernels in the background, where that can be done.
+    #[doc(hidden)]
+    pub fn compile_ahead(&self, client: &Client, urgency: Urgency) {
+        self.products.iter().for_each(|product| product.compile_ahead(client, urgency));
+    }
+
+    /// The plans of its products. The gradient of an input has several under a stride.
+    #[doc(hidden)]
+    pub fn products(&self) -> &[Plan] {
+        &self.products
+    }
+}
+
+impl fmt::Display for ConvolutionPlan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.products.iter().map(Plan::to_string).collect::<Vec<_>>().join("; "))
+    }
+}

@@ -1,0 +1,73 @@
+"""Times Kerf's convolutions beside cuDNN's, and prints a Markdown table.
+
+The peer is PyTorch in bf16, with channels last and cuDNN's benchmark mode. Other
+arguments go to `kerf-profiler convolution`. A ratio above 1 means that Kerf is faster.
+"""
+
+import argparse
+import csv
+import statistics
+import subprocess
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import torch
+from pytorch_peer import microseconds_per_call
+from torch import Tensor
+
+
+def channels_last(shape: list[int]) -> Tensor:
+    stored = [shape[0], *shape[2:], shape[1]]
+    return torch.randn(stored, dtype=torch.bfloat16, device="cuda").movedim(-1, 1)
+
+
+def peer_time(row: dict[str, str]) -> float:
+    batch, inputs, outputs, groups = (
+        int(row[name]) for name in ("batch", "inputs", "outputs", "groups")
+    )
+    size, kernel, stride, padding, dilation = (
+        [int(number) for number in row[name].split("x")]
+        for name in ("size", "kernel", "stride", "padding", "dilation")
+    )
+    image = channels_last([batch, inputs, *size])
+    weight = channels_last([outputs, inputs // groups, *kernel])
+    layer = (image, weight, None, stride, padding, dilation, False, [0] * len(size))
+    job = partial(torch.ops.aten.convolution, *layer, groups)
+    if row["direction"] != "forward":
+        wanted = [row["direction"] == f"{name}-gradient" for name in ("input", "weight")]
+        gradient = torch.randn_like(job())
+        backward = torch.ops.aten.convolution_backward
+        job = partial(backward, gradient, *layer, groups, [*wanted, False])
+    job()
+    # The profiler does not pause between a convolution's bursts either.
+    return microseconds_per_call(job, pause=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--profiler",
+        default=str(Path(__file__).resolve().parent / "profiler"),
+        help="a built kerf-profiler",
+    )
+    options, others = parser.parse_known_args()
+    command = [options.profiler, "convolution", *others]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    torch.backends.cudnn.benchmark = True
+
+    print("| Inputs | Outputs | Size | Kernel | Stride | Direction | us | Plan | Ratio |")
+    print("|--:|--:|---|---|---|---|--:|---|--:|")
+    names = ["inputs", "outputs", "size", "kernel", "stride", "direction", "us", "plan"]
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for row in csv.DictReader(printed.stdout.splitlines()):
+        ratio = peer_time(row) / float(row["us"])
+        ratios[row["direction"]].append(ratio)
+        print(f"| {' | '.join(row[name] for name in names)} | {ratio:.2f} |", flush=True)
+    for direction, each in ratios.items():
+        mean = statistics.geometric_mean(each)
+        print(f"| geometric mean | | | | | {direction} | | | {mean:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
