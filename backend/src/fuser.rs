@@ -69,6 +69,7 @@ pub fn report() -> Report {
             Kind::Pointwise => KernelKind::Pointwise,
             Kind::Embedding => KernelKind::Embedding,
             Kind::Attention => KernelKind::Attention,
+            Kind::Convolution => KernelKind::Convolution,
         };
         Kernel { kind, name, count, operations }
     };

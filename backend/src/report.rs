@@ -71,6 +71,8 @@ pub enum KernelKind {
     Embedding,
     /// Attention that does not store its scores, or its gradients.
     Attention,
+    /// A convolution or one of its gradients, with its epilogue.
+    Convolution,
 }
 
 /// One of Burn's operations.

@@ -115,7 +115,8 @@ impl Coverage {
         }
     }
 
-    fn refusal_of(&self, dtype: DType) -> Option<Reason> {
+    /// Why products of this type belong to Burn, if they do.
+    pub fn refusal_of(&self, dtype: DType) -> Option<Reason> {
         let mut refusals = self.refusals.lock().unwrap_or_else(PoisonError::into_inner);
         refusals.entry(dtype).or_insert_with(|| self.check(dtype).err()).clone()
     }

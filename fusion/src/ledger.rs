@@ -57,6 +57,7 @@ pub enum Kind {
     Pointwise,
     Embedding,
     Attention,
+    Convolution,
 }
 
 /// The operations that one reason applied to.
@@ -118,9 +119,12 @@ pub(crate) fn fell_back(reason: &Reason, operands: [&TensorIr; 2]) {
     count_fallback(|ledger| &mut ledger.fallbacks, "matmul", reason, operands);
 }
 
-pub(crate) fn recorded_convolution(operands: [&TensorIr; 2]) {
+pub(crate) fn recorded_convolution() {
     lock().convolutions += 1;
-    count_fallback(|ledger| &mut ledger.other_fallbacks, "convolution", &Reason::Convolution, operands);
+}
+
+pub(crate) fn convolution_fell_back(reason: &Reason, operands: [&TensorIr; 2]) {
+    count_fallback(|ledger| &mut ledger.other_fallbacks, "convolution", reason, operands);
 }
 
 pub(crate) fn recorded_attention() {

@@ -18,7 +18,11 @@ pub enum Reason {
     NoKernel(kerf_gemm::Error),
     #[error("Burn ran it without offering it to Kerf")]
     NotOffered,
-    #[error("Kerf has no kernels for convolutions")]
+    #[error("Kerf has no kernels for deformable convolutions")]
+    Deformable,
+    #[error("Kerf has no kernels for depthwise convolutions, or groups of a few channels")]
+    Depthwise,
+    #[error("Kerf does not compile for this device and type, or its `fusion` setting is off")]
     Convolution,
     #[error("Kerf does not compile for this device, or its `attention` or `fusion` setting is off")]
     Attention,

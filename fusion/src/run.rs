@@ -7,7 +7,7 @@ use crate::{
     coverage::Coverage,
     graph::Exceptions,
     ledger,
-    operation::as_matmul,
+    operation::Meaning,
     program::Program,
     repeats,
     settings::settings,
@@ -37,8 +37,12 @@ impl Optimization {
 
     fn compile(&self, sizes: &Sizes, scalars: &[f32]) -> Program {
         let (coverage, claim) = (&self.coverage, &self.claim);
-        let refused = |(position, operation)| Some((position, coverage.refusal(as_matmul(operation)?)?));
-        let for_burn = claim.operations.iter().enumerate().filter_map(refused).collect();
+        let refused = |(position, meaning): (usize, &Meaning)| match meaning {
+            Meaning::Matmul(matmul) => Some((position, coverage.refusal(matmul)?)),
+            Meaning::Convolution(convolve) => Some((position, coverage.refusal_of(convolve.out.dtype)?)),
+            _ => None,
+        };
+        let for_burn = claim.meanings.iter().enumerate().filter_map(refused).collect();
         let exceptions = Exceptions { for_burn, gemms_only: !coverage.fuses(), ..Exceptions::default() };
         let program = Program::compile(claim, sizes, scalars, &coverage.target, exceptions);
         if coverage.settings.prints_programs {

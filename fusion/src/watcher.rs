@@ -2,12 +2,12 @@
 
 use crate::{
     backlog, ledger,
-    operation::{as_attention, as_matmul},
+    operation::{Convolve, as_attention, as_convolution, as_matmul, is_deformable},
     reason::Reason,
     settings::{Checks, settings},
 };
 use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
-use burn_ir::{AttentionOpIr, MatmulOpIr, ModuleOperationIr, OperationIr};
+use burn_ir::{AttentionOpIr, MatmulOpIr, OperationIr};
 use burn_std::DType;
 use std::{
     cell::RefCell,
@@ -18,8 +18,9 @@ use std::{
 thread_local! {
     /// The running block's matmuls, until Kerf turns out to be what runs it.
     static UNCLAIMED: RefCell<Vec<MatmulOpIr>> = const { RefCell::new(Vec::new()) };
-    /// The same for its `attention` calls.
+    /// The same for its `attention` calls, and its convolutions.
     static CALLS: RefCell<Vec<AttentionOpIr>> = const { RefCell::new(Vec::new()) };
+    static CONVOLUTIONS: RefCell<Vec<Convolve>> = const { RefCell::new(Vec::new()) };
     /// Why the fuser left matmuls of these types to Burn. An observer is not told the device, but each device has
     /// a thread of its own.
     static LEFT: RefCell<HashMap<[DType; 2], Reason>> = RefCell::default();
@@ -33,6 +34,7 @@ pub fn start() {
 pub fn block_is_claimed() {
     UNCLAIMED.with_borrow_mut(Vec::clear);
     CALLS.with_borrow_mut(Vec::clear);
+    CONVOLUTIONS.with_borrow_mut(Vec::clear);
 }
 
 pub fn leave_to_burn(matmul: &MatmulOpIr, reason: Reason) {
@@ -54,8 +56,17 @@ impl FusionObserver for Watcher {
         backlog::start_if_idle();
         if as_matmul(operation).is_some() {
             ledger::recorded_matmul();
-        } else if let OperationIr::Module(module) = operation {
-            count_module(module, operation);
+        } else if as_attention(operation).is_some() {
+            ledger::recorded_attention();
+        } else if as_convolution(operation).is_some() {
+            ledger::recorded_convolution();
+        } else if is_deformable(operation) {
+            let mut inputs = operation.inputs();
+            ledger::recorded_convolution();
+            ledger::convolution_fell_back(
+                &Reason::Deformable,
+                [(); 2].map(|()| inputs.next().expect("it has an image and offsets")),
+            );
         }
         if settings().checks == Checks::Strict {
             let violation = self.violation.lock().unwrap_or_else(PoisonError::into_inner).take();
@@ -77,11 +88,15 @@ impl FusionObserver for Watcher {
         let matmuls = block.iter().filter_map(as_matmul).filter(may_run_on_burn);
         UNCLAIMED.with_borrow_mut(|unclaimed| unclaimed.extend(matmuls.cloned()));
         CALLS.with_borrow_mut(|calls| calls.extend(block.iter().filter_map(as_attention).cloned()));
+        CONVOLUTIONS.with_borrow_mut(|all| all.extend(block.iter().filter_map(as_convolution)));
     }
 
     fn block_ran(&self) {
         for call in CALLS.take() {
             ledger::attention_fell_back(&Reason::Attention, [&call.query, &call.key]);
+        }
+        for convolve in CONVOLUTIONS.take() {
+            ledger::convolution_fell_back(&Reason::Convolution, convolve.operands.each_ref());
         }
         for matmul in UNCLAIMED.take() {
             let (operands, reason) =
@@ -92,33 +107,5 @@ impl FusionObserver for Watcher {
                     Some(ledger::describe(operands));
             }
         }
-    }
-}
-
-/// Counts the operations that hide matmuls. The gradient of a convolution's bias is only a sum.
-fn count_module(module: &ModuleOperationIr, operation: &OperationIr) {
-    use ModuleOperationIr::*;
-    let mut inputs = operation.inputs();
-    let (Some(first), Some(second)) = (inputs.next(), inputs.next()) else { return };
-    match module {
-        Attention(_) => ledger::recorded_attention(),
-        Conv1d(_)
-        | Conv1dXBackward(_)
-        | Conv1dWeightBackward(_)
-        | Conv2d(_)
-        | Conv2dXBackward(_)
-        | Conv2dWeightBackward(_)
-        | Conv3d(_)
-        | Conv3dXBackward(_)
-        | Conv3dWeightBackward(_)
-        | ConvTranspose1d(_)
-        | ConvTranspose1dWeightBackward(_)
-        | ConvTranspose2d(_)
-        | ConvTranspose2dWeightBackward(_)
-        | ConvTranspose3d(_)
-        | ConvTranspose3dWeightBackward(_)
-        | DeformableConv2d(_)
-        | DeformableConv2dBackward(_) => ledger::recorded_convolution([first, second]),
-        _ => {}
     }
 }

@@ -5,6 +5,7 @@
 //! | `patterns` | that each promised fusion is one launch, with the right values |
 //! | `layers` | the same for norms, softmax, losses, dropout, embeddings and optimizers |
 //! | `attention` | that attention is fused however it is written, and nothing that only looks like it |
+//! | `convolutions` | each rank and direction, with epilogues, norms and pooling |
 //! | `graphs` | seeded random programs, forward and backward, on the device and interpreted on the host |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `neighbours` | Burn's own operations in a window with a matmul |
@@ -22,6 +23,7 @@
 
 mod adamw;
 mod attention;
+mod convolutions;
 mod extremes;
 mod failures;
 mod faults;

@@ -2,7 +2,9 @@
 
 use crate::harness::{client, take_turn};
 use cubecl::prelude::*;
-use kerf_gemm::{Activation, Buffers, DType, Device, Epilogue, Error, Gemm, TensorLayout, limits, reference};
+use kerf_gemm::{
+    Activation, Buffers, Convolution, DType, Device, Epilogue, Error, Gemm, TensorLayout, limits, reference,
+};
 
 fn f32s(shape: &[usize]) -> TensorLayout {
     TensorLayout::new(DType::F32, shape)
@@ -84,6 +86,32 @@ fn no_memory_for_a_workspace_is_an_error_and_the_device_goes_on() {
     let [a, d] = [(); 2].map(|()| client.create_from_slice(f32::as_bytes(&[1.0; 256])));
     square().launch(&client, &Buffers::new(&a, &a, &[&d])).unwrap();
     assert_eq!(f32::from_bytes(&client.read_one(d).unwrap()), [16.0; 256]);
+}
+
+#[test]
+fn a_convolution_of_impossible_sizes_names_the_cause() {
+    let line = |channels, length| TensorLayout::new(DType::F32, &[4, channels, length]);
+    let forward = |taps, places| Convolution::forward(line(2, 9), line(2, taps), [line(4, places)]);
+    let refusal = |convolution: Convolution| {
+        convolution.plan(&Device::nvidia(90, 132)).err().map(|error| error.to_string())
+    };
+    assert_eq!(refusal(forward(3, 7)), None);
+    for (convolution, cause) in [
+        (forward(3, 8), "the kernel has 7 places along spatial axis 0"),
+        (forward(10, 1), "it spans 10 along spatial axis 0, where the padded input has 9"),
+        (forward(3, 7).with_stride(&[0]), "must be at least 1"),
+        (forward(3, 7).with_stride(&[1, 1]), "strides"),
+        (forward(3, 7).with_groups(2), "the weight takes 2 channels in each of 2 groups"),
+        (forward(3, 7).with_groups(3), "output channels that make 3 equal groups"),
+        (forward(3, 7).with_padding(&[(usize::MAX, 1)]), "a padded axis"),
+        (
+            Convolution::input_gradient(line(4, 4), line(2, 3), [line(2, 11)]).with_stride(&[2]),
+            "the kernel has 5 places",
+        ),
+    ] {
+        let error = refusal(convolution).unwrap();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 /// This is the check behind `KERF_MATMUL=verify`.

@@ -48,6 +48,14 @@ fn attention_is_timed_both_ways() {
 }
 
 #[test]
+fn a_convolution_is_timed_in_three_directions() {
+    let printed = succeeds("convolution --device wgpu --dtype f32 --layer 2,8,4,1,6x5,3,2,1,1");
+    let rows = printed.lines().filter_map(|line| line.strip_prefix("2,8,4,1,6x5,3x3,2x2,1x1,1x1,"));
+    let times: Vec<f64> = rows.map(|row| row.split(',').nth(1).unwrap().parse().unwrap()).collect();
+    assert!(times.len() == 3 && times.iter().all(|&time| time > 0.0), "{printed}");
+}
+
+#[test]
 fn timing_writes_json() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("results.json");

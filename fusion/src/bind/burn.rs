@@ -5,7 +5,7 @@ use crate::{
     failure::Failure,
     graph::ForBurn,
     ledger,
-    operation::{ONE, all_reduced, as_matmul},
+    operation::{ONE, all_reduced, as_convolution, as_matmul},
     program::{Buffer, Step},
     settings::Checks,
     strides::{Map, burns_pitch},
@@ -39,6 +39,8 @@ impl Run<'_> {
             let is_matmul = as_matmul(operation).is_some();
             if is_matmul {
                 ledger::fell_back(reason, operands);
+            } else if as_convolution(operation).is_some() {
+                ledger::convolution_fell_back(reason, operands);
             } else {
                 ledger::attention_fell_back(reason, operands);
             }

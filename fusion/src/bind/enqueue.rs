@@ -4,6 +4,7 @@ use super::host::share;
 use crate::program::{Step, Work};
 use cubecl::prelude::Client;
 use kerf_core::compile::Failure as LaunchFailure;
+use kerf_gemm::ConvolutionPlan;
 use kerf_nn::{Buffers, Launch, attention};
 use smallvec::SmallVec;
 
@@ -17,15 +18,21 @@ pub enum Stop {
 /// Until `step` is loaded, this may wait to hear that it was queued.
 pub fn enqueue(step: &Step, client: &Client, buffers: &Buffers) -> Result<(), Stop> {
     let (Buffers { inputs, outputs, scalars }, loaded) = (*buffers, step.loaded.get());
+    let of_product = || {
+        kerf_gemm::Buffers::new(inputs[0], inputs[1], outputs).with_inputs(&inputs[2..]).with_scalars(scalars)
+    };
     let plan = match &step.work {
         Work::Gemm(gemm) => {
-            let buffers = kerf_gemm::Buffers::new(inputs[0], inputs[1], outputs)
-                .with_inputs(&inputs[2..])
-                .with_scalars(scalars);
+            let buffers = of_product();
             if let Some(Some(plan)) = loaded {
                 return Ok(plan.launch_again(client, &buffers)?);
             }
             Some(gemm.launch(client, &buffers)?)
+        }
+        Work::Convolution(kernels) => {
+            let launch =
+                if loaded.is_some() { ConvolutionPlan::launch_again } else { ConvolutionPlan::launch };
+            launch(&kernels.1, client, &of_product()).map(|()| None)?
         }
         Work::Rows(slots) => {
             let count = slots.len();

@@ -22,9 +22,13 @@ pub fn compile_ahead(program: &Program, coverage: &Coverage) {
         gemm.plan(&coverage.target.device).iter().for_each(|plan| plan.compile_ahead(client, urgency))
     };
     let (mut gemms, mut launches, mut attentions) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut convolutions = HashSet::new();
     for step in &program.steps {
         match &step.work {
             Work::Gemm(gemm) if gemms.insert(gemm) => start(gemm, Urgency::Needed),
+            Work::Convolution(kernels) if convolutions.insert(&kernels.0) => {
+                kernels.1.compile_ahead(client, Urgency::Needed)
+            }
             Work::Rows(slots) if launches.insert((slots[0].plan.identity(), slots.len())) => {
                 compile::start(client, slots[0].plan.kernels(client, slots.len()), Urgency::Needed);
             }

@@ -25,6 +25,7 @@ pub fn is_new(work: &Work) -> bool {
     let hash = match work {
         Work::Gemm(gemm) => HASHER.hash_one(gemm),
         Work::Rows(slots) => HASHER.hash_one(slots.iter().map(|rows| &rows.problem).collect::<Vec<_>>()),
+        Work::Convolution(kernels) => HASHER.hash_one(&kernels.0),
         Work::RowSums(sums) => HASHER.hash_one(sums),
         Work::Attention(kernels) => HASHER.hash_one(&kernels.0),
         _ => unreachable!("the other steps are Burn's"),
@@ -40,6 +41,7 @@ pub fn verify(work: &Work, inputs: &[Vec<u8>], outputs: &[Vec<u8>], scalars: &[f
         Work::Rows(slots) => (0..slots.len()).try_for_each(|slot| {
             for_rows(slots, slot, &inputs, scalars).check_samples(share(&outputs, slot, slots.len()))
         }),
+        Work::Convolution(kernels) => kernels.0.check_samples(&inputs, scalars, &outputs),
         Work::RowSums(sums) => sums.check([inputs[0], inputs[1], outputs[0]]),
         Work::Attention(kernels) => {
             attention::reference::Reference::new(&kernels.0, &inputs).check(&outputs, false)
@@ -58,6 +60,7 @@ pub fn interpret(work: &Work, client: &Client, buffers: &Buffers) -> Result<(), 
         Work::Rows(slots) => (0..slots.len())
             .flat_map(|slot| for_rows(slots, slot, &inputs, buffers.scalars).outputs())
             .collect(),
+        Work::Convolution(kernels) => kernels.0.buffers(&inputs, buffers.scalars, sizes.clone()),
         Work::RowSums(sums) => vec![sums.on_host(inputs[0], inputs[1])],
         Work::Attention(kernels) => attention::reference::Reference::new(&kernels.0, &inputs).outputs(),
         _ => unreachable!("the other steps are Burn's"),

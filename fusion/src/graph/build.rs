@@ -3,7 +3,7 @@
 use super::{
     Export, ForBurn, Graph, Scalar, Source, View, adamw,
     attention::Finder,
-    element_wise,
+    convolution, element_wise,
     foreign::expected_layout,
     indexed::{self, MAX_POSITION},
     values::Values,
@@ -11,12 +11,13 @@ use super::{
 use crate::{
     claim::{Claim, Form, Sizes},
     coverage::Target,
-    operation::{self, ElementWise, Meaning, Reduce, ViewKind, fits_f32, kerf_dtype},
+    operation::{self, Convolve, ElementWise, Meaning, Reduce, ViewKind, fits_f32, kerf_dtype},
     reason::Reason,
     strides::{Map, elements},
 };
 use burn_ir::{AttentionOpIr, MatmulOpIr, SelectAssignOpIr, TensorId, TensorIr};
 use kerf_core::{DType, Dims, expr::Binary};
+use kerf_gemm::Direction;
 use kerf_nn::RowSums;
 use std::{
     collections::{HashMap, HashSet},
@@ -30,7 +31,7 @@ const MAX_PIECES: usize = 4;
 /// A product is element-wise work if B has up to so many elements, and A at least so many.
 const SMALL_PRODUCT: [usize; 2] = [8, 512];
 
-/// What Kerf's kernels cannot do of a window, by the positions of its matmuls.
+/// What Kerf's kernels cannot do of a window, by the positions of its matmuls and convolutions.
 #[derive(Clone, Default)]
 pub struct Exceptions {
     pub for_burn: HashMap<usize, Reason>,
@@ -83,6 +84,8 @@ pub fn build(
             (_, Some(reason)) => Err(Some(reason.clone())),
             (Meaning::Matmul(matmul), _) => builder.matmul(matmul, !exceptions.gemms_only).map_err(Some),
             (Meaning::Attention(call), _) => builder.attention(call).map_err(Some),
+            (Meaning::Convolution(_), _) if exceptions.gemms_only => Err(Some(Reason::Convolution)),
+            (Meaning::Convolution(convolve), _) => builder.convolution(convolve).map_err(Some),
             _ if exceptions.gemms_only
                 || !operation.nodes().into_iter().all(|tensor| builder.takes(tensor)) =>
             {
@@ -279,6 +282,27 @@ impl Builder<'_> {
             fused.unwrap_or_else(|| values.in_rows(Source::Matmul { operands, position }, shape))
         });
         self.attention = finder;
+        Ok(())
+    }
+
+    fn convolution(&mut self, Convolve { geometry, operands, bias, out }: &Convolve) -> Result<(), Reason> {
+        if !operands
+            .iter()
+            .chain(bias)
+            .chain([out])
+            .all(|tensor| self.takes(tensor) && tensor.dtype == out.dtype)
+        {
+            return Err(Reason::Empty);
+        }
+        let other = if geometry.direction == Direction::WeightGradient { &operands[1] } else { out };
+        convolution::check(geometry, [&operands[0], other].map(|image| self.sizes.shape(image)[1]))?;
+        let (operands, bias) = (
+            operands.each_ref().map(|operand| self.view(operand)),
+            bias.as_ref().map(|bias| self.view(bias)),
+        );
+        self.define(out, |values, shape| {
+            convolution::lower(values, geometry, &operands, bias.as_ref(), shape)
+        });
         Ok(())
     }
 

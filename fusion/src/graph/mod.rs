@@ -6,6 +6,7 @@
 mod adamw;
 mod attention;
 mod build;
+mod convolution;
 mod element_wise;
 mod foreign;
 mod indexed;
@@ -16,6 +17,7 @@ pub use build::{Exceptions, build};
 pub use simplify::simplify;
 
 use crate::{
+    operation::Geometry,
     reason::{Reason, Stored},
     strides::{Map, elements},
 };
@@ -87,6 +89,11 @@ pub enum Source {
         operands: [View; 2],
         position: usize,
     },
+    Convolution {
+        operands: [View; 2],
+        position: usize,
+        geometry: Arc<Geometry>,
+    },
     /// Of indices and values: see [`kerf_nn::RowSums`].
     RowSums([View; 2]),
 }
@@ -125,7 +132,7 @@ pub struct ForBurn {
     pub inputs: Vec<Export>,
     pub outputs: Vec<TensorIr>,
     pub is_barrier: bool,
-    /// For a matmul or an `attention` call, why it is not Kerf's.
+    /// For a matmul, a convolution or an `attention` call, why it is not Kerf's.
     pub reason: Option<Reason>,
 }
 
@@ -159,10 +166,18 @@ impl Value {
             Source::Burn(operation) => operation.inputs.iter().map(|input| input.value).collect(),
             Source::Attention(fused) => fused.inputs[..].into(),
             Source::ResultOf(value) | Source::Conformed(value) | Source::Random(value) => smallvec![*value],
-            Source::Matmul { operands, .. } | Source::RowSums(operands) => {
-                operands.iter().map(|operand| operand.value).collect()
-            }
+            Source::Matmul { operands, .. }
+            | Source::Convolution { operands, .. }
+            | Source::RowSums(operands) => operands.iter().map(|operand| operand.value).collect(),
             _ => SmallVec::new(),
+        }
+    }
+
+    /// The position of its operation, if it is a matmul's or a convolution's product.
+    pub fn product_position(&self) -> Option<usize> {
+        match self.source {
+            Source::Matmul { position, .. } | Source::Convolution { position, .. } => Some(position),
+            _ => None,
         }
     }
 

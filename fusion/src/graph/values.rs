@@ -25,6 +25,7 @@ pub struct Values {
     /// The values that are true for one element of each line, each with the lines' axis.
     pub one_hot: HashMap<usize, usize>,
     known: HashMap<(Node, Operands, DType, bool), usize>,
+    reduced: HashMap<(Reduction, View, Dims, DType), usize>,
 }
 
 impl Values {
@@ -37,6 +38,7 @@ impl Values {
             is_coarse: false,
             one_hot: HashMap::new(),
             known: HashMap::new(),
+            reduced: HashMap::new(),
         }
     }
 
@@ -152,7 +154,13 @@ impl Values {
             let [first, second] = [0, 1].map(|start| x.clone().narrow(last, start, 1, 1));
             return self.binary(Binary::Add, &first, &second);
         }
-        self.in_rows(Source::Reduce(reduction, x.clone()), shape)
+        let key = (reduction, x.clone(), Dims::from(shape), self.dtype);
+        if let Some(&value) = self.reduced.get(&key) {
+            return self.graph.whole(value);
+        }
+        let view = self.in_rows(Source::Reduce(reduction, x.clone()), shape);
+        self.reduced.insert(key, view.value);
+        view
     }
 
     /// Makes all that read `x` see the same bits. Softmax needs `x - max(x)` to be exactly 0 somewhere, and at most 0
@@ -171,6 +179,8 @@ impl Values {
         // Where a reshape merges permuted axes, the kernel that makes `x` can as well store it in rows.
         let merges =
             long_axes(shape).len() < long_axes(&x.shape).len() && !self.graph.values[x.value].is_foreign();
+        // Not so for channels that stay whole and innermost, as in a batch norm's statistics.
+        let merges = merges && !(x.map.order().last() == Some(&0) && shape[0] == x.shape[0]);
         x.reshape(shape).filter(|view| !merges || view.map.order().is_sorted()).unwrap_or_else(|| {
             let value = self.add(Source::Copy(x.clone()), &x.shape, Map::dense(&x.shape)).value;
             View { value, shape: shape.into(), map: Map::dense(shape) }

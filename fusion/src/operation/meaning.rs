@@ -1,6 +1,8 @@
 //! From Burn's IR to a [`Meaning`].
 
-use super::{ADAMW, AdamW, ElementWise, Fold, Function, Meaning, Reduce, View, ViewKind, fits_f32};
+use super::{
+    ADAMW, AdamW, ElementWise, Fold, Function, Meaning, Reduce, View, ViewKind, as_convolution, fits_f32,
+};
 use burn_ir::*;
 use burn_std::{Distribution, IndexingUpdateOp};
 use kerf_core::expr::{Binary, Unary};
@@ -15,6 +17,18 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
         OperationIr::Module(ModuleOperationIr::Attention(call)) => {
             Some(Meaning::Attention(Box::new(call.clone())))
         }
+        OperationIr::Module(
+            ModuleOperationIr::Conv1dBiasBackward(Conv1dBiasBackwardOpIr { output_grad, out, .. })
+            | ModuleOperationIr::Conv2dBiasBackward(Conv2dBiasBackwardOpIr { output_grad, out, .. })
+            | ModuleOperationIr::Conv3dBiasBackward(Conv3dBiasBackwardOpIr { output_grad, out, .. }),
+        ) => reduce(
+            "sum",
+            Fold::Sum,
+            output_grad,
+            Some(&[0, 2, 3, 4][..output_grad.shape.len() - 1]),
+            [Some(out), None],
+        ),
+        OperationIr::Module(_) => as_convolution(operation).map(Box::new).map(Meaning::Convolution),
         OperationIr::Init(_) => Some(Meaning::Upload),
         OperationIr::Drop(_) => Some(Meaning::Drop),
         OperationIr::Float(_, operation) => float(operation),

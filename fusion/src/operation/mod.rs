@@ -1,7 +1,9 @@
 //! What each of Burn's operations means to Kerf.
 
+mod convolution;
 mod meaning;
 
+pub use convolution::{Convolve, Geometry, as_convolution, is_deformable};
 pub use meaning::meaning;
 
 use burn_ir::*;
@@ -15,6 +17,7 @@ use kerf_core::{
 pub enum Meaning {
     Matmul(MatmulOpIr),
     Attention(Box<AttentionOpIr>),
+    Convolution(Box<Convolve>),
     ElementWise(ElementWise),
     Reduce(Reduce),
     View(View),
@@ -148,6 +151,7 @@ impl Meaning {
         Some(match self {
             Self::Matmul(_) => "matmul",
             Self::Attention(_) => "attention",
+            Self::Convolution(_) => "convolution",
             Self::ElementWise(ElementWise { name, .. }) | Self::Reduce(Reduce { name, .. }) => name,
             Self::Cat(_) => "cat",
             Self::Gather(_) => "gather",

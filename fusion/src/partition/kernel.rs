@@ -19,6 +19,8 @@ pub struct Kernel {
     pub domain: Dims,
     /// A GEMM's operands.
     pub product: Option<[View; 2]>,
+    /// Whether they are a convolution's.
+    pub convolves: bool,
     /// Which axes count columns, once it reduces anything.
     pub columns: Option<Vec<bool>>,
     /// Each after those that it reads.
@@ -70,7 +72,8 @@ impl Kernel {
     pub fn gemm(graph: &Graph, value: usize, operands: &[View; 2]) -> Self {
         let View { shape, map, .. } = graph.whole(value);
         let terms = [Role::Accumulator, Role::Member(0)].map(|role| Term { value, map: map.clone(), role });
-        Self { domain: shape, product: Some(operands.clone()), columns: None, terms: terms.into() }
+        let convolves = matches!(graph.values[value].source, Source::Convolution { .. });
+        Self { domain: shape, product: Some(operands.clone()), convolves, columns: None, terms: terms.into() }
     }
 
     /// An empty kernel that walks `member` in the order of its memory, and the map that places it.
@@ -78,7 +81,7 @@ impl Kernel {
         let (shape, layout) = space(graph, member);
         let View { shape: domain, map, .. } =
             View { value: member, shape, map: layout.clone() }.permute(&layout.order());
-        (Self { domain, product: None, columns: None, terms: Vec::new() }, map)
+        (Self { domain, product: None, convolves: false, columns: None, terms: Vec::new() }, map)
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Term> {
@@ -150,8 +153,10 @@ impl Kernel {
         Ok(())
     }
 
-    /// Makes `axis` two. A GEMM can take the outer part of its rows as a batch, but not that of its columns.
+    /// Makes `axis` two. A GEMM can take the outer part of its rows as a batch, but not that of its columns. A
+    /// convolution keeps its axes.
     pub fn split(&mut self, axis: usize, inner: usize) -> Option<()> {
+        (!self.convolves).then_some(())?;
         let (rank, outer) = (self.domain.len(), self.domain[axis] / inner);
         if let Some(operands) = &mut self.product {
             let sums =

@@ -9,6 +9,7 @@ use crate::{
     strides::{Map, elements},
 };
 use kerf_core::{DType, Device};
+use kerf_gemm::Direction;
 use kerf_nn::{Reduction, holds_rows, limits, max_tensors, suits_whole_rows};
 use std::collections::{BTreeSet, HashSet};
 
@@ -64,7 +65,7 @@ struct Placer<'a> {
     turns: usize,
 }
 
-/// The matmuls at the positions in `without_epilogue` stay alone.
+/// The products at the positions in `without_epilogue` stay alone.
 pub fn partition(graph: &Graph, device: &Device, without_epilogue: &HashSet<usize>) -> Partition {
     let (members, count) = (members(graph), graph.values.len());
     let placed: Vec<_> =
@@ -98,7 +99,7 @@ impl Placer<'_> {
         match &self.graph.values[value].source {
             Source::Input(_) => {}
             Source::ResultOf(operation) => self.homes[value] = self.homes[*operation],
-            Source::Matmul { operands, .. } => {
+            Source::Matmul { operands, .. } | Source::Convolution { operands, .. } => {
                 self.start(value, Piece::Kernel(Kernel::gemm(self.graph, value, operands).into()))
             }
             Source::Apply { .. } | Source::Copy(_) | Source::Reduce(..) => self.place_member(value),
@@ -232,19 +233,20 @@ impl Placer<'_> {
                 && reads + stores <= max_tensors(self.device)
                 && self.can_reduce(kernel);
         }
-        let Source::Matmul { position, .. } = self.graph.values[kernel.terms[0].value].source else {
-            return false;
-        };
+        let product = &self.graph.values[kernel.terms[0].value];
+        let Some(position) = product.product_position() else { return false };
         let scalars =
             kernel.terms.iter().filter(|term| term.role == Role::Virtual).count() + kernel.members().count();
         // Rows or columns stay contiguous, or the stores would cost more than a copy.
-        let has_lines = |map: &Map| {
-            map.strides[map.strides.len() - 2..].iter().all(|&stride| stride == 0)
-                || map.strides[map.strides.len() - 2..].contains(&1)
+        let has_lines = |map: &Map| match (&product.source, &map.strides[map.strides.len() - 2..]) {
+            (Source::Convolution { geometry, .. }, _) => {
+                geometry.direction != Direction::WeightGradient && map.strides[1] <= 1
+            }
+            (_, matrix) => matrix == [0, 0] || matrix.contains(&1),
         };
         let is_narrow = |value: usize| self.graph.values[value].dtype.size() <= DType::F32.size();
         !self.without_epilogue.contains(&position)
-            && self.graph.values[kernel.terms[0].value].dtype.accumulator() == DType::F32
+            && product.dtype.accumulator() == DType::F32
             && kernel.terms.iter().all(|term| is_narrow(term.value))
             && stored().all(|term| has_lines(&term.map))
             && kernel.terms.len() <= EPILOGUE_TERMS

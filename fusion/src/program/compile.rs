@@ -30,7 +30,7 @@ impl Program {
                     return program;
                 }
                 Err(Refusal::Gemm { position, has_epilogue: true, error }) => {
-                    log::debug!("running a matmul without its epilogue, because {error}");
+                    log::debug!("running a product without its epilogue, because {error}");
                     assert!(exceptions.without_epilogue.insert(position), "an epilogue came back");
                 }
                 Err(Refusal::Gemm { position, error, .. }) => {

@@ -14,7 +14,7 @@ use crate::{
     strides::Map,
 };
 use kerf_core::{DType, Dims};
-use kerf_gemm::Gemm;
+use kerf_gemm::{Convolution, ConvolutionPlan, Gemm};
 use kerf_nn::{
     Plan, Problem, RowSums,
     attention::{self, Attention},
@@ -80,6 +80,8 @@ pub struct Output {
 pub enum Work {
     /// Its inputs are A, B and those of the epilogue.
     Gemm(Box<Gemm>),
+    /// So are its.
+    Convolution(Arc<(Convolution, ConvolutionPlan)>),
     /// Problems that share a launch. They take the step's inputs, outputs and scalars in turn.
     Rows(Vec<Arc<Rows>>),
     RowSums(Box<RowSums>),
@@ -99,6 +101,9 @@ pub struct Rows {
 impl Work {
     /// Whether it launches Kerf's kernels.
     pub fn is_kerfs(&self) -> bool {
-        matches!(self, Self::Gemm(_) | Self::Rows(_) | Self::RowSums(_) | Self::Attention(_))
+        matches!(
+            self,
+            Self::Gemm(_) | Self::Convolution(_) | Self::Rows(_) | Self::RowSums(_) | Self::Attention(_)
+        )
     }
 }

@@ -11,6 +11,7 @@ impl fmt::Display for Program {
         for step in &self.steps {
             let kind = match &step.work {
                 Work::Gemm(_) => "gemm".to_owned(),
+                Work::Convolution(_) => "convolution".to_owned(),
                 Work::Rows(slots) if slots.len() > 1 => format!("pointwise x{}", slots.len()),
                 Work::Rows(slots) => {
                     if slots[0].problem.is_pointwise() { "pointwise" } else { "rows" }.to_owned()

@@ -17,7 +17,7 @@ use kerf_core::{
     DType, Dims, TensorLayout,
     expr::{Node, Unary},
 };
-use kerf_gemm::{Epilogue, Expr, Gemm};
+use kerf_gemm::{Convolution, ConvolutionPlan, Epilogue, Expr, Gemm};
 use kerf_nn::{Problem, RowSums, Target as Shape, Tensor};
 use std::{
     collections::{HashMap, HashSet},
@@ -42,6 +42,7 @@ struct Writer<'a> {
     numbers: HashMap<usize, usize>,
     /// A model's layers are alike, so most plans are known.
     gemms: HashSet<Gemm>,
+    convolutions: HashMap<Convolution, Arc<(Convolution, ConvolutionPlan)>>,
     rows: HashMap<Problem, Arc<Rows>>,
 }
 
@@ -52,8 +53,9 @@ pub fn program(
     partition: &Partition,
     target: &Target,
 ) -> Result<Program, Refusal> {
-    let (numbers, gemms, rows) = Default::default();
-    let mut writer = Writer { graph, partition, target, buffers: Vec::new(), numbers, gemms, rows };
+    let (numbers, gemms, convolutions, rows) = Default::default();
+    let mut writer =
+        Writer { graph, partition, target, buffers: Vec::new(), numbers, gemms, convolutions, rows };
     (0..claim.inputs.len()).for_each(|input| _ = writer.output(input, graph.values[input].dtype, 0));
 
     let (mut steps, mut accounts) = (Vec::new(), Accounts::new(claim, graph));
@@ -95,26 +97,23 @@ impl Writer<'_> {
         };
         let outputs = expression.stores.iter().zip(sources).map(output).collect();
         let work = match &kernel.product {
-            Some(operands) => {
-                self.gemm(kernel, operands, &expression).map(Box::new).map(Work::Gemm).map_err(|error| {
-                    let Source::Matmul { position, .. } = self.graph.values[kernel.terms[0].value].source
-                    else {
-                        unreachable!("a GEMM's first term is its product")
-                    };
-                    Refusal::Gemm { position, has_epilogue: kernel.members().count() > 1, error }
-                })?
-            }
+            Some(operands) => self.product(kernel, operands, &expression).map_err(|error| {
+                let position = self.graph.values[kernel.terms[0].value]
+                    .product_position()
+                    .expect("a GEMM's first term is its product");
+                Refusal::Gemm { position, has_epilogue: kernel.members().count() > 1, error }
+            })?,
             None => Work::Rows(vec![self.rows(kernel, &expression).map_err(Refusal::Rows)?]),
         };
         Ok(step(work, inputs, outputs, expression.scalars().collect()))
     }
 
-    fn gemm(
+    fn product(
         &mut self,
         kernel: &Kernel,
         [a, b]: &[View; 2],
         expression: &Expression,
-    ) -> Result<Gemm, kerf_gemm::Error> {
+    ) -> Result<Work, kerf_gemm::Error> {
         let mut inputs = Vec::new();
         let epilogue = Epilogue::build(|graph| {
             let mut values: Vec<Expr> = Vec::new();
@@ -154,6 +153,12 @@ impl Writer<'_> {
         let sums = (0..kernel.domain.len() - 2)
             .any(|axis| kernel.domain[axis] == 1 && a.shape[axis] * b.shape[axis] != 1);
         let [a, b] = [a, b].map(|operand| self.layout(operand.value, &operand.map, &operand.shape));
+        if let Source::Convolution { geometry, .. } = &self.graph.values[kernel.terms[0].value].source {
+            let convolution = geometry.convolution(a, b, outputs.collect());
+            return self.convolution(
+                convolution.with_epilogue(epilogue, inputs).with_f32_policy(self.target.f32_policy),
+            );
+        }
         let gemm =
             Gemm::new(a, b, outputs).with_epilogue(epilogue, inputs).with_f32_policy(self.target.f32_policy);
         let gemm = if sums { gemm.summing_batches() } else { gemm };
@@ -161,7 +166,15 @@ impl Writer<'_> {
             gemm.plan(&self.target.device)?;
             self.gemms.insert(gemm.clone());
         }
-        Ok(gemm)
+        Ok(Work::Gemm(Box::new(gemm)))
+    }
+
+    fn convolution(&mut self, convolution: Convolution) -> Result<Work, kerf_gemm::Error> {
+        if !self.convolutions.contains_key(&convolution) {
+            let plan = convolution.plan(&self.target.device)?;
+            self.convolutions.insert(convolution.clone(), Arc::new((convolution.clone(), plan)));
+        }
+        Ok(Work::Convolution(self.convolutions[&convolution].clone()))
     }
 
     fn rows(&mut self, kernel: &Kernel, expression: &Expression) -> Result<Arc<Rows>, kerf_nn::Error> {

@@ -112,9 +112,7 @@ impl<'a> Accounts<'a> {
             .map(|term| &self.graph.values[term.value])
         {
             origins.insert(value.origin);
-            if let Source::Matmul { position, .. } = value.source {
-                origins.insert(position);
-            }
+            origins.extend(value.product_position());
         }
         let names = self.count(origins);
         let new = || names.iter().filter(|(_, is_new)| *is_new).map(|&(name, _)| name);
@@ -126,7 +124,11 @@ impl<'a> Accounts<'a> {
             table.iter().find(|(_, parts)| parts.iter().all(has)).map(|&(name, _)| name)
         };
 
-        let (kind, name) = if kernel.product.is_some() {
+        let (kind, name) = if kernel.convolves {
+            let plain = new().any(|name| name != "convolution").then_some("element-wise");
+            let name = |epilogue| format!("convolution + {epilogue}");
+            (Kind::Convolution, find(&EPILOGUES).or(plain).map_or("convolution".to_owned(), name))
+        } else if kernel.product.is_some() {
             let fused: Vec<_> = new().filter(|&name| name != "matmul").collect();
             self.tally.fused_ops += fused.len() as u64;
             *self.tally.patterns.entry([&["matmul"], &fused[..]].concat().join(" + ")).or_default() += 1;

@@ -175,7 +175,9 @@ impl Window {
             Meaning::Drop => {
                 is_after_backward && matches!(self.operations.last(), Some(OperationIr::Drop(_)))
             }
-            Meaning::Matmul(_) | Meaning::Attention(_) | Meaning::Other { .. } => self.updates > 0,
+            Meaning::Matmul(_) | Meaning::Attention(_) | Meaning::Convolution(_) | Meaning::Other { .. } => {
+                self.updates > 0
+            }
             Meaning::Reduce(reduce) => self.updates > 0 && reduce.axes.is_some(),
             _ => false,
         }

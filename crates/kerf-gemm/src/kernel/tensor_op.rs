@@ -21,6 +21,8 @@ use kerf_core::{
     },
 };
 
+const THREADS_WITH_ALL_REGISTERS: usize = 256;
+
 #[cube]
 fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
     let define!(Acc) = comptime![arguments.partials.buffer.dtype.element()];
@@ -46,16 +48,27 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
     }
 }
 
-impl Kernel for TensorOpTiling {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Code {
+    tiling: TensorOpTiling,
+    convolves: bool,
+}
+
+impl Kernel for Code {
     const NAME: &'static str = "kerf_tensor_op";
     type Arguments = Arguments;
 
     fn threads(&self) -> usize {
-        TensorOpTiling::threads(self)
+        self.tiling.threads()
+    }
+
+    /// Left to itself, ptxas spills a convolution's indices to fit one more block. This leaves a thread all its registers.
+    fn resident_blocks(&self) -> usize {
+        if self.convolves { (THREADS_WITH_ALL_REGISTERS / self.threads()).max(1) } else { 1 }
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        gemm::expand(scope, arguments, *self)
+        gemm::expand(scope, arguments, self.tiling)
     }
 }
 
@@ -77,6 +90,12 @@ impl Spec {
 
     pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
         let blocks = self.arguments.distribution.workers;
-        queue.launch(self.tiling, blocks, bindings.is_huge, self.arguments.bind(bindings));
+        let convolves = bindings.problem.patches.is_some() || bindings.problem.unfolded.is_some();
+        queue.launch(
+            Code { tiling: self.tiling, convolves },
+            blocks,
+            bindings.is_huge,
+            self.arguments.bind(bindings),
+        );
     }
 }

@@ -1,7 +1,10 @@
 //! One of each kind of GEMM kernel.
 
 use super::unit::Unit;
-use crate::{layer::{Axis, DIRECTIONS, Layer, channels_last}, verify::epilogues};
+use crate::{
+    layer::{Axis, DIRECTIONS, Layer, channels_last},
+    verify::epilogues,
+};
 use anyhow::Result;
 use cubecl::prelude::Client;
 use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, Plan, TensorLayout};
@@ -70,7 +73,8 @@ fn convolutions(device: &Device) -> Result<Vec<(String, Vec<Plan>, usize)>> {
     let layer = Layer::new(32, [128, 128], &[Axis::new(28, 3, 2, 1); 2]);
     let mut all = Vec::new();
     for direction in DIRECTIONS {
-        let [a, b, result] = Layer::arrange(direction, layer.shapes().map(|shape| channels_last(DType::BF16, &shape)));
+        let [a, b, result] =
+            Layer::arrange(direction, layer.shapes().map(|shape| channels_last(DType::BF16, &shape)));
         let convolution = layer.convolution(direction, [&a, &b], &[result]);
         for main_loop in [MainLoop::Hopper, MainLoop::TensorOp, MainLoop::Simt] {
             let plan = convolution.plan_among(device, |plan| plan.main_loop() == main_loop)?;

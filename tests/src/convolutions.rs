@@ -1,0 +1,120 @@
+//! Burn's convolutions: their values and gradients, and that Kerf's kernels compute them.
+
+use crate::harness::{Outcome, Run, Tolerance, compare, dtypes};
+use burn::{
+    nn::{BatchNormConfig, PaddingConfig2d, pool::MaxPool2dConfig},
+    prelude::*,
+    tensor::{
+        DType,
+        activation::relu,
+        module,
+        ops::{ConvOptions, ConvTransposeOptions},
+    },
+};
+
+fn only_kerf(outcome: &Outcome) -> bool {
+    outcome.launches.iter().all(|kernel| kernel.starts_with("kerf_"))
+}
+
+/// Compares a layer's output and its three gradients exactly. `shapes` are the input's and the weight's.
+fn check<const D: usize>(
+    [input, weight]: [[usize; D]; 2],
+    channels: usize,
+    layer: impl Fn(Tensor<D>, Tensor<D>, Option<Tensor<1>>) -> Tensor<D>,
+) {
+    for dtype in dtypes() {
+        let outcome = compare(dtype, Tolerance::Exact, |run| {
+            run.autodiff();
+            let (x, weight) = (run.tensor(input).require_grad(), run.tensor(weight).require_grad());
+            let bias = run.tensor([channels]).require_grad();
+            let y = layer(x.clone(), weight.clone(), Some(bias.clone()));
+            let gradients = (y.clone() * run.tensor(y.dims())).backward();
+            run.keep(y);
+            run.keep(bias.grad(&gradients).unwrap());
+            [x, weight].iter().for_each(|leaf| run.keep(leaf.grad(&gradients).unwrap()));
+        });
+        assert!(only_kerf(&outcome), "{outcome:?}");
+    }
+}
+
+#[test]
+fn each_rank_runs_on_kerf_both_ways() {
+    check([[2, 5, 21], [6, 5, 4]], 6, |x, w, b| module::conv1d(x, w, b, ConvOptions::new([3], [2], [2], 1)));
+    check([[2, 3, 9, 8], [10, 3, 3, 2]], 10, |x, w, b| {
+        module::conv2d(x, w, b, ConvOptions::new([2, 1], [1, 0], [1, 2], 1))
+    });
+    check([[1, 4, 3, 5, 4], [3, 4, 2, 3, 1]], 3, |x, w, b| {
+        module::conv3d(x, w, b, ConvOptions::new([1, 2, 2], [1, 1, 0], [1; 3], 1))
+    });
+}
+
+#[test]
+fn so_do_groups_and_a_kernel_of_one_pixel() {
+    check([[2, 16, 6, 6], [18, 8, 3, 3]], 18, |x, w, b| {
+        module::conv2d(x, w, b, ConvOptions::new([1; 2], [1; 2], [1; 2], 2))
+    });
+    check([[2, 64, 5, 5], [64, 64, 1, 1]], 64, |x, w, b| {
+        module::conv2d(x, w, b, ConvOptions::new([2; 2], [0; 2], [1; 2], 1))
+    });
+}
+
+#[test]
+fn so_do_transposed_convolutions_with_output_padding() {
+    check([[2, 4, 7], [4, 3, 3]], 3, |x, w, b| {
+        module::conv_transpose1d(x, w, b, ConvTransposeOptions::new([2], [1], [1], [1], 1))
+    });
+    check([[2, 5, 4, 3], [5, 6, 3, 4]], 6, |x, w, b| {
+        module::conv_transpose2d(x, w, b, ConvTransposeOptions::new([2, 3], [1, 0], [1, 2], [1, 2], 1))
+    });
+    check([[1, 2, 2, 3, 2], [2, 3, 2, 2, 2]], 3, |x, w, b| {
+        module::conv_transpose3d(x, w, b, ConvTransposeOptions::new([2; 3], [0; 3], [0; 3], [1; 3], 1))
+    });
+}
+
+fn same_size(x: Tensor<4>, weight: Tensor<4>, bias: Option<Tensor<1>>) -> Tensor<4> {
+    module::conv2d(x, weight, bias, ConvOptions::new([1; 2], [1; 2], [1; 2], 1))
+}
+
+#[test]
+fn a_residual_block_is_two_products_and_copies_only_its_weights() {
+    let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
+        let x = run.tensor([2, 12, 12, 16]).permute([0, 3, 1, 2]);
+        let [first, second] = [(); 2].map(|()| (run.tensor([16, 16, 3, 3]), Some(run.tensor([16]))));
+        run.start();
+        let hidden = relu(same_size(x.clone(), first.0, first.1));
+        run.keep(relu(same_size(hidden, second.0, second.1) + x));
+    });
+    let count = |name: &str| outcome.launches.iter().filter(|kernel| kernel.contains(name)).count();
+    assert_eq!(
+        (count("pack"), outcome.launches.len() - count("pack") - count("reduce")),
+        (2, 2),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn a_depthwise_convolution_is_left_to_burn_with_the_reason() {
+    compare(DType::F32, Tolerance::Exact, |run| {
+        let (x, weight) = (run.tensor([1, 4, 5, 5]), run.tensor([4, 1, 3, 3]));
+        run.keep(module::conv2d(x, weight, None, ConvOptions::new([1; 2], [1; 2], [1; 2], 4)));
+    });
+    assert!(burn_kerf::report().other_fallbacks.iter().any(|fallback| fallback.reason.contains("depthwise")));
+}
+
+#[test]
+fn batch_norm_and_pooling_between_convolutions_give_the_right_gradients() {
+    compare(DType::F32, Tolerance::Rounding, |run: &mut Run| {
+        run.autodiff();
+        let (x, norm) =
+            (run.values([3, 3, 10, 10], rand::RngExt::random), BatchNormConfig::new(8).init(&run.device));
+        let weights = [[8, 3, 3, 3], [8, 8, 3, 3]].map(|shape| run.tensor(shape).require_grad());
+        let pool = MaxPool2dConfig::new([3; 2])
+            .with_strides([2; 2])
+            .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1));
+        let x = pool.init().forward(relu(norm.forward(same_size(x, weights[0].clone(), None))));
+        let y = relu(norm.forward(same_size(x.clone(), weights[1].clone(), None)) + x);
+        let gradients = (y.clone() * run.tensor(y.dims())).backward();
+        run.keep(y);
+        weights.iter().for_each(|weight| run.keep(weight.grad(&gradients).unwrap()));
+    });
+}
