@@ -35,7 +35,9 @@ def peer_time(row: dict[str, str]) -> float:
     layer = (image, weight, None, stride, padding, dilation, False, [0] * len(size))
     job = partial(torch.ops.aten.convolution, *layer, groups)
     if row["direction"] != "forward":
-        wanted = [row["direction"] == f"{name}-gradient" for name in ("input", "weight")]
+        wanted = [
+            row["direction"] == f"{name}-gradient" for name in ("input", "weight")
+        ]
         gradient = torch.randn_like(job())
         backward = torch.ops.aten.convolution_backward
         job = partial(backward, gradient, *layer, groups, [*wanted, False])
@@ -56,14 +58,18 @@ def main() -> None:
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
     torch.backends.cudnn.benchmark = True
 
-    print("| Inputs | Outputs | Size | Kernel | Stride | Direction | us | Plan | Ratio |")
+    print(
+        "| Inputs | Outputs | Size | Kernel | Stride | Direction | us | Plan | Ratio |"
+    )
     print("|--:|--:|---|---|---|---|--:|---|--:|")
     names = ["inputs", "outputs", "size", "kernel", "stride", "direction", "us", "plan"]
     ratios: dict[str, list[float]] = defaultdict(list)
     for row in csv.DictReader(printed.stdout.splitlines()):
         ratio = peer_time(row) / float(row["us"])
         ratios[row["direction"]].append(ratio)
-        print(f"| {' | '.join(row[name] for name in names)} | {ratio:.2f} |", flush=True)
+        print(
+            f"| {' | '.join(row[name] for name in names)} | {ratio:.2f} |", flush=True
+        )
     for direction, each in ratios.items():
         mean = statistics.geometric_mean(each)
         print(f"| geometric mean | | | | | {direction} | | | {mean:.2f} |")

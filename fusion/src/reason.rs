@@ -20,8 +20,6 @@ pub enum Reason {
     NotOffered,
     #[error("Kerf has no kernels for deformable convolutions")]
     Deformable,
-    #[error("Kerf has no kernels for depthwise convolutions, or groups of a few channels")]
-    Depthwise,
     #[error("Kerf does not compile for this device and type, or its `fusion` setting is off")]
     Convolution,
     #[error("Kerf does not compile for this device, or its `attention` or `fusion` setting is off")]

@@ -39,6 +39,13 @@ impl Map {
         Self::in_order(shape, &long_axes(shape))
     }
 
+    /// Dense, with the second axis innermost.
+    pub fn channels_last(shape: &[usize]) -> Self {
+        let mut order: Dims = (0..shape.len()).collect();
+        order[1..].rotate_left(1);
+        Self::new(shape, &Self::in_order(shape, &order).strides)
+    }
+
     /// Dense, with the axes of `order` from the outermost in.
     pub fn in_order(shape: &[usize], order: &[usize]) -> Self {
         let (mut map, mut stride) = (Self::uniform(shape.len()), 1usize);

@@ -93,12 +93,31 @@ fn a_residual_block_is_two_products_and_copies_only_its_weights() {
 }
 
 #[test]
-fn a_depthwise_convolution_is_left_to_burn_with_the_reason() {
-    compare(DType::F32, Tolerance::Exact, |run| {
-        let (x, weight) = (run.tensor([1, 4, 5, 5]), run.tensor([4, 1, 3, 3]));
-        run.keep(module::conv2d(x, weight, None, ConvOptions::new([1; 2], [1; 2], [1; 2], 4)));
+fn a_cat_of_images_keeps_their_channels_last() {
+    for axis in 0..4 {
+        let outcome = compare(DType::F32, Tolerance::Exact, |run| {
+            let images = [(); 2].map(|()| run.tensor([2, 5, 6, 8]).permute([0, 3, 1, 2]));
+            let weight = run.tensor([8, 3, 3, if axis == 1 { 16 } else { 8 }]).permute([0, 3, 1, 2]);
+            run.start();
+            run.keep(same_size(Tensor::cat(images.into(), axis), weight, None));
+        });
+        assert!(!outcome.launches.contains(&"kerf_pack"), "along axis {axis}: {outcome:?}");
+    }
+}
+
+#[test]
+fn a_depthwise_convolution_has_a_direct_kernel_with_an_epilogue() {
+    let depthwise = |x, w, b| module::conv2d(x, w, b, ConvOptions::new([2; 2], [1; 2], [1; 2], 6));
+    check([[2, 6, 9, 7], [6, 1, 3, 3]], 6, depthwise);
+    let outcome = compare(DType::F32, Tolerance::Exact, |run| {
+        let (x, weight, bias) = (run.tensor([2, 6, 9, 7]), run.tensor([6, 1, 3, 3]), run.tensor([6]));
+        run.start();
+        run.keep(relu(depthwise(x, weight, Some(bias))));
     });
-    assert!(burn_kerf::report().other_fallbacks.iter().any(|fallback| fallback.reason.contains("depthwise")));
+    assert_eq!(
+        outcome.launches.into_iter().filter(|&kernel| kernel != "kerf_pack").collect::<Vec<_>>(),
+        ["kerf_depthwise"]
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //! | `layers` | the same for norms, softmax, losses, dropout, embeddings and optimizers |
 //! | `attention` | that attention is fused however it is written, and nothing that only looks like it |
 //! | `convolutions` | each rank and direction, with epilogues, norms and pooling |
+//! | `pretrained` | a published ResNet-18, which it downloads |
 //! | `graphs` | seeded random programs, forward and backward, on the device and interpreted on the host |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `neighbours` | Burn's own operations in a window with a matmul |
@@ -34,6 +35,7 @@ mod memory;
 mod model;
 mod neighbours;
 mod patterns;
+mod pretrained;
 mod process;
 mod refusals;
 mod settings;

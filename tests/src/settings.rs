@@ -117,13 +117,11 @@ fn a_matmul_that_is_left_to_burn_fuses_as_it_does_without_kerf() {
 /// On wgpu, where Burn tunes these in seconds.
 #[test]
 fn convolutions_and_attention_that_burn_runs_are_reported_and_pass_strict() {
-    passes(&[("KERF_MATMUL", "strict"), ("KERF_ATTENTION", "off")], || {
+    passes(&[("KERF_MATMUL", "strict"), ("KERF_FUSION", "off")], || {
         burn_kerf::install().unwrap();
         let ones = |shape: [usize; 4]| Tensor::<4>::ones(shape, &wgpu());
         let x = ones([1, 1, 4, 4]).matmul(ones([1, 1, 4, 4]));
-        let depthwise = ConvOptions::new([1; 2], [0; 2], [1; 2], 2);
-        let x = module::conv2d(x.reshape([1, 2, 2, 4]), ones([2, 1, 1, 1]), None, depthwise)
-            .reshape([1, 1, 4, 4]);
+        let x = module::conv2d(x, ones([1, 1, 1, 1]), None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
         let x = module::attention(x.clone(), x.clone(), x, None, None, Default::default());
         assert_eq!(x.try_into_vec_as::<f32>().unwrap(), [4.0; 16]);
         let report = burn_kerf::report();
@@ -131,8 +129,8 @@ fn convolutions_and_attention_that_burn_runs_are_reported_and_pass_strict() {
         assert!(
             report.to_string().contains(
                 "Burn recorded 1 convolutions and 1 attention calls
-         1  left to Burn, because Kerf does not compile for this device, or its `attention` or `fusion` setting is off (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)
-         1  left to Burn, because Kerf has no kernels for depthwise convolutions, or groups of a few channels (first: [1, 2, 2, 4] f32 x [2, 1, 1, 1] f32)"
+         1  left to Burn, because Kerf does not compile for this device and type, or its `fusion` setting is off (first: [1, 1, 4, 4] f32 x [1, 1, 1, 1] f32)
+         1  left to Burn, because Kerf does not compile for this device, or its `attention` or `fusion` setting is off (first: [1, 1, 4, 4] f32 x [1, 1, 4, 4] f32)"
             ),
             "{report}"
         );
@@ -148,7 +146,7 @@ fn convolutions_and_attention_that_burn_runs_are_reported_and_pass_strict() {
         module::conv_transpose1d(leaf([1, 1, 4]), leaf([1, 1, 1]), None, options).backward();
         wgpu().sync().unwrap();
         let report = burn_kerf::report();
-        assert_eq!((report.convolutions, report.other_fallbacks[0].count), (1 + 3 + 3, 1));
+        assert_eq!((report.convolutions, report.other_fallbacks[0].count), (1 + 3 + 3, 1 + 3 + 3));
     });
 }
 

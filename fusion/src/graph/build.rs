@@ -17,7 +17,6 @@ use crate::{
 };
 use burn_ir::{AttentionOpIr, MatmulOpIr, SelectAssignOpIr, TensorId, TensorIr};
 use kerf_core::{DType, Dims, expr::Binary};
-use kerf_gemm::Direction;
 use kerf_nn::RowSums;
 use std::{
     collections::{HashMap, HashSet},
@@ -294,8 +293,6 @@ impl Builder<'_> {
         {
             return Err(Reason::Empty);
         }
-        let other = if geometry.direction == Direction::WeightGradient { &operands[1] } else { out };
-        convolution::check(geometry, [&operands[0], other].map(|image| self.sizes.shape(image)[1]))?;
         let (operands, bias) = (
             operands.each_ref().map(|operand| self.view(operand)),
             bias.as_ref().map(|bias| self.view(bias)),

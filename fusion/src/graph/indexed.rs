@@ -91,7 +91,17 @@ pub fn cat(values: &mut Values, pieces: &[View], axis: usize, shape: &[usize]) -
         let is_its = values.binary(Binary::Equal, &position, &number);
         joined = values.select(&is_its, &piece, &joined);
     }
-    values.reshape(&joined, shape)
+    let is_channels_last = |piece: &View| shape.len() > 2 && piece.map.order().last() == Some(&1);
+    if !pieces.iter().all(is_channels_last) {
+        return values.reshape(&joined, shape);
+    }
+    // The next convolution then reads it in place.
+    let layout = Map::channels_last(shape);
+    let mut stacked = layout.clone();
+    stacked.split(axis, pieces[0].shape[axis]);
+    let copy =
+        values.add(Source::Copy(joined.clone()), &joined.shape, Map::new(&joined.shape, &stacked.strides));
+    View { value: copy.value, shape: shape.into(), map: layout }
 }
 
 /// `a x b` as element-wise work, for a `b` of a few elements.

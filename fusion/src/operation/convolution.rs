@@ -20,7 +20,7 @@ pub struct Geometry {
     stride: Dims,
     dilation: Dims,
     padding: Vec<(usize, usize)>,
-    pub groups: usize,
+    groups: usize,
 }
 
 impl Geometry {

@@ -89,7 +89,8 @@ pub(super) fn check(convolution: &Convolution, device: &Device) -> Result<(), Er
     for image in [input, output] {
         Error::check_limit("the number of pixels in a batch", count(image[0], &image[2..]), limits::EXTENT)?;
     }
-    let channels = weight[1].max(weight[0] / groups).next_multiple_of(WIDE_PITCH);
+    let channels = if convolution.is_depthwise() { *groups } else { weight[1].max(weight[0] / groups) };
+    let channels = channels.saturating_add(WIDE_PITCH - 1) / WIDE_PITCH * WIDE_PITCH;
     Error::check_limit("the kernel's taps times its channels", count(channels, &weight[2..]), limits::IMAGE)?;
     check_results(parts, parts.outputs[0].shape())
 }

@@ -15,9 +15,10 @@ use super::{
 };
 use crate::{
     error::Operand,
-    problem::{Axis, Patches, Problem, StoredOperand, single_stride},
+    problem::{Axis, Depthwise, Patches, Problem, StoredOperand, single_stride},
 };
 use kerf_core::{Device, Dims, Side, global::Matrices};
+use kerf_layout::MatrixCoord;
 
 /// One product's part in a spatial axis.
 #[derive(Clone, Copy)]
@@ -46,6 +47,11 @@ impl Convolution {
             _ => self.summing_taps(parts, device, padding),
         };
         phases.iter().map(product).collect()
+    }
+
+    /// The matrices of each product. A depthwise convolution has its groups side by side in one.
+    fn batch(&self) -> usize {
+        if self.is_depthwise() { 1 } else { self.groups }
     }
 
     fn parts_of(&self, axis: usize) -> Vec<Part> {
@@ -79,7 +85,7 @@ impl Convolution {
     fn summing_taps(&self, parts: &[Part], device: &Device, padding: usize) -> Problem {
         let gemm = &self.parts;
         let in_phase = |layout| {
-            let mut pixels = Grouped::image(layout, gemm.outputs[0].shape(), self.groups);
+            let mut pixels = Grouped::image(layout, gemm.outputs[0].shape(), self.batch());
             for (run, part) in pixels.rows[1..].iter_mut().zip(parts) {
                 pixels.offset += part.pixels.0 * run.1;
                 *run = (part.axis.pixels, part.pixels.1 * run.1);
@@ -113,8 +119,15 @@ impl Convolution {
                 },
                 |matrices| StoredOperand { source: Operand::B, packs: Vec::new(), matrices },
             );
-            (problem.k, problem.operands) = (patches.length(), [image, weight]);
-            problem.gather(patches);
+            if self.is_depthwise() {
+                let weight =
+                    StoredOperand { matrices: channels_by_taps(weight.matrices, patches.pitch), ..weight };
+                (problem.k, problem.operands) = (patches.taps(), [image, weight]);
+                (problem.patches, problem.depthwise) = (Some(patches), Some(Depthwise::Taps));
+            } else {
+                (problem.k, problem.operands) = (patches.length(), [image, weight]);
+                problem.gather(patches);
+            }
         }
         problem
     }
@@ -131,19 +144,31 @@ impl Convolution {
                 (Some(pack.reversed()), matrices)
             }
         };
-        let mut problem = self.without_terms(weight.rows[0].0, patches.length(), Vec::new(), vec![output]);
+        let (m, n, output) = if self.is_depthwise() {
+            (patches.taps(), patches.channels, channels_by_taps(output, patches.pitch).transposed())
+        } else {
+            (weight.rows[0].0, patches.length(), output)
+        };
+        let mut problem = self.without_terms(m, n, Vec::new(), vec![output]);
         problem.unpack = unpack;
         if !gemm.a.shape().contains(&0) {
-            let gradient = Grouped::image(&gemm.b, gemm.b.shape(), self.groups).operand(Operand::B, false);
-            (problem.k, problem.operands) = (patches.pixels(), [gradient.transposed(), image.transposed()]);
-            problem.gather(patches);
+            let gradient = Grouped::image(&gemm.b, gemm.b.shape(), self.batch()).operand(Operand::B, false);
+            problem.k = patches.pixels();
+            if self.is_depthwise() {
+                problem.operands = [image, gradient.transposed()];
+                (problem.patches, problem.depthwise) =
+                    (Some(Patches { side: Side::A, ..patches }), Some(Depthwise::Pixels));
+            } else {
+                problem.operands = [gradient.transposed(), image.transposed()];
+                problem.gather(patches);
+            }
         }
         problem
     }
 
     /// A product with K = 0.
     fn without_terms(&self, m: usize, n: usize, inputs: Vec<Matrices>, outputs: Vec<Matrices>) -> Problem {
-        let batch = Dims::from_elem(self.groups, 1);
+        let batch = Dims::from_elem(self.batch(), 1);
         let matrices = Matrices {
             dtype: self.parts.a.dtype(),
             offset: 0,
@@ -155,7 +180,7 @@ impl Convolution {
             packs: Vec::new(),
             matrices: matrices.clone(),
         });
-        let (patches, unfolded, unpack) = Default::default();
+        let (patches, depthwise, unfolded, unpack) = Default::default();
         Problem {
             gemm: self.parts.clone(),
             batch,
@@ -166,6 +191,7 @@ impl Convolution {
             inputs,
             outputs,
             patches,
+            depthwise,
             unfolded,
             unpack,
         }
@@ -179,7 +205,7 @@ impl Convolution {
         device: &Device,
         padding: usize,
     ) -> (StoredOperand, Patches) {
-        let image = Grouped::image(&self.parts.a, self.parts.a.shape(), self.groups);
+        let image = Grouped::image(&self.parts.a, self.parts.a.shape(), self.batch());
         // A line is an image one pixel high, so that both are one kernel.
         let axes = std::iter::repeat_n(Axis::UNIT, 2usize.saturating_sub(parts.len()));
         let axes: Vec<_> = axes.chain(parts.iter().map(|part| part.axis)).collect();
@@ -194,9 +220,12 @@ impl Convolution {
         let layout = self.roles()[1];
         let runs: Vec<_> =
             layout.axes().map(|(extent, stride)| (extent, if extent == 1 { 0 } else { stride })).collect();
-        let outputs = (runs[0].0 / self.groups, runs[0].1);
-        let (rows, channels) =
-            if self.direction == Direction::InputGradient { (runs[1], outputs) } else { (outputs, runs[1]) };
+        let outputs = (runs[0].0 / self.batch(), runs[0].1);
+        let (rows, channels) = if self.direction == Direction::InputGradient || self.is_depthwise() {
+            (runs[1], outputs)
+        } else {
+            (outputs, runs[1])
+        };
         let spatial = || parts.iter().zip(&runs[2..]);
         let offset = layout.offset() + spatial().map(|(part, run)| part.taps.0 * run.1).sum::<usize>();
         let taps = spatial().map(|(part, run)| (part.axis.taps, part.taps.1 * run.1)).collect();
@@ -204,13 +233,19 @@ impl Convolution {
             Grouped {
                 layout,
                 offset,
-                groups: (self.groups, outputs.0 * outputs.1),
+                groups: (self.batch(), outputs.0 * outputs.1),
                 channels,
                 rows: vec![rows],
             },
             taps,
         )
     }
+}
+
+/// A depthwise weight, whose one row has each tap's channels `pitch` apart, with a row for each channel.
+fn channels_by_taps(weight: Matrices, pitch: usize) -> Matrices {
+    let step = weight.strides.column();
+    Matrices { strides: MatrixCoord::new(step, step * pitch), ..weight }
 }
 
 /// `weight` as it lies, if its taps and channels are one evenly spaced axis in which taps lie `pitch` apart.

@@ -116,6 +116,11 @@ impl Convolution {
         Self { parts: self.parts.with_f32_policy(f32_policy), ..self }
     }
 
+    /// Whether it has several groups, each of one channel on both sides.
+    pub(super) fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.roles()[1].shape()[..2] == [self.groups, 1]
+    }
+
     /// Forward's input, weight and output, or the gradients that stand in their places.
     pub(super) fn roles(&self) -> [&TensorLayout; 3] {
         let Gemm { a, b, outputs, .. } = &self.parts;

@@ -1,5 +1,6 @@
 //! The kernels. Each has its arguments, its body, and a `Spec`: all of a launch but its buffers, as plain data.
 
+pub mod depthwise;
 pub mod hopper;
 mod layouts;
 pub mod pack;

@@ -40,7 +40,7 @@ fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
         let b_origin = MatrixCoord::new(work.place.origin.column(), k);
         let mut a = arguments.a.tiles::<T, SA, LA>(batch, a_origin, a_map);
         let mut b = arguments.b.tiles::<T, SB, LB>(batch, b_origin, b_map);
-        let accumulator = if comptime![arguments.a.patches.len() > 0] {
+        let accumulator = if comptime![arguments.a.patches.len() == 1] {
             let mut patches =
                 arguments.a.patches[0usize].tiles::<T, SA, LA>(&arguments.a.global, batch, a_origin, a_map);
             multiply::<T, Acc, LA, LB, PatchTiles<T, SA, LA>, MatrixTiles<T, SB, LB>>(
@@ -49,7 +49,7 @@ fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
                 work.steps,
                 tiling,
             )
-        } else if comptime![arguments.b.patches.len() > 0] {
+        } else if comptime![arguments.b.patches.len() == 1] {
             let mut patches =
                 arguments.b.patches[0usize].tiles::<T, SB, LB>(&arguments.b.global, batch, b_origin, b_map);
             multiply::<T, Acc, LA, LB, MatrixTiles<T, SA, LA>, PatchTiles<T, SB, LB>>(

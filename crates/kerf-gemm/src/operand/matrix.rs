@@ -73,7 +73,7 @@ impl AsyncSource for Matrix {
         let define!(T) = comptime![self.global.buffer.dtype.element()];
         // A branch would keep the copies from mingling with the multiplications.
         let extent = MatrixCoord::new(self.extent.row(), select(is_live, self.extent.column(), 0usize));
-        if comptime![self.patches.len() > 0] {
+        if comptime![self.patches.len() == 1] {
             self.patches[0usize].copy(&self.global, batch, origin, is_live, address, copy);
         } else if copy.tile.major == Major::K {
             let matrix = self.global.matrix::<T, Const<1>, RowMajor>(batch);
@@ -88,7 +88,7 @@ impl AsyncSource for Matrix {
 #[cube]
 impl TmaSource for MappedMatrix {
     fn load(&self, batch: Coord<3>, origin: MatrixCoord, stage: &Stage) {
-        if comptime![self.patches.len() > 0] {
+        if comptime![self.patches.len() == 1] {
             self.patches[0usize].load(&self.tile, origin, stage);
         } else {
             self.tile.issue(batch, origin, stage);

@@ -34,6 +34,7 @@ pub struct Axis {
 pub struct Patches {
     /// From the innermost out.
     axes: Sequence<Axis>,
+    pub pitch: usize,
     by_pitch: FastDivmod<usize>,
     channels: usize,
     images: usize,
@@ -71,6 +72,7 @@ impl PatchesLaunch {
         };
         let argument = |patches: &problem::Patches| PatchesLaunch {
             axes: patches.axes.iter().rev().map(axis).collect(),
+            pitch: patches.pitch * limbs,
             by_pitch: patches.pitch * limbs,
             channels,
             images: patches.images,
@@ -111,7 +113,7 @@ impl Patches {
     }
 
     /// Where `at` lies in the image's matrix, and how many channels are left from there. In the padding none is.
-    fn find(&self, at: PitchLinearCoord) -> (MatrixCoord, usize) {
+    pub fn find(&self, at: PitchLinearCoord) -> (MatrixCoord, usize) {
         let (place, has_tap) = self.place(at);
         let mut is_inside = has_tap && place.image < self.images && place.channel < self.channels;
         let mut pixel = place.image;
@@ -143,6 +145,7 @@ impl Patches {
     ) -> PatchTiles<T, S, L> {
         let patches = Patches {
             axes: self.axes.clone(),
+            pitch: self.pitch,
             by_pitch: self.by_pitch,
             channels: self.channels,
             images: self.images,

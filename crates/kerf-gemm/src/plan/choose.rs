@@ -4,7 +4,7 @@ use super::{
     Plan,
     coefficients::Coefficients,
     cost::{self, Profile},
-    hopper,
+    depthwise, hopper,
     offer::{Offer, Tiling, has_whole_stages},
     rates::Machine,
     simt,
@@ -92,11 +92,15 @@ fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
         Tiling::TensorOp(tiling) => tensor_op::profile(problem, machine, tiling),
         Tiling::Hopper(tiling) => hopper::profile(problem, machine, tiling),
         Tiling::Vector(code, tile) => vector::profile(problem, machine, code, *tile),
+        Tiling::Depthwise(_, tile) => depthwise::profile(problem, machine, *tile),
     }
 }
 
 /// The tilings of every main loop that may run `problem`. There is at least one.
 fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
+    if let Some(sums) = problem.depthwise {
+        return Ok(depthwise::offers(problem, device, sums));
+    }
     let math = tensor_core_math(problem, device);
     let mut offers = Vec::new();
     if math != Some(Math::Tf32) {

@@ -9,7 +9,7 @@ impl fmt::Display for Plan {
         let [rows, columns, depth] = self.tile();
         write!(f, "{} {rows}x{columns}x{depth}", self.main_loop())?;
         let math = match &self.tiling {
-            Tiling::Simt(_) | Tiling::Vector(..) => None,
+            Tiling::Simt(_) | Tiling::Vector(..) | Tiling::Depthwise(..) => None,
             Tiling::TensorOp(tiling) => {
                 if tiling.access_bytes != [WIDEST_ACCESS; 2] {
                     f.write_str(" narrow")?;

@@ -1,12 +1,13 @@
 //! Choosing how to run a problem. This is a pure function of the problem and the device: nothing is timed.
 //!
-//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`), `split` offers ways to deal each
+//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`), `split` offers ways to deal each
 //! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
 //! order, and `specs` completes those that are taken.
 
 mod choose;
 mod coefficients;
 mod cost;
+mod depthwise;
 mod explain;
 mod hopper;
 mod offer;
@@ -19,7 +20,7 @@ mod tensor_op;
 mod tests;
 mod vector;
 
-use crate::{problem::Problem, schedule::Distribution};
+use crate::{kernel::depthwise::DEPTH, problem::Problem, schedule::Distribution};
 pub(crate) use choose::ranked;
 pub use coefficients::Coefficients;
 use cost::Estimate;
@@ -42,6 +43,8 @@ pub enum MainLoop {
     Hopper,
     /// Multiply-adds straight from memory, for a product with up to eight rows or columns. It runs everywhere.
     Vector,
+    /// The same for a convolution with one channel in each group.
+    Depthwise,
 }
 
 /// How the steps along K are shared among blocks.
@@ -81,6 +84,7 @@ impl Plan {
             Tiling::TensorOp(_) => MainLoop::TensorOp,
             Tiling::Hopper(_) => MainLoop::Hopper,
             Tiling::Vector(..) => MainLoop::Vector,
+            Tiling::Depthwise(..) => MainLoop::Depthwise,
         }
     }
 
@@ -91,6 +95,7 @@ impl Plan {
             Tiling::TensorOp(tiling) => (tiling.block, tiling.math.stage_depth()),
             Tiling::Hopper(tiling) => (tiling.block, tiling.math.stage_depth()),
             Tiling::Vector(code, tile) => (*tile, code.depth(tile[code.wide])),
+            Tiling::Depthwise(_, tile) => (*tile, DEPTH),
         };
         [block.row(), block.column(), depth]
     }
@@ -101,7 +106,7 @@ impl Plan {
             Tiling::Simt(_) => 2,
             Tiling::TensorOp(tiling) => tiling.stages,
             Tiling::Hopper(tiling) => tiling.stages,
-            Tiling::Vector(..) => 0,
+            Tiling::Vector(..) | Tiling::Depthwise(..) => 0,
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::{
     kernel::hopper::HopperTiling,
     mainloop::{simt::SimtTiling, tensor_op::TensorOpTiling, vector::VectorCode},
-    problem::{Pack, Problem},
+    problem::{Depthwise, Pack, Problem},
 };
 use kerf_core::{Major, Side, arch::Math};
 use kerf_layout::MatrixCoord;
@@ -15,6 +15,7 @@ pub(crate) enum Tiling {
     TensorOp(TensorOpTiling),
     Hopper(Arc<HopperTiling>),
     Vector(VectorCode, MatrixCoord),
+    Depthwise(Depthwise, MatrixCoord),
 }
 
 /// A tiling, with the problem as it is after any packing that the tiling needs.

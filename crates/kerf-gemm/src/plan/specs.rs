@@ -3,7 +3,7 @@
 use super::offer::Tiling;
 use crate::{
     bindings::Bindings,
-    kernel::{hopper, pack, reduce, simt, tensor_op, vector},
+    kernel::{depthwise, hopper, pack, reduce, simt, tensor_op, vector},
     problem::Problem,
     schedule::Distribution,
 };
@@ -28,6 +28,7 @@ pub(crate) enum GemmSpec {
     TensorOp(tensor_op::Spec),
     Hopper(hopper::Spec),
     Vector(vector::Spec),
+    Depthwise(depthwise::Spec),
 }
 
 impl Specs {
@@ -46,6 +47,9 @@ impl Specs {
                 Tiling::Hopper(tiling) => {
                     GemmSpec::Hopper(hopper::Spec::new(problem, device, tiling, distribution))
                 }
+                Tiling::Depthwise(sums, _) => {
+                    GemmSpec::Depthwise(depthwise::Spec::new(problem, device, *sums, distribution))
+                }
                 Tiling::Vector(code, _) => {
                     GemmSpec::Vector(vector::Spec::new(problem, device, *code, distribution))
                 }
@@ -63,6 +67,7 @@ impl GemmSpec {
             Self::Simt(spec) => spec.launch(queue, bindings),
             Self::TensorOp(spec) => spec.launch(queue, bindings),
             Self::Hopper(spec) => spec.launch(queue, bindings),
+            Self::Depthwise(spec) => spec.launch(queue, bindings),
             Self::Vector(spec) => spec.launch(queue, bindings),
         }
     }

@@ -41,6 +41,13 @@ impl StoredOperand {
     }
 }
 
+/// A product in which each column meets only its own channel of A's patches. This says what K counts; the rows count the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Depthwise {
+    Taps,
+    Pixels,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
     pub gemm: Gemm,
@@ -53,6 +60,7 @@ pub(crate) struct Problem {
     pub outputs: Vec<Matrices>,
     /// In a convolution, one operand is gathered from the matrices that `operands` has for it.
     pub patches: Option<Patches>,
+    pub depthwise: Option<Depthwise>,
     /// If the rows of the epilogue's tensors are not evenly spaced, the four axes that they run over. The tensors then
     /// have the first three as their batch, and the product's batch continues their columns.
     pub unfolded: Option<[usize; 4]>,
@@ -76,6 +84,7 @@ impl Problem {
             inputs: gemm.inputs.iter().map(view).collect(),
             outputs: gemm.outputs.iter().map(view).collect(),
             patches: None,
+            depthwise: None,
             unfolded: None,
             unpack: None,
         };

@@ -90,14 +90,14 @@ impl Destination {
 
     /// Where the epilogue's tensors have element `at` of the product's matrix `batch`.
     pub fn locate(&self, batch: Coord<3>, at: MatrixCoord) -> (Coord<3>, MatrixCoord) {
-        if comptime![self.by_axes.len() == 0] {
-            (batch, at)
-        } else {
+        if comptime![self.by_axes.len() == 3] {
             let (rest, row) = self.by_axes[0usize].div_mod(at.row());
             let (rest, inner) = self.by_axes[1usize].div_mod(rest);
             let (outer, middle) = self.by_axes[2usize].div_mod(rest);
             let column = batch[2] * self.extent.column() + at.column();
             (Coord::<3>::new(outer, middle, inner), MatrixCoord::new(row, column))
+        } else {
+            (batch, at)
         }
     }
 

@@ -68,15 +68,18 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     problems
 }
 
-/// Each direction of one convolution, on each main loop.
+/// Each direction of a dense convolution on each main loop, and of a depthwise one.
 fn convolutions(device: &Device) -> Result<Vec<(String, Vec<Plan>, usize)>> {
-    let layer = Layer::new(32, [128, 128], &[Axis::new(28, 3, 2, 1); 2]);
+    let dense = Layer::new(32, [128, 128], &[Axis::new(28, 3, 2, 1); 2]);
+    let depthwise = Layer { groups: 128, channels: [1, 1], ..dense.clone() };
     let mut all = Vec::new();
-    for direction in DIRECTIONS {
+    for (layer, direction) in
+        [&dense, &depthwise].into_iter().flat_map(|layer| DIRECTIONS.map(|direction| (layer, direction)))
+    {
         let [a, b, result] =
             Layer::arrange(direction, layer.shapes().map(|shape| channels_last(DType::BF16, &shape)));
         let convolution = layer.convolution(direction, [&a, &b], &[result]);
-        for main_loop in [MainLoop::Hopper, MainLoop::TensorOp, MainLoop::Simt] {
+        for main_loop in [MainLoop::Hopper, MainLoop::TensorOp, MainLoop::Simt, MainLoop::Depthwise] {
             let plan = convolution.plan_among(device, |plan| plan.main_loop() == main_loop)?;
             all.extend(plan.map(|plan| (format!("convolution-{direction}"), plan.products().to_vec(), 0)));
         }

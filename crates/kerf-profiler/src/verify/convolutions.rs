@@ -45,13 +45,27 @@ fn edges() -> Vec<Layer> {
         Layer::new(2, [64, 64], &[dilated(2, Axis::new(11, 3, 2, 2)), dilated(3, Axis::new(12, 3, 2, 1))]),
         // Groups, down to one channel in each.
         Layer { groups: 3, ..Layer::new(2, [8, 5], &square(dilated(2, Axis::new(8, 3, 1, 2)))) },
-        Layer { groups: 6, ..Layer::new(2, [1, 1], &square(Axis::new(7, 3, 2, 1))) },
+        Layer { groups: 6, ..Layer::new(2, [1, 2], &square(Axis::new(7, 3, 2, 1))) },
         // One and three dimensions.
         Layer::new(3, [64, 20], &[Axis::new(150, 5, 2, 2)]),
         Layer::new(2, [64, 64], &[Axis::new(4, 3, 1, 1), Axis::new(5, 2, 2, 0), Axis::new(6, 3, 1, 1)]),
         // Enough pixels to split a weight's gradient.
         Layer::new(4, [8, 8], &square(Axis::new(24, 3, 1, 1))),
         Layer::new(0, [8, 8], &square(Axis::new(4, 3, 1, 1))),
+    ]
+}
+
+/// Ragged and whole accesses, more channels than a tile has, enough pixels to split, and more taps than a step.
+fn depthwise() -> Vec<Layer> {
+    let layer = |groups, batch, axes: &[Axis]| Layer { groups, ..Layer::new(batch, [1, 1], axes) };
+    vec![
+        layer(6, 2, &[Axis::new(7, 3, 2, 1); 2]),
+        layer(32, 3, &[Axis::new(20, 3, 1, 1); 2]),
+        layer(1100, 1, &[Axis::new(3, 1, 1, 0); 2]),
+        layer(5, 2, &[Axis::new(6, 9, 1, 4); 2]),
+        layer(8, 2, &[Axis { dilation: 2, padding: (5, 0), ..Axis::new(30, 4, 3, 0) }]),
+        layer(12, 2, &[Axis::new(5, 2, 3, 1); 3]),
+        layer(4, 0, &[Axis::new(5, 2, 1, 1)]),
     ]
 }
 
@@ -93,7 +107,9 @@ fn run(
         .with_f32_policy(case.family.f32_policy);
     let mut plans = Vec::new();
     for split in splits {
-        let wanted = |plan: &Plan| plan.main_loop() == case.family.main_loop && split(plan);
+        let wanted = |plan: &Plan| {
+            [case.family.main_loop, MainLoop::Depthwise].contains(&plan.main_loop()) && split(plan)
+        };
         plans.extend(
             convolution.plan_among(&Device::of(client), wanted).with_context(|| format!("{layer:?}"))?,
         );
@@ -139,6 +155,14 @@ pub fn groups(families: &[Family], count: usize, seed: u64) -> Vec<Group> {
             };
             let in_order =
                 |order, count| edges().into_iter().take(count).map(|layer| (layer, order)).collect();
+            if family.main_loop == MainLoop::Simt {
+                let orders = [CHANNELS_LAST, MIXED, CHANNELS_FIRST]
+                    .into_iter()
+                    .take(if family.is_principal() { 3 } else { 1 });
+                let layers =
+                    orders.flat_map(|order| depthwise().into_iter().map(move |layer| (layer, order)));
+                add("depthwise", layers.collect(), EACH_SPLIT, |case| case);
+            }
             if !family.is_principal() {
                 add("usual", in_order(MIXED, 2), PREFERRED, |case| case);
                 continue;
