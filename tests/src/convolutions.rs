@@ -71,6 +71,24 @@ fn so_do_transposed_convolutions_with_output_padding() {
     });
 }
 
+#[test]
+fn a_sliced_input_and_a_broadcast_gradient_are_read_as_they_lie() {
+    for (groups, kernel, summed) in [(1, 3, [2, 3]), (1, 1, [0, 1]), (8, 3, [1, 2])] {
+        compare(DType::F32, Tolerance::Exact, |run| {
+            run.autodiff();
+            let x = run.tensor([3, 7, 8, 11]).require_grad();
+            let weight = run.tensor([8, 8 / groups, kernel, kernel]).require_grad();
+            let image = (x.clone() * 2.0).permute([0, 3, 1, 2]).slice([1..3, 1..9, 0..6, 1..8]);
+            let options = ConvOptions::new([1, 2], [kernel / 2; 2], [1; 2], groups);
+            let y = module::conv2d(image, weight.clone(), None, options);
+            let y = y.sum_dim(summed[0]).sum_dim(summed[1]);
+            let gradients = (y.clone() * run.tensor(y.dims())).backward();
+            run.keep(y);
+            [x, weight].iter().for_each(|leaf| run.keep(leaf.grad(&gradients).unwrap()));
+        });
+    }
+}
+
 fn same_size(x: Tensor<4>, weight: Tensor<4>, bias: Option<Tensor<1>>) -> Tensor<4> {
     module::conv2d(x, weight, bias, ConvOptions::new([1; 2], [1; 2], [1; 2], 1))
 }
