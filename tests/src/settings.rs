@@ -162,6 +162,20 @@ fn strict_makes_a_fallback_an_error_with_the_shape_and_the_reason() {
 }
 
 #[test]
+fn with_attention_off_a_compiled_window_leaves_its_call_to_burn() {
+    passes(&[("KERF_ATTENTION", "off")], || {
+        burn_kerf::install().unwrap();
+        let ones = Tensor::<4>::ones([1, 1, 4, 4], &wgpu());
+        let x = ones.clone().matmul(ones);
+        let x = module::attention(x.clone(), x.clone(), x, None, None, Default::default());
+        assert_eq!(x.try_into_vec_as::<f32>().unwrap(), [4.0; 16]);
+        let report = burn_kerf::report();
+        assert_eq!((report.on_kerf, report.attention_calls, report.other_fallbacks.len()), (1, 1, 1));
+        assert!(report.other_fallbacks[0].reason.contains("`attention` or `fusion` setting is off"));
+    });
+}
+
+#[test]
 fn verify_passes_right_results_and_the_report_prints_at_exit() {
     let printed = passes(&[("KERF_MATMUL", "verify"), ("KERF_REPORT", "1")], || {
         burn_kerf::install().unwrap();
