@@ -4,14 +4,11 @@ Other arguments go to `kerf-profiler attention`. A ratio above 1 means that Kerf
 faster. Each row is printed as soon as it is done.
 """
 
-import argparse
-import csv
 import statistics
-import subprocess
 from functools import partial
-from pathlib import Path
 
 import torch
+from profiler_options import parser_with_profiler, printed_rows
 from pytorch_peer import microseconds_per_call
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -39,23 +36,18 @@ def peer_times(row: dict[str, str], backend: str) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--profiler",
-        default=str(Path(__file__).resolve().parent / "profiler"),
-        help="a built kerf-profiler",
-    )
+    parser = parser_with_profiler(__doc__)
     parser.add_argument(
         "--peer", choices=BACKENDS, help="one backend, and not the faster of them"
     )
     options, others = parser.parse_known_args()
     command = [options.profiler, "attention", *others]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    rows = printed_rows(command)
 
     print("| Head | Length | Causal | Forward, us | Ratio | Backward, us | Ratio |")
     print("|--:|--:|---|--:|--:|--:|--:|")
     ratios: list[list[float]] = [[], []]
-    for row in csv.DictReader(printed.stdout.splitlines()):
+    for row in rows:
         backends = [options.peer] if options.peer else list(BACKENDS)
         peers = [peer_times(row, backend) for backend in backends]
         cells = [row["size"], row["length"], "yes" if row["causal"] == "1" else "no"]

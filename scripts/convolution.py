@@ -4,15 +4,12 @@ The peer is PyTorch in bf16, with channels last and cuDNN's benchmark mode. Othe
 arguments go to `kerf-profiler convolution`. A ratio above 1 means that Kerf is faster.
 """
 
-import argparse
-import csv
 import statistics
-import subprocess
 from collections import defaultdict
 from functools import partial
-from pathlib import Path
 
 import torch
+from profiler_options import parser_with_profiler, printed_rows
 from pytorch_peer import microseconds_per_call
 from torch import Tensor
 
@@ -47,15 +44,10 @@ def peer_time(row: dict[str, str]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--profiler",
-        default=str(Path(__file__).resolve().parent / "profiler"),
-        help="a built kerf-profiler",
-    )
+    parser = parser_with_profiler(__doc__)
     options, others = parser.parse_known_args()
     command = [options.profiler, "convolution", *others]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    rows = printed_rows(command)
     torch.backends.cudnn.benchmark = True
 
     print(
@@ -64,7 +56,7 @@ def main() -> None:
     print("|--:|--:|---|---|---|---|--:|---|--:|")
     names = ["inputs", "outputs", "size", "kernel", "stride", "direction", "us", "plan"]
     ratios: dict[str, list[float]] = defaultdict(list)
-    for row in csv.DictReader(printed.stdout.splitlines()):
+    for row in rows:
         ratio = peer_time(row) / float(row["us"])
         ratios[row["direction"]].append(ratio)
         print(

@@ -4,13 +4,12 @@ Each measurement has a process of its own. A row is printed as soon as it is don
 Other options go to `kerf-profiler burn model`.
 """
 
-import argparse
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-SCRIPTS = Path(__file__).resolve().parent
+from profiler_options import SCRIPTS, parser_with_profiler
+
 MODELS = [
     "gpt:8x1024x768x12x50257",
     "llama:4x1024x2048x4x32000",
@@ -64,12 +63,9 @@ def row(model: str, kerf: dict[str, float], peers: list[dict[str, float]]) -> li
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_profiler(__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(MODELS))
     parser.add_argument("--compile", action="store_true", help="add torch.compile")
-    parser.add_argument(
-        "--profiler", default=str(SCRIPTS / "profiler"), help="a built kerf-profiler"
-    )
     parser.add_argument(
         "--timeout", type=float, default=300, help="seconds for each measurement"
     )

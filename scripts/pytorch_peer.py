@@ -22,7 +22,9 @@ NEW_TOKENS = 32
 Step = Callable[[], object]
 
 
-def microseconds_per_call(job: Step, pause: float = 0.1) -> float:
+def microseconds_per_call(
+    job: Step, pause: float = 0.1, burst: float = BURST_SECONDS
+) -> float:
     def seconds(calls: int) -> float:
         started = time.perf_counter()
         for _ in range(calls):
@@ -32,7 +34,7 @@ def microseconds_per_call(job: Step, pause: float = 0.1) -> float:
 
     calls = 3
     for _ in range(4):
-        calls = min(max(int(BURST_SECONDS / seconds(calls)), 3), 2000)
+        calls = min(max(int(burst / seconds(calls)), 3), 2000)
     rounds = []
     for _ in range(ROUNDS):
         time.sleep(pause)

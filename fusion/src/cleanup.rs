@@ -30,7 +30,9 @@ impl Signs {
         let is_update =
             |at: usize| updated(operations[..at].last(), &operations[at], &meanings[at]).is_some();
         Self {
-            multiplies: meanings.iter().any(|meaning| matches!(meaning, Meaning::Matmul(_))),
+            multiplies: meanings
+                .iter()
+                .any(|meaning| matches!(meaning, Meaning::Matmul(_) | Meaning::Convolution(_))),
             updates: (0..operations.len()).any(is_update),
         }
     }

@@ -41,9 +41,13 @@ impl Map {
 
     /// Dense, with the second axis innermost.
     pub fn channels_last(shape: &[usize]) -> Self {
-        let mut order: Dims = (0..shape.len()).collect();
-        order[1..].rotate_left(1);
-        Self::new(shape, &Self::in_order(shape, &order).strides)
+        Self::new(shape, &Self::in_order(shape, &channels_last_order(shape.len())).strides)
+    }
+
+    /// Whether the second axis is innermost, though it varies along a later one.
+    pub fn has_channels_last(&self) -> bool {
+        let order = self.order();
+        order.last() == Some(&1) && order.iter().any(|&axis| axis > 1)
     }
 
     /// Dense, with the axes of `order` from the outermost in.
@@ -177,6 +181,11 @@ struct Run {
     to: usize,
     /// The furthest that the domain goes along it.
     last: usize,
+}
+
+/// The axes of an image from the outermost in, with its channels last.
+pub fn channels_last_order(rank: usize) -> Dims {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
 /// The elements from one row to the next, where Burn pads rows up to `alignment` bytes.

@@ -2,13 +2,13 @@
 
 use crate::harness::{Outcome, Run, Tolerance, compare, dtypes};
 use burn::{
-    nn::{BatchNormConfig, PaddingConfig2d, pool::MaxPool2dConfig},
+    nn::{BatchNormConfig, GroupNormConfig, PaddingConfig2d, pool::MaxPool2dConfig},
     prelude::*,
     tensor::{
         DType,
         activation::relu,
         module,
-        ops::{ConvOptions, ConvTransposeOptions},
+        ops::{ConvOptions, ConvTransposeOptions, InterpolateMode, InterpolateOptions},
     },
 };
 
@@ -110,17 +110,72 @@ fn a_residual_block_is_two_products_and_copies_only_its_weights() {
     );
 }
 
+/// Runs `between` after a convolution and before another, both ways. Their weights have one pixel, so that only an image
+/// in another order would be packed.
+fn keeps_channels_last(between: impl Fn(Tensor<4>, &Device) -> Tensor<4>, is_trained: bool) {
+    let pointwise = |x, weight| module::conv2d(x, weight, None, ConvOptions::new([1; 2], [0; 2], [1; 2], 1));
+    let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
+        run.autodiff();
+        let x = run.tensor([2, 5, 6, 8]).permute([0, 3, 1, 2]);
+        let first = run.tensor([24, 8, 1, 1]).require_grad();
+        let hidden = between(pointwise(x, first.clone()), &run.device);
+        let y = pointwise(hidden.clone(), run.tensor([8, hidden.dims()[1], 1, 1]));
+        drop(hidden);
+        if is_trained {
+            let gradients = y.clone().square().sum().backward();
+            run.keep(first.grad(&gradients).unwrap());
+        }
+        run.keep(y.inner());
+    });
+    assert!(!outcome.launches.iter().any(|kernel| kernel.contains("kerf_pack")), "{outcome:?}");
+}
+
 #[test]
-fn a_cat_of_images_keeps_their_channels_last() {
+fn any_cat_of_images_keeps_their_channels_last() {
     for axis in 0..4 {
-        let outcome = compare(DType::F32, Tolerance::Exact, |run| {
-            let images = [(); 2].map(|()| run.tensor([2, 5, 6, 8]).permute([0, 3, 1, 2]));
-            let weight = run.tensor([8, 3, 3, if axis == 1 { 16 } else { 8 }]).permute([0, 3, 1, 2]);
-            run.start();
-            run.keep(same_size(Tensor::cat(images.into(), axis), weight, None));
-        });
-        assert!(!outcome.launches.contains(&"kerf_pack"), "along axis {axis}: {outcome:?}");
+        keeps_channels_last(|x, _| Tensor::cat(vec![x.clone(), x * 2.0], axis), false);
+        keeps_channels_last(|x, _| Tensor::cat(vec![x.clone(), x.narrow(axis, 1, 1)], axis), false);
     }
+    keeps_channels_last(|x, _| Tensor::cat(vec![x; 5], 1), true);
+}
+
+#[test]
+fn so_does_group_norm_both_ways() {
+    for groups in [1, 4, 24] {
+        let norm = |x, device: &Device| {
+            let norm = GroupNormConfig::new(groups, 24).init(device);
+            relu(norm.forward(x))
+        };
+        keeps_channels_last(norm, true);
+    }
+}
+
+#[test]
+fn so_do_pooling_and_interpolation() {
+    keeps_channels_last(|x, _| MaxPool2dConfig::new([2; 2]).init().forward(x), true);
+    for mode in [InterpolateMode::Nearest, InterpolateMode::Bilinear] {
+        let is_trained = matches!(mode, InterpolateMode::Nearest);
+        keeps_channels_last(
+            |x, _| module::interpolate(x, InterpolateOptions::new(mode.clone()).with_output_size([10, 12])),
+            is_trained,
+        );
+    }
+}
+
+#[test]
+fn a_patch_embedding_is_one_copy_and_one_product_in_each_direction() {
+    let embed = |x, w, b| module::conv2d(x, w, b, ConvOptions::new([8; 2], [0; 2], [1; 2], 1));
+    check([[2, 3, 24, 16], [20, 3, 8, 8]], 20, embed);
+    let outcome = compare(DType::F32, Tolerance::Exact, |run| {
+        run.autodiff();
+        let (x, weight) =
+            (run.tensor([2, 3, 24, 16]).require_grad(), run.tensor([20, 3, 8, 8]).require_grad());
+        let factors = run.tensor([2, 3, 2, 20]).permute([0, 3, 1, 2]);
+        run.start();
+        let gradients = (embed(x.clone(), weight.clone(), None) * factors).backward();
+        [x, weight].iter().for_each(|leaf| run.keep(leaf.grad(&gradients).unwrap()));
+    });
+    assert!(outcome.launches.len() <= 8, "{outcome:?}");
 }
 
 #[test]

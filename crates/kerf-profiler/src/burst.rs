@@ -34,10 +34,17 @@ impl Pool {
 
 /// The median time of a launch in a burst.
 pub fn microseconds(client: &Client, launch: impl Fn() -> Result<()>) -> Result<f64> {
+    microseconds_each(|launches| {
+        (0..launches).try_for_each(|_| launch())?;
+        Ok(block_on(client.sync())?)
+    })
+}
+
+/// The same where `burst` makes that many calls, and waits for them.
+pub fn microseconds_each(burst: impl Fn(usize) -> Result<()>) -> Result<f64> {
     let seconds = |launches: usize| -> Result<f64> {
         let started = Instant::now();
-        (0..launches).try_for_each(|_| launch())?;
-        block_on(client.sync())?;
+        burst(launches)?;
         Ok(started.elapsed().as_secs_f64() / launches as f64)
     };
     let launches = ((BURST_SECONDS / seconds(3)?) as usize).max(3);

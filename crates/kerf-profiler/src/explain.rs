@@ -21,7 +21,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let shapes = options.problem.shapes()?;
+    let shapes = options.problem.shapes.list()?;
     let device = match options.card {
         Some(card) => card.device(),
         None => Device::of(&options.device.client()?),

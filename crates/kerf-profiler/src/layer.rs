@@ -81,14 +81,8 @@ impl Layer {
         [a, b]: [&TensorLayout; 2],
         outputs: &[TensorLayout],
     ) -> Convolution {
-        let (a, b) = (a.clone(), b.clone());
-        let convolution = match direction {
-            Direction::Forward => Convolution::forward(a, b, outputs.to_vec()),
-            Direction::InputGradient => Convolution::input_gradient(a, b, outputs.to_vec()),
-            _ => Convolution::weight_gradient(a, b, outputs[0].clone()),
-        };
         let each = |value: fn(&Axis) -> usize| self.axes.iter().map(value).collect::<Vec<_>>();
-        convolution
+        Convolution::in_direction(direction, a.clone(), b.clone(), outputs.to_vec())
             .with_stride(&each(|axis| axis.stride))
             .with_dilation(&each(|axis| axis.dilation))
             .with_padding(&self.axes.iter().map(|axis| axis.padding).collect::<Vec<_>>())

@@ -2,13 +2,12 @@
 
 use crate::{
     named,
-    shapes::{self, Layout, Shape, same_name},
+    shapes::{Layout, Shape, ShapeOptions},
 };
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use kerf_gemm::{Activation, DType, Device, Epilogue, F32Policy, Gemm, MainLoop, Plan, TensorLayout};
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
 
 /// What is applied to the product. All but `none` add a bias to each column first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -27,21 +26,8 @@ pub enum EpilogueName {
 
 #[derive(Args, Clone)]
 pub struct ProblemOptions {
-    /// A CSV file of shapes [default: the built-in list]
-    #[arg(long, value_name = "FILE", conflicts_with = "shape")]
-    shapes: Option<PathBuf>,
-    /// One shape, as MxNxK or BATCHxMxNxK. May be repeated.
-    #[arg(long)]
-    shape: Vec<Shape>,
-    /// The layout of A in --shape: row or col.
-    #[arg(long, default_value = "row", value_parser = named::<Layout>(), requires = "shape")]
-    a_layout: Layout,
-    /// The layout of B in --shape: row or col.
-    #[arg(long, default_value = "row", value_parser = named::<Layout>(), requires = "shape")]
-    b_layout: Layout,
-    /// Only these suites, separated by commas.
-    #[arg(long, value_delimiter = ',')]
-    suite: Vec<String>,
+    #[command(flatten)]
+    pub shapes: ShapeOptions,
     /// The type of the operands: bf16, f16, f32, f64, i8 (into i32) or another integer type
     /// [default: bf16, or f32 on a device without it]
     #[arg(long, value_parser = named::<DType>())]
@@ -70,32 +56,6 @@ pub struct Problem {
 }
 
 impl ProblemOptions {
-    pub fn shapes(&self) -> Result<Vec<Shape>> {
-        let mut shapes = match &self.shapes {
-            Some(path) => std::fs::read(path)
-                .map_err(Into::into)
-                .and_then(|csv| shapes::parse(&csv))
-                .map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))?,
-            None if self.shape.is_empty() => shapes::parse(shapes::BUILT_IN.as_bytes())?,
-            None => self
-                .shape
-                .iter()
-                .map(|shape| Shape { a_layout: self.a_layout, b_layout: self.b_layout, ..shape.clone() })
-                .collect(),
-        };
-        for suite in &self.suite {
-            ensure!(
-                shapes.iter().any(|shape| same_name(&shape.suite, suite)),
-                "no shape is in the suite `{suite}`: use one of {}",
-                shapes::suites(&shapes).join(", ")
-            );
-        }
-        shapes.retain(|shape| {
-            self.suite.is_empty() || self.suite.iter().any(|suite| same_name(&shape.suite, suite))
-        });
-        Ok(shapes)
-    }
-
     /// The type of the operands on `device`.
     pub fn dtype(&self, device: &Device) -> Result<DType> {
         let default = if device.supports(DType::BF16) { DType::BF16 } else { DType::F32 };

@@ -1,9 +1,13 @@
 //! Lists of shapes, in CSV.
 
-use crate::sheet::{self, size};
-use anyhow::{Result, anyhow, bail};
+use crate::{
+    named,
+    sheet::{self, size},
+};
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::Args;
 use serde::{Deserialize, Serialize};
-use std::str::FromStr;
+use std::{path::PathBuf, str::FromStr};
 use strum::{EnumString, VariantNames};
 
 /// The shapes that Kerf's own figures are measured on.
@@ -53,6 +57,54 @@ impl FromStr for Shape {
             a_layout: Layout::Row,
             b_layout: Layout::Row,
         })
+    }
+}
+
+/// The options that choose shapes.
+#[derive(Args, Clone)]
+pub struct ShapeOptions {
+    /// A CSV file of shapes [default: the built-in list]
+    #[arg(long, value_name = "FILE", conflicts_with = "shape")]
+    shapes: Option<PathBuf>,
+    /// One shape, as MxNxK or BATCHxMxNxK. May be repeated.
+    #[arg(long)]
+    shape: Vec<Shape>,
+    /// The layout of A in --shape: row or col.
+    #[arg(long, default_value = "row", value_parser = named::<Layout>(), requires = "shape")]
+    a_layout: Layout,
+    /// The layout of B in --shape: row or col.
+    #[arg(long, default_value = "row", value_parser = named::<Layout>(), requires = "shape")]
+    b_layout: Layout,
+    /// Only these suites, separated by commas.
+    #[arg(long, value_delimiter = ',')]
+    suite: Vec<String>,
+}
+
+impl ShapeOptions {
+    pub fn list(&self) -> Result<Vec<Shape>> {
+        let mut shapes = match &self.shapes {
+            Some(path) => std::fs::read(path)
+                .map_err(Into::into)
+                .and_then(|csv| parse(&csv))
+                .map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))?,
+            None if self.shape.is_empty() => parse(BUILT_IN.as_bytes())?,
+            None => self
+                .shape
+                .iter()
+                .map(|shape| Shape { a_layout: self.a_layout, b_layout: self.b_layout, ..shape.clone() })
+                .collect(),
+        };
+        for suite in &self.suite {
+            ensure!(
+                shapes.iter().any(|shape| same_name(&shape.suite, suite)),
+                "no shape is in the suite `{suite}`: use one of {}",
+                suites(&shapes).join(", ")
+            );
+        }
+        shapes.retain(|shape| {
+            self.suite.is_empty() || self.suite.iter().any(|suite| same_name(&shape.suite, suite))
+        });
+        Ok(shapes)
     }
 }
 

@@ -5,18 +5,19 @@ use crate::{
     failure::Failure,
     graph::ForBurn,
     ledger,
-    operation::{ONE, all_reduced, as_convolution, as_matmul},
+    operation::{Meaning, ONE, all_reduced, as_convolution, as_matmul},
     program::{Buffer, Step},
     settings::Checks,
-    strides::{Map, burns_pitch},
+    strides::{Map, burns_pitch, channels_last_order},
 };
+use burn_backend::ops::FloatTensorOps;
 use burn_cubecl::{
     CubeBackend,
     fusion::CubeFusionHandle,
     kernel::{into_contiguous, prng::random_uniform, untile},
     tensor::CubeTensor,
 };
-use burn_ir::{BackendIr, OperationIr, TensorHandle, TensorIr};
+use burn_ir::{BackendIr, CatOpIr, OperationIr, TensorHandle, TensorIr};
 use burn_std::DType;
 use cubecl::{server::Handle, std::tensor::copy_into};
 use kerf_nn::random::KEY_WORDS;
@@ -58,7 +59,10 @@ impl Run<'_> {
         self.free(&step.freed);
         reduced(operation).into_iter().for_each(|tensor| put_in_order(context, tensor));
         let held = all_reduced(operation).and_then(|tensor| memory_to_copy_for_sending(context, tensor));
-        let outcome = catch_unwind(AssertUnwindSafe(|| unfused(burns.position).run(context)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| match &self.claim.meanings[burns.position] {
+            Meaning::Cat(cat) if burns.joins_images => join_images(context, cat),
+            _ => unfused(burns.position).run(context),
+        }));
         drop(held);
 
         let failure = outcome.err().map(|panic| Failure::of_panic(context, operation.inputs(), &*panic));
@@ -105,6 +109,22 @@ impl Run<'_> {
 
 fn cube_tensor(tensor: &CubeFusionHandle, shape: &[usize]) -> CubeTensor {
     CubeBackend::float_tensor(TensorHandle { handle: tensor.clone(), shape: shape.to_vec().into() })
+}
+
+/// Burn's `cat` makes rows, so it is given the pieces with their channels last.
+fn join_images(context: &mut Tensors, cat: &CatOpIr) {
+    let order = channels_last_order(cat.out.shape.len());
+    let place = |axis| order.iter().position(|&own| own == axis).expect("it has every axis");
+    let piece = |piece: &TensorIr| {
+        let piece = &context.tensors[&piece.id];
+        let handle = context.handles.get_handle_ref(&piece.id).expect("it was just registered");
+        CubeBackend::float_permute(cube_tensor(handle, &piece.shape), &order)
+    };
+    let joined = CubeBackend::float_cat(cat.tensors.iter().map(piece).collect(), place(cat.dim));
+    let joined = CubeBackend::float_permute(joined, &(0..order.len()).map(place).collect::<Vec<_>>());
+    context
+        .handles
+        .register_handle(context.tensors[&cat.out.id].id, CubeBackend::float_tensor_handle(joined));
 }
 
 /// The tensor that `operation` reduces along some axes, as far as shapes can tell.

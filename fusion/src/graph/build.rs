@@ -5,6 +5,7 @@ use super::{
     attention::Finder,
     convolution, element_wise,
     foreign::expected_layout,
+    images::Refinement,
     indexed::{self, MAX_POSITION},
     values::Values,
 };
@@ -168,11 +169,16 @@ impl Builder<'_> {
             if form == Form::InverseRoot && self.target.device.sm.is_none() { Form::Plain } else { form };
         let dtype = dtype(operation.tensors.first().unwrap_or(&operation.out));
         self.define(&operation.out, |values, shape| {
-            let mut arguments: Vec<_> = tensors.iter().map(|tensor| tensor.expand(shape)).collect();
+            let refinement = Refinement::of(values, &tensors, shape);
+            let refined = &refinement.shape(shape);
+            let mut arguments: Vec<_> =
+                tensors.iter().map(|tensor| refinement.view(values, &tensor.expand(shape))).collect();
             for place in first..first + operation.scalars.len() {
-                arguments.push(values.with_dtype(dtype, |values| values.scalar(Scalar::Given(place), shape)));
+                arguments
+                    .push(values.with_dtype(dtype, |values| values.scalar(Scalar::Given(place), refined)));
             }
-            element_wise::lower(values, (operation.function, form), &arguments, dtype, shape)
+            let result = element_wise::lower(values, (operation.function, form), &arguments, dtype, refined);
+            if refined == shape { result } else { values.reshape(&result, shape) }
         });
     }
 
@@ -184,7 +190,11 @@ impl Builder<'_> {
             Some(axes) => axes.iter().for_each(|&axis| kept[axis] = 1),
             None => kept.fill(1),
         }
-        let x = self.view(&reduce.input);
+        let mut x = self.view(&reduce.input);
+        if searched.is_none() {
+            let refinement = Refinement::of(&self.values, std::slice::from_ref(&x), &x.shape);
+            (x, kept) = (refinement.view(&self.values, &x), refinement.shape(&kept));
+        }
         self.start(reduce.out.as_ref().unwrap_or(&reduce.input));
         let folded = indexed::fold(&mut self.values, reduce.fold, &x, dtype(&reduce.input), &kept);
         if let Some(out) = &reduce.out {
@@ -321,13 +331,27 @@ impl Builder<'_> {
 
     fn leave_to_burn(&mut self, position: usize, reason: Option<Reason>) {
         let operation = &self.claim.operations[position];
-        let inputs = operation.inputs().map(|input| self.export(input)).collect();
+        let inputs: Vec<_> = operation.inputs().map(|input| self.export(input)).collect();
+        let is_image = |input: &Export| match &input.strides {
+            Some(strides) => Map::new(&self.sizes.shape(&input.tensor), strides).has_channels_last(),
+            None => self.values.graph.values[input.value].layout.has_channels_last(),
+        };
+        let joins_images = matches!(self.claim.meanings[position], Meaning::Cat(_))
+            && operation.nodes().into_iter().all(|tensor| self.takes(tensor) && tensor.dtype.is_float())
+            && inputs.iter().any(is_image);
         let outputs = operation.outputs().cloned().collect();
         let is_barrier = matches!(self.claim.meanings[position], Meaning::Other { is_barrier: true });
-        let source = Source::Burn(Box::new(ForBurn { position, inputs, outputs, is_barrier, reason }));
+        let source =
+            Source::Burn(Box::new(ForBurn { position, inputs, outputs, is_barrier, joins_images, reason }));
         let value = self.values.add(source, &[], Map::default()).value;
         for output in operation.outputs() {
-            let layout = expected_layout(operation, &self.sizes.shape(output), dtype(output), self.target);
+            let layout = expected_layout(
+                operation,
+                joins_images,
+                &self.sizes.shape(output),
+                dtype(output),
+                self.target,
+            );
             self.foreign(output, Source::ResultOf(value), layout);
         }
     }

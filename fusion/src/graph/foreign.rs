@@ -2,16 +2,20 @@
 
 use crate::{
     coverage::Target,
-    strides::{Map, burns_pitch},
+    strides::{Map, burns_pitch, channels_last_order},
 };
 use burn_ir::{BaseOperationIr, ModuleOperationIr, OperationIr};
 use kerf_core::{DType, Dims};
 
-pub fn expected_layout(operation: &OperationIr, shape: &[usize], dtype: DType, target: &Target) -> Map {
-    let mut order: Dims = (0..shape.len()).collect();
-    if is_channels_last(operation) && shape.len() > 2 {
-        order[1..].rotate_left(1);
-    }
+pub fn expected_layout(
+    operation: &OperationIr,
+    joins_images: bool,
+    shape: &[usize],
+    dtype: DType,
+    target: &Target,
+) -> Map {
+    let is_image = (joins_images || is_channels_last(operation)) && shape.len() > 2;
+    let order: Dims = if is_image { channels_last_order(shape.len()) } else { (0..shape.len()).collect() };
     // A reshape mostly keeps the memory of a dense tensor.
     let is_view = matches!(operation, OperationIr::BaseInt(BaseOperationIr::Reshape(_)));
     let mut padded = Dims::from(shape);

@@ -91,8 +91,7 @@ pub fn cat(values: &mut Values, pieces: &[View], axis: usize, shape: &[usize]) -
         let is_its = values.binary(Binary::Equal, &position, &number);
         joined = values.select(&is_its, &piece, &joined);
     }
-    let is_channels_last = |piece: &View| shape.len() > 2 && piece.map.order().last() == Some(&1);
-    if !pieces.iter().all(is_channels_last) {
+    if !pieces.iter().any(|piece| piece.map.has_channels_last()) {
         return values.reshape(&joined, shape);
     }
     // The next convolution then reads it in place.

@@ -9,6 +9,7 @@ mod build;
 mod convolution;
 mod element_wise;
 mod foreign;
+mod images;
 mod indexed;
 mod simplify;
 mod values;
@@ -132,6 +133,8 @@ pub struct ForBurn {
     pub inputs: Vec<Export>,
     pub outputs: Vec<TensorIr>,
     pub is_barrier: bool,
+    /// Whether it is a `cat` that is to keep its pieces' channels last.
+    pub joins_images: bool,
     /// For a matmul, a convolution or an `attention` call, why it is not Kerf's.
     pub reason: Option<Reason>,
 }

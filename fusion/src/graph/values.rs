@@ -176,15 +176,30 @@ impl Values {
     }
 
     pub fn reshape(&mut self, x: &View, shape: &[usize]) -> View {
+        let x = &self.image_behind(x).unwrap_or(x).clone();
         // Where a reshape merges permuted axes, the kernel that makes `x` can as well store it in rows.
-        let merges =
-            long_axes(shape).len() < long_axes(&x.shape).len() && !self.graph.values[x.value].is_foreign();
-        // Not so for channels that stay whole and innermost, as in a batch norm's statistics.
-        let merges = merges && !(x.map.order().last() == Some(&0) && shape[0] == x.shape[0]);
+        let merges = long_axes(shape).len() < long_axes(&x.shape).len()
+            && !self.graph.values[x.value].is_foreign()
+            && !self.is_image(x);
         x.reshape(shape).filter(|view| !merges || view.map.order().is_sorted()).unwrap_or_else(|| {
             let value = self.add(Source::Copy(x.clone()), &x.shape, Map::dense(&x.shape)).value;
             View { value, shape: shape.into(), map: Map::dense(shape) }
         })
+    }
+
+    /// Whether `x` is a view of a value that does not lie in rows, as one with channels last does not.
+    pub fn is_image(&self, x: &View) -> bool {
+        let order = self.graph.values[x.value].layout.order();
+        order.last() != order.iter().max()
+    }
+
+    /// The image that `x` is a reshaped copy of.
+    pub fn image_behind(&self, x: &View) -> Option<&View> {
+        let value = &self.graph.values[x.value];
+        let Source::Copy(image) = &value.source else { return None };
+        let is_reshape = value.layout == Map::dense(&value.shape)
+            && (x.map == Map::dense(&x.shape) && elements(&x.shape) == value.elements());
+        (is_reshape && !value.is_pinned && self.is_image(image)).then_some(image)
     }
 
     /// `x`, in a value that can lie in memory as `dtype`.

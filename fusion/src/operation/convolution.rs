@@ -24,18 +24,8 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    pub fn convolution(
-        &self,
-        a: TensorLayout,
-        b: TensorLayout,
-        mut outputs: Vec<TensorLayout>,
-    ) -> Convolution {
-        let convolution = match self.direction {
-            Direction::Forward => Convolution::forward(a, b, outputs),
-            Direction::InputGradient => Convolution::input_gradient(a, b, outputs),
-            _ => Convolution::weight_gradient(a, b, outputs.remove(0)),
-        };
-        convolution
+    pub fn convolution(&self, a: TensorLayout, b: TensorLayout, outputs: Vec<TensorLayout>) -> Convolution {
+        Convolution::in_direction(self.direction, a, b, outputs)
             .with_stride(&self.stride)
             .with_dilation(&self.dilation)
             .with_padding(&self.padding)

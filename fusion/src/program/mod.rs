@@ -78,9 +78,8 @@ pub struct Output {
 }
 
 pub enum Work {
-    /// Its inputs are A, B and those of the epilogue.
+    /// The inputs of a product, and of a convolution, are A, B and those of the epilogue.
     Gemm(Box<Gemm>),
-    /// So are its.
     Convolution(Arc<(Convolution, ConvolutionPlan)>),
     /// Problems that share a launch. They take the step's inputs, outputs and scalars in turn.
     Rows(Vec<Arc<Rows>>),

@@ -64,6 +64,8 @@ pub struct TileCopy {
     pub threads: usize,
     /// The bytes in one copy: 4 or 16.
     pub access_bytes: usize,
+    /// Whether the tile is known to lie inside its matrix, so that no copy needs a mask.
+    pub is_interior: bool,
 }
 
 /// Starts to copy the tile at `origin` of a matrix of `extent` to `address`. What lies outside becomes zero.
@@ -81,13 +83,14 @@ pub fn copy_tile<T: Numeric, L: Layout<Axes = MatrixAxes>>(
         ThreadMap::stripmined(L::to_pitch_linear(copy.tile.extent()), copy.threads, copy.access_bytes / size)
             .expect("tilings divide evenly")
     ];
-    let thread = ptx::fresh_thread_index();
+    // The masks of every copy are too many to keep in registers, but the addresses alone are not.
+    let thread = if copy.is_interior { UNIT_POS_X as usize } else { ptx::fresh_thread_index() };
     let source = PredicatedTileIterator::<T, Const<1>, L>::new(matrix, extent, origin, thread, map);
     #[unroll]
     for access in 0..map.accesses() {
         let at = map.origin(thread) + map.displacement(access);
         let to = address + staged_offset(copy.tile, at.strided(), at.contiguous() * size);
-        let valid = source.valid(access) * size;
+        let valid = if copy.is_interior { copy.access_bytes.runtime() } else { source.valid(access) * size };
         ptx::copy_async::<AlignedArray<T, Const<1>>>(to, source.source(access), valid, copy.access_bytes);
     }
 }

@@ -22,7 +22,7 @@ use kerf_layout::MatrixCoord;
 
 /// One product's part in a spatial axis.
 #[derive(Clone, Copy)]
-struct Part {
+pub(super) struct Part {
     axis: Axis,
     /// The first of the result's pixels that it makes, and the distance between them. Then the same for the weight's taps.
     pixels: (usize, usize),
@@ -81,8 +81,8 @@ impl Convolution {
         (0..stride.min(input)).map(phase).collect()
     }
 
-    /// Forward, or one phase of the input's gradient.
-    fn summing_taps(&self, parts: &[Part], device: &Device, padding: usize) -> Problem {
+    /// A product with K = 0 into the result's pixels of `parts`, or into all of them.
+    pub(super) fn results_of(&self, parts: &[Part]) -> Problem {
         let gemm = &self.parts;
         let in_phase = |layout| {
             let mut pixels = Grouped::image(layout, gemm.outputs[0].shape(), self.batch());
@@ -105,9 +105,12 @@ impl Convolution {
                 tensors.iter().map(unfold).collect()
             });
         let inputs = outputs.split_off(gemm.outputs.len());
-        let mut problem = self.without_terms(extent.row(), extent.column(), inputs, outputs);
-        problem.unfolded = unfolded;
+        Problem { unfolded, ..self.without_terms(extent.row(), extent.column(), inputs, outputs) }
+    }
 
+    /// Forward, or one phase of the input's gradient.
+    fn summing_taps(&self, parts: &[Part], device: &Device, padding: usize) -> Problem {
+        let (gemm, mut problem) = (&self.parts, self.results_of(parts));
         if !gemm.a.shape().contains(&0) && parts.iter().all(|part| part.axis.taps > 0) {
             let (image, patches) = self.patches(Side::A, parts, device, padding);
             let (weight, taps) = self.weight(parts);
@@ -167,7 +170,13 @@ impl Convolution {
     }
 
     /// A product with K = 0.
-    fn without_terms(&self, m: usize, n: usize, inputs: Vec<Matrices>, outputs: Vec<Matrices>) -> Problem {
+    pub(super) fn without_terms(
+        &self,
+        m: usize,
+        n: usize,
+        inputs: Vec<Matrices>,
+        outputs: Vec<Matrices>,
+    ) -> Problem {
         let batch = Dims::from_elem(self.batch(), 1);
         let matrices = Matrices {
             dtype: self.parts.a.dtype(),

@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `plan` | chooses a plan for each product, and launches them |
+//! | `embedding` | turns a patch embedding into a plain product |
 //! | `lower` | turns a convolution into products |
 //! | `operands` | lays its tensors out as their operands |
 //! | `check` | says whether its tensors fit together |
@@ -10,6 +11,7 @@
 //! | `reference` | computes it on the host |
 
 mod check;
+mod embedding;
 mod lower;
 mod operands;
 mod plan;

@@ -40,17 +40,24 @@ impl Convolution {
         wanted: impl Fn(&Plan) -> bool,
     ) -> Result<Option<ConvolutionPlan>, Error> {
         check(self, device)?;
-        let [narrow, wide] = [NARROW_PITCH, WIDE_PITCH].map(|padding| self.lower(device, padding));
-        let choose = |(narrow, wide): (Problem, Problem)| {
-            let mut problems = vec![narrow];
-            let pitch = |problem: &Problem| problem.patches.as_ref().map(|patches| patches.pitch);
-            if device.sm.is_some() && pitch(&problems[0]) != pitch(&wide) {
-                problems.push(wide);
-            }
-            Ok(ranked(problems, device)?.find(|plan| plan.problem.k == 0 || wanted(plan)))
+        // Only NVIDIA's tensor cores have a use for whole stages.
+        let mut wide =
+            if device.sm.is_some() { self.lower(device, WIDE_PITCH) } else { Vec::new() }.into_iter();
+        let pitch = |problem: &Problem| problem.patches.as_ref().map(|patches| patches.pitch);
+        let forms = |narrow: Problem| {
+            let wide = wide.next().filter(|wide| pitch(wide) != pitch(&narrow));
+            [narrow].into_iter().chain(wide).collect()
         };
-        let products = narrow.into_iter().zip(wide).map(choose).collect::<Result<Option<_>, Error>>()?;
-        Ok(products.map(|products| ConvolutionPlan { products }))
+        let gathered = self.lower(device, NARROW_PITCH).into_iter().map(forms).collect();
+        let plain = self.as_embedding().map(|problem| vec![vec![problem]]);
+
+        let choose = |forms| Ok(ranked(forms, device)?.find(|plan| plan.problem.k == 0 || wanted(plan)));
+        let complete =
+            |products: Vec<_>| products.into_iter().map(choose).collect::<Result<Option<Vec<_>>, _>>();
+        let ways = plain.into_iter().chain([gathered]).map(complete).collect::<Result<Vec<_>, Error>>()?;
+        let time = |products: &Vec<Plan>| products.iter().map(Plan::estimated_microseconds).sum::<f64>();
+        let best = ways.into_iter().flatten().min_by(|first, second| time(first).total_cmp(&time(second)));
+        Ok(best.map(|products| ConvolutionPlan { products }))
     }
 }
 

@@ -80,6 +80,17 @@ impl Convolution {
         Self::new(Direction::WeightGradient, Gemm::new(input, gradient, [output]))
     }
 
+    /// Any of the three.
+    #[doc(hidden)]
+    pub fn in_direction(
+        direction: Direction,
+        a: TensorLayout,
+        b: TensorLayout,
+        outputs: Vec<TensorLayout>,
+    ) -> Self {
+        Self::new(direction, Gemm::new(a, b, outputs))
+    }
+
     fn new(direction: Direction, parts: Gemm) -> Self {
         let axes = parts.a.shape().len().saturating_sub(2);
         let ones = || Dims::from_elem(1, axes);

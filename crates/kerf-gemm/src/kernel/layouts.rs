@@ -14,4 +14,4 @@ macro_rules! expand_with_layouts {
     }};
 }
 
-pub(super) use expand_with_layouts;
+pub(crate) use expand_with_layouts;

@@ -27,6 +27,7 @@ const THREADS_WITH_ALL_REGISTERS: usize = 256;
 fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
     let define!(Acc) = comptime![arguments.partials.buffer.dtype.element()];
     let (stages, shared_bytes) = comptime![tiling.shared_memory()];
+    let is_plain = comptime![arguments.destination.is_identity];
     let pipeline = Multistage::new(SharedMemory::declare(shared_bytes), stages);
 
     for item in 0..arguments.schedule.items(CUBE_POS_X as usize) {
@@ -39,6 +40,7 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
         let scratch = pipeline.stage(0usize) + warp * SCRATCH_BYTES;
         for subtile in 0..comptime![(tiling.warp / SUBTILE).count()] {
             let origin = warp_origin(warp, tiling) + spill::<Acc>(&accumulator, subtile, scratch);
+            #[unroll(is_plain)]
             for access in 0..SPILLED_ACCESSES {
                 let (at, values) = spilled_access::<Acc>(scratch, access);
                 arguments.destination.emit::<Acc>(&arguments.partials, &work, origin + at, values);

@@ -28,6 +28,8 @@ pub struct TensorOpTiling {
     pub majors: [Major; 2],
     /// The bytes in one copy of each operand: 4 or 16.
     pub access_bytes: [usize; 2],
+    /// Whether steps that load from inside both operands get a loop of their own, with no masks.
+    pub has_interior: bool,
 }
 
 /// A stage holds A's tile, and then B's.
@@ -48,7 +50,12 @@ impl TensorOpTiling {
 
     fn copy(&self, side: Side) -> TileCopy {
         let tile = StagedTile { rows: self.block[side], major: self.majors[side], math: self.math };
-        TileCopy { tile, threads: self.threads(), access_bytes: self.access_bytes[side] }
+        let (threads, access_bytes) = (self.threads(), self.access_bytes[side]);
+        TileCopy { tile, threads, access_bytes, is_interior: self.has_interior }
+    }
+
+    fn masked(&self) -> Self {
+        Self { has_interior: false, ..*self }
     }
 
     fn offset_in_stage(&self, side: Side) -> usize {
@@ -67,15 +74,27 @@ pub fn multiply<Acc: Numeric, A: AsyncSource, B: AsyncSource>(
 ) -> Accumulator<Acc> {
     let mut accumulator = Accumulator::<Acc>::new(tiling.warp);
     for pass in 0..tiling.stages - 1 {
-        copy_pass::<A>(a, pipeline, work, pass, Side::A, tiling);
-        copy_pass::<B>(b, pipeline, work, pass, Side::B, tiling);
+        copy_pass::<A>(a, pipeline, work, pass, Side::A, tiling.masked());
+        copy_pass::<B>(b, pipeline, work, pass, Side::B, tiling.masked());
         pipeline.commit();
     }
     pipeline.wait_until_full();
     let mut fragments = Fragments::new(tiling);
     fragments.load(pipeline, 0usize, 0usize, tiling);
 
-    for step in 0..work.steps {
+    let mut unmasked = 0usize;
+    if tiling.has_interior {
+        // A step refills the stage of a later one, which must be whole and part of this work.
+        let end = work.place.origin + comptime![tiling.block];
+        let whole = min(a.interior(end.row()), b.interior(end.column())) / tiling.math.stage_depth();
+        let refilled = work.first_step + (tiling.stages - 1);
+        unmasked = max(min(whole, work.first_step + work.steps), refilled) - refilled;
+        for step in 0..unmasked {
+            multiply_pass::<Acc, A, B>(a, b, pipeline, work, step, &mut fragments, &mut accumulator, tiling);
+        }
+    }
+    let tiling = comptime![tiling.masked()];
+    for step in unmasked..work.steps {
         if tiling.math.promotes() {
             let mut fresh = Accumulator::<Acc>::new(tiling.warp);
             for pass in step * tiling.math.passes()..(step + 1) * tiling.math.passes() {

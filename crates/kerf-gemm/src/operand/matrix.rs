@@ -62,6 +62,10 @@ impl<T: Numeric, S: Size, L: Layout<Axes = MatrixAxes>> RegisterSource<T> for Ma
 
 #[cube]
 impl AsyncSource for Matrix {
+    fn interior(&self, end: usize) -> usize {
+        select(end <= self.extent.row(), self.extent.column(), 0usize)
+    }
+
     fn copy(
         &self,
         batch: Coord<3>,

@@ -17,6 +17,9 @@ pub trait RegisterSource<T: Numeric>: CubeType {
 /// For the tensor-op loop.
 #[cube]
 pub trait AsyncSource: CubeType {
+    /// How much of K needs no mask, in a tile whose rows end at `end`.
+    fn interior(&self, end: usize) -> usize;
+
     /// Starts to copy the tile at `origin` of matrix `batch` to `address`. Unless `is_live`, it copies zeros.
     fn copy(
         &self,

@@ -73,8 +73,6 @@ impl Estimate {
 const RARE_KERNEL_MICROSECONDS: f64 = 2.0;
 /// An operand stays in the L2 if it takes at most this share of it.
 const CACHED_SHARE: f64 = 1.0 / 3.0;
-/// The packing kernel's usual tile.
-const PACK_TILE: MatrixCoord = MatrixCoord::new(64, 64);
 
 pub(super) fn estimate(
     problem: &Problem,
@@ -118,7 +116,7 @@ pub(super) fn estimate(
 fn pack_bytes(pack: &Pack, Machine { fitted, .. }: &Machine) -> f64 {
     let matrices = pack.batch.iter().product::<usize>() as f64;
     let read = (pack.extent.count() * pack.from.dtype.size()) as f64 * matrices;
-    let tiles = pack.extent.div_ceil(PACK_TILE).count() as f64 * matrices;
+    let tiles = if pack.is_thin() { 0.0 } else { pack.tiles() as f64 };
     ((read + pack.bytes as f64) * fitted.pack_traffic).max(tiles * fitted.pack_tile_bytes)
 }
 

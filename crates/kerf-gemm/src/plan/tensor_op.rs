@@ -60,7 +60,8 @@ fn offer(problem: &Arc<Problem>, device: &Device, math: Math, (block, warp, stag
         if alignment.is_some_and(|bytes| bytes < WIDE) { NARROW } else { WIDE }
     });
     let stages = (device.shared_memory / stage_bytes(block)).clamp(MIN_STAGES, stages);
-    let tiling = TensorOpTiling { block, warp, stages, math, majors, access_bytes };
+    let has_interior = problem.patches.is_none() && !math.promotes() && access_bytes == [WIDE; 2];
+    let tiling = TensorOpTiling { block, warp, stages, math, majors, access_bytes, has_interior };
     let max_registers = if access_bytes != [WIDE; 2] {
         NARROW_REGISTERS
     } else if math.promotes() {

@@ -7,6 +7,9 @@ use kerf_core::{
 };
 use kerf_layout::MatrixCoord;
 
+/// The usual tile of a copy by tiles.
+const TILE: MatrixCoord = MatrixCoord::new(64, 64);
+
 /// A copy of an operand into a workspace, where its lines are aligned to 16 bytes.
 #[derive(Clone, Debug)]
 pub struct Pack {
@@ -50,6 +53,24 @@ impl Pack {
     /// The copy back, which leaves the padding behind.
     pub fn reversed(self) -> Self {
         Self { major: self.from.major(self.extent), from: self.to, to: self.from, padding: 1, ..self }
+    }
+
+    /// The tiles of a copy by tiles.
+    pub fn tiles(&self) -> usize {
+        self.batch
+            .iter()
+            .fold(self.extent.div_ceil(TILE).count(), |tiles, &extent| tiles.saturating_mul(extent))
+    }
+
+    /// Whether it is better copied without tiles, which would be mostly empty. Long lines that are transposed still need
+    /// them, or each sector would be read by many blocks.
+    pub fn is_thin(&self) -> bool {
+        let (length, lines) = self.major.along_and_across(self.extent);
+        let is_gathered = length < TILE.column() || lines == 1 || self.from.major(self.extent) == self.major;
+        let is_empty = 2 * self.extent.count() <= self.extent.div_ceil(TILE).count() * TILE.count();
+        // Its fast divisions are exact below this.
+        let is_countable = self.bytes < i32::MAX as usize;
+        is_empty && is_gathered && is_countable && !self.in_limbs && self.extent.count() > 0
     }
 
     /// The extent of the copy.

@@ -25,7 +25,7 @@ pub struct Destination {
     /// None, or the three inner axes of [unfolded](Problem::unfolded) rows, from the innermost out.
     by_axes: Sequence<FastDivmod<usize>>,
     #[cube(comptime)]
-    is_identity: bool,
+    pub is_identity: bool,
 }
 
 /// The workspace for the partial results of split tiles: one row-major tile in each slot.

@@ -59,7 +59,7 @@ const SWEEP_BURST_MICROSECONDS: f64 = 300.0;
 const PAUSE: std::time::Duration = std::time::Duration::from_millis(8);
 
 pub fn run(options: &Options) -> Result<()> {
-    let shapes = options.problem.shapes()?;
+    let shapes = options.problem.shapes.list()?;
     let json = options.json.as_deref().map(JsonFile::new).transpose()?;
     let client = options.device.client()?;
     let device = Device::of(&client);

@@ -1,10 +1,14 @@
 //! `kerf-profiler burn`: whole jobs through Burn, timed by the host's clock as a user would see them.
 
 mod bandwidth;
+mod matmuls;
 mod models;
 mod observers;
 
-use crate::{DeviceName, named, shapes::Shape};
+use crate::{
+    DeviceName, named,
+    shapes::{Shape, ShapeOptions},
+};
 use anyhow::{Result, bail, ensure};
 use burn::{
     nn::{
@@ -56,6 +60,8 @@ enum Job {
         /// MxNxK.
         shape: Shape,
     },
+    /// The same for each of a list of shapes, as CSV.
+    Matmuls(ShapeOptions),
     /// `gelu(linear(x))`.
     LinearGelu {
         /// MxNxK.
@@ -105,6 +111,9 @@ pub fn run(options: &Options) -> Result<()> {
     };
     ensure!(device.supports_dtype(float), "this device has no {dtype}: try --dtype {default}");
     device.configure((float, IntDType::I32))?;
+    if let Job::Matmuls(shapes) = &options.job {
+        return matmuls::run(&device, shapes);
+    }
     println!("{} in {dtype}", options.device.client()?.properties().identity.name);
 
     match &options.job {
@@ -124,6 +133,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
         Job::Model { model, additions } => whole_model(&device, options, *model, *additions)?,
+        Job::Matmuls(_) => unreachable!("it prints only its table"),
         Job::Bandwidth => bandwidth::run(&device)?,
     }
     println!("{}", burn_kerf::report());

@@ -29,8 +29,11 @@ fn edges() -> Vec<Layer> {
         // Plain products, with and without a stride.
         Layer::new(2, [40, 24], &square(Axis::new(7, 1, 1, 0))),
         Layer::new(2, [64, 64], &square(Axis::new(8, 1, 2, 0))),
-        // A stem, and a patch embedding.
+        // A stem, and patch embeddings: aligned, ragged with pixels left over, and in three dimensions.
         Layer::new(2, [3, 16], &square(Axis::new(18, 7, 2, 3))),
+        Layer::new(3, [3, 40], &square(Axis::new(32, 16, 16, 0))),
+        Layer::new(2, [2, 9], &[Axis::new(16, 7, 7, 0), Axis::new(15, 7, 7, 0)]),
+        Layer::new(2, [3, 8], &[Axis::new(4, 2, 2, 0), Axis::new(9, 3, 3, 0), Axis::new(12, 6, 6, 0)]),
         Layer::new(2, [3, 24], &square(Axis::new(12, 4, 4, 0))),
         // A kernel larger than the image, one pixel, one channel, and a stride larger than the kernel.
         Layer::new(2, [8, 8], &square(Axis::new(3, 5, 1, 2))),
@@ -179,7 +182,7 @@ pub fn groups(families: &[Family], count: usize, seed: u64) -> Vec<Group> {
                 |case| case,
             );
             if !is_weight {
-                add("bias-and-relu", in_order(MIXED, 4), PREFERRED, |case| {
+                add("bias-and-relu", in_order(MIXED, 6), PREFERRED, |case| {
                     case.with_tail(|output| {
                         epilogues::kept_relu(
                             &TensorLayout::new(output.dtype(), &[output.shape()[1], 1, 1]),

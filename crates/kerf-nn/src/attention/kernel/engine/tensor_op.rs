@@ -193,8 +193,12 @@ fn copy(
 ) {
     let code = comptime![arguments.code];
     let define!(T) = comptime![code.dtype.element()];
-    let how =
-        comptime![TileCopy { tile: panel(code, rows), threads: code.threads(), access_bytes: WIDEST_ACCESS }];
+    let how = comptime![TileCopy {
+        tile: panel(code, rows),
+        threads: code.threads(),
+        access_bytes: WIDEST_ACCESS,
+        is_interior: false
+    }];
     let (matrix, extent) = (tile.matrix_of(operand), arguments.extent_of(operand));
     #[unroll]
     for panel in 0..comptime![code.panels()] {

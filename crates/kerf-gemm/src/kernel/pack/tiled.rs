@@ -1,27 +1,21 @@
-//! Copies an operand into a layout that tensor cores can read: aligned, transposed or split into limbs.
-//!
-//! A tile is read along the source's lines, an element at a time, and written along the target's in
+//! A copy by tiles. Each is read along the source's lines, an element at a time, and written along the target's in
 //! whole vectors.
 
-use super::layouts::expand_with_layouts;
-use crate::problem::Pack;
+use crate::{kernel::layouts::expand_with_layouts, problem::Pack};
 use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
-    DType, Device, Major,
+    Device, Major,
     arch::{
         Math,
         limbs::{LIMBS, limb_of},
     },
-    global::{Global, GlobalSpec, MatrixBatch, Slabs, WIDEST_ACCESS},
+    global::{Global, GlobalSpec, MatrixBatch, Slabs},
     launch::{Kernel, MAX_BLOCKS, Queue},
 };
 use kerf_layout::*;
 
-const MAX_THREADS: usize = 256;
 const MAX_ROWS: usize = 64;
 const BANK_BYTES: usize = 4;
-/// Outside CUDA, a vector has at most this many elements.
-const PORTABLE_WIDTH: usize = 4;
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Arguments {
@@ -171,27 +165,23 @@ impl Kernel for Packer {
 }
 
 #[derive(Debug)]
-pub(crate) struct Spec {
+pub(super) struct Spec {
     kernel: Packer,
     from: GlobalSpec,
     to: GlobalSpec,
-    dtypes: [DType; 2],
     from_extent: MatrixCoord,
     to_extent: MatrixCoord,
     slabs: usize,
     batch: Coord<3>,
     grid: MatrixCoord,
-    bytes: usize,
 }
 
 impl Spec {
-    pub fn new(pack: &Pack, device: &Device) -> Self {
+    pub fn new(pack: &Pack, device: &Device, threads: usize, width: usize) -> Self {
         if pack.major == Major::Column && !pack.in_limbs {
             // The same copy, seen transposed, takes the kernel that writes rows.
-            return Self::new(&pack.clone().transposed(), device);
+            return Self::new(&pack.clone().transposed(), device, threads, width);
         }
-        let widest = (WIDEST_ACCESS / pack.to.dtype.size()).min(pack.padding);
-        let width = if device.sm.is_some() { widest } else { widest.min(PORTABLE_WIDTH) };
         let packed = Pack::target_extent(pack.extent, pack.in_limbs);
         let padding = match pack.major {
             Major::Row => MatrixCoord::new(1, pack.padding),
@@ -204,30 +194,20 @@ impl Spec {
             kernel: Packer {
                 majors: [pack.from.major(pack.extent), pack.major],
                 tile,
-                threads: device.block_threads(MAX_THREADS).min(tile.count() / width),
+                threads: threads.min(tile.count() / width),
                 in_limbs: pack.in_limbs,
             },
             from: GlobalSpec::new(from, 1),
             to: GlobalSpec::new(MatrixBatch { matrices: &pack.to, ..from }, width),
-            dtypes: [pack.from.dtype, pack.to.dtype],
             from_extent: pack.extent,
             to_extent: packed.div_ceil(padding) * padding,
             slabs: slabs.count(),
             batch: slabs.extent(),
             grid: pack.extent.div_ceil(tile),
-            bytes: pack.bytes,
         }
     }
 
-    /// Queues the copy of `from`, and returns its buffer.
-    pub fn launch(&self, queue: &mut Queue, from: &Handle) -> Handle {
-        let to = queue.workspace(self.bytes);
-        self.launch_into(queue, from, &to);
-        to
-    }
-
-    pub fn launch_into(&self, queue: &mut Queue, from: &Handle, to: &Handle) {
-        let is_huge = self.dtypes[0].is_huge(from) || self.dtypes[1].is_huge(to);
+    pub fn launch(&self, queue: &mut Queue, from: &Handle, to: &Handle, is_huge: bool) {
         for slab in 0..self.slabs {
             let arguments = ArgumentsLaunch {
                 from: self.from.readable(from, slab),

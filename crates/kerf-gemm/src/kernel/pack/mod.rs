@@ -1,0 +1,55 @@
+//! Copies an operand into a layout that a main loop can read: aligned, transposed or split into limbs.
+
+mod thin;
+mod tiled;
+
+use crate::problem::Pack;
+use cubecl::server::Handle;
+use kerf_core::{DType, Device, global::WIDEST_ACCESS, launch::Queue};
+
+const MAX_THREADS: usize = 256;
+/// Outside CUDA, a vector has at most this many elements.
+const PORTABLE_WIDTH: usize = 4;
+
+#[derive(Debug)]
+pub(crate) struct Spec {
+    kernel: Copier,
+    dtypes: [DType; 2],
+    bytes: usize,
+}
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant)]
+enum Copier {
+    Tiled(tiled::Spec),
+    Thin(thin::Spec),
+}
+
+impl Spec {
+    pub fn new(pack: &Pack, device: &Device) -> Self {
+        let widest = (WIDEST_ACCESS / pack.to.dtype.size()).min(pack.padding);
+        let width = if device.sm.is_some() { widest } else { widest.min(PORTABLE_WIDTH) };
+        let threads = device.block_threads(MAX_THREADS);
+        let kernel = if pack.is_thin() {
+            Copier::Thin(thin::Spec::new(pack, threads, width))
+        } else {
+            Copier::Tiled(tiled::Spec::new(pack, device, threads, width))
+        };
+        Self { kernel, dtypes: [pack.from.dtype, pack.to.dtype], bytes: pack.bytes }
+    }
+
+    /// Queues the copy of `from`, and returns its buffer.
+    pub fn launch(&self, queue: &mut Queue, from: &Handle) -> Handle {
+        let to = queue.workspace(self.bytes);
+        self.launch_into(queue, from, &to);
+        to
+    }
+
+    pub fn launch_into(&self, queue: &mut Queue, from: &Handle, to: &Handle) {
+        let is_huge = self.dtypes[0].is_huge(from) || self.dtypes[1].is_huge(to);
+        match &self.kernel {
+            Copier::Tiled(spec) => spec.launch(queue, from, to, is_huge),
+            Copier::Thin(spec) => spec.launch(queue, from, to, is_huge),
+        }
+    }
+}

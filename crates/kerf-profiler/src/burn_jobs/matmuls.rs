@@ -1,0 +1,38 @@
+//! The time of `a.matmul(b)` for each of a list of shapes, as CSV.
+
+use super::NORMAL;
+use crate::{
+    burst::microseconds_each,
+    shapes::{Layout, Shape, ShapeOptions},
+};
+use anyhow::{Context, Result};
+use burn::prelude::*;
+
+pub fn run(device: &Device, shapes: &ShapeOptions) -> Result<()> {
+    let mut table = csv::Writer::from_writer(std::io::stdout());
+    table.write_record(["suite", "name", "us"])?;
+    for shape in shapes.list()? {
+        let time = time(device, &shape).with_context(|| format!("at the shape {}", shape.name))?;
+        table.write_record([shape.suite, shape.name, format!("{time:.1}")])?;
+        table.flush()?;
+    }
+    Ok(())
+}
+
+fn time(device: &Device, shape: &Shape) -> Result<f64> {
+    let operand = |rows, columns, layout| match layout {
+        Layout::Row => Tensor::<3>::random([shape.batch, rows, columns], NORMAL, device),
+        Layout::Col => Tensor::<3>::random([shape.batch, columns, rows], NORMAL, device).transpose(),
+    };
+    let (a, b) = (operand(shape.m, shape.k, shape.a_layout), operand(shape.k, shape.n, shape.b_layout));
+    let burst = |calls: usize| {
+        // Results are held until the sync, or Burn could skip their work.
+        let _results: Vec<_> = (0..calls).map(|_| a.clone().matmul(b.clone())).collect();
+        Ok(device.sync()?)
+    };
+    // The first burst compiles, or tunes.
+    device.sync()?;
+    burst(3)?;
+    burst(3)?;
+    microseconds_each(burst)
+}
