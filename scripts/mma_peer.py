@@ -34,11 +34,11 @@ BAND = 8
 
 
 def product(
-    a: Any,
-    b: Any,
-    out: Any,
-    sizes: Any,
-    strides: Any,
+    a: tl.tensor,
+    b: tl.tensor,
+    out: tl.tensor,
+    sizes: tl.tuple,
+    strides: tl.tuple,
     rows: tl.constexpr,
     columns: tl.constexpr,
     depth: tl.constexpr,

@@ -1,6 +1,9 @@
 //! A window's operations, and what differs from one call of them to the next.
 
-use crate::operation::{AdamW, ElementWise, Function, Meaning, View, ViewKind, meaning};
+use crate::{
+    operation::{AdamW, ElementWise, Function, Meaning, View, ViewKind, meaning},
+    quantized::Packed,
+};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 use burn_std::{DType, Slice, bf16, f16};
 use kerf_core::{Dims, expr::Binary};
@@ -39,6 +42,8 @@ pub struct Sizes {
 pub struct Input {
     pub strides: Dims,
     pub bytes: usize,
+    /// If it is quantized. It then has no strides of its own.
+    pub packed: Option<Box<Packed>>,
 }
 
 /// What the values of an operation's scalars decide of its code.

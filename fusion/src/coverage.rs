@@ -1,7 +1,7 @@
 //! What Kerf takes on a device, whatever the sizes are.
 
 use crate::{
-    operation::kerf_dtype,
+    operation::{kerf_dtype, multiplied_types},
     reason::Reason,
     settings::{Checks, Settings},
 };
@@ -32,6 +32,8 @@ pub struct Target {
     pub burns_alignment: Option<usize>,
     pub f32_policy: F32Policy,
     pub fuses_attention: bool,
+    /// Whether small independent GEMMs become one step, even where that takes a launch for each. `force` tests that.
+    pub always_groups: bool,
 }
 
 pub struct Coverage {
@@ -64,6 +66,7 @@ impl Coverage {
                 burns_alignment,
                 f32_policy: settings.f32_policy,
                 fuses_attention: settings.attention,
+                always_groups: settings.force && !described.has_tensor_core_kernels(),
             },
             unit_types: units.cmma.iter().chain(&units.mma).map(|unit| unit.a_type).collect(),
             client: client.clone(),
@@ -74,7 +77,7 @@ impl Coverage {
 
     /// Why `matmul` belongs to Burn, if it does.
     pub fn refusal(&self, matmul: &MatmulOpIr) -> Option<Reason> {
-        self.refusal_of(matmul.lhs.dtype).or_else(|| self.refusal_of(matmul.rhs.dtype))
+        multiplied_types(matmul).into_iter().find_map(|dtype| self.refusal_of(dtype))
     }
 
     /// Why `matmul` is left to Burn's fusers, if it is. Strict mode takes it all the same, to fail it.
@@ -122,7 +125,7 @@ impl Coverage {
     }
 
     fn check(&self, dtype: DType) -> Result<(), Reason> {
-        let stored = kerf_dtype(dtype).ok_or(Reason::Quantized)?;
+        let stored = kerf_dtype(dtype).ok_or(Reason::Empty)?;
         if !(self.settings.selects)(&self.device) {
             return Err(Reason::DeviceNotSelected);
         }

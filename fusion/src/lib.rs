@@ -22,6 +22,7 @@
 //! | `backlog` | starts the device's thread on the launches that wait for it |
 //! | `ledger` | counts what ran where |
 //! | `coverage` | says what Kerf takes on a device |
+//! | `quantized` | describes the quantized matrices that a GEMM can read |
 //! | `operation` | says what each of Burn's operations means to Kerf |
 //! | `strides` | follows strides through views |
 //! | `reason`, `settings` | why something runs on slower kernels, and what the application chose |
@@ -38,6 +39,7 @@ mod ledger;
 mod operation;
 mod partition;
 mod program;
+mod quantized;
 mod reason;
 mod register;
 mod repeats;

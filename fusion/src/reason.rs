@@ -2,8 +2,6 @@
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Reason {
-    #[error("an operand is quantized")]
-    Quantized,
     #[error("an operand is empty, or of a type that Kerf cannot read on this device")]
     Empty,
     #[error("an operand is packed into tiles")]

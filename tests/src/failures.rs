@@ -1,8 +1,7 @@
 //! A failure spoils only what depends on it. Above all, a batch that does not fit leaves the model whole.
 
 use crate::{
-    faults::quantized_weight,
-    harness::{client, device, has_cuda, take_turn},
+    harness::{client, device, has_cuda, refused_square, take_turn},
     process::passes,
 };
 use burn::{
@@ -166,9 +165,9 @@ fn a_panic_in_one_of_burns_operations_spares_its_window() {
 fn a_matmul_that_strict_mode_fails_spares_its_window() {
     passes(&[("KERF_MATMUL", "strict")], || {
         burn_kerf::install().unwrap();
-        let (x, weight) = (Tensor::<2>::ones([64, 64], &device()), quantized_weight(&device()));
+        let x = Tensor::<2>::ones([64, 64], &device());
         let good = x.clone().matmul(x.clone());
-        let sum = good.clone() + x.matmul(weight);
+        let sum = good.clone() + refused_square(x);
         assert_eq!(good.try_into_vec_as::<f32>().unwrap(), [64.0; 64 * 64]);
         assert!(sum.try_into_data().unwrap_err().to_string().contains("strict mode"));
     });

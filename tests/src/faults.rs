@@ -7,7 +7,6 @@ use burn::{
     tensor::{
         DType,
         activation::{relu, tanh},
-        quantization::{QuantScheme, QuantValue, ScaleDtype},
     },
 };
 
@@ -204,23 +203,4 @@ fn integers_are_exact() {
     };
     assert_eq!(product(&device()).unwrap(), product(&Device::flex()).unwrap());
     assert_eq!(burn_kerf::report().on_kerf - before.on_kerf, 1);
-}
-
-pub fn quantized_weight(device: &Device) -> Tensor<2> {
-    let scheme = QuantScheme::default().with_value(QuantValue::Q4S).per_block([32], ScaleDtype::F32);
-    let values: Vec<f32> = (0..64 * 64).map(|index| (index * 7 % 15 - 7) as f32).collect();
-    Tensor::from_data(TensorData::new(values, [64, 64]), device).quantize_dynamic(&scheme)
-}
-
-#[test]
-fn a_quantized_operand_goes_to_burn_with_the_reason() {
-    let _turn = take_turn();
-    let (device, before) = (device(), burn_kerf::report());
-    let (x, weight) = (Tensor::<2>::ones([2, 64], &device), quantized_weight(&device));
-    let expected = x.clone().matmul(weight.clone().dequantize()) + 0.5;
-    (x.matmul(weight) + 0.5).into_data().assert_approx_eq::<f32>(&expected.into_data(), Default::default());
-
-    let after = burn_kerf::report();
-    assert_eq!((after.matmuls - before.matmuls, after.on_kerf - before.on_kerf), (2, 1));
-    assert!(after.fallbacks.iter().any(|fallback| fallback.reason.contains("quantized")), "{after}");
 }

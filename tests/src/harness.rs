@@ -220,3 +220,9 @@ pub fn agree(found: f32, expected: f32, allowed: f32) -> bool {
     let error = (found - expected).abs();
     found == expected || (error.is_finite() && error <= allowed) || (found.is_nan() && expected.is_nan())
 }
+
+/// `x * x` as a matmul of more axes than Kerf takes, which it leaves to Burn.
+pub fn refused_square(x: Tensor<2>) -> Tensor<2> {
+    let deep = x.clone().unsqueeze::<{ kerf_gemm::limits::RANK + 1 }>();
+    deep.clone().matmul(deep).reshape(x.dims())
+}

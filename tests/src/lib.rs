@@ -6,6 +6,8 @@
 //! | `layers` | the same for norms, softmax, losses, dropout, embeddings and optimizers |
 //! | `attention` | that attention is fused however it is written, and nothing that only looks like it |
 //! | `convolutions` | each rank and direction, with epilogues, norms and pooling |
+//! | `quantized` | quantized weights, in each scheme |
+//! | `siblings` | small products that share a launch |
 //! | `pretrained` | a published ResNet-18, which it downloads |
 //! | `graphs` | seeded random programs, forward and backward, on the device and interpreted on the host |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
@@ -37,8 +39,10 @@ mod neighbours;
 mod patterns;
 mod pretrained;
 mod process;
+mod quantized;
 mod refusals;
 mod settings;
+mod siblings;
 mod start;
 mod training;
 mod windows;

@@ -3,7 +3,8 @@
 use crate::harness::{client, take_turn};
 use cubecl::prelude::*;
 use kerf_gemm::{
-    Activation, Buffers, Convolution, DType, Device, Epilogue, Error, Gemm, TensorLayout, limits, reference,
+    Activation, Buffers, Convolution, DType, Device, Epilogue, Error, Gemm, GroupedGemm, PackedAxis,
+    Quantization, QuantizedType, TensorLayout, limits, reference,
 };
 
 fn f32s(shape: &[usize]) -> TensorLayout {
@@ -112,6 +113,51 @@ fn a_convolution_of_impossible_sizes_names_the_cause() {
         let error = refusal(convolution).unwrap();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_quantized_b_that_does_not_fit_its_scales() {
+    let product = |words: &[usize], dtype, scales: &[usize], block| {
+        let quantization =
+            Quantization::new(QuantizedType::Int4, PackedAxis::N, f32s(scales)).with_block(block);
+        let gemm = Gemm::new(f32s(&[2, 6]), TensorLayout::new(dtype, words), [f32s(&[2, 40])]);
+        gemm.with_quantized_b(quantization)
+            .plan(&Device::nvidia(90, 132))
+            .err()
+            .map(|error| error.to_string())
+    };
+    assert_eq!(product(&[6, 5], DType::U32, &[3, 3], [2, 16]), None);
+    for (error, cause) in [
+        (product(&[6, 5], DType::U32, &[3, 2], [2, 16]), "scales has shape [3, 2], but B has [3, 3] blocks"),
+        (product(&[6, 5], DType::U32, &[6, 10], [1, 4]), "must hold whole words of [1, 8]"),
+        (product(&[6, 5], DType::U32, &[1, 1], [0, 8]), "must hold whole words"),
+        (product(&[6, 5], DType::I8, &[3, 3], [2, 16]), "quantized values come in words of u32"),
+        (product(&[2, 6, 5], DType::U32, &[3, 3], [2, 16]), "a quantized B is one matrix"),
+        (product(&[6, 4], DType::U32, &[3, 2], [2, 16]), "the product has shape [2, 32]"),
+    ] {
+        assert!(error.as_ref().unwrap().contains(cause), "{error:?}");
+    }
+}
+
+#[test]
+fn a_group_names_the_product_that_is_wrong() {
+    let (_turn, client) = (take_turn(), client());
+    let plan = |products: Vec<Gemm>| GroupedGemm::new(products).plan(&Device::of(&client));
+    let wrong = Gemm::new(f32s(&[4, 5]), f32s(&[6, 4]), [f32s(&[4, 4])]);
+    assert!(
+        plan(vec![square(), wrong]).unwrap_err().to_string().starts_with("in product 1 of the group, B has")
+    );
+    assert!(matches!(plan(vec![square(); limits::GROUP + 1]), Err(Error::Limit { .. })));
+
+    let [a, c, d] = [(); 3].map(|()| client.create_from_slice(f32::as_bytes(&[1.0; 256])));
+    let launch = |buffers: &[Buffers]| {
+        plan(vec![square(); 2]).unwrap().launch(&client, buffers).unwrap_err().to_string()
+    };
+    assert_eq!(launch(&[Buffers::new(&a, &a, &[&c])]), "expected 2 sets of buffers, but got 1");
+    assert_eq!(
+        launch(&[Buffers::new(&a, &a, &[&c]), Buffers::new(&a, &c, &[&d])]),
+        "output 0 of product 0 overlaps B of product 1"
+    );
 }
 
 /// This is the check behind `KERF_MATMUL=verify`.

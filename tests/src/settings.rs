@@ -1,8 +1,7 @@
 //! Installing and configuring Kerf. That happens once in a process, so each test starts its own.
 
 use crate::{
-    faults::quantized_weight,
-    harness::{device, execute, has_cuda, take_turn, wgpu},
+    harness::{device, execute, has_cuda, refused_square, take_turn, wgpu},
     model::Trainer,
     process::{attempt, passes},
     windows::Blocks,
@@ -155,9 +154,9 @@ fn strict_makes_a_fallback_an_error_with_the_shape_and_the_reason() {
     passes(&[("KERF_MATMUL", "STRICT")], || {
         burn_kerf::install().unwrap();
         assert_eq!(run_one(), (1, 1, 2));
-        let product = Tensor::<2>::ones([2, 64], &device()).matmul(quantized_weight(&device()));
+        let product = refused_square(Tensor::ones([64, 64], &device()));
         let error = product.try_into_data().unwrap_err().to_string();
-        assert!(error.contains("[2, 64] f32 x [64, 64]") && error.contains("quantized"), "{error}");
+        assert!(error.contains("1, 64, 64] f32 x [1, ") && error.contains("the rank of A is 17"), "{error}");
     });
 }
 

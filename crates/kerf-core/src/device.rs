@@ -13,6 +13,9 @@ pub struct Device {
     pub sm: Option<u32>,
     #[doc(hidden)]
     pub multiprocessors: usize,
+    /// Whether it has the faster memory that tells an H200 from an H100.
+    #[doc(hidden)]
+    pub has_hbm3e: bool,
     /// The most shared memory that one block can have, in bytes.
     #[doc(hidden)]
     pub shared_memory: usize,
@@ -24,8 +27,10 @@ pub struct Device {
     dtypes: EnumSet<DType>,
 }
 
-/// Assumed where a runtime does not say how many multiprocessors it has.
+/// Assumed where a runtime does not say how many multiprocessors there are. Too few leave a large card idle, while too
+/// many only split some tiles needlessly.
 const TYPICAL_MULTIPROCESSORS: usize = 32;
+const NVIDIA_MULTIPROCESSORS: usize = 128;
 
 impl Device {
     /// The device behind `client`.
@@ -37,11 +42,13 @@ impl Device {
         let sm = properties.identity.fingerprint.strip_prefix("ptx_sm").and_then(|sm| sm.parse().ok());
         let stored =
             |dtype: &DType| properties.type_usage(ElemType::from(*dtype)).contains(TypeUsage::Buffer);
+        let name = &properties.identity.name;
+        let assumed =
+            if name.starts_with("NVIDIA") { NVIDIA_MULTIPROCESSORS } else { TYPICAL_MULTIPROCESSORS };
         Self {
             sm: sm.filter(|_| takes_ptx),
-            multiprocessors: hardware
-                .num_streaming_multiprocessors
-                .map_or(TYPICAL_MULTIPROCESSORS, |n| n as usize),
+            has_hbm3e: Self::has_hbm3e(name),
+            multiprocessors: hardware.num_streaming_multiprocessors.map_or(assumed, |n| n as usize),
             shared_memory: hardware.max_shared_memory_size,
             max_threads: hardware.max_units_per_cube.min(hardware.max_cube_dim.0) as usize,
             max_bindings: hardware.max_bindings as usize,
@@ -60,11 +67,18 @@ impl Device {
         Self {
             sm: (sm >= 80).then_some(sm),
             multiprocessors: multiprocessors.max(1),
+            has_hbm3e: false,
             shared_memory: shared_kib * 1024,
             max_threads: 1024,
             max_bindings: 1024,
             dtypes: EnumSet::all(),
         }
+    }
+
+    /// Whether the card of this name has such memory.
+    #[doc(hidden)]
+    pub fn has_hbm3e(name: &str) -> bool {
+        ["H200", "B200", "B300"].iter().any(|model| name.to_uppercase().contains(model))
     }
 
     /// Whether Kerf has tensor-core kernels for this device.

@@ -10,6 +10,7 @@ pub(crate) struct Bindings<'a> {
     /// What the main loop reads, after any packing.
     pub operands: &'a [Handle; 2],
     pub inputs: &'a [&'a Handle],
+    pub scales: Option<&'a Handle>,
     pub outputs: &'a [&'a Handle],
     pub scalars: &'a [f32],
     /// The workspace for the partial results of split tiles.

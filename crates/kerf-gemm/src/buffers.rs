@@ -5,9 +5,29 @@ use crate::{
     gemm::Gemm,
 };
 use cubecl::{prelude::Client, server::Handle};
+use cubecl_server::memory_management::ManagedMemoryId;
+use std::ops::Range;
 
 /// Plans assume that every buffer starts at a multiple of this many bytes.
 const ALIGNMENT: usize = 16;
+
+/// The bytes of an allocation that a tensor reaches.
+pub(crate) struct Span {
+    pub operand: Operand,
+    memory: ManagedMemoryId,
+    bytes: Range<usize>,
+}
+
+pub(crate) type Spans = smallvec::SmallVec<[Span; 8]>;
+
+impl Span {
+    /// Whether this is an output that overlaps `other`.
+    pub fn overwrites(&self, other: &Self) -> bool {
+        matches!(self.operand, Operand::Output(_))
+            && self.memory == other.memory
+            && (other.bytes.start < self.bytes.end && self.bytes.start < other.bytes.end)
+    }
+}
 
 /// The memory and the scalars for one launch of a [`Gemm`].
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +45,7 @@ impl<'a> Buffers<'a> {
         Self { a, b, outputs, inputs: &[], scalars: &[] }
     }
 
-    /// Adds the tensors that the epilogue reads.
+    /// Adds the tensors that the epilogue reads, and then the scales of a quantized B.
     pub fn with_inputs(self, inputs: &'a [&'a Handle]) -> Self {
         Self { inputs, ..self }
     }
@@ -41,16 +61,17 @@ impl<'a> Buffers<'a> {
             Operand::B => self.b,
             Operand::Input(index) => self.inputs[index],
             Operand::Output(index) => self.outputs[index],
+            Operand::Scales => self.inputs[self.inputs.len() - 1],
         }
     }
 
     /// With the checks of the plan, this is what keeps every kernel inside its buffers.
-    pub(crate) fn check(&self, gemm: &Gemm, client: &Client) -> Result<(), Error> {
-        Error::check_count("input buffers", self.inputs.len(), gemm.inputs.len())?;
+    pub(crate) fn check(&self, gemm: &Gemm, client: &Client) -> Result<Spans, Error> {
+        Error::check_count("input buffers", self.inputs.len(), gemm.input_buffers())?;
         Error::check_count("output buffers", self.outputs.len(), gemm.outputs.len())?;
         Error::check_count("scalars", self.scalars.len(), gemm.epilogue.scalars())?;
 
-        let mut spans = smallvec::SmallVec::<[_; 8]>::new();
+        let mut spans = Spans::new();
         for (operand, layout) in gemm.tensors().filter(|(_, layout)| layout.buffer_bytes() > 0) {
             let handle = self.handle(operand);
             let start = handle.offset_start.unwrap_or(0) as usize;
@@ -71,19 +92,14 @@ impl<'a> Buffers<'a> {
             if !start.is_multiple_of(alignment) {
                 return Err(Error::Misaligned { operand, alignment });
             }
-            let (memory, span) = (
-                handle.memory.descriptor().id,
-                start + layout.offset() * layout.dtype().size()..start + needed,
-            );
-            let overlaps = |(_, other_memory, other): &&(Operand, _, std::ops::Range<usize>)| {
-                *other_memory == memory && other.start < span.end && span.start < other.end
-            };
+            let bytes = start + layout.offset() * layout.dtype().size()..start + needed;
+            let span = Span { operand, memory: handle.memory.descriptor().id, bytes };
             // Outputs come last, so every pair that includes one is seen here.
-            if let (Operand::Output(_), Some((other, ..))) = (operand, spans.iter().find(overlaps)) {
-                return Err(Error::Overlap { output: operand, other: *other });
+            if let Some(other) = spans.iter().find(|other| span.overwrites(other)) {
+                return Err(Error::Overlap { output: operand, other: other.operand });
             }
-            spans.push((operand, memory, span));
+            spans.push(span);
         }
-        Ok(())
+        Ok(spans)
     }
 }

@@ -18,6 +18,8 @@ pub enum Operand {
     Input(usize),
     /// A tensor that the epilogue writes, counting from zero.
     Output(usize),
+    /// The scales of a quantized B.
+    Scales,
 }
 
 impl fmt::Display for Operand {
@@ -27,6 +29,7 @@ impl fmt::Display for Operand {
             Self::B => f.write_str("B"),
             Self::Input(index) => write!(f, "input {index}"),
             Self::Output(index) => write!(f, "output {index}"),
+            Self::Scales => f.write_str("the tensor of scales"),
         }
     }
 }
@@ -72,6 +75,12 @@ pub enum Error {
     #[error("this is no convolution: {reason}")]
     #[non_exhaustive]
     Convolution { reason: String },
+    #[error("in product {product} of the group, {error}")]
+    #[non_exhaustive]
+    InGroup { product: usize, error: Box<Error> },
+    #[error("{output} of product {product} overlaps {other} of product {other_product}")]
+    #[non_exhaustive]
+    GroupOverlap { product: usize, output: Operand, other_product: usize, other: Operand },
 
     #[error("the plan was made for another device")]
     ForeignPlan,
@@ -96,6 +105,10 @@ impl Error {
                 Self::Launch { reason: error.to_string(), out_of_memory: is_out_of_memory(&error) }
             }
         }
+    }
+
+    pub(crate) fn in_group(self, product: usize) -> Self {
+        Self::InGroup { product, error: Box::new(self) }
     }
 
     pub(crate) fn check_limit(what: impl fmt::Display, value: usize, limit: usize) -> Result<(), Self> {

@@ -1,6 +1,6 @@
 //! The description of a GEMM.
 
-use crate::{epilogue::Epilogue, error::Operand};
+use crate::{epilogue::Epilogue, error::Operand, quantization::Quantization};
 use kerf_core::{F32Policy, TensorLayout};
 
 /// `outputs = epilogue(A x B)`, described without any buffer.
@@ -17,6 +17,7 @@ pub struct Gemm {
     pub(crate) epilogue: Epilogue,
     pub(crate) f32_policy: F32Policy,
     pub(crate) sums_batches: bool,
+    pub(crate) quantization: Option<Quantization>,
 }
 
 impl Gemm {
@@ -30,6 +31,7 @@ impl Gemm {
             epilogue: Epilogue::identity(),
             f32_policy: F32Policy::default(),
             sums_batches: false,
+            quantization: None,
         }
     }
 
@@ -50,15 +52,30 @@ impl Gemm {
         Self { sums_batches: true, ..self }
     }
 
-    #[doc(hidden)]
-    pub fn operands(&self) -> [&TensorLayout; 2] {
-        [&self.a, &self.b]
+    /// Takes B as words of quantized values, so its shape is shorter along the packed axis. In a launch, the buffer of the
+    /// scales follows the epilogue's inputs.
+    ///
+    /// A product of a few rows dequantizes inside its main loop. With many rows, one pass over B comes first.
+    pub fn with_quantized_b(self, quantization: Quantization) -> Self {
+        Self { quantization: Some(quantization), ..self }
     }
 
-    /// Every tensor: A, B, the inputs and the outputs, in that order.
+    /// A and B, unless B is quantized.
+    #[doc(hidden)]
+    pub fn plain_operands(&self) -> Option<[&TensorLayout; 2]> {
+        self.quantization.is_none().then_some([&self.a, &self.b])
+    }
+
+    /// The buffers that it reads besides A and B.
+    pub(crate) fn input_buffers(&self) -> usize {
+        self.inputs.len() + usize::from(self.quantization.is_some())
+    }
+
+    /// Every tensor: A, B, the inputs, any scales and the outputs, in that order.
     pub(crate) fn tensors(&self) -> impl Iterator<Item = (Operand, &TensorLayout)> + Clone {
         let inputs = self.inputs.iter().enumerate().map(|(index, layout)| (Operand::Input(index), layout));
         let outputs = self.outputs.iter().enumerate().map(|(index, layout)| (Operand::Output(index), layout));
-        [(Operand::A, &self.a), (Operand::B, &self.b)].into_iter().chain(inputs).chain(outputs)
+        let scales = self.quantization.iter().map(|quantization| (Operand::Scales, &quantization.scales));
+        [(Operand::A, &self.a), (Operand::B, &self.b)].into_iter().chain(inputs).chain(scales).chain(outputs)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A [`Gemm`] describes `D = epilogue(A x B)`: batched with broadcasting, at any size and any strides.
 //! Launching it picks a kernel with a cost model, so nothing is ever timed or tuned. A [`Convolution`] runs on the
-//! same kernels.
+//! same kernels, a [`GroupedGemm`] runs several products in one launch, and B may have a [`Quantization`].
 //!
 //! ```
 //! use cubecl::prelude::*;
@@ -36,6 +36,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `grouped` | shares a device and a launch among several products |
 //! | `convolution` | turns a [`Convolution`] into products |
 //! | `launch` | binds [`Buffers`] to a [`Plan`], and queues its kernels |
 //! | `plan` | lists the ways to run a problem, and prices each |
@@ -57,6 +58,7 @@ mod convolution;
 mod epilogue;
 mod error;
 mod gemm;
+mod grouped;
 mod kernel;
 mod launch;
 pub mod limits;
@@ -64,6 +66,7 @@ mod mainloop;
 mod operand;
 mod plan;
 mod problem;
+mod quantization;
 #[doc(hidden)]
 pub mod reference;
 mod schedule;
@@ -75,6 +78,7 @@ pub use cubecl;
 pub use epilogue::{Activation, Builder, Epilogue, Expr};
 pub use error::{Error, Operand};
 pub use gemm::Gemm;
+pub use grouped::{GroupedGemm, GroupedPlan};
 #[doc(hidden)]
 pub use kerf_core::compile::{self, statistics as compiles};
 pub use kerf_core::{
@@ -84,3 +88,4 @@ pub use kerf_core::{
 #[doc(hidden)]
 pub use plan::Coefficients;
 pub use plan::{MainLoop, Plan, Split};
+pub use quantization::{PackedAxis, Quantization, QuantizedType};

@@ -6,6 +6,8 @@ pub const RANK: usize = 16;
 pub const EXTENT: usize = (1 << 31) - 1024;
 /// In a convolution: a padded spatial axis, a stride, a dilation, and the kernel's taps times its channels.
 pub const IMAGE: usize = 1 << 28;
+/// Products of a [`GroupedGemm`](crate::GroupedGemm).
+pub const GROUP: usize = 16;
 /// Operations and leaves of an epilogue.
 pub const NODES: usize = 192;
 /// Tensors that an epilogue reads.

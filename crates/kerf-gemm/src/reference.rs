@@ -1,6 +1,6 @@
 //! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
 
-use crate::{buffers::Buffers, error::Operand, gemm::Gemm};
+use crate::{buffers::Buffers, error::Operand, gemm::Gemm, quantization::Quantization};
 use cubecl::prelude::Client;
 pub use kerf_core::host::{decode, encode, epsilon, offset, position, round, samples};
 use kerf_core::{DType, F32Policy, TensorLayout, host::dot};
@@ -26,6 +26,9 @@ pub struct Product {
 impl Reference<'_> {
     /// The element at `position` of the outputs, before the epilogue.
     pub fn product(&self, position: &[usize]) -> Product {
+        if let Some(quantization) = &self.gemm.quantization {
+            return self.quantized_product(quantization, position);
+        }
         let (a, b, rank) = (&self.gemm.a, &self.gemm.b, position.len());
         let extent = |layout: &TensorLayout, axis: usize| {
             (axis + layout.shape().len()).checked_sub(rank).map_or(1, |own| layout.shape()[own])
@@ -56,6 +59,28 @@ impl Reference<'_> {
             product.sum += sum;
             product.magnitude += magnitude;
             product.terms += k;
+        }
+        product
+    }
+
+    /// The scales are the last of the inputs.
+    fn quantized_product(&self, quantization: &Quantization, position: &[usize]) -> Product {
+        let (Gemm { a, b, .. }, Quantization { scales, block, .. }) = (self.gemm, quantization);
+        let (rank, word, bits) = (position.len(), quantization.word(), 32 / quantization.values.per_word());
+        let (mut of_a, mut of_b, n) = (position.to_vec(), position.to_vec(), position[rank - 1]);
+        let mut product = Product::default();
+        for k in 0..a.shape()[a.shape().len() - 1] {
+            (of_a[rank - 1], of_b[rank - 2], of_b[rank - 1]) = (k, k / word[0], n / word[1]);
+            let above = 32 - bits * (k % word[0] + n % word[1] + 1);
+            let value =
+                ((decode(DType::U32, self.b, offset(b, &of_b)) as u32) << above) as i32 >> (32 - bits);
+            let at = offset(scales, &[k / block[0], n / block[1]]);
+            let scale = round(a.dtype(), decode(scales.dtype(), self.inputs[self.inputs.len() - 1], at));
+            let term =
+                decode(a.dtype(), self.a, offset(a, &of_a)) * round(a.dtype(), f64::from(value) * scale);
+            product.sum += term;
+            product.magnitude += term.abs();
+            product.terms += 1;
         }
         product
     }
@@ -172,7 +197,7 @@ pub fn verify(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<(), Str
     };
     let data = gemm.tensors().map(read).collect::<Result<Vec<_>, _>>()?;
     let data: Vec<&[u8]> = data.iter().map(|bytes| bytes.as_deref().unwrap_or_default()).collect();
-    let (inputs, outputs) = data[2..].split_at(gemm.inputs.len());
+    let (inputs, outputs) = data[2..].split_at(gemm.input_buffers());
     Reference { gemm, a: data[0], b: data[1], inputs: inputs.to_vec(), scalars: buffers.scalars }
         .check_samples(outputs)
 }

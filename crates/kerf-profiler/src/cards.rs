@@ -10,6 +10,8 @@ pub struct Card {
     /// The compute capability, such as 90.
     sm: u32,
     multiprocessors: usize,
+    #[serde(default)]
+    has_hbm3e: bool,
 }
 
 /// Each card's name, compute capability and multiprocessors.
@@ -48,11 +50,14 @@ impl Card {
         Some(Self {
             sm: properties.identity.fingerprint.strip_prefix("ptx_sm")?.parse().ok()?,
             multiprocessors: properties.hardware.num_streaming_multiprocessors? as usize,
+            has_hbm3e: Device::has_hbm3e(&properties.identity.name),
         })
     }
 
     pub fn device(self) -> Device {
-        Device::nvidia(self.sm, self.multiprocessors)
+        let mut device = Device::nvidia(self.sm, self.multiprocessors);
+        device.has_hbm3e = self.has_hbm3e;
+        device
     }
 }
 
@@ -74,11 +79,15 @@ impl FromStr for Card {
         let wanted = model(text);
         let named = |wanted: &str| {
             let &(_, sm, multiprocessors) = CARDS.iter().find(|(name, ..)| model(name) == wanted)?;
-            Some(Self { sm, multiprocessors })
+            Some(Self { sm, multiprocessors, has_hbm3e: Device::has_hbm3e(wanted) })
         };
         let described = || {
             let (sm, multiprocessors) = wanted.strip_prefix("sm")?.split_once('x')?;
-            Some(Self { sm: sm.parse().ok()?, multiprocessors: multiprocessors.parse::<u16>().ok()?.into() })
+            Some(Self {
+                sm: sm.parse().ok()?,
+                multiprocessors: multiprocessors.parse::<u16>().ok()?.into(),
+                has_hbm3e: false,
+            })
         };
         named(&wanted).or_else(|| named(wanted.strip_suffix("pcie")?)).or_else(described).ok_or_else(|| {
             format!(
@@ -104,7 +113,7 @@ mod tests {
             ("Tesla T4", 75, 40),
             ("sm_86x30", 86, 30),
         ] {
-            assert_eq!(name.parse(), Ok(Card { sm, multiprocessors }), "{name}");
+            assert_eq!(name.parse(), Ok(Card { sm, multiprocessors, has_hbm3e: name == "h200" }), "{name}");
         }
         // It has more multiprocessors than the card whose name it starts with.
         assert!("RTX 4070 Ti".parse::<Card>().is_err());

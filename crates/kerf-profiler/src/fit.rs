@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use kerf_gemm::{Coefficients, Plan};
+use kerf_gemm::{Coefficients, Device, Plan};
 use levenberg_marquardt::{LeastSquaresProblem, LevenbergMarquardt};
 use nalgebra::{DMatrix, DVector, Dyn, storage::Owned};
 use rayon::prelude::*;
@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
     for (name, sweeps) in [("fitted", &fitting), ("test", &test)] {
         if !sweeps.is_empty() {
             println!("{} {name} shapes", sweeps.len());
-            println!("  before: {}", judge(sweeps, &Coefficients::FITTED));
+            println!("  before: {}", judge(sweeps, sweeps[0][0].0.coefficients()));
             println!("  after:  {}", judge(sweeps, &fitted));
         }
     }
@@ -71,15 +71,17 @@ fn read(path: &Path, card: Option<Card>) -> Result<Vec<Sweep>> {
         .context("this is not the profiler's JSON")?;
     ensure!(results.format == FORMAT, "its format is {}, and this profiler reads {FORMAT}", results.format);
     let card = results.nvidia.or(card).or_else(|| results.card.parse().ok());
-    let device =
+    let mut device =
         card.with_context(|| format!("`{}` is no known NVIDIA card: give --card", results.card))?.device();
+    // An older file says so only by the card's name.
+    device.has_hbm3e |= Device::has_hbm3e(&results.card);
 
     let mut sweeps = Vec::new();
     for row in &results.rows {
         let measured: HashMap<_, _> = row.candidates.iter().map(|timed| (&timed.kernel, timed.us)).collect();
         ensure!(measured.values().all(|&us| us > 0.0), "{} has a time that is not positive", row.shape.name);
         let problem = Problem::new(&row.shape, results.dtype, results.f32, results.epilogue);
-        let plans = problem.gemm.candidates(&device).with_context(|| row.shape.name.clone())?;
+        let plans = problem.gemm().candidates(&device).with_context(|| row.shape.name.clone())?;
         // A plan that this version no longer has is left out.
         let timed = |plan: Plan| measured.get(&plan.to_string()).map(|&us| (plan, us));
         sweeps.push(plans.into_iter().filter_map(timed).collect::<Sweep>());
@@ -90,14 +92,16 @@ fn read(path: &Path, card: Option<Card>) -> Result<Vec<Sweep>> {
 }
 
 fn fit(sweeps: &[Sweep]) -> Result<Coefficients> {
-    let unknowns = DVector::zeros({ Coefficients::FITTED }.entries().len());
-    let (solved, report) = LevenbergMarquardt::new().with_tol(1e-6).minimize(Fit { sweeps, unknowns });
+    let mut start = *sweeps[0][0].0.coefficients();
+    let is_one_card = sweeps.iter().all(|sweep| *sweep[0].0.coefficients() == start);
+    ensure!(is_one_card, "these sweeps are from cards that have coefficients of their own: fit them apart");
+    let unknowns = DVector::zeros(start.entries().len());
+    let (solved, report) = LevenbergMarquardt::new().with_tol(1e-6).minimize(Fit { sweeps, start, unknowns });
     let failure = || anyhow!("the fit did not settle: {:?}", report.termination);
-    report.termination.was_successful().then(|| changed_by(&solved.unknowns)).ok_or_else(failure)
+    report.termination.was_successful().then(|| changed_by(start, &solved.unknowns)).ok_or_else(failure)
 }
 
-fn changed_by(logarithms: &DVector<f64>) -> Coefficients {
-    let mut coefficients = Coefficients::FITTED;
+fn changed_by(mut coefficients: Coefficients, logarithms: &DVector<f64>) -> Coefficients {
     coefficients
         .entries()
         .into_iter()
@@ -131,12 +135,13 @@ fn judge(sweeps: &[Sweep], coefficients: &Coefficients) -> String {
 
 struct Fit<'a> {
     sweeps: &'a [Sweep],
+    start: Coefficients,
     unknowns: DVector<f64>,
 }
 
 impl Fit<'_> {
     fn residuals_at(&self, unknowns: &DVector<f64>) -> DVector<f64> {
-        let coefficients = changed_by(unknowns);
+        let coefficients = changed_by(self.start, unknowns);
         let errors = self.sweeps.iter().flat_map(|sweep| errors(sweep, &coefficients));
         errors.chain(unknowns.iter().map(|change| STIFFNESS * change)).collect::<Vec<_>>().into()
     }
@@ -175,7 +180,7 @@ impl LeastSquaresProblem<f64, Dyn, Dyn> for Fit<'_> {
 mod tests {
     use super::*;
     use crate::{problem::EpilogueName, shapes};
-    use kerf_gemm::{DType, Device, F32Policy};
+    use kerf_gemm::{DType, F32Policy};
 
     #[test]
     fn it_finds_the_coefficients_that_made_the_times() {
@@ -183,14 +188,14 @@ mod tests {
             *coefficients.entries().into_iter().find(|(name, _)| *name == wanted).unwrap().1
         };
         let changes = [("memory_rate", 0.7), ("hopper_start_microseconds", 1.4), ("tensor_op_item", 1.3)];
-        let mut truth = Coefficients::FITTED;
+        let mut truth = *Coefficients::of(&Device::nvidia(90, 132));
         for (name, value) in truth.entries() {
             *value *= changes.iter().find(|(changed, _)| *changed == name).map_or(1.0, |(_, factor)| *factor);
         }
         let shapes = shapes::parse(include_bytes!("../fit-shapes.csv")).unwrap();
         let sweep = |shape| -> Sweep {
             let problem = Problem::new(shape, DType::BF16, F32Policy::default(), EpilogueName::None);
-            let plans = problem.gemm.candidates(&Device::nvidia(90, 132)).unwrap();
+            let plans = problem.gemm().candidates(&Device::nvidia(90, 132)).unwrap();
             plans.into_iter().step_by(4).map(|plan| (plan.clone(), plan.estimate_with(&truth))).collect()
         };
         let fitted = fit(&shapes.iter().step_by(4).map(sweep).collect::<Vec<_>>()).unwrap();

@@ -54,6 +54,10 @@ enum Command {
     Attention(attention::Options),
     /// Time convolutions and their gradients.
     Convolution(convolution::Options),
+    /// Time products with int8 and int4 weights.
+    Quantized(bench::quantized::Options),
+    /// Time some shapes as one group.
+    Grouped(bench::grouped::Options),
     /// Compile each CUDA kernel family with NVRTC and ptxas, and fail on spills. Needs no GPU.
     Compile(compile::Options),
 }
@@ -77,6 +81,8 @@ pub fn run() -> anyhow::Result<()> {
         Some(Command::Burn(options)) => burn_jobs::run(&options),
         Some(Command::Attention(options)) => attention::run(&options),
         Some(Command::Convolution(options)) => convolution::run(&options),
+        Some(Command::Quantized(options)) => bench::quantized::run(&options),
+        Some(Command::Grouped(options)) => bench::grouped::run(&options),
         Some(Command::Compile(options)) => compile::run(&options),
     }
 }

@@ -37,7 +37,7 @@ pub struct ProblemOptions {
     pub f32: F32Policy,
     #[arg(long, value_enum, ignore_case = true, default_value = "none", num_args = 0..=1, default_missing_value = "bias-gelu")]
     pub epilogue: EpilogueName,
-    /// Force a main loop: simt, tensor-op or hopper.
+    /// Force a main loop: simt, tensor-op, hopper, vector or quantized.
     #[arg(long, value_parser = named::<MainLoop>())]
     main_loop: Option<MainLoop>,
     /// Force a plan, by the name that `explain` gives it.
@@ -45,14 +45,15 @@ pub struct ProblemOptions {
     plan: Option<String>,
 }
 
-/// A GEMM, with the layouts that went into it.
+/// All that goes into a GEMM.
 #[derive(Clone)]
 pub struct Problem {
-    pub gemm: Gemm,
     pub a: TensorLayout,
     pub b: TensorLayout,
     pub bias: Option<TensorLayout>,
     pub output: TensorLayout,
+    epilogue: Epilogue,
+    f32_policy: F32Policy,
 }
 
 impl ProblemOptions {
@@ -68,9 +69,20 @@ impl ProblemOptions {
         Problem::new(shape, dtype, self.f32, self.epilogue)
     }
 
+    /// Whether a main loop or a plan is named.
+    pub fn is_forced(&self) -> bool {
+        self.main_loop.is_some() || self.plan.is_some()
+    }
+
+    /// Whether `plan` has the main loop and the name, if those are given.
+    pub fn allows(&self, plan: &Plan) -> bool {
+        self.main_loop.is_none_or(|main_loop| plan.main_loop() == main_loop)
+            && self.plan.as_ref().is_none_or(|name| plan.to_string().eq_ignore_ascii_case(name.trim()))
+    }
+
     /// The plans for `problem` that the options allow, the cheapest first.
     pub fn plans(&self, problem: &Problem, device: &Device) -> Result<Vec<Plan>> {
-        let mut plans = problem.gemm.candidates(device)?;
+        let mut plans = problem.gemm().candidates(device)?;
         if let Some(main_loop) = self.main_loop {
             plans.retain(|plan| plan.main_loop() == main_loop);
             plans.first().with_context(|| {
@@ -78,7 +90,7 @@ impl ProblemOptions {
             })?;
         }
         if let Some(name) = &self.plan {
-            plans.retain(|plan| plan.to_string().eq_ignore_ascii_case(name.trim()));
+            plans.retain(|plan| self.allows(plan));
             ensure!(!plans.is_empty(), "no plan is named `{name}`: `explain` lists them");
         }
         Ok(plans)
@@ -105,14 +117,18 @@ impl Problem {
             EpilogueName::BiasSilu => Some(Activation::Silu),
         };
         let bias = activation.map(|_| TensorLayout::new(dtype, &[shape.n]));
-        let gemm = Gemm::new(a.clone(), b.clone(), [output.clone()]).with_f32_policy(f32_policy);
-        Self {
-            gemm: gemm
-                .with_epilogue(activation.map_or_else(Epilogue::identity, Epilogue::bias), bias.clone()),
-            a,
-            b,
-            bias,
-            output,
-        }
+        let epilogue = activation.map_or_else(Epilogue::identity, Epilogue::bias);
+        Self { a, b, bias, output, epilogue, f32_policy }
+    }
+
+    pub fn gemm(&self) -> Gemm {
+        self.with_b(self.b.clone())
+    }
+
+    /// The same GEMM with another B.
+    pub fn with_b(&self, b: TensorLayout) -> Gemm {
+        Gemm::new(self.a.clone(), b, [self.output.clone()])
+            .with_f32_policy(self.f32_policy)
+            .with_epilogue(self.epilogue.clone(), self.bias.clone())
     }
 }

@@ -56,6 +56,17 @@ fn a_convolution_is_timed_in_three_directions() {
 }
 
 #[test]
+fn quantized_weights_a_group_and_a_list_through_burn_are_timed() {
+    let options = "--device wgpu --dtype f32 --shape 2x64x96 --shape 20x32x64";
+    let printed = succeeds(&format!("quantized {options} --block 16 --packing K --rounds 1"));
+    assert!(printed.contains("2x64x96,int4,") && printed.contains("20x32x64,int8,"), "{printed}");
+    let printed = succeeds(&format!("grouped {options} --rounds 1"));
+    assert!(printed.contains("2 products in turn"), "{printed}");
+    let printed = succeeds(&format!("burn matmuls {options}"));
+    assert!(printed.contains("suite,name,us\ncustom,2x64x96,"), "{printed}");
+}
+
+#[test]
 fn timing_writes_json() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("results.json");

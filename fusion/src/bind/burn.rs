@@ -107,7 +107,7 @@ impl Run<'_> {
     }
 }
 
-fn cube_tensor(tensor: &CubeFusionHandle, shape: &[usize]) -> CubeTensor {
+pub(super) fn cube_tensor(tensor: &CubeFusionHandle, shape: &[usize]) -> CubeTensor {
     CubeBackend::float_tensor(TensorHandle { handle: tensor.clone(), shape: shape.to_vec().into() })
 }
 

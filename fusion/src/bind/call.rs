@@ -5,11 +5,12 @@ use crate::{
     claim::{Call, Claim, Input, Sizes},
     failure::Failure,
     operation::kerf_dtype,
+    quantized::Packed,
     strides::Map,
 };
 use burn_fusion::stream::ScalarId;
 use burn_ir::{ScalarIr, TensorIr};
-use burn_std::Slice;
+use burn_std::{DType, Slice};
 use kerf_core::{TensorLayout, global::WIDEST_ACCESS};
 
 /// The inputs that the window consumes leave Burn at once, so that each is freed at its last use.
@@ -41,9 +42,18 @@ pub(super) fn take(context: &mut Tensors, tensor: &TensorIr, removes: bool) -> S
 }
 
 fn describe(slot: &Slot, tensor: &TensorIr) -> Option<Input> {
+    if let (Slot::Tensor(handle), DType::QFloat(_)) = (slot, tensor.dtype) {
+        let packed = Box::new(Packed::of(handle, &tensor.shape)?);
+        let (strides, bytes) = (Map::dense(&tensor.shape).strides, packed.words.buffer_bytes());
+        return Some(Input { strides, bytes, packed: Some(packed) });
+    }
     let layout = TensorLayout::new(kerf_dtype(tensor.dtype)?, &tensor.shape);
     let Slot::Tensor(handle) = slot else {
-        return Some(Input { strides: Map::dense(&tensor.shape).strides, bytes: layout.buffer_bytes() });
+        return Some(Input {
+            strides: Map::dense(&tensor.shape).strides,
+            bytes: layout.buffer_bytes(),
+            packed: None,
+        });
     };
     handle.tiles.is_none().then(|| {
         // What lies past the last vector makes no difference.
@@ -51,6 +61,7 @@ fn describe(slot: &Slot, tensor: &TensorIr) -> Option<Input> {
         Input {
             strides: Map::new(&tensor.shape, &handle.strides).strides,
             bytes: wanted.min(handle.handle.size_in_used() as usize),
+            packed: None,
         }
     })
 }

@@ -4,7 +4,7 @@ use super::host::share;
 use crate::program::{Step, Work};
 use cubecl::prelude::Client;
 use kerf_core::compile::Failure as LaunchFailure;
-use kerf_gemm::ConvolutionPlan;
+use kerf_gemm::{ConvolutionPlan, GroupedPlan};
 use kerf_nn::{Buffers, Launch, attention};
 use smallvec::SmallVec;
 
@@ -18,31 +18,37 @@ pub enum Stop {
 /// Until `step` is loaded, this may wait to hear that it was queued.
 pub fn enqueue(step: &Step, client: &Client, buffers: &Buffers) -> Result<(), Stop> {
     let (Buffers { inputs, outputs, scalars }, loaded) = (*buffers, step.loaded.get());
-    let of_product = || {
+    let own = |slot, count| Buffers {
+        inputs: share(inputs, slot, count),
+        outputs: share(outputs, slot, count),
+        scalars: share(scalars, slot, count),
+    };
+    let of_product = |slot, count| {
+        let Buffers { inputs, outputs, scalars } = own(slot, count);
         kerf_gemm::Buffers::new(inputs[0], inputs[1], outputs).with_inputs(&inputs[2..]).with_scalars(scalars)
     };
     let plan = match &step.work {
         Work::Gemm(gemm) => {
-            let buffers = of_product();
+            let buffers = of_product(0, 1);
             if let Some(Some(plan)) = loaded {
                 return Ok(plan.launch_again(client, &buffers)?);
             }
             Some(gemm.launch(client, &buffers)?)
         }
+        Work::Gemms(group) => {
+            let count = group.0.products().len();
+            let each: SmallVec<[_; 8]> = (0..count).map(|slot| of_product(slot, count)).collect();
+            let launch = if loaded.is_some() { GroupedPlan::launch_again } else { GroupedPlan::launch };
+            launch(&group.1, client, &each).map(|()| None)?
+        }
         Work::Convolution(kernels) => {
             let launch =
                 if loaded.is_some() { ConvolutionPlan::launch_again } else { ConvolutionPlan::launch };
-            launch(&kernels.1, client, &of_product()).map(|()| None)?
+            launch(&kernels.1, client, &of_product(0, 1)).map(|()| None)?
         }
         Work::Rows(slots) => {
-            let count = slots.len();
-            let own = |slot| Buffers {
-                inputs: share(inputs, slot, count),
-                outputs: share(outputs, slot, count),
-                scalars: share(scalars, slot, count),
-            };
             let each: SmallVec<[_; 1]> =
-                slots.iter().enumerate().map(|(slot, rows)| (&rows.plan, own(slot))).collect();
+                slots.iter().enumerate().map(|(slot, rows)| (&rows.plan, own(slot, slots.len()))).collect();
             if loaded.is_some() { Launch(&each).run_again(client) } else { Launch(&each).run(client) }
                 .map(|()| None)?
         }

@@ -22,10 +22,11 @@ pub fn compile_ahead(program: &Program, coverage: &Coverage) {
         gemm.plan(&coverage.target.device).iter().for_each(|plan| plan.compile_ahead(client, urgency))
     };
     let (mut gemms, mut launches, mut attentions) = (HashSet::new(), HashSet::new(), HashSet::new());
-    let mut convolutions = HashSet::new();
+    let (mut convolutions, mut groups) = (HashSet::new(), HashSet::new());
     for step in &program.steps {
         match &step.work {
             Work::Gemm(gemm) if gemms.insert(gemm) => start(gemm, Urgency::Needed),
+            Work::Gemms(group) if groups.insert(&group.0) => group.1.compile_ahead(client, Urgency::Needed),
             Work::Convolution(kernels) if convolutions.insert(&kernels.0) => {
                 kernels.1.compile_ahead(client, Urgency::Needed)
             }
@@ -48,7 +49,9 @@ pub fn compile_ahead(program: &Program, coverage: &Coverage) {
 /// The same product as a layer, with and without a bias and a residual, and its two gradients. A tensor that is used
 /// twice has its gradients added up. A wrong guess costs one needless compile.
 fn relatives(gemm: &Gemm, coverage: &Coverage) -> Vec<Gemm> {
-    let [a, b] = gemm.operands().map(TensorLayout::clone);
+    let Some([a, b]) = gemm.plain_operands().map(|operands| operands.map(TensorLayout::clone)) else {
+        return Vec::new();
+    };
     let in_rows = |shape: &[usize]| Map::padded(shape, a.dtype()).layout(a.dtype(), shape);
     let mut shape: Vec<_> = a.shape().iter().zip(b.shape()).map(|(&of_a, &of_b)| of_a.max(of_b)).collect();
     let rank = shape.len();

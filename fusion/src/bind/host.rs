@@ -3,7 +3,7 @@
 use crate::program::{Rows, Work};
 use burn_std::{Bytes, reader::try_read_sync};
 use cubecl::{prelude::Client, server::Handle};
-use kerf_gemm::Gemm;
+use kerf_gemm::{Gemm, GroupedGemm};
 use kerf_nn::{Buffers, attention, reference::Reference};
 use lru::LruCache;
 use std::{
@@ -24,6 +24,7 @@ pub fn is_new(work: &Work) -> bool {
     }
     let hash = match work {
         Work::Gemm(gemm) => HASHER.hash_one(gemm),
+        Work::Gemms(group) => HASHER.hash_one(&group.0),
         Work::Rows(slots) => HASHER.hash_one(slots.iter().map(|rows| &rows.problem).collect::<Vec<_>>()),
         Work::Convolution(kernels) => HASHER.hash_one(&kernels.0),
         Work::RowSums(sums) => HASHER.hash_one(sums),
@@ -38,6 +39,12 @@ pub fn verify(work: &Work, inputs: &[Vec<u8>], outputs: &[Vec<u8>], scalars: &[f
     let [inputs, outputs] = [inputs, outputs].map(|all| all.iter().map(Vec::as_slice).collect::<Vec<_>>());
     match work {
         Work::Gemm(gemm) => for_gemm(gemm, &inputs, scalars).check_samples(&outputs),
+        Work::Gemms(group) => {
+            let count = group.0.products().len();
+            (0..count).try_for_each(|slot| {
+                for_member(&group.0, slot, &inputs, scalars).check_samples(share(&outputs, slot, count))
+            })
+        }
         Work::Rows(slots) => (0..slots.len()).try_for_each(|slot| {
             for_rows(slots, slot, &inputs, scalars).check_samples(share(&outputs, slot, slots.len()))
         }),
@@ -57,6 +64,14 @@ pub fn interpret(work: &Work, client: &Client, buffers: &Buffers) -> Result<(), 
     let sizes = buffers.outputs.iter().map(|output| output.size_in_used() as usize);
     let results = match work {
         Work::Gemm(gemm) => for_gemm(gemm, &inputs, buffers.scalars).buffers(sizes.clone()),
+        Work::Gemms(group) => {
+            let (count, sizes) = (group.0.products().len(), sizes.clone().collect::<Vec<_>>());
+            let own = |slot| {
+                for_member(&group.0, slot, &inputs, buffers.scalars)
+                    .buffers(share(&sizes, slot, count).to_vec())
+            };
+            (0..count).flat_map(own).collect()
+        }
         Work::Rows(slots) => (0..slots.len())
             .flat_map(|slot| for_rows(slots, slot, &inputs, buffers.scalars).outputs())
             .collect(),
@@ -102,6 +117,16 @@ fn for_gemm<'a>(
         inputs: inputs[2..].to_vec(),
         scalars,
     }
+}
+
+fn for_member<'a>(
+    group: &'a GroupedGemm,
+    slot: usize,
+    inputs: &[&'a [u8]],
+    scalars: &'a [f32],
+) -> kerf_gemm::reference::Reference<'a> {
+    let count = group.products().len();
+    for_gemm(&group.products()[slot], share(inputs, slot, count), share(scalars, slot, count))
 }
 
 fn for_rows<'a>(

@@ -7,6 +7,7 @@ mod enqueue;
 mod forecast;
 mod host;
 mod kernels;
+mod quantized;
 
 pub use call::call;
 pub use forecast::compile_ahead;
@@ -63,6 +64,8 @@ impl Run<'_> {
             match &step.work {
                 Work::Burn(operation) => self.run_on_burn(step, operation, context, unfused),
                 Work::Conform(layout) => self.conform(step, layout),
+                Work::Convert(conversion) => self.convert(step, *conversion),
+                Work::Scales => self.find_scales(step),
                 Work::Key => self.draw_key(step),
                 _ => self.launch(number),
             }

@@ -23,7 +23,9 @@ use crate::{
     strides::{Map, elements},
 };
 use burn_ir::TensorIr;
+use burn_std::quantization::QuantScheme;
 use kerf_core::{DType, Dims, expr::Node};
+use kerf_gemm::Quantization;
 use kerf_nn::{
     Reduction,
     attention::{Attention, Plan},
@@ -68,6 +70,10 @@ pub enum Source {
     ResultOf(usize),
     /// One of Burn's tensors, copied if it has not this layout.
     Conformed(usize),
+    /// A tensor that Burn's kernels dequantize or quantize, if anything needs that.
+    Converted(usize, Conversion),
+    /// The scales of a quantized input.
+    Scales(usize),
     /// The next words of Burn's generator.
     Key,
     Scalar(Scalar),
@@ -90,6 +96,13 @@ pub enum Source {
         operands: [View; 2],
         position: usize,
     },
+    /// The same with no sum, where B is the words of a quantized input.
+    Quantized {
+        operands: [View; 2],
+        position: usize,
+        scales: usize,
+        quantization: Arc<Quantization>,
+    },
     Convolution {
         operands: [View; 2],
         position: usize,
@@ -100,6 +113,14 @@ pub enum Source {
 }
 
 pub type Operands = SmallVec<[View; 2]>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Conversion {
+    /// To this type.
+    Dequantize(burn_std::DType),
+    /// From this type, in rows.
+    Quantize(burn_std::DType, QuantScheme),
+}
 
 /// A number that a kernel gets as an argument.
 #[derive(Clone, Copy, Debug)]
@@ -168,7 +189,12 @@ impl Value {
         match &self.source {
             Source::Burn(operation) => operation.inputs.iter().map(|input| input.value).collect(),
             Source::Attention(fused) => fused.inputs[..].into(),
-            Source::ResultOf(value) | Source::Conformed(value) | Source::Random(value) => smallvec![*value],
+            Source::ResultOf(value)
+            | Source::Conformed(value)
+            | Source::Converted(value, _)
+            | Source::Scales(value)
+            | Source::Random(value) => smallvec![*value],
+            Source::Quantized { operands: [a, b], scales, .. } => smallvec![a.value, b.value, *scales],
             Source::Matmul { operands, .. }
             | Source::Convolution { operands, .. }
             | Source::RowSums(operands) => operands.iter().map(|operand| operand.value).collect(),
@@ -179,7 +205,9 @@ impl Value {
     /// The position of its operation, if it is a matmul's or a convolution's product.
     pub fn product_position(&self) -> Option<usize> {
         match self.source {
-            Source::Matmul { position, .. } | Source::Convolution { position, .. } => Some(position),
+            Source::Matmul { position, .. }
+            | Source::Quantized { position, .. }
+            | Source::Convolution { position, .. } => Some(position),
             _ => None,
         }
     }
@@ -188,7 +216,13 @@ impl Value {
     pub fn is_foreign(&self) -> bool {
         matches!(
             self.source,
-            Source::Input(_) | Source::Burn(_) | Source::ResultOf(_) | Source::Conformed(_) | Source::Key
+            Source::Input(_)
+                | Source::Burn(_)
+                | Source::ResultOf(_)
+                | Source::Conformed(_)
+                | Source::Converted(..)
+                | Source::Scales(_)
+                | Source::Key
         )
     }
 

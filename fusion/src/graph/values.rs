@@ -60,8 +60,11 @@ impl Values {
     }
 
     pub fn in_rows(&mut self, source: Source, shape: &[usize]) -> View {
-        let shortest =
-            if matches!(source, Source::Matmul { .. }) { MIN_PADDED_PRODUCT } else { MIN_PADDED_ROW };
+        let shortest = if matches!(source, Source::Matmul { .. } | Source::Quantized { .. }) {
+            MIN_PADDED_PRODUCT
+        } else {
+            MIN_PADDED_ROW
+        };
         let pads =
             self.pads_rows && shape.last().is_some_and(|&row| row > 1 && row * self.dtype.size() >= shortest);
         self.add(source, shape, if pads { Map::padded(shape, self.dtype) } else { Map::dense(shape) })

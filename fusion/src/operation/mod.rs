@@ -174,6 +174,24 @@ pub fn as_matmul(operation: &OperationIr) -> Option<&MatmulOpIr> {
     }
 }
 
+pub fn as_dequantize(operation: &OperationIr) -> Option<&DequantizeOpIr> {
+    match operation {
+        OperationIr::Float(_, FloatOperationIr::Dequantize(dequantize)) => Some(dequantize),
+        _ => None,
+    }
+}
+
+/// The type that each operand of `matmul` is multiplied in. A quantized one takes that of the floats around it.
+pub fn multiplied_types(matmul: &MatmulOpIr) -> [DType; 2] {
+    let types = [&matmul.lhs, &matmul.rhs, &matmul.out].map(|tensor| tensor.dtype);
+    let float = types.into_iter().find(|dtype| !is_quantized(*dtype)).unwrap_or(DType::F32);
+    [0, 1].map(|side| if is_quantized(types[side]) { float } else { types[side] })
+}
+
+pub fn is_quantized(dtype: DType) -> bool {
+    matches!(dtype, DType::QFloat(_))
+}
+
 pub fn as_attention(operation: &OperationIr) -> Option<&AttentionOpIr> {
     match operation {
         OperationIr::Module(ModuleOperationIr::Attention(call)) => Some(call),

@@ -15,8 +15,8 @@ use std::collections::{BTreeSet, HashSet};
 
 /// A member may join one of this many kernels before it. Joining an earlier one would keep it in memory for long.
 const RECENT: usize = 8;
-/// A GEMM binds both operands, a workspace and its scalars besides the epilogue's tensors.
-const OTHER_BINDINGS: usize = 4;
+/// A GEMM binds a workspace and its scalars besides its tensors.
+const OTHER_BINDINGS: usize = 2;
 /// The terms of an epilogue. A longer one costs the main loop its registers.
 const EPILOGUE_TERMS: usize = 80;
 
@@ -99,7 +99,9 @@ impl Placer<'_> {
         match &self.graph.values[value].source {
             Source::Input(_) => {}
             Source::ResultOf(operation) => self.homes[value] = self.homes[*operation],
-            Source::Matmul { operands, .. } | Source::Convolution { operands, .. } => {
+            Source::Matmul { operands, .. }
+            | Source::Quantized { operands, .. }
+            | Source::Convolution { operands, .. } => {
                 self.start(value, Piece::Kernel(Kernel::gemm(self.graph, value, operands).into()))
             }
             Source::Apply { .. } | Source::Copy(_) | Source::Reduce(..) => self.place_member(value),
@@ -253,7 +255,7 @@ impl Placer<'_> {
             && scalars <= kerf_gemm::limits::SCALARS
             && reads <= kerf_gemm::limits::INPUTS
             && stores <= kerf_gemm::limits::OUTPUTS
-            && reads + stores + OTHER_BINDINGS <= self.device.max_bindings
+            && reads + stores + product.buffers().len() + OTHER_BINDINGS <= self.device.max_bindings
     }
 
     fn can_reduce(&self, kernel: &Kernel) -> bool {
@@ -305,7 +307,8 @@ impl Placer<'_> {
     fn commit(&mut self, index: usize, waits: bool) {
         let read: Vec<_> = match &self.placed[index].piece {
             Piece::Kernel(kernel) => {
-                let operands = kernel.product.iter().flatten().map(|operand| operand.value);
+                let operands =
+                    kernel.product.iter().flat_map(|_| self.graph.values[kernel.terms[0].value].buffers());
                 self.reads(kernel).map(|(value, _)| value).chain(operands).collect()
             }
             Piece::Alone(value) => self.graph.values[*value].buffers().to_vec(),

@@ -25,7 +25,7 @@ impl Program {
             let partition = partition(&graph, &target.device, &exceptions.without_epilogue);
             match steps::program(claim, &graph, &partition, target) {
                 Ok(mut program) => {
-                    order::order(&mut program, claim, &target.device);
+                    order::order(&mut program, claim, target);
                     memory::plan(&mut program, claim.inputs.len(), target);
                     return program;
                 }

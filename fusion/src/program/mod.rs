@@ -5,16 +5,17 @@ mod expression;
 mod memory;
 mod order;
 mod print;
+mod siblings;
 mod steps;
 mod words;
 
 use crate::{
-    graph::{Export, ForBurn, Scalar},
+    graph::{Conversion, Export, ForBurn, Scalar},
     ledger::Tally,
     strides::Map,
 };
 use kerf_core::{DType, Dims};
-use kerf_gemm::{Convolution, ConvolutionPlan, Gemm};
+use kerf_gemm::{Convolution, ConvolutionPlan, Gemm, GroupedGemm, GroupedPlan};
 use kerf_nn::{
     Plan, Problem, RowSums,
     attention::{self, Attention},
@@ -78,8 +79,10 @@ pub struct Output {
 }
 
 pub enum Work {
-    /// The inputs of a product, and of a convolution, are A, B and those of the epilogue.
+    /// The inputs of a product, and of a convolution, are A, B, those of the epilogue and any scales.
     Gemm(Box<Gemm>),
+    /// Products that share a launch. They take the step's inputs, outputs and scalars in turn.
+    Gemms(Arc<(GroupedGemm, GroupedPlan)>),
     Convolution(Arc<(Convolution, ConvolutionPlan)>),
     /// Problems that share a launch. They take the step's inputs, outputs and scalars in turn.
     Rows(Vec<Arc<Rows>>),
@@ -89,6 +92,9 @@ pub enum Work {
     Key,
     /// A copy of one of Burn's tensors, unless that has these strides.
     Conform(Map),
+    Convert(Conversion),
+    /// The part of a quantized tensor's memory that has its scales.
+    Scales,
     Burn(Box<ForBurn>),
 }
 
@@ -97,12 +103,37 @@ pub struct Rows {
     pub plan: Plan,
 }
 
+impl Step {
+    pub fn reads_from(&self, earlier: &Self) -> bool {
+        earlier.outputs.iter().any(|output| self.inputs.contains(&output.buffer))
+    }
+
+    /// Whether no work may move past it.
+    pub fn is_barrier(&self) -> bool {
+        matches!(&self.work, Work::Burn(operation) if operation.is_barrier)
+    }
+
+    /// Takes the inputs, outputs and scalars of `other` after its own, and returns its work.
+    fn absorb(&mut self, other: Self) -> Work {
+        let shifted = |output: &Output| Output { sources: output.sources << self.inputs.len(), ..*output };
+        self.outputs.extend(other.outputs.iter().map(shifted));
+        self.inputs.extend(other.inputs);
+        self.scalars.extend(other.scalars);
+        other.work
+    }
+}
+
 impl Work {
     /// Whether it launches Kerf's kernels.
     pub fn is_kerfs(&self) -> bool {
         matches!(
             self,
-            Self::Gemm(_) | Self::Convolution(_) | Self::Rows(_) | Self::RowSums(_) | Self::Attention(_)
+            Self::Gemm(_)
+                | Self::Gemms(_)
+                | Self::Convolution(_)
+                | Self::Rows(_)
+                | Self::RowSums(_)
+                | Self::Attention(_)
         )
     }
 }

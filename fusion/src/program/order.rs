@@ -1,16 +1,17 @@
 //! Moving steps, so that launches are fewer, come in longer runs, and need less memory.
 
-use super::{Output, Program, Step, Work};
-use crate::claim::Claim;
+use super::{Program, Step, Work, siblings::group_siblings};
+use crate::{claim::Claim, coverage::Target};
 use kerf_core::Device;
 use kerf_nn::{Identity, limits::SLOTS};
 
 /// A launch of more elements takes so long that sharing it gains nothing.
 const MAX_SHARING: usize = 1 << 22;
 
-pub fn order(program: &mut Program, claim: &Claim, device: &Device) {
+pub fn order(program: &mut Program, claim: &Claim, target: &Target) {
+    program.steps = group_siblings(std::mem::take(&mut program.steps), target);
     free_before_allocating(program, claim);
-    program.steps = share_launches(draw_keys_early(std::mem::take(&mut program.steps)), device);
+    program.steps = share_launches(draw_keys_early(std::mem::take(&mut program.steps)), &target.device);
 }
 
 /// A step that frees more than it makes overtakes the one before it. In attention's backward, the weights are then gone
@@ -36,16 +37,12 @@ fn free_before_allocating(Program { steps, buffers, results, .. }: &mut Program,
                 .map(|&input| buffers[input].bytes)
                 .sum::<usize>()
         };
-        let is_free = first.work.is_kerfs() && second.work.is_kerfs() && !reads_from(second, first);
+        let is_free = first.work.is_kerfs() && second.work.is_kerfs() && !second.reads_from(first);
         if is_free && freed(second) > made(second) && freed(first) < made(first) {
             steps.swap(next - 1, next);
         }
         steps[next - 1].inputs.iter().for_each(|&input| reads[input] -= 1);
     }
-}
-
-fn reads_from(step: &Step, earlier: &Step) -> bool {
-    earlier.outputs.iter().any(|output| step.inputs.contains(&output.buffer))
 }
 
 /// A key moves up to the last of Burn's steps, which may draw too.
@@ -60,8 +57,7 @@ fn draw_keys_early(mut steps: Vec<Step>) -> Vec<Step> {
 fn share_launches(steps: Vec<Step>, device: &Device) -> Vec<Step> {
     let (mut done, mut waiting) = (Vec::new(), Vec::<(Identity, Vec<Step>)>::new());
     for step in steps {
-        let is_barrier = matches!(&step.work, Work::Burn(operation) if operation.is_barrier);
-        let is_due = |other: &mut Step| is_barrier || reads_from(&step, other);
+        let is_due = |other: &mut Step| step.is_barrier() || step.reads_from(other);
         waiting.iter_mut().for_each(|(_, kind)| done.extend(kind.extract_if(.., is_due)));
         waiting.retain(|(_, kind)| !kind.is_empty());
         let identity = match &step.work {
@@ -87,13 +83,9 @@ fn share_launches(steps: Vec<Step>, device: &Device) -> Vec<Step> {
 }
 
 fn joined(mut first: Step, second: Step) -> Step {
-    let (Work::Rows(rows), Work::Rows(more)) = (&mut first.work, second.work) else {
+    let (Work::Rows(more), Work::Rows(rows)) = (first.absorb(second), &mut first.work) else {
         unreachable!("only these wait")
     };
     rows.extend(more);
-    let shifted = |output: &Output| Output { sources: output.sources << first.inputs.len(), ..*output };
-    first.outputs.extend(second.outputs.iter().map(shifted));
-    first.inputs.extend(second.inputs);
-    first.scalars.extend(second.scalars);
     first
 }

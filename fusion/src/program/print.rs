@@ -11,6 +11,9 @@ impl fmt::Display for Program {
         for step in &self.steps {
             let kind = match &step.work {
                 Work::Gemm(_) => "gemm".to_owned(),
+                Work::Gemms(group) => format!("gemm x{}", group.0.products().len()),
+                Work::Convert(_) => "convert".to_owned(),
+                Work::Scales => "scales".to_owned(),
                 Work::Convolution(_) => "convolution".to_owned(),
                 Work::Rows(slots) if slots.len() > 1 => format!("pointwise x{}", slots.len()),
                 Work::Rows(slots) => {

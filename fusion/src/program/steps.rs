@@ -17,7 +17,7 @@ use kerf_core::{
     DType, Dims, TensorLayout,
     expr::{Node, Unary},
 };
-use kerf_gemm::{Convolution, ConvolutionPlan, Epilogue, Expr, Gemm};
+use kerf_gemm::{Convolution, ConvolutionPlan, Epilogue, Expr, Gemm, Quantization};
 use kerf_nn::{Problem, RowSums, Target as Shape, Tensor};
 use std::{
     collections::{HashMap, HashSet},
@@ -87,7 +87,12 @@ impl Writer<'_> {
         let expression = Expression::new(self.graph, self.partition, kernel);
         let operands = kernel.product.iter().flatten().map(|operand| operand.value);
         let sources = expression.sources(operands.clone().count());
-        let inputs = operands.chain(expression.inputs()).map(|value| self.numbers[&value]).collect();
+        let scales = match self.graph.values[kernel.terms[0].value].source {
+            Source::Quantized { scales, .. } if kernel.product.is_some() => Some(scales),
+            _ => None,
+        };
+        let inputs =
+            operands.chain(expression.inputs()).chain(scales).map(|value| self.numbers[&value]).collect();
         let output = |(store, sources): (&Store, u128)| {
             self.output(
                 store.term.value,
@@ -153,7 +158,8 @@ impl Writer<'_> {
         let sums = (0..kernel.domain.len() - 2)
             .any(|axis| kernel.domain[axis] == 1 && a.shape[axis] * b.shape[axis] != 1);
         let [a, b] = [a, b].map(|operand| self.layout(operand.value, &operand.map, &operand.shape));
-        if let Source::Convolution { geometry, .. } = &self.graph.values[kernel.terms[0].value].source {
+        let source = &self.graph.values[kernel.terms[0].value].source;
+        if let Source::Convolution { geometry, .. } = source {
             let convolution = geometry.convolution(a, b, outputs.collect());
             return self.convolution(
                 convolution.with_epilogue(epilogue, inputs).with_f32_policy(self.target.f32_policy),
@@ -161,7 +167,13 @@ impl Writer<'_> {
         }
         let gemm =
             Gemm::new(a, b, outputs).with_epilogue(epilogue, inputs).with_f32_policy(self.target.f32_policy);
-        let gemm = if sums { gemm.summing_batches() } else { gemm };
+        let gemm = match source {
+            Source::Quantized { quantization, .. } => {
+                gemm.with_quantized_b(Quantization::clone(quantization))
+            }
+            _ if sums => gemm.summing_batches(),
+            _ => gemm,
+        };
         if !self.gemms.contains(&gemm) {
             gemm.plan(&self.target.device)?;
             self.gemms.insert(gemm.clone());
@@ -263,6 +275,8 @@ impl Writer<'_> {
             })),
             Source::Attention(fused) => Work::Attention(fused.kernels.clone()),
             Source::Key => Work::Key,
+            Source::Converted(_, conversion) => Work::Convert(*conversion),
+            Source::Scales(_) => Work::Scales,
             _ => Work::Conform(value.layout.clone()),
         };
         step(work, inputs, outputs, Vec::new())

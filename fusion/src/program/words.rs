@@ -3,7 +3,7 @@
 use super::Work;
 use crate::{
     claim::Claim,
-    graph::{Graph, Source},
+    graph::{Conversion, Graph, Source},
     ledger::{Fallback, Kind, Tally},
     operation::{Meaning, describe},
     partition::{Kernel, Piece, Role},
@@ -69,6 +69,12 @@ impl<'a> Accounts<'a> {
                     *self.tally.on_burn.entry(name.clone()).or_default() += 1;
                 }
                 return name;
+            }
+            (_, Work::Convert(conversion)) => {
+                let name =
+                    if matches!(conversion, Conversion::Dequantize(_)) { "Dequantize" } else { "Quantize" };
+                *self.tally.on_burn.entry(name.to_owned()).or_default() += 1;
+                return name.to_owned();
             }
             _ => return String::new(),
         };

@@ -39,7 +39,7 @@ pub fn fresh_thread_index() -> usize {
 #[cube]
 pub fn fresh_block_index() -> usize {
     let block: u32;
-    gpu_asm!("mov.u32 {block}, %%ctaid.x;", block = out(_) block, options(explicit_mem));
+    gpu_asm!("mov.u32 {block}, {index};", block = out(_) block, index = in(_) loaded::<u32>(CUBE_POS_X), options(explicit_mem));
     block as usize
 }
 
@@ -73,6 +73,17 @@ pub fn round_to_tf32(bits: u32) -> u32 {
     let rounded: u32;
     gpu_asm!("cvt.rna.tf32.f32 {rounded}, {x};", rounded = out(_) rounded, x = in(_) f32::reinterpret(bits), options(pure, nomem));
     loaded::<u32>(rounded)
+}
+
+/// `x * y + z` for two elements of `math` in each word.
+#[cube]
+pub fn fma_pairs(x: u32, y: u32, z: u32, #[comptime] math: Math) -> u32 {
+    let pair: u32;
+    gpu_asm!(
+        "fma.rn.{element}x2 {pair}, {x}, {y}, {z};", element = const math.ptx_types().1, pair = out(_) pair,
+        x = in(_) loaded::<u32>(x), y = in(_) loaded::<u32>(y), z = in(_) loaded::<u32>(z), options(pure, nomem),
+    );
+    loaded::<u32>(pair)
 }
 
 /// Asks for `vector`, in global memory, to be brought into the L2.
@@ -124,8 +135,9 @@ pub fn load_matrices(address: usize, #[comptime] transpose: bool) -> AlignedArra
 
 /// The reverse of `load_matrices`.
 #[cube]
-pub fn store_matrices(address: usize, words: AlignedArray<u32, Const<4>>) {
-    gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{address}], {words};", address = in(_) address as u32, words = in(_) loaded::<Vector<u32, Const<4>>>(words), options(explicit_mem, writes_address_space shared));
+pub fn store_matrices(address: usize, words: AlignedArray<u32, Const<4>>, #[comptime] transpose: bool) {
+    let suffix = comptime![if transpose { ".trans" } else { "" }];
+    gpu_asm!("stmatrix.sync.aligned.m8n8.x4{suffix}.shared.b16 [{address}], {words};", suffix = const suffix, address = in(_) address as u32, words = in(_) loaded::<Vector<u32, Const<4>>>(words), options(explicit_mem, writes_address_space shared));
 }
 
 // cp.async
@@ -242,6 +254,16 @@ pub fn mbarrier_expect(barrier: usize, bytes: usize) {
 #[cube]
 pub fn mbarrier_arrive(barrier: usize) {
     gpu_asm!("mbarrier.arrive.shared::cluster.b64 _, [{barrier}];", barrier = in(_) barrier as u32, options(explicit_mem, writes_address_space shared));
+}
+
+/// Stores 16 bytes in any block of the cluster, and counts them at that block's `barrier`. See `in_block`.
+#[cube]
+pub fn store_async(address: usize, words: Vector<u32, Const<4>>, barrier: usize) {
+    gpu_asm!(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [{address}], {words}, [{barrier}];",
+        address = in(_) address as u32, words = in(_) loaded::<Vector<u32, Const<4>>>(words), barrier = in(_) barrier as u32,
+        options(explicit_mem, writes_address_space shared),
+    );
 }
 
 /// Returns once the phase of that parity is complete.

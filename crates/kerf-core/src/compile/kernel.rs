@@ -30,19 +30,27 @@ pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
     fn expand(&self, scope: &Scope, arguments: &ExpandType<Self::Arguments>);
 }
 
+/// A merged launch is told where the blocks of each member start, and where the last end. No other scalar has this type.
+pub(crate) type FirstBlock = i64;
+
 /// A kernel together with the compile-time part of its arguments.
-pub(crate) struct Instance {
+pub struct Instance {
     name: &'static str,
     id: KernelId,
     pub resident_blocks: usize,
+    /// The launches that it stands for. It takes the arguments of each.
+    pub members: usize,
     cluster: u32,
     settings: KernelSettings,
     device: Arc<DeviceProperties>,
     target: Arc<TargetProperties>,
-    expand: Box<dyn Fn(&mut KernelBuilder) + Send + Sync>,
+    expand: Box<Expand>,
     /// Whether it goes to CubeCL in a launch, and not to one of Kerf's compilers.
     is_launched: bool,
 }
+
+/// Builds a kernel for that many members.
+type Expand = dyn Fn(&mut KernelBuilder, usize) + Send + Sync;
 
 impl Instance {
     pub fn new<K: Kernel>(
@@ -51,7 +59,6 @@ impl Instance {
         settings: KernelSettings,
         client: &Client,
         salt: u64,
-        is_launched: bool,
     ) -> Self {
         // CubeCL hashes and compares an id three times in each launch, so it gets only a digest.
         let id = KernelId::new::<K>().address_type(settings.address_type).cube_dim(settings.cube_dim);
@@ -59,16 +66,32 @@ impl Instance {
             name: K::NAME,
             id: id.mode(settings.execution_mode).info(digest((&kernel, &signature, salt))),
             resident_blocks: kernel.resident_blocks(),
+            members: 1,
             cluster: K::CLUSTER,
             settings,
             device: client.properties_shared(),
             target: client.target_properties_shared(),
-            expand: Box::new(move |builder| {
+            expand: Box::new(move |builder, members| {
                 let arguments = K::Arguments::expand(&signature, builder);
+                if members > 1 {
+                    (1..members).for_each(|_| _ = K::Arguments::expand(&signature, builder));
+                    (0..=members).for_each(|_| _ = <FirstBlock as LaunchArg>::expand(&(), builder));
+                }
                 kernel.expand(&builder.scope, &arguments);
             }),
-            is_launched,
+            is_launched: false,
         }
+    }
+
+    pub fn for_members(self, members: usize) -> Self {
+        if members == 1 {
+            return self;
+        }
+        Self { members, id: self.id.clone().info(digest((self.id.stable_hash(), members))), ..self }
+    }
+
+    pub fn launched(self) -> Self {
+        Self { is_launched: true, ..self }
     }
 }
 
@@ -116,7 +139,17 @@ impl CubeKernel for Instance {
         let mut builder = KernelBuilder::new(settings);
         builder.runtime_properties(self.target.as_ref().clone());
         builder.device_properties(&self.device);
-        (self.expand)(&mut builder);
+        (self.expand)(&mut builder, self.members);
         builder.build()
     }
+
+    /// CubeCL's own compile of a merged kernel would compute only the first member, so it must fail.
+    fn source(&self) -> Option<PrecompiledSource> {
+        (self.members > 1).then(refused_source)
+    }
+}
+
+/// A source in a language that no compiler takes.
+pub(crate) fn refused_source() -> PrecompiledSource {
+    PrecompiledSource { source: String::new(), entrypoint_name: String::new(), lang: "no" }
 }

@@ -1,10 +1,12 @@
 //! Launching kernels.
 
+mod merger;
 mod queue;
 mod thread;
 mod unwritten;
 
 pub use crate::compile::kernel::Kernel;
+pub use merger::Merger;
 pub use queue::Queue;
 pub use thread::{DeviceThread, send_to};
 pub use unwritten::{mark_unwritten, mark_unwritten_by};

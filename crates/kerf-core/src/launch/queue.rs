@@ -6,20 +6,58 @@
 use super::unwritten::mark_unwritten;
 use crate::compile::{
     self, Failure,
-    kernel::{Instance, Kernel},
+    kernel::{FirstBlock, Instance, Kernel},
 };
 use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
 use cubecl_common::device::ServiceId;
 use cubecl_environment::stream::StreamId;
-use std::{cell::RefCell, collections::HashMap, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, VecDeque},
+    rc::Rc,
+};
 
 pub enum Queue<'a> {
     Device(&'a Client),
     /// Collects the kernels, and runs and allocates nothing.
     Dry(&'a Client, &'a mut Vec<Box<dyn CubeKernel>>),
+    /// Allocates as that queue does, and keeps its launches for a [`Merger`](super::Merger).
+    Holding(&'a Queue<'a>, &'a mut VecDeque<Box<dyn Held>>),
 }
 
-impl Queue<'_> {
+/// A launch that has not been made.
+pub trait Held {
+    /// Its blocks, the threads of each, and whether it needs 64-bit indices.
+    fn size(&self) -> (usize, usize, bool);
+    fn register(self: Box<Self>, launcher: &mut KernelLauncher, client: &Client) -> Instance;
+}
+
+struct Launch<K: Kernel> {
+    kernel: K,
+    blocks: usize,
+    huge: bool,
+    arguments: RuntimeArg<K::Arguments>,
+}
+
+impl<K: Kernel> Held for Launch<K> {
+    fn size(&self) -> (usize, usize, bool) {
+        (self.blocks, self.kernel.threads(), self.huge)
+    }
+
+    fn register(self: Box<Self>, launcher: &mut KernelLauncher, client: &Client) -> Instance {
+        let signature = K::Arguments::register(self.arguments, launcher);
+        Instance::new(self.kernel, signature, launcher.settings.clone(), client, compile::salt(client))
+    }
+}
+
+impl<'a> Queue<'a> {
+    pub(super) fn client(&self) -> &'a Client {
+        match self {
+            Self::Device(client) | Self::Dry(client, _) => client,
+            Self::Holding(queue, _) => queue.client(),
+        }
+    }
+
     /// The kernels that `enqueue` would launch.
     pub fn kernels(client: &Client, enqueue: impl FnOnce(&mut Queue)) -> Vec<Box<dyn CubeKernel>> {
         let mut kernels = Vec::new();
@@ -53,6 +91,7 @@ impl Queue<'_> {
         match self {
             Self::Device(client) => client.empty(bytes),
             Self::Dry(client, _) => Handle::new(client.service_id(), StreamId::current(), bytes as u64),
+            Self::Holding(queue, _) => queue.workspace(bytes),
         }
     }
 
@@ -64,23 +103,51 @@ impl Queue<'_> {
         huge: bool,
         arguments: RuntimeArg<K::Arguments>,
     ) {
-        let (Self::Device(client) | Self::Dry(client, _)) = *self;
-        let address = if huge { AddressType::U64 } else { AddressType::U32 };
-        let threads = CubeDim::new_1d(kernel.threads() as u32);
+        let launch = Box::new(Launch { kernel, blocks, huge, arguments });
+        match self {
+            Self::Holding(_, held) => held.push_back(launch),
+            _ => self.launch_held(vec![launch]),
+        }
+    }
+
+    /// Makes one launch of `members`, which have the same kernel.
+    pub(super) fn launch_held(&mut self, members: Vec<Box<dyn Held>>) {
+        let (client, count) = (self.client(), members.len());
+        let address =
+            if members.iter().any(|member| member.size().2) { AddressType::U64 } else { AddressType::U32 };
+        let threads = CubeDim::new_1d(members[0].size().1 as u32);
         // Unchecked is sound because every access is masked by extents that the caller compared with
         // the buffers' sizes.
-        let settings = KernelSettings::new(threads.into(), ExecutionMode::Unchecked, address);
-        let mut launcher = KernelLauncher::new(settings.clone());
+        let mut launcher =
+            KernelLauncher::new(KernelSettings::new(threads.into(), ExecutionMode::Unchecked, address));
         launcher.with_scope(|scope| scope.state_mut().device_properties = Some(properties_of(client)));
-        let signature = K::Arguments::register(arguments, &mut launcher);
-        let is_launched = matches!(self, Self::Device(_));
-        let instance = Instance::new(kernel, signature, settings, client, compile::salt(client), is_launched);
+
+        let (mut blocks, mut instance) = (0, None::<Instance>);
+        for member in members {
+            if count > 1 {
+                launcher.register_scalar(blocks as FirstBlock);
+            }
+            blocks += member.size().0;
+            let own = member.register(&mut launcher, client);
+            assert!(
+                instance.as_ref().is_none_or(|first| first.id() == own.id()),
+                "a member has another kernel"
+            );
+            instance = Some(own);
+        }
+        if count > 1 {
+            launcher.register_scalar(blocks as FirstBlock);
+        }
+        let instance = instance.expect("a launch has a member").for_members(count);
         match self {
-            Self::Device(client) => launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client),
+            Self::Device(client) => {
+                launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance.launched(), client)
+            }
             Self::Dry(_, kernels) => {
                 launcher.discard();
                 kernels.push(Box::new(instance));
             }
+            Self::Holding(..) => unreachable!("merged launches are not merged again"),
         }
     }
 }

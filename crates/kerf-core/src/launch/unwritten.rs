@@ -1,5 +1,6 @@
 //! Making the outputs of a launch that never reached the device unreadable, as CubeCL does for one that fails there.
 
+use crate::compile::kernel::refused_source;
 use cubecl::{
     prelude::*,
     server::{Handle, KernelArguments},
@@ -20,7 +21,6 @@ pub fn mark_unwritten_by(client: &Client, outputs: &[&Handle], name: &'static st
     );
 }
 
-/// Its source is in a language that no compiler takes.
 struct Refused(&'static str);
 
 impl KernelMetadata for Refused {
@@ -48,6 +48,6 @@ impl CubeKernel for Refused {
     }
 
     fn source(&self) -> Option<PrecompiledSource> {
-        Some(PrecompiledSource { source: String::new(), entrypoint_name: String::new(), lang: "no" })
+        Some(refused_source())
     }
 }

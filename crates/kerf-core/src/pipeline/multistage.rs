@@ -83,8 +83,7 @@ pub fn copy_tile<T: Numeric, L: Layout<Axes = MatrixAxes>>(
         ThreadMap::stripmined(L::to_pitch_linear(copy.tile.extent()), copy.threads, copy.access_bytes / size)
             .expect("tilings divide evenly")
     ];
-    // The masks of every copy are too many to keep in registers, but the addresses alone are not.
-    let thread = if copy.is_interior { UNIT_POS_X as usize } else { ptx::fresh_thread_index() };
+    let thread = ptx::fresh_thread_index();
     let source = PredicatedTileIterator::<T, Const<1>, L>::new(matrix, extent, origin, thread, map);
     #[unroll]
     for access in 0..map.accesses() {

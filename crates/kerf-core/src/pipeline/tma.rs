@@ -60,7 +60,7 @@ pub fn rank() -> usize {
 #[cube]
 impl TmaPipeline {
     /// One thread of each of `warps` warps sets up some of the stages, since a warp's lanes
-    /// could only do so one after another. The block must then synchronise.
+    /// could only do so one after another. The block must then synchronise, with its peer if it has one.
     pub fn init(&self, memory: SharedMemory, warp: usize, #[comptime] warps: usize) {
         #[unroll]
         for round in 0..comptime![MAX_STAGES.div_ceil(warps)] {
@@ -69,14 +69,6 @@ impl TmaPipeline {
                 ptx::mbarrier_init(self.full(memory, stage), 1usize);
                 ptx::mbarrier_init(self.empty(memory, stage), self.readers * self.peers);
             }
-        }
-    }
-
-    /// Every warp calls this once its block's barriers are set up. It returns when the peer's are too.
-    pub fn meet_peer(&self) {
-        if self.peers > 1 {
-            ptx::cluster_arrive();
-            ptx::cluster_wait();
         }
     }
 

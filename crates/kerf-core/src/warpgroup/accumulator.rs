@@ -94,7 +94,7 @@ impl WarpgroupAccumulator {
         let mut atoms = rows.atoms.writer();
         #[unroll]
         for atom in 0..comptime![self.columns / ATOM.column()] {
-            atoms.push(self.registers::<Acc, Atom>(4 * atom));
+            atoms.push(self.atom::<Acc>(atom));
         }
     }
 
@@ -103,11 +103,19 @@ impl WarpgroupAccumulator {
         let mut atoms = rows.atoms.reader();
         #[unroll]
         for atom in 0..comptime![self.columns / ATOM.column()] {
-            let values = atoms.next();
-            #[unroll]
-            for element in 0..4usize {
-                ptx::write_register::<Acc>(comptime![self.bank], 4 * atom + element, values.extract(element));
-            }
+            self.set_atom::<Acc>(atom, atoms.next());
+        }
+    }
+
+    /// This lane's elements of its warp's atom number `atom`.
+    pub fn atom<Acc: Numeric>(&self, #[comptime] atom: usize) -> AlignedArray<Acc, Atom> {
+        self.registers::<Acc, Atom>(4 * atom)
+    }
+
+    pub fn set_atom<Acc: Numeric>(&self, #[comptime] atom: usize, values: AlignedArray<Acc, Atom>) {
+        #[unroll]
+        for element in 0..4usize {
+            ptx::write_register::<Acc>(comptime![self.bank], 4 * atom + element, values.extract(element));
         }
     }
 

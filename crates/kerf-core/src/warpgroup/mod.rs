@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod descriptor;
+pub mod exchange;
 
 pub use accumulator::{WarpgroupAccumulator, WarpgroupAccumulatorExpand};
 pub use descriptor::{Descriptor, DescriptorExpand, DescriptorLaunch, DescriptorSpec};

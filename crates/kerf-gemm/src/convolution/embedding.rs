@@ -97,6 +97,7 @@ fn rows_of_patches(image: &Grouped, within: &[Run]) -> (Pack, Matrices) {
         batch: outer.iter().map(|run| run.0).collect(),
         major: Major::Row,
         in_limbs: false,
+        quantized: None,
         // A line is a whole number of these, so nothing is added.
         padding: 1 << line.0.trailing_zeros(),
         bytes: count(&image.rows).saturating_mul(pitch * dtype.size()),

@@ -189,7 +189,7 @@ impl Convolution {
             packs: Vec::new(),
             matrices: matrices.clone(),
         });
-        let (patches, depthwise, unfolded, unpack) = Default::default();
+        let (patches, depthwise, unfolded, unpack, is_swapped, quantized) = Default::default();
         Problem {
             gemm: self.parts.clone(),
             batch,
@@ -203,6 +203,8 @@ impl Convolution {
             depthwise,
             unfolded,
             unpack,
+            is_swapped,
+            quantized,
         }
     }
 

@@ -113,6 +113,19 @@ impl<'a> Grouped<'a> {
             Matrices { batch: Dims::from_elem(if batch[0] == 1 { 0 } else { group }, 1), ..to.clone() };
         let (extent, bytes) =
             (MatrixCoord::new(rows.0, self.channels.0), group.saturating_mul(batch[0] * to.dtype.size()));
-        (Pack { from, to, extent, batch, major: Major::Row, in_limbs: false, padding: line, bytes }, matrices)
+        (
+            Pack {
+                from,
+                to,
+                extent,
+                batch,
+                major: Major::Row,
+                in_limbs: false,
+                quantized: None,
+                padding: line,
+                bytes,
+            },
+            matrices,
+        )
     }
 }

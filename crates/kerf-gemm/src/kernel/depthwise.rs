@@ -78,7 +78,7 @@ pub(crate) struct Spec {
 
 impl Spec {
     pub fn new(problem: &Problem, device: &Device, sums: Depthwise, distribution: Distribution) -> Self {
-        let arguments = ArgumentsSpec::new(problem, device, distribution, [Major::K, Major::MN], ACCESS);
+        let arguments = ArgumentsSpec::new(problem, device, distribution, [Major::K, Major::MN], [ACCESS; 2]);
         Self { code: Code { sums, threads: distribution.tile.count() / ACCESS }, arguments }
     }
 

@@ -5,6 +5,7 @@ pub mod hopper;
 mod layouts;
 pub mod pack;
 pub mod pointer;
+pub mod quantized;
 pub mod reduce;
 pub mod simt;
 pub mod tensor_op;

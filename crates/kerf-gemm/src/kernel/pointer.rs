@@ -5,6 +5,7 @@ use crate::{
     operand::{
         matrix::{Matrix, MatrixLaunch},
         patches::PatchesLaunch,
+        quantized::ScalesLaunch,
     },
     problem::Problem,
     schedule::{Distribution, Schedule},
@@ -32,17 +33,21 @@ pub(super) struct ArgumentsSpec {
 }
 
 impl ArgumentsSpec {
-    /// An operand that allows it is read `width` elements at a time, along the lines of its major.
+    /// An operand that allows it is read its `widths` elements at a time, along the lines of its major.
     pub fn new(
         problem: &Problem,
         device: &Device,
         distribution: Distribution,
         majors: [Major; 2],
-        width: usize,
+        widths: [usize; 2],
     ) -> Self {
         let operand = |side: Side| {
             let operand = problem.operand(side);
-            (GlobalSpec::new(operand, operand.vector_width(majors[side], width)), operand.extent)
+            let spec = GlobalSpec::new(operand, operand.vector_width(majors[side], widths[side]));
+            (
+                spec,
+                problem.quantized_of(side).map_or(operand.extent, |own| operand.extent * own.format.word()),
+            )
         };
         Self {
             operands: Side::BOTH.map(operand),
@@ -55,10 +60,15 @@ impl ArgumentsSpec {
     pub fn bind(&self, bindings: &Bindings) -> ArgumentsLaunch {
         let [a, b] = Side::BOTH.map(|side| {
             let (spec, extent) = &self.operands[side];
+            let quantized = bindings.problem.quantized_of(side).zip(bindings.scales);
             MatrixLaunch {
                 global: spec.readable(&bindings.operands[side], bindings.slab),
                 extent: *extent,
                 patches: PatchesLaunch::of(bindings.problem, side),
+                scales: quantized
+                    .map(|(quantized, scales)| ScalesLaunch::of(quantized, scales))
+                    .into_iter()
+                    .collect(),
             }
         });
         ArgumentsLaunch {

@@ -104,7 +104,7 @@ impl Spec {
     pub fn new(problem: &Problem, device: &Device, tiling: SimtTiling, distribution: Distribution) -> Self {
         Self {
             kernel: Simt { tiling, majors: problem.majors() },
-            arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), ACCESS),
+            arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), [ACCESS; 2]),
             // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
             prefers_wide_indices: device.sm.is_some() && tiling.thread.row() > ACCESS,
         }

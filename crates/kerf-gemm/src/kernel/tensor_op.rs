@@ -87,7 +87,10 @@ impl Spec {
         tiling: TensorOpTiling,
         distribution: Distribution,
     ) -> Self {
-        Self { tiling, arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), 1) }
+        Self {
+            tiling,
+            arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), [1; 2]),
+        }
     }
 
     pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {

@@ -94,7 +94,8 @@ pub(crate) struct Spec {
 impl Spec {
     pub fn new(problem: &Problem, device: &Device, code: VectorCode, distribution: Distribution) -> Self {
         let majors = Side::BOTH.map(|side| if side == code.wide { code.major } else { Major::K });
-        Self { code, arguments: ArgumentsSpec::new(problem, device, distribution, majors, code.width) }
+        let widths = Side::BOTH.map(|side| problem.quantized_of(side).map_or(code.width, |_| 1));
+        Self { code, arguments: ArgumentsSpec::new(problem, device, distribution, majors, widths) }
     }
 
     pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {

@@ -8,7 +8,7 @@ use crate::{
 };
 use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
-    Device, Side,
+    DType, Device, Side,
     compile::{self, Failure, Urgency},
     launch::Queue,
 };
@@ -47,17 +47,21 @@ impl Plan {
     /// The kernels of one launch, for a compiler to inspect. Any client will do, and nothing runs.
     #[doc(hidden)]
     pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
+        Queue::kernels(client, |queue| self.enqueue_dry(queue))
+    }
+
+    /// With workspaces in place of the caller's buffers.
+    pub(crate) fn enqueue_dry(&self, queue: &mut Queue) {
         let gemm = &self.problem.gemm;
-        Queue::kernels(client, |queue| {
-            let handles: Vec<_> =
-                gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
-            let handles: Vec<_> = handles.iter().collect();
-            let (inputs, outputs) = handles[2..].split_at(gemm.inputs.len());
-            let scalars = vec![0.0; gemm.epilogue.scalars()];
-            let buffers =
-                Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars);
-            self.enqueue(queue, &buffers);
-        })
+        let handles: Vec<_> =
+            gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
+        let handles: Vec<_> = handles.iter().collect();
+        let (inputs, outputs) = handles[2..].split_at(gemm.input_buffers());
+        let scalars = vec![0.0; gemm.epilogue.scalars()];
+        self.enqueue(
+            queue,
+            &Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars),
+        );
     }
 
     /// `buffers` must have been checked against the problem.
@@ -71,15 +75,17 @@ impl Plan {
     }
 
     /// `buffers` must have been checked against the problem.
-    pub(super) fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
+    pub(crate) fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
         let (Some(specs), problem) = (&self.specs, &*self.problem) else { return };
+        let (inputs, scales) = buffers.inputs.split_at(problem.inputs.len());
+        let (scales, scalars) = (scales.first().copied(), buffers.scalars);
         let operands = Side::BOTH.map(|side| {
             if problem.k == 0 {
                 // Nothing is read, but an empty buffer cannot be bound.
                 return queue.workspace(0);
             }
             let source = buffers.handle(problem.operands[side].source).clone();
-            specs.packs[side].iter().fold(source, |from, pack| pack.launch(queue, &from))
+            specs.packs[side].iter().fold(source, |from, pack| pack.launch(queue, &from, scales))
         });
         let partials = match specs.partials_bytes {
             // It is never touched, and CUDA does not mind a buffer that is bound twice.
@@ -89,17 +95,18 @@ impl Plan {
         let packed = problem.unpack.as_ref().map(|unpack| queue.workspace(unpack.bytes));
         let packed: Option<[_; 1]> = packed.as_ref().map(|packed| [packed]);
         let outputs = packed.as_ref().map_or(buffers.outputs, |packed| &packed[..]);
-        let handles = operands.iter().chain(buffers.inputs.iter().chain(outputs).copied());
+        let handles = operands.iter().chain(inputs.iter().chain(outputs).copied());
         let matrices = problem.operands.iter().map(|operand| &operand.matrices);
         let mut tensors = handles.zip(matrices.chain(&problem.inputs).chain(&problem.outputs));
-        let is_huge = tensors.any(|(handle, matrices): (&Handle, _)| matrices.dtype.is_huge(handle));
+        let is_huge = tensors.any(|(handle, matrices): (&Handle, _)| matrices.dtype.is_huge(handle))
+            || scales.is_some_and(|scales| DType::F16.is_huge(scales));
 
-        let Buffers { inputs, scalars, .. } = *buffers;
         for slab in 0..specs.slabs {
             let bindings = Bindings {
                 problem,
                 operands: &operands,
                 inputs,
+                scales,
                 outputs,
                 scalars,
                 partials: &partials,
@@ -111,6 +118,9 @@ impl Plan {
                 reduce.launch(queue, &bindings);
             }
         }
-        specs.unpack.iter().for_each(|unpack| unpack.launch_into(queue, outputs[0], buffers.outputs[0]));
+        specs
+            .unpack
+            .iter()
+            .for_each(|unpack| unpack.launch_into(queue, outputs[0], None, buffers.outputs[0]));
     }
 }

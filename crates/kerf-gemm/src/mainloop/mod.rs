@@ -2,6 +2,7 @@
 //! two operand sources as parameters.
 
 pub mod hopper;
+pub mod quantized;
 pub mod simt;
 pub mod tensor_op;
 pub mod vector;

@@ -58,7 +58,7 @@ pub fn multiply<T: Numeric, Acc: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>
     #[comptime] code: VectorCode,
 ) -> Array<Acc> {
     let (batch, length) = (work.place.batch, wide.extent.column());
-    let (is_along_k, dtype) = comptime![(code.major == Major::K, wide.global.buffer.dtype)];
+    let (is_along_k, dtype) = comptime![(code.major == Major::K, thin.global.buffer.dtype)];
     let own = square(rows, code);
     let row = work.place.origin[comptime![code.wide.axis()]] + own.row() * code.width;
     let depth = code.threads / (rows / code.width) * code.width;
@@ -75,7 +75,14 @@ pub fn multiply<T: Numeric, Acc: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>
         for line in 0..code.width {
             let at =
                 if is_along_k { MatrixCoord::new(row + line, k) } else { MatrixCoord::new(row, k + line) };
-            lines.push(read::<T, N, L>(wide, batch, at, code.major));
+            if comptime![wide.scales.len() == 1] {
+                let at = inside(wide, at, code.major, code.width);
+                lines.push(AlignedArray::<T, N>::cast_from(
+                    wide.scales[0usize].dequantize::<T>(&wide.global, at),
+                ));
+            } else {
+                lines.push(read::<T, N, L>(wide, batch, at, code.major));
+            }
         }
         let mut factors = Sequence::<AlignedArray<Acc, N>>::new();
         #[unroll]
@@ -116,10 +123,11 @@ fn read<T: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>(
     at: MatrixCoord,
     #[comptime] major: Major,
 ) -> AlignedArray<T, N> {
-    let size!(S) = comptime![operand.global.buffer.width];
+    let width = comptime![operand.global.buffer.width];
+    let size!(S) = width;
     let matrix = operand.global.matrix::<T, S, L>(batch);
-    if comptime![operand.global.buffer.width > 1] {
-        AlignedArray::<T, N>::cast_from(*matrix.vector(matrix.offset(inside(operand, at, major))))
+    if width > 1 {
+        AlignedArray::<T, N>::cast_from(*matrix.vector(matrix.offset(inside(operand, at, major, width))))
     } else {
         let mut values = AlignedArray::<T, N>::empty();
         #[unroll]
@@ -128,7 +136,7 @@ fn read<T: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>(
                 if major == Major::K { MatrixCoord::new(0, element) } else { MatrixCoord::new(element, 0) };
             values.insert(
                 element,
-                matrix.vector(matrix.offset(inside(operand, at + step, major))).extract(0usize),
+                matrix.vector(matrix.offset(inside(operand, at + step, major, width))).extract(0usize),
             );
         }
         values
@@ -143,19 +151,24 @@ fn prefetch<T: Numeric, L: Layout<Axes = MatrixAxes>>(
     at: MatrixCoord,
     #[comptime] code: VectorCode,
 ) {
-    let size!(S) = comptime![operand.global.buffer.width];
+    let width = comptime![operand.global.buffer.width];
+    let size!(S) = width;
     let matrix = operand.global.matrix::<T, S, L>(batch);
     #[unroll]
     for line in 0..code.width {
         let step = if code.major == Major::K { MatrixCoord::new(line, 0) } else { MatrixCoord::new(0, line) };
-        ptx::prefetch::<T, S>(matrix.vector(matrix.offset(inside(operand, at + step, code.major))));
+        ptx::prefetch::<T, S>(matrix.vector(matrix.offset(inside(operand, at + step, code.major, width))));
     }
 }
 
-/// The nearest place to `at` where a stored vector starts.
+/// The nearest place to `at` where a vector of `width` starts.
 #[cube]
-fn inside(operand: &Matrix, at: MatrixCoord, #[comptime] major: Major) -> MatrixCoord {
-    let width = comptime![operand.global.buffer.width];
+fn inside(
+    operand: &Matrix,
+    at: MatrixCoord,
+    #[comptime] major: Major,
+    #[comptime] width: usize,
+) -> MatrixCoord {
     let (rows, columns) = comptime![if major == Major::K { (1, width) } else { (width, 1) }];
     MatrixCoord::new(
         min(at.row(), operand.extent.row() - rows),

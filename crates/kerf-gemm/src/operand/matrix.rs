@@ -1,6 +1,6 @@
 //! An operand that lies in memory as strided matrices. If it has `patches`, they are the operand.
 
-use super::{patches::Patches, source::*};
+use super::{patches::Patches, quantized::Scales, source::*};
 use cubecl::prelude::*;
 use kerf_core::{
     Major,
@@ -21,6 +21,8 @@ pub struct Matrix {
     pub extent: MatrixCoord,
     /// None or one.
     pub patches: Sequence<Patches>,
+    /// None or one. With it, `global` has words, and the extent counts their values.
+    pub scales: Sequence<Scales>,
 }
 
 /// The same, read by TMA.

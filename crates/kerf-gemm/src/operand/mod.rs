@@ -3,4 +3,5 @@
 
 pub mod matrix;
 pub mod patches;
+pub mod quantized;
 pub mod source;

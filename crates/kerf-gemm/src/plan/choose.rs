@@ -6,6 +6,7 @@ use super::{
     cost::{self, Profile},
     depthwise, hopper,
     offer::{Offer, Tiling, has_whole_stages},
+    quantized,
     rates::Machine,
     simt,
     specs::Specs,
@@ -40,7 +41,8 @@ impl Gemm {
 
     /// The same. Each is completed only when it is taken.
     pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
-        ranked(vec![Problem::new(self, device)?], device)
+        let problem = Problem::new(self, device)?;
+        ranked(problem.dequantized().into_iter().chain([problem]).collect(), device)
     }
 }
 
@@ -48,7 +50,7 @@ impl Gemm {
 pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
     let offers = problems.into_iter().map(|problem| offers(&Arc::new(problem), device));
     let offers: Vec<_> = offers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
-    let machine = Machine::new(device, &Coefficients::FITTED);
+    let machine = Machine::new(device, Coefficients::of(device));
     let mut ranked = Vec::new();
     let mut fewest_tiles = usize::MAX;
     for (index, Offer { problem, tiling }) in offers.iter().enumerate() {
@@ -77,6 +79,12 @@ pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Ite
 }
 
 impl Plan {
+    /// Those that it was chosen by.
+    #[doc(hidden)]
+    pub fn coefficients(&self) -> &'static Coefficients {
+        Coefficients::of(&self.device)
+    }
+
     /// What a launch would be expected to take, in microseconds, under other coefficients.
     #[doc(hidden)]
     pub fn estimate_with(&self, coefficients: &Coefficients) -> f64 {
@@ -93,13 +101,20 @@ fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
         Tiling::Hopper(tiling) => hopper::profile(problem, machine, tiling),
         Tiling::Vector(code, tile) => vector::profile(problem, machine, code, *tile),
         Tiling::Depthwise(_, tile) => depthwise::profile(problem, machine, *tile),
+        Tiling::Quantized(code) => quantized::profile(problem, machine, code),
     }
 }
 
-/// The tilings of every main loop that may run `problem`. There is at least one.
+/// The tilings of every main loop that may run `problem`. Only a quantized one may have none.
 fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
     if let Some(sums) = problem.depthwise {
         return Ok(depthwise::offers(problem, device, sums));
+    }
+    if let Some(quantized) = &problem.quantized {
+        return Ok(quantized::offer(problem, device, quantized)
+            .into_iter()
+            .chain(vector::offers(problem, device))
+            .collect());
     }
     let math = tensor_core_math(problem, device);
     let mut offers = Vec::new();

@@ -1,10 +1,13 @@
 //! Every fitted number of the cost model.
 //!
-//! They come from `kerf-profiler --sweep` on an H200, and `kerf-profiler fit` prints a replacement for the list below.
+//! Each has a value for the H100 and one for the H200, from `kerf-profiler --sweep` on that card. `kerf-profiler fit` prints
+//! a replacement for either. Cards of other families take the H100's, with the rates of `rates.rs`.
 //! They serve to rank plans, and are no measurements of the card. Times are in clocks unless their name says otherwise.
 
+use kerf_core::Device;
+
 macro_rules! coefficients {
-    ($($(#[doc = $doc:literal])+ $name:ident: $value:literal,)*) => {
+    ($($(#[doc = $doc:literal])+ $name:ident: [$h100:literal, $h200:literal],)*) => {
         /// The coefficients of the cost model. This is for `kerf-profiler fit`, and may change.
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub struct Coefficients {
@@ -12,8 +15,10 @@ macro_rules! coefficients {
         }
 
         impl Coefficients {
-            /// Those that plans are chosen by.
-            pub const FITTED: Self = Self { $($name: $value,)* };
+            /// Those that plans for `device` are chosen by.
+            pub fn of(device: &Device) -> &'static Self {
+                if device.has_hbm3e { &Self { $($name: $h200,)* } } else { &Self { $($name: $h100,)* } }
+            }
 
             /// Each one's name and value. All are positive.
             pub fn entries(&mut self) -> Vec<(&'static str, &mut f64)> {
@@ -27,141 +32,160 @@ coefficients! {
     // Hopper and Blackwell cards. Throughputs are for one multiprocessor and one clock.
 
     /// The clock, which sets the scale of all other times.
-    clocks_per_microsecond: 2330.0,
+    clocks_per_microsecond: [2330.0, 2330.0],
     /// Multiply-adds in f32, without tensor cores.
-    simt_rate: 92.0,
+    simt_rate: [92.0, 92.0],
     /// 16-bit multiply-adds by `mma.sync`.
-    mma_rate: 1250.0,
+    mma_rate: [1250.0, 1250.0],
     /// Bytes from device memory.
-    memory_rate: 14.2,
+    memory_rate: [14.2, 14.2],
     /// Bytes from the L2.
-    l2_rate: 46.0,
+    l2_rate: [46.0, 46.0],
 
     // Any main loop.
 
     /// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
-    contention: 0.28,
+    contention: [0.28, 0.28],
     /// The share of a load from the L2 that is saved when a neighbour makes it too.
-    coalescing: 0.54,
+    coalescing: [0.54, 0.54],
     /// What the lower clock of a fully busy device adds to its tensor cores' time.
-    throttling: 0.3,
+    throttling: [0.3, 0.3],
     /// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
-    bytes_per_clock_of_power: 90.0,
+    bytes_per_clock_of_power: [90.0, 90.0],
     /// The weight in device memory's traffic of an operand that crosses between the halves of the L2.
-    crossing: 0.07,
+    crossing: [0.07, 0.07],
     /// That of an operand that stream-K reads again.
-    scattered: 0.16,
+    scattered: [0.16, 0.16],
     /// That of the epilogue's tensors.
-    epilogue_traffic: 0.58,
+    epilogue_traffic: [0.58, 0.58],
 
     // Packing, and the sum of split tiles.
 
     /// The launch of the packing kernel.
-    pack_start_microseconds: 2.5,
+    pack_start_microseconds: [2.5, 2.5],
     /// The weight of its traffic.
-    pack_traffic: 1.15,
+    pack_traffic: [1.15, 1.15],
     /// The traffic that one of its tiles is worth, however little of it is inside the operand.
-    pack_tile_bytes: 8192.0,
+    pack_tile_bytes: [8192.0, 8192.0],
     /// The launch of the sum of split tiles.
-    reduce_start_microseconds: 2.3,
+    reduce_start_microseconds: [2.3, 2.3],
     /// The weight of its traffic.
-    reduce_traffic: 1.1,
+    reduce_traffic: [1.1, 1.1],
+    /// The same for a swapped product.
+    swapped_reduce_traffic: [3.0, 3.0],
     /// The bytes of partials that a block stores in a clock.
-    partial_store_rate: 39.0,
+    partial_store_rate: [39.0, 39.0],
 
     // The Hopper loop.
 
     /// The way from a launch to the first step.
-    hopper_start_microseconds: 2.79,
+    hopper_start_microseconds: [2.79, 2.79],
     /// The same under multicast.
-    multicast_start_microseconds: 2.84,
+    multicast_start_microseconds: [2.84, 2.84],
     /// The shortest step.
-    hopper_shortest_step: 220.0,
+    hopper_shortest_step: [220.0, 220.0],
     /// The same under multicast.
-    multicast_shortest_step: 240.0,
+    multicast_shortest_step: [240.0, 240.0],
     /// The way from a stage's release to its next use.
-    hopper_refill: 1800.0,
+    hopper_refill: [1800.0, 1800.0],
     /// The same under multicast.
-    multicast_refill: 2400.0,
+    multicast_refill: [2400.0, 2400.0],
     /// What a stage takes on the tensor cores besides its multiplications.
-    wgmma_overhead: 10.0,
+    wgmma_overhead: [10.0, 10.0],
     /// What shared memory takes to receive a line, where reading one takes a clock.
-    shared_write: 0.48,
+    shared_write: [0.48, 0.48],
     /// What TMA takes for a box.
-    tma_box: 39.0,
+    tma_box: [39.0, 39.0],
     /// What it takes for a line of the L2.
-    tma_line: 0.81,
+    tma_line: [0.81, 0.81],
     /// What it takes to clear a row past the edge.
-    tma_cleared_row: 1.4,
+    tma_cleared_row: [1.4, 1.4],
     /// The share of lines that an operand touches in addition, if its pitch is not a whole number of them.
-    misalignment: 0.59,
+    misalignment: [0.59, 0.59],
     /// What a consumer takes between two tiles.
-    hopper_item: 270.0,
+    hopper_item: [270.0, 270.0],
     /// The bytes of output that a block stores in a clock.
-    hopper_store_rate: 18.0,
+    hopper_store_rate: [18.0, 18.0],
+    /// The same in the short lines of a swapped product.
+    swapped_store_rate: [13.0, 13.0],
+    /// What two blocks take to add their sums up.
+    exchange_start: [900.0, 900.0],
+    /// What each subtile of each consumer adds to that.
+    exchange_subtile: [160.0, 160.0],
     /// What a subtile of a light epilogue takes besides its arithmetic.
-    light_subtile: 220.0,
+    light_subtile: [220.0, 220.0],
     /// The same for a heavy epilogue.
-    heavy_subtile: 350.0,
+    heavy_subtile: [350.0, 350.0],
     /// The share of a light epilogue that ping-pong hides.
-    light_hidden: 0.39,
+    light_hidden: [0.39, 0.39],
     /// The same for a heavy epilogue.
-    heavy_hidden: 0.62,
+    heavy_hidden: [0.62, 0.62],
     /// The instructions for each element of an output that TMA stores.
-    mapped_output_instructions: 2.0,
+    mapped_output_instructions: [2.0, 2.0],
     /// Those that it takes in addition if threads must copy it out.
-    copied_output_instructions: 20.0,
+    copied_output_instructions: [20.0, 20.0],
 
     // The tensor-op loop.
 
     /// The way from a launch to the first step.
-    tensor_op_start_microseconds: 1.5,
+    tensor_op_start_microseconds: [1.5, 1.5],
     /// A step, as a multiple of what the busier of tensor cores and shared memory takes.
-    tensor_op_step: 1.12,
+    tensor_op_step: [1.0, 1.0],
     /// The shortest step.
-    tensor_op_latency: 520.0,
+    tensor_op_latency: [520.0, 520.0],
     /// What each register of the accumulator adds to that.
-    tensor_op_register_latency: 6.0,
+    tensor_op_register_latency: [6.0, 6.0],
     /// The start of a tile.
-    tensor_op_item: 2700.0,
+    tensor_op_item: [2700.0, 2700.0],
     /// The instructions that store an element, besides the epilogue's.
-    tensor_op_store_instructions: 80.0,
+    tensor_op_store_instructions: [80.0, 80.0],
     /// What it takes to find a line of patches.
-    gathered_line: 2.0,
+    gathered_line: [2.0, 2.0],
 
     // The SIMT loop.
 
     /// The way from a launch to the first step.
-    simt_start_microseconds: 2.5,
+    simt_start_microseconds: [2.5, 2.5],
     /// A step, as a multiple of its multiply-adds' time, before its loads are counted.
-    simt_step: 0.6,
+    simt_step: [0.6, 0.6],
     /// What a load from shared memory costs, in multiply-adds.
-    simt_load: 3.0,
+    simt_load: [3.0, 3.0],
     /// The shortest step, less one clock for each of a thread's multiply-adds.
-    simt_latency: 700.0,
+    simt_latency: [700.0, 700.0],
+    /// The weight of its traffic to device memory, of which it keeps little in flight.
+    simt_traffic: [1.8, 1.8],
     /// The start of a tile.
-    simt_item: 800.0,
+    simt_item: [800.0, 800.0],
     /// The instructions that store an element, besides the epilogue's.
-    simt_store_instructions: 8.0,
+    simt_store_instructions: [8.0, 8.0],
 
     // The matrix-vector loop.
 
     /// The way from a launch to the first step.
-    vector_start_microseconds: 1.5,
+    vector_start_microseconds: [1.5, 1.5],
     /// The shortest step.
-    vector_latency: 1400.0,
+    vector_latency: [1400.0, 1400.0],
     /// What an element of the wide operand costs, in multiply-adds.
-    vector_element: 3.0,
+    vector_element: [3.0, 3.0],
     /// What each row of the thin one adds to that.
-    vector_row: 2.5,
+    vector_row: [2.5, 2.5],
     /// What a load takes for each line of the cache that it touches.
-    vector_line: 1.3,
+    vector_line: [1.3, 1.3],
     /// The weight of its traffic to device memory.
-    vector_traffic: 1.1,
+    vector_traffic: [1.1, 1.1],
     /// The bytes that a short run of the wide operand costs besides its own.
-    vector_run_bytes: 24.0,
+    vector_run_bytes: [24.0, 24.0],
     /// The start and the end of a tile.
-    vector_item: 1200.0,
+    vector_item: [1200.0, 1200.0],
     /// The weight of adding up the threads' sums.
-    vector_exchange: 12.0,
+    vector_exchange: [12.0, 12.0],
+
+    // The loop for quantized weights.
+
+    /// The shortest step.
+    quantized_latency: [2200.0, 2200.0],
+    /// What a weight costs, in instructions.
+    quantized_element: [4.0, 4.0],
+    /// The start and the end of a tile.
+    quantized_item: [2500.0, 2500.0],
 }

@@ -39,8 +39,18 @@ pub(super) struct Profile {
     pub start_microseconds: f64,
     /// The kernels that it needs and a model is unlikely to have compiled already, with whole tiles and split ones.
     pub rare_kernels: [f64; 2],
-    /// Whether it is launched with no more workers than are resident.
-    pub persistent: bool,
+    pub deal: Deal,
+}
+
+/// How many workers a launch has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Deal {
+    /// One for each tile.
+    Tiles,
+    /// No more than are resident.
+    Persistent,
+    /// The same, and none takes a second work item.
+    OneItem,
 }
 
 impl Profile {
@@ -104,7 +114,9 @@ pub(super) fn estimate(
         let partial_bytes = (used * problem.dtype().accumulator().size()) as f64;
         let store =
             partial_bytes / profile.blocks as f64 / fitted.partial_store_rate / rates.clocks_per_microsecond;
-        let sum = fitted.reduce_traffic * partials as f64 * partial_bytes / per_microsecond(rates.memory);
+        // The sum writes along rows, which a swapped product's output does not have in lines.
+        let traffic = if problem.is_swapped { fitted.swapped_reduce_traffic } else { fitted.reduce_traffic };
+        let sum = traffic * partials as f64 * partial_bytes / per_microsecond(rates.memory);
         slabs * (store + fitted.reduce_start_microseconds + sum)
     } else {
         0.0
@@ -115,7 +127,8 @@ pub(super) fn estimate(
 
 fn pack_bytes(pack: &Pack, Machine { fitted, .. }: &Machine) -> f64 {
     let matrices = pack.batch.iter().product::<usize>() as f64;
-    let read = (pack.extent.count() * pack.from.dtype.size()) as f64 * matrices;
+    let word = pack.quantized.as_ref().map_or(1, |quantized| quantized.format.word().count());
+    let read = (pack.extent.count() / word * pack.from.dtype.size()) as f64 * matrices;
     let tiles = if pack.is_thin() { 0.0 } else { pack.tiles() as f64 };
     ((read + pack.bytes as f64) * fitted.pack_traffic).max(tiles * fitted.pack_tile_bytes)
 }

@@ -1,7 +1,7 @@
 //! The tilings of the depthwise kernel. Its clocks are counted from its instructions, and not fitted.
 
 use super::{
-    cost::Profile,
+    cost::{Deal, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -48,6 +48,6 @@ pub(super) fn profile(problem: &Problem, Machine { fitted, .. }: &Machine, tile:
         hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
         rare_kernels: [0.0; 2],
-        persistent: false,
+        deal: Deal::Tiles,
     }
 }

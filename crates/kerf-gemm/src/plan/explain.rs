@@ -1,6 +1,7 @@
 //! A plan in words. The profiler takes and stores its name, so the words of a name never change.
 
 use super::{Plan, Split, offer::Tiling};
+use crate::kernel::hopper::Pairing;
 use kerf_core::{Side, arch::Math, global::WIDEST_ACCESS};
 use std::fmt::{self, Write};
 
@@ -9,7 +10,7 @@ impl fmt::Display for Plan {
         let [rows, columns, depth] = self.tile();
         write!(f, "{} {rows}x{columns}x{depth}", self.main_loop())?;
         let math = match &self.tiling {
-            Tiling::Simt(_) | Tiling::Vector(..) | Tiling::Depthwise(..) => None,
+            Tiling::Simt(_) | Tiling::Vector(..) | Tiling::Depthwise(..) | Tiling::Quantized(_) => None,
             Tiling::TensorOp(tiling) => {
                 if tiling.access_bytes != [WIDEST_ACCESS; 2] {
                     f.write_str(" narrow")?;
@@ -17,10 +18,12 @@ impl fmt::Display for Plan {
                 Some(tiling.math)
             }
             Tiling::Hopper(tiling) => {
-                f.write_str(match tiling.multicast.0 {
-                    None => "",
-                    Some(Side::A) => " share-a",
-                    Some(Side::B) => " share-b",
+                f.write_str(if self.problem.is_swapped { " swapped" } else { "" })?;
+                f.write_str(match tiling.pairing {
+                    Pairing::None => "",
+                    Pairing::Multicast(Side::A) => " share-a",
+                    Pairing::Multicast(Side::B) => " share-b",
+                    Pairing::AlongK => " share-k",
                 })?;
                 Some(tiling.math)
             }

@@ -2,12 +2,12 @@
 
 use super::{
     coefficients::Coefficients,
-    cost::{Profile, softly_longer},
+    cost::{Deal, Profile, softly_longer},
     offer::{Offer, Tiling, has_whole_stages, packed},
     rates::Machine,
 };
 use crate::{
-    kernel::hopper::{BlockMemory, GPCS, HopperTiling, Multicast},
+    kernel::hopper::{BlockMemory, GPCS, HopperTiling, Pairing},
     mainloop::hopper::widths,
     problem::{Patches, Problem},
     store::staged::routes::{MAX_LOOKAHEAD, Routes},
@@ -22,7 +22,7 @@ use kerf_core::{
     },
     shared::StagedTile,
     warp::{LANES, subtile::SUBTILE},
-    warpgroup,
+    warpgroup::{self, exchange},
 };
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
@@ -32,6 +32,11 @@ const MIN_STAGES: usize = 3;
 const ENOUGH_STAGES: usize = 5;
 /// The inputs get this many slots even if that costs a stage.
 const MIN_LOOKAHEAD: usize = 2;
+
+const PAIRINGS: [Pairing; 4] =
+    [Pairing::None, Pairing::Multicast(Side::B), Pairing::Multicast(Side::A), Pairing::AlongK];
+/// A model may well need the kernel of a swapped product, though less surely than the usual one.
+const SWAPPED_RARITY: f64 = 0.25;
 
 /// The clocks in which the tensor cores multiply a stage's 64 rows by one column.
 const COLUMN_CLOCKS: f64 = 2.0;
@@ -45,7 +50,16 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
         return Vec::new();
     }
     let problem = packed(problem, math, WIDEST_ACCESS);
-    let routes = Arc::new(Routes::new(&problem));
+    // Only the width comes in fine steps, so a tall tile is a wide one of the transposed product.
+    let swapped = problem.swapped().map(Arc::new);
+    [problem].into_iter().chain(swapped).flat_map(|problem| tilings(&problem, device, math)).collect()
+}
+
+fn tilings(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
+    let routes = Arc::new(Routes::new(problem));
+    if problem.is_swapped && !routes.is_light {
+        return Vec::new();
+    }
     let mut widths = widths(math, routes.is_light);
     if problem.patches_of(Side::B).is_some() {
         widths.retain(|subtiles| (subtiles * SUBTILE.column()).is_multiple_of(math.stage_depth()));
@@ -56,12 +70,21 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
         for &subtiles in &widths {
             let block = MatrixCoord::new(rows, subtiles * SUBTILE.column());
             let grid = problem.extent().div_ceil(block);
-            // Two blocks can share an operand if they take different tiles of the other.
-            let is_shared = |side: &Side| grid[side.other()] > 1 && device.multiprocessors > 1;
-            for multicast in
-                [None].into_iter().chain([Side::B, Side::A].into_iter().filter(is_shared).map(Some))
-            {
-                let tiling = fit(&problem, device, &routes, math, block, Multicast(multicast));
+            let suits = |pairing: &Pairing| match *pairing {
+                Pairing::None => true,
+                _ if device.multiprocessors == 1 => false,
+                // Two blocks can share an operand if they take different tiles of the other.
+                Pairing::Multicast(side) => grid[side.other()] > 1,
+                // The last stage may lie past K, where only a matrix reads as zeros.
+                Pairing::AlongK => {
+                    problem.patches.is_none()
+                        && problem.k > math.stage_depth()
+                        && subtiles <= exchange::MAX_SUBTILES
+                        && 2 * grid.count() <= device.multiprocessors
+                }
+            };
+            for pairing in PAIRINGS.into_iter().filter(suits) {
+                let tiling = fit(problem, device, &routes, math, block, pairing);
                 let tiling = tiling.map(|tiling| Tiling::Hopper(Arc::new(tiling)));
                 offers.extend(tiling.map(|tiling| Offer { problem: problem.clone(), tiling }));
             }
@@ -77,7 +100,7 @@ fn fit(
     routes: &Arc<Routes>,
     math: Math,
     block: MatrixCoord,
-    multicast: Multicast,
+    pairing: Pairing,
 ) -> Option<HopperTiling> {
     let majors = problem.majors();
     let in_panels = majors[Side::B] == Major::MN
@@ -88,8 +111,9 @@ fn fit(
         block.column().next_multiple_of(if in_panels { math.stage_depth() } else { 1 }),
     );
     let stage_bytes = (staged.row() + staged.column()) * LINE_BYTES;
+    let exchanged = if pairing == Pairing::AlongK { block } else { MatrixCoord::new(0, 0) };
     let stages_with = |lookahead| {
-        let taken = BlockMemory::new(routes, lookahead, 0, stage_bytes).bytes;
+        let taken = BlockMemory::new(routes, lookahead, exchanged, 0, stage_bytes).bytes;
         (device.shared_memory.saturating_sub(taken) / stage_bytes).min(MAX_STAGES)
     };
     // Inputs look as far ahead as they can, but may only take stages that the main loop does not miss.
@@ -106,14 +130,14 @@ fn fit(
             let rows = problem.extent()[side].next_multiple_of(math.stage_depth());
             (operand.extent, step) = (MatrixCoord::new(rows, problem.stored_k()), 1);
         }
-        Boxes::new(operand, tile, step, multicast.0 == Some(side))
+        Boxes::new(operand, tile, step, pairing == Pairing::Multicast(side))
     });
-    let memory = BlockMemory::new(routes, lookahead, stages, stage_bytes);
+    let memory = BlockMemory::new(routes, lookahead, exchanged, stages, stage_bytes);
     Some(HopperTiling {
         math,
         block,
         staged,
-        multicast,
+        pairing,
         boxes,
         stages,
         routes: routes.clone(),
@@ -166,10 +190,18 @@ fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficien
     let subtiles = (tiling.block.column() / SUBTILE.column()) as f64;
     let elements = tiling.block.clamp(MatrixCoord::new(0, 0), problem.extent()).count();
     let bytes = elements * problem.outputs.iter().map(|output| output.dtype.size()).sum::<usize>();
-    softly_longer(
-        subtiles * (subtile + tiling.consumers() as f64 * LANE_ELEMENTS * instructions),
-        bytes as f64 / fitted.hopper_store_rate,
-    )
+    let rate = if problem.is_swapped { fitted.swapped_store_rate } else { fitted.hopper_store_rate };
+    let exchange = match tiling.pairing {
+        Pairing::AlongK => {
+            fitted.exchange_start + fitted.exchange_subtile * subtiles * tiling.consumers() as f64
+        }
+        _ => 0.0,
+    };
+    exchange
+        + softly_longer(
+            subtiles * (subtile + tiling.consumers() as f64 * LANE_ELEMENTS * instructions),
+            (bytes / tiling.pairing.blocks_along_k()) as f64 / rate,
+        )
 }
 
 pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTiling) -> Profile {
@@ -177,9 +209,11 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
     let (block, cluster, passes) = (tiling.block, tiling.cluster(), tiling.math.passes() as f64);
     let is_light = tiling.routes.is_light;
     let hidden = if is_light { fitted.light_hidden } else { fitted.heavy_hidden };
-    let (start_microseconds, shortest_step, refill) = match tiling.multicast.0 {
-        None => (fitted.hopper_start_microseconds, fitted.hopper_shortest_step, fitted.hopper_refill),
-        Some(_) => {
+    let (start_microseconds, shortest_step, refill) = match tiling.pairing {
+        Pairing::None | Pairing::AlongK => {
+            (fitted.hopper_start_microseconds, fitted.hopper_shortest_step, fitted.hopper_refill)
+        }
+        Pairing::Multicast(_) => {
             (fitted.multicast_start_microseconds, fitted.multicast_shortest_step, fitted.multicast_refill)
         }
     };
@@ -188,10 +222,10 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
     let tile_clocks = problem.k.div_ceil(tiling.math.stage_depth()) as f64 * step_clocks;
     Profile {
         tile: block * cluster,
-        depth: tiling.math.stage_depth(),
-        blocks: cluster.count(),
+        depth: tiling.math.stage_depth() * tiling.pairing.blocks_along_k(),
+        blocks: tiling.pairing.blocks(),
         resident: 1,
-        neighbours: (device.multiprocessors / GPCS / cluster.count()).max(1),
+        neighbours: (device.multiprocessors / GPCS / tiling.pairing.blocks()).max(1),
         step_clocks,
         step_latency: passes * (refill / (tiling.stages - 1) as f64).max(shortest_step),
         step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side, fitted) * LINE_BYTES as f64),
@@ -205,7 +239,11 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
         },
         start_microseconds,
         // Each heavy epilogue has a kernel of its own for the sum of split tiles.
-        rare_kernels: [0.0, if is_light { 0.0 } else { 1.0 }],
-        persistent: true,
+        rare_kernels: match (problem.is_swapped, is_light) {
+            (true, _) => [SWAPPED_RARITY, 1.0],
+            (false, true) => [0.0; 2],
+            (false, false) => [0.0, 1.0],
+        },
+        deal: if tiling.pairing == Pairing::AlongK { Deal::OneItem } else { Deal::Persistent },
     }
 }

@@ -1,6 +1,6 @@
 //! Choosing how to run a problem. This is a pure function of the problem and the device: nothing is timed.
 //!
-//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`), `split` offers ways to deal each
+//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`, `quantized`), `split` offers ways to deal each
 //! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
 //! order, and `specs` completes those that are taken.
 
@@ -11,6 +11,7 @@ mod depthwise;
 mod explain;
 mod hopper;
 mod offer;
+mod quantized;
 mod rates;
 mod simt;
 mod specs;
@@ -45,6 +46,8 @@ pub enum MainLoop {
     Vector,
     /// The same for a convolution with one channel in each group.
     Depthwise,
+    /// `mma.sync` on quantized weights that become floats in registers, for a few rows of 16 bits. From Ampere on.
+    Quantized,
 }
 
 /// How the steps along K are shared among blocks.
@@ -85,6 +88,7 @@ impl Plan {
             Tiling::Hopper(_) => MainLoop::Hopper,
             Tiling::Vector(..) => MainLoop::Vector,
             Tiling::Depthwise(..) => MainLoop::Depthwise,
+            Tiling::Quantized(_) => MainLoop::Quantized,
         }
     }
 
@@ -96,6 +100,7 @@ impl Plan {
             Tiling::Hopper(tiling) => (tiling.block, tiling.math.stage_depth()),
             Tiling::Vector(code, tile) => (*tile, code.depth(tile[code.wide])),
             Tiling::Depthwise(_, tile) => (*tile, DEPTH),
+            Tiling::Quantized(code) => (code.tile(), code.depth()),
         };
         [block.row(), block.column(), depth]
     }
@@ -106,7 +111,7 @@ impl Plan {
             Tiling::Simt(_) => 2,
             Tiling::TensorOp(tiling) => tiling.stages,
             Tiling::Hopper(tiling) => tiling.stages,
-            Tiling::Vector(..) | Tiling::Depthwise(..) => 0,
+            Tiling::Vector(..) | Tiling::Depthwise(..) | Tiling::Quantized(_) => 0,
         }
     }
 
@@ -123,6 +128,12 @@ impl Plan {
     pub fn workspace_bytes(&self) -> usize {
         let packs = self.problem.packs().map(|pack| pack.bytes);
         packs.sum::<usize>() + self.distribution.workspace() * self.problem.dtype().accumulator().size()
+    }
+
+    /// The microseconds that are expected of its copies, its main kernel and the sum of its split tiles.
+    pub(crate) fn phases(&self) -> [f64; 3] {
+        let Estimate { packing, reduction, total, .. } = self.estimate;
+        [packing, total - packing - reduction, reduction]
     }
 
     /// What the cost model expects a launch to take.

@@ -2,10 +2,10 @@
 
 use crate::{
     kernel::hopper::HopperTiling,
-    mainloop::{simt::SimtTiling, tensor_op::TensorOpTiling, vector::VectorCode},
+    mainloop::{quantized::QuantizedCode, simt::SimtTiling, tensor_op::TensorOpTiling, vector::VectorCode},
     problem::{Depthwise, Pack, Problem},
 };
-use kerf_core::{Major, Side, arch::Math};
+use kerf_core::{Major, Side, arch::Math, warp::LANES};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
@@ -16,6 +16,28 @@ pub(crate) enum Tiling {
     Hopper(Arc<HopperTiling>),
     Vector(VectorCode, MatrixCoord),
     Depthwise(Depthwise, MatrixCoord),
+    Quantized(QuantizedCode),
+}
+
+impl Tiling {
+    /// Whether its kernel has the registers to serve a group. The widest tensor-op tiles have none to spare.
+    pub fn suits_a_group(&self) -> bool {
+        !matches!(self, Self::TensorOp(own) if own.warp.count() * (1 + usize::from(own.math.promotes())) > 64 * LANES)
+    }
+
+    /// Whether both compile the same into a kernel.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Simt(own), Self::Simt(other)) => own == other,
+            (Self::TensorOp(own), Self::TensorOp(other)) => own == other,
+            (Self::Hopper(own), Self::Hopper(other)) => {
+                (own.math, &own.routes) == (other.math, &other.routes)
+            }
+            (Self::Vector(own, _), Self::Vector(other, _)) => own == other,
+            (Self::Quantized(own), Self::Quantized(other)) => own == other,
+            _ => false,
+        }
+    }
 }
 
 /// A tiling, with the problem as it is after any packing that the tiling needs.

@@ -1,7 +1,7 @@
 //! The tilings of the SIMT loop.
 
 use super::{
-    cost::Profile,
+    cost::{Deal, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -33,10 +33,10 @@ const TILINGS: [SimtTiling; 5] = [
     tiling(16, 64, 16, 4, 4),
 ];
 
-/// The most registers that an accumulator may take: on NVIDIA GPUs, on others, and for 64-bit types.
-const NVIDIA_REGISTERS: usize = 128;
-const PORTABLE_REGISTERS: usize = 64;
-const WIDE_TYPE_REGISTERS: usize = 32;
+/// The most registers that an accumulator may take on CUDA, and elsewhere or for 64-bit types. Through Vulkan, a larger
+/// one is slower on the same card.
+const CUDA_REGISTERS: usize = 128;
+const PORTABLE_REGISTERS: usize = 32;
 /// The registers that a thread needs besides its accumulator.
 const OTHER_REGISTERS: usize = 64;
 const MAX_RESIDENT: usize = 16;
@@ -54,10 +54,10 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offe
     let (least_threads, least_shared) = (SMALLEST.threads(), shared_bytes(&SMALLEST, dtype));
     Error::check_limit("the number of threads in Kerf's smallest block", least_threads, device.max_threads)?;
     Error::check_limit("the shared memory of Kerf's smallest block", least_shared, device.shared_memory)?;
-    let max_registers = match device.sm {
-        _ if dtype.size() > size_of::<u32>() => WIDE_TYPE_REGISTERS,
-        Some(_) => NVIDIA_REGISTERS,
-        None => PORTABLE_REGISTERS,
+    let max_registers = if device.sm.is_some() && dtype.size() <= size_of::<u32>() {
+        CUDA_REGISTERS
+    } else {
+        PORTABLE_REGISTERS
     };
     let fits = |tiling: &SimtTiling| {
         tiling.threads() <= device.max_threads
@@ -86,13 +86,13 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &SimtTiling)
         step_clocks: (tiling.block.count() * tiling.depth) as f64 / rates.simt(dtype) * issue,
         step_latency: fitted.simt_latency + (tiling.thread.count() * tiling.depth) as f64,
         step_bytes: Side::BOTH.map(|side| (tiling.block[side] * tiling.depth * dtype.size()) as f64),
-        traffic: 1.0,
+        traffic: fitted.simt_traffic,
         step_work: 0.0,
         item_clocks: fitted.simt_item + tiling.block.count() as f64 * store_instructions / ISSUED_LANES,
         hidden_clocks: 0.0,
         start_microseconds: fitted.simt_start_microseconds,
         // Beside tensor cores, a model in 16 bits has neither this tiling's kernel nor that of any other.
         rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
-        persistent: false,
+        deal: Deal::Tiles,
     }
 }

@@ -3,7 +3,7 @@
 use super::offer::Tiling;
 use crate::{
     bindings::Bindings,
-    kernel::{depthwise, hopper, pack, reduce, simt, tensor_op, vector},
+    kernel::{depthwise, hopper, pack, quantized, reduce, simt, tensor_op, vector},
     problem::Problem,
     schedule::Distribution,
 };
@@ -29,6 +29,7 @@ pub(crate) enum GemmSpec {
     Hopper(hopper::Spec),
     Vector(vector::Spec),
     Depthwise(depthwise::Spec),
+    Quantized(quantized::Spec),
 }
 
 impl Specs {
@@ -50,6 +51,9 @@ impl Specs {
                 Tiling::Depthwise(sums, _) => {
                     GemmSpec::Depthwise(depthwise::Spec::new(problem, device, *sums, distribution))
                 }
+                Tiling::Quantized(code) => {
+                    GemmSpec::Quantized(quantized::Spec::new(problem, device, *code, distribution))
+                }
                 Tiling::Vector(code, _) => {
                     GemmSpec::Vector(vector::Spec::new(problem, device, *code, distribution))
                 }
@@ -68,6 +72,7 @@ impl GemmSpec {
             Self::TensorOp(spec) => spec.launch(queue, bindings),
             Self::Hopper(spec) => spec.launch(queue, bindings),
             Self::Depthwise(spec) => spec.launch(queue, bindings),
+            Self::Quantized(spec) => spec.launch(queue, bindings),
             Self::Vector(spec) => spec.launch(queue, bindings),
         }
     }

@@ -1,7 +1,10 @@
 //! Plans for descriptions of cards, over many shapes.
 
 use super::*;
-use crate::{Activation, DType, Epilogue, F32Policy, Gemm, TensorLayout};
+use crate::{
+    Activation, DType, Epilogue, F32Policy, Gemm, GroupedGemm, PackedAxis, Quantization, QuantizedType,
+    TensorLayout,
+};
 use std::collections::HashSet;
 
 const CARDS: [(u32, usize); 6] = [(80, 108), (86, 82), (89, 128), (90, 132), (100, 148), (120, 170)];
@@ -73,7 +76,7 @@ fn every_candidate_fits_its_card_and_the_workspace_limit() {
                 Tiling::TensorOp(tiling) => tiling.shared_memory().1,
                 Tiling::Hopper(tiling) => tiling.memory.bytes,
                 Tiling::Vector(code, _) => code.threads * (code.width + code.thin) * 4,
-                Tiling::Depthwise(..) => 0,
+                Tiling::Depthwise(..) | Tiling::Quantized(_) => 0,
             };
             assert!(bytes <= device.shared_memory, "{plan} on sm_{sm}");
 
@@ -134,4 +137,44 @@ fn a_device_too_small_for_any_kernel_is_told_why() {
     assert_eq!(threads, "the number of threads in Kerf's smallest block is 64, over the limit of 16");
     assert_eq!(memory, "the shared memory of Kerf's smallest block is 9216, over the limit of 4096");
     assert_eq!(refusal(64, 16_384), Ok(()));
+}
+
+#[test]
+fn a_tall_tile_and_a_pair_along_k_are_on_offer_where_they_can_run() {
+    let names = |dtype, shape| {
+        let plans = gemm(dtype, shape).candidates(&Device::nvidia(90, 132)).unwrap();
+        [" swapped", " share-k"].map(|word| plans.iter().any(|plan| plan.to_string().contains(word)))
+    };
+    assert_eq!(names(DType::BF16, [1, 500, 512, 512]), [true, true]);
+    assert_eq!(names(DType::BF16, [1, 500, 510, 64]), [false, false]);
+    assert_eq!(names(DType::F32, [1, 8192, 8192, 512]), [false, false]);
+}
+
+#[test]
+fn quantized_weights_are_dequantized_in_the_loop_unless_there_are_many_rows() {
+    let plan = |dtype, m, sm| {
+        let tensor = |dtype, shape: [usize; 2]| TensorLayout::new(dtype, &shape);
+        let quantization =
+            Quantization::new(QuantizedType::Int4, PackedAxis::N, tensor(DType::F32, [4096, 128]));
+        let gemm =
+            Gemm::new(tensor(dtype, [m, 4096]), tensor(DType::U32, [4096, 512]), [tensor(dtype, [m, 4096])]);
+        let plan =
+            gemm.with_quantized_b(quantization.with_block([1, 32])).plan(&Device::nvidia(sm, 100)).unwrap();
+        (plan.main_loop(), plan.to_string().contains("pack-b"))
+    };
+    assert_eq!(plan(DType::BF16, 16, 90), (MainLoop::Quantized, false));
+    assert_eq!(plan(DType::F16, 16, 86), (MainLoop::Quantized, false));
+    assert_eq!(plan(DType::F32, 1, 75), (MainLoop::Vector, false));
+    assert_eq!(plan(DType::BF16, 4096, 90), (MainLoop::Hopper, true));
+}
+
+#[test]
+fn experts_share_a_launch_unless_they_differ_in_more_than_size() {
+    let experts =
+        [300, 0, 41, 512, 128, 77, 900, 260].map(|tokens| gemm(DType::BF16, [1, tokens, 1024, 2048]));
+    let is_one_launch = |products: &[Gemm], sm| {
+        GroupedGemm::new(products.to_vec()).plan(&Device::nvidia(sm, 132)).unwrap().is_one_launch()
+    };
+    assert!(is_one_launch(&experts, 90) && is_one_launch(&experts, 80) && !is_one_launch(&experts, 75));
+    assert!(!is_one_launch(&[experts[0].clone(), gemm(DType::F16, [1, 41, 1024, 2048])], 90));
 }

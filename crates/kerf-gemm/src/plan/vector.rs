@@ -1,7 +1,7 @@
 //! The tilings of the matrix-vector loop.
 
 use super::{
-    cost::Profile,
+    cost::{Deal, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -18,15 +18,17 @@ const OTHER_REGISTERS: usize = 96;
 const SECTOR_BYTES: usize = 32;
 
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
-    let (wide, dtype) = (if problem.m <= problem.n { Side::B } else { Side::A }, problem.dtype());
+    let (is_plain, dtype) = (problem.quantized.is_none(), problem.dtype());
+    let wide = if is_plain && problem.m > problem.n { Side::A } else { Side::B };
+    let is_tuned = device.sm.is_some() && is_plain;
     let code = VectorCode {
         wide,
         major: problem.majors()[wide],
         thin: problem.extent()[wide.other()].next_power_of_two(),
-        // WGSL has no wider vector than an access.
-        width: if device.sm.is_some() && dtype.is_half() { WIDEST_ACCESS / dtype.size() } else { ACCESS },
+        // WGSL has no wider vector than an access, and a word of int8 is no wider either.
+        width: if is_tuned && dtype.is_half() { WIDEST_ACCESS / dtype.size() } else { ACCESS },
         threads: device.block_threads(MAX_THREADS),
-        prefetches: device.sm.is_some(),
+        prefetches: is_tuned,
     };
     let shared_bytes = code.threads * (code.width + code.thin) * dtype.accumulator().size();
     let suits = code.thin <= MAX_THIN
@@ -45,16 +47,22 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
 pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, tile: MatrixCoord) -> Profile {
     let (Machine { rates, fitted, .. }, dtype) = (machine, problem.dtype());
     let (rows, size) = (tile[code.wide], dtype.size());
+    let bits = problem.quantized.as_ref().map_or(8 * size, |quantized| quantized.format.bits());
     let depth = code.depth(rows);
     // What a step reads of a line, and of how many lines.
     let inside = MatrixCoord::new(rows, depth.min(problem.k.max(1)));
     let (length, lines) = code.major.along_and_across(inside);
-    let loads = (code.width / problem.operand(code.wide).vector_width(code.major, code.width)) as f64;
-    let cache_clocks = (lines * (length * size).div_ceil(LINE_BYTES)) as f64 * loads * fitted.vector_line;
-    let element = fitted.vector_element + code.thin as f64 * fitted.vector_row;
+    let line_bytes = (length * bits).div_ceil(8);
+    let (loads, conversion) = match problem.quantized {
+        // A word and its scale.
+        Some(_) => (2.0, fitted.quantized_element),
+        None => ((code.width / problem.operand(code.wide).vector_width(code.major, code.width)) as f64, 0.0),
+    };
+    let cache_clocks = (lines * line_bytes.div_ceil(LINE_BYTES)) as f64 * loads * fitted.vector_line;
+    let element = fitted.vector_element + conversion + code.thin as f64 * fitted.vector_row;
     let arithmetic = (rows * depth) as f64 * element / rates.simt(dtype);
     let mut step_bytes = [(code.thin * inside.column() * size) as f64; 2];
-    step_bytes[code.wide] = (lines * (length * size).next_multiple_of(SECTOR_BYTES)) as f64;
+    step_bytes[code.wide] = (lines * line_bytes.next_multiple_of(SECTOR_BYTES)) as f64;
     // The sums of squares that lie along K meet in few banks of shared memory.
     let conflicts = if code.major == Major::K { rows.min(32) } else { code.width };
     let exchange = (code.threads * code.width * conflicts) as f64 / ISSUED_LANES;
@@ -67,12 +75,12 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, t
         step_clocks: arithmetic.max(cache_clocks),
         step_latency: fitted.vector_latency,
         step_bytes,
-        traffic: fitted.vector_traffic + fitted.vector_run_bytes / (length * size) as f64,
+        traffic: fitted.vector_traffic + fitted.vector_run_bytes / line_bytes as f64,
         step_work: 0.0,
         item_clocks: fitted.vector_item + code.thin as f64 * exchange * fitted.vector_exchange,
         hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
         rare_kernels: [0.0; 2],
-        persistent: false,
+        deal: Deal::Tiles,
     }
 }

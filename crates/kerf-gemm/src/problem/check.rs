@@ -4,6 +4,7 @@ use crate::{
     error::{Error, Operand},
     gemm::Gemm,
     limits,
+    quantization::Quantization,
 };
 use kerf_core::{DType, Device, Dims, TensorLayout};
 
@@ -13,7 +14,8 @@ const MAX_BUFFER_BYTES: usize = if usize::BITS >= 64 { (1u64 << 40) as usize } e
 /// Checks `gemm`, and returns the shape of `A x B` before any batch is summed.
 pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error> {
     check_tensors(gemm, device)?;
-    let product = multiply_shapes(&gemm.a, &gemm.b)?;
+    let values = gemm.quantization.as_ref().map(|quantization| values_of(gemm, quantization)).transpose()?;
+    let product = multiply_shapes(&gemm.a, values.as_ref().unwrap_or(&gemm.b))?;
     let batch =
         product[..product.len() - 2].iter().fold(1, |count: usize, &extent| count.saturating_mul(extent));
     Error::check_limit("the number of matrices in the batch", batch, limits::EXTENT)?;
@@ -63,6 +65,28 @@ pub(crate) fn check_results(gemm: &Gemm, result: &[usize]) -> Result<(), Error> 
     Ok(())
 }
 
+/// Checks a quantized B against its scales, and returns a layout with the shape of its values.
+fn values_of(gemm: &Gemm, quantization: &Quantization) -> Result<TensorLayout, Error> {
+    let (word, Quantization { block, scales, .. }) = (quantization.word(), quantization);
+    let wrong = |expected: String| Err(wrong_shape(Operand::B, &gemm.b, expected));
+    let mut shape = Dims::from(gemm.b.shape());
+    let [batch @ .., k, n] = &mut shape[..] else { return wrong("a matrix has two axes".into()) };
+    if batch.iter().any(|&extent| extent != 1) || gemm.sums_batches {
+        return wrong("a quantized B is one matrix, whose products are not summed".into());
+    }
+    if (0..2).any(|axis| !(1..=limits::EXTENT).contains(&block[axis]) || block[axis] % word[axis] > 0) {
+        return wrong(format!("its blocks of {block:?} values must hold whole words of {word:?}"));
+    }
+    (*k, *n) = (k.saturating_mul(word[0]), n.saturating_mul(word[1]));
+    Error::check_limit("the longest axis of B's values", (*k).max(*n), limits::EXTENT)?;
+    let blocks = [k.div_ceil(block[0]), n.div_ceil(block[1])];
+    if scales.shape() != blocks && !blocks.contains(&0) {
+        return Err(wrong_shape(Operand::Scales, scales, format!("B has {blocks:?} blocks")));
+    }
+    Error::check_count("axes of scales", scales.shape().len(), 2)?;
+    Ok(TensorLayout::new(gemm.a.dtype(), &shape))
+}
+
 fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
     let (rank, strides) = (layout.shape().len(), layout.strides().len());
     if rank != strides {
@@ -79,13 +103,17 @@ fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
 }
 
 fn check_dtype(operand: Operand, dtype: DType, gemm: &Gemm, device: &Device) -> Result<(), Error> {
-    let plain = gemm.epilogue.is_identity();
+    let (plain, is_quantized) = (gemm.epilogue.is_identity(), gemm.quantization.is_some());
     let expected = match operand {
         _ if !device.supports(dtype) => "the device lacks that type",
         Operand::A if !plain && dtype.accumulator() != DType::F32 => {
             "an epilogue needs operands of f16, bf16 or f32"
         }
-        Operand::B if dtype != gemm.a.dtype() => "A has another type",
+        Operand::A | Operand::Scales if is_quantized && dtype.accumulator() != DType::F32 => {
+            "a quantized B goes with f16, bf16 or f32"
+        }
+        Operand::B if is_quantized && dtype != DType::U32 => "quantized values come in words of u32",
+        Operand::B if !is_quantized && dtype != gemm.a.dtype() => "A has another type",
         Operand::Input(_) | Operand::Output(_) if !plain && dtype.size() > 4 => "an epilogue computes in f32",
         Operand::Output(_) if plain && dtype.is_float() != gemm.a.dtype().is_float() => {
             "a product of floats is a float, and one of integers an integer"

@@ -4,9 +4,11 @@
 pub(crate) mod check;
 mod pack;
 mod patches;
+mod quantized;
 
 pub(crate) use pack::Pack;
 pub(crate) use patches::{Axis, Patches};
+pub(crate) use quantized::{Format, Quantized};
 
 use crate::{
     error::{Error, Operand},
@@ -15,7 +17,7 @@ use crate::{
 };
 use kerf_core::{
     DType, Device, Dims, Major, Side,
-    global::{Matrices, MatrixBatch, Slabs},
+    global::{Matrices, MatrixBatch, Slabs, WIDEST_ACCESS},
 };
 use kerf_layout::MatrixCoord;
 
@@ -66,6 +68,10 @@ pub(crate) struct Problem {
     pub unfolded: Option<[usize; 4]>,
     /// If the one output lies in a workspace, the copy from there to the caller's buffer.
     pub unpack: Option<Pack>,
+    /// Whether it is the transpose of its normal form, so that the columns of its output are contiguous.
+    pub is_swapped: bool,
+    /// If B's matrices are words of quantized values.
+    pub quantized: Option<Quantized>,
 }
 
 impl Problem {
@@ -87,17 +93,46 @@ impl Problem {
             depthwise: None,
             unfolded: None,
             unpack: None,
+            is_swapped: false,
+            quantized: gemm.quantization.as_ref().map(Quantized::new),
         };
         problem.fold_summed_axes_into_k()?;
         if !problem.is_empty() {
             problem.fold_batch_into_m();
-            if problem.outputs[0].is_column_major(problem.extent()) {
+            if problem.outputs[0].is_column_major(problem.extent()) && problem.quantized.is_none() {
                 problem.transpose();
                 problem.fold_batch_into_m();
             }
             problem.merge_batch_axes();
         }
         Ok(problem)
+    }
+
+    /// The same product with its operands in each other's places, if it has one output of 16 bits in whole, aligned rows.
+    pub fn swapped(&self) -> Option<Self> {
+        let [output] = &self.outputs[..] else { return None };
+        let width = WIDEST_ACCESS / output.dtype.size();
+        let is_plain = self.patches.is_none() && self.unfolded.is_none() && self.unpack.is_none();
+        (is_plain && output.dtype.is_half() && output.has_vectors(Major::Row, self.extent(), width)).then(
+            || {
+                let mut swapped = Self { is_swapped: true, ..self.clone() };
+                swapped.transpose();
+                swapped
+            },
+        )
+    }
+
+    /// The same product, where a copy of B has its quantized values as floats.
+    pub fn dequantized(&self) -> Option<Self> {
+        let (quantized, mut problem) = (self.quantized.clone()?, Self { quantized: None, ..self.clone() });
+        let words = &self.operands[Side::B].matrices;
+        let pack = Pack::dequantizing(words, quantized, self.operand_extents()[Side::B], self.dtype());
+        problem.operands[Side::B].pack(pack);
+        Some(problem)
+    }
+
+    pub fn quantized_of(&self, side: Side) -> Option<&Quantized> {
+        self.quantized.as_ref().filter(|_| side == Side::B)
     }
 
     pub fn dtype(&self) -> DType {
@@ -120,6 +155,7 @@ impl Problem {
     /// An operand, as it lies where the main loop reads it.
     pub fn operand(&self, side: Side) -> MatrixBatch<'_> {
         let whole = self.patches_of(side).map_or(self.operand_extents()[side], Patches::image_extent);
+        let whole = self.quantized_of(side).map_or(whole, |quantized| whole / quantized.format.word());
         let extent = Pack::target_extent(whole, self.is_in_limbs());
         MatrixBatch { matrices: &self.operands[side].matrices, extent, slabs: Slabs(&self.batch) }
     }
@@ -142,7 +178,10 @@ impl Problem {
             // An access to patches runs along the channels.
             _ if self.patches_of(side).is_some() => [Major::K, Major::MN][side],
             Some(pack) => pack.major,
-            None => self.operands[side].matrices.major(extents[side]),
+            None => match self.quantized_of(side) {
+                Some(quantized) => quantized.format.major,
+                None => self.operands[side].matrices.major(extents[side]),
+            },
         })
     }
 

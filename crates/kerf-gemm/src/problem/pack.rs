@@ -1,5 +1,6 @@
 //! Copying an operand into a layout that a main loop can read.
 
+use super::Quantized;
 use kerf_core::{
     DType, Dims, Major,
     arch::{Math, limbs::LIMBS},
@@ -21,6 +22,8 @@ pub struct Pack {
     pub major: Major,
     /// Whether each f32 becomes three limbs of bf16.
     pub in_limbs: bool,
+    /// If `from` is words of quantized values. The extent counts values.
+    pub quantized: Option<Quantized>,
     /// The lines of `to` are padded with zeros to a multiple of this many elements.
     pub padding: usize,
     /// Of the workspace.
@@ -36,6 +39,14 @@ impl Pack {
     /// A copy in which K runs on evenly through the batch axes `summed`.
     pub fn joining(from: &Matrices, extent: MatrixCoord, batch: &[usize], summed: &[usize]) -> Self {
         Self::ordered(from, extent, batch, Major::Column, false, summed)
+    }
+
+    /// A copy of the one matrix of `words` that has their values in `dtype`.
+    pub fn dequantizing(words: &Matrices, quantized: Quantized, extent: MatrixCoord, dtype: DType) -> Self {
+        let batch = Dims::from_elem(1, words.batch.len());
+        let values =
+            Self::new(&Matrices { dtype, ..words.clone() }, extent, &batch, quantized.format.major, false);
+        Self { from: words.clone(), quantized: Some(quantized), ..values }
     }
 
     /// The same copy of the same memory, with rows and columns swapped.
@@ -111,6 +122,7 @@ impl Pack {
             batch: copied,
             major,
             in_limbs,
+            quantized: None,
             padding: WIDEST_ACCESS / dtype.size(),
             bytes: elements.saturating_mul(dtype.size()),
         }

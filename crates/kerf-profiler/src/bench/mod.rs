@@ -4,7 +4,10 @@
 //! to fill the queue and once more between two device events. The two take turns, round by round.
 
 mod cublas;
+mod graph;
+pub mod grouped;
 mod json_file;
+pub mod quantized;
 mod table;
 mod timing;
 pub(crate) mod workload;
@@ -12,15 +15,16 @@ pub(crate) mod workload;
 use crate::{
     DeviceName,
     cards::Card,
-    problem::{Problem, ProblemOptions},
+    problem::ProblemOptions,
     progress_bar,
     results::{Candidate, FORMAT, Results, Row},
     shapes::Shape,
 };
 use anyhow::{Context, Result};
 use clap::Args;
-use cubecl::{future::block_on, prelude::Client};
+use cubecl::prelude::Client;
 use cublas::Cublas;
+use graph::{in_turns, replay};
 use json_file::JsonFile;
 use kerf_gemm::{
     Device, Plan,
@@ -55,8 +59,6 @@ pub struct Options {
 /// How long a graph should run, in the comparison and in a sweep.
 const BURST_MICROSECONDS: f64 = 1500.0;
 const SWEEP_BURST_MICROSECONDS: f64 = 300.0;
-/// The rest before each burst, so that one side does not inherit the other's heat.
-const PAUSE: std::time::Duration = std::time::Duration::from_millis(8);
 
 pub fn run(options: &Options) -> Result<()> {
     let shapes = options.problem.shapes.list()?;
@@ -76,10 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     // Timing must not share the host with the compilers.
     compile::finish();
-    let (cublas, nvidia) = match options.device {
-        DeviceName::Cuda(index) => (Some(Cublas::new(index)?), Card::of(&client)),
-        DeviceName::Wgpu => (None, None),
-    };
+    let ((cublas, rotated_bytes), nvidia) = (peer_on(options.device)?, Card::of(&client));
 
     let mut results = Results {
         format: FORMAT,
@@ -96,8 +95,9 @@ pub fn run(options: &Options) -> Result<()> {
     let progress = progress_bar(shapes.len());
     let outcome = shapes.iter().zip(planned).try_for_each(|(shape, (plans, problem))| {
         progress.set_message(shape.name.clone());
+        let workload = Workload::new(&client, problem, rotated_bytes).with_context(|| at(shape))?;
         let row =
-            measure(shape, problem, &plans, options, &client, cublas.as_ref()).with_context(|| at(shape))?;
+            measure(shape, workload, &plans, options, &client, cublas.as_ref()).with_context(|| at(shape))?;
         let line = table.line(&row);
         results.rows.push(row);
         // Saving comes first, so that an interrupted run has saved every row that it printed.
@@ -121,14 +121,13 @@ fn timed<'a>(plans: &'a [Plan], options: &Options) -> impl Iterator<Item = &'a P
 
 fn measure(
     shape: &Shape,
-    problem: Problem,
+    workload: Workload,
     plans: &[Plan],
     options: &Options,
     client: &Client,
     cublas: Option<&Cublas>,
 ) -> Result<Row> {
     let chosen = &plans[0];
-    let workload = Workload::new(client, problem, cublas.map_or(0, |cublas| 2 * cublas.l2_bytes))?;
     let launches = workload.launches(chosen, BURST_MICROSECONDS);
     let peer = cublas
         .map(|cublas| cublas.record(shape, &options.problem, &workload, launches))
@@ -136,15 +135,7 @@ fn measure(
         .flatten();
 
     let graph = record(client, &workload, chosen, launches)?;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..options.rounds.get() {
-        std::thread::sleep(PAUSE);
-        ours.push(replay(client, &graph)? / launches as f64);
-        if let Some(peer) = &peer {
-            std::thread::sleep(PAUSE);
-            theirs.push(peer.replay()? / launches as f64);
-        }
-    }
+    let (ours, theirs) = in_turns(client, &graph, peer.as_slice(), launches, options.rounds)?;
     let errors = workload.check_samples(peer.is_some())?;
     let check = || {
         if peer.is_some() { workload.compare_with_peer() } else { workload.check_samples(false).map(drop) }
@@ -163,7 +154,6 @@ fn measure(
             estimated_us: plan.estimated_microseconds(),
         });
     }
-    let (ours, theirs) = (Timing::of(ours), peer.is_some().then(|| Timing::of(theirs)));
     let row = Row {
         shape: shape.clone(),
         kernel: chosen.to_string(),
@@ -188,22 +178,15 @@ fn record(
     plan: &Plan,
     launches: usize,
 ) -> Result<cubecl::client::Graph> {
-    client.graph_prepare()?;
-    (0..launches).try_for_each(|launch| workload.launch(plan, launch))?;
-    client.start_capture()?;
-    (0..launches).try_for_each(|launch| workload.launch(plan, launch))?;
-    let graph = client.stop_capture()?;
+    let graph = graph::record(client, launches, |launch| workload.launch(plan, launch))?;
     workload.poison_output();
     Ok(graph)
 }
 
-/// The device's microseconds for one replay.
-fn replay(client: &Client, graph: &cubecl::client::Graph) -> Result<f64> {
-    // SAFETY: the workload outlives its graphs, and only this thread's stream touches its buffers meanwhile.
-    let replay = || unsafe { graph.replay() };
-    replay()?;
-    let window = client.profile_start()?;
-    replay()?;
-    let ticks = block_on(client.profile_end(window)?.resolve()).context("the device gave no time")?;
-    Ok(ticks.duration().as_secs_f64() * 1e6)
+/// cuBLAS on `device`, if that is NVIDIA's, and the bytes that copies of a problem must take to defeat its L2.
+fn peer_on(device: DeviceName) -> Result<(Option<Cublas>, usize)> {
+    let DeviceName::Cuda(index) = device else { return Ok((None, 0)) };
+    let cublas = Cublas::new(index)?;
+    let rotated_bytes = 2 * cublas.l2_bytes;
+    Ok((Some(cublas), rotated_bytes))
 }

@@ -12,7 +12,7 @@ use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 /// Normal values are drawn on the host, this many, and scattered over the buffers on the device.
-const POOL: usize = 65_521;
+pub const POOL: usize = 65_521;
 const SAMPLES: usize = 256;
 const MAX_COPIES: usize = 512;
 const COPY_ALIGNMENT: usize = 1024;
@@ -26,7 +26,7 @@ pub struct Copies {
 }
 
 impl Copies {
-    fn new(client: &Client, layout: &TensorLayout, count: usize) -> Result<Self> {
+    pub fn new(client: &Client, layout: &TensorLayout, count: usize) -> Result<Self> {
         let stride = layout.buffer_bytes().next_multiple_of(COPY_ALIGNMENT);
         let limit = client.properties().memory.max_page_size;
         ensure!(
@@ -36,7 +36,7 @@ impl Copies {
         Ok(Self { handle: client.empty(stride * count), stride, layout: layout.clone(), count })
     }
 
-    fn copy(&self, launch: usize) -> Handle {
+    pub fn copy(&self, launch: usize) -> Handle {
         let index = launch % self.count;
         self.handle
             .clone()
@@ -57,7 +57,7 @@ impl Copies {
         if self.elements() > i32::MAX as usize { AddressType::U64 } else { AddressType::U32 }
     }
 
-    fn fill(&self, client: &Client, values: impl ExactSizeIterator<Item = f64>) {
+    pub fn fill(&self, client: &Client, values: impl ExactSizeIterator<Item = f64>) {
         let (dtype, count) = (self.layout.dtype(), values.len());
         let mut bytes = vec![0; (count * dtype.size()).next_multiple_of(4)];
         values.enumerate().for_each(|(index, value)| reference::encode(dtype, &mut bytes, index, value));
@@ -147,10 +147,17 @@ impl Workload {
     }
 
     pub fn launch(&self, plan: &Plan, launch: usize) -> Result<()> {
-        let (a, b, output) = (self.a.copy(launch), self.b.copy(launch), self.output.copy(launch));
-        let bias = self.bias.as_ref().map(|bias| bias.copy(launch));
-        Ok(plan
-            .launch(&self.client, &Buffers::new(&a, &b, &[&output]).with_inputs(bias.as_ref().as_slice()))?)
+        let handles = self.handles(launch);
+        Ok(plan.launch(&self.client, &buffers(&handles.iter().collect::<Vec<_>>()))?)
+    }
+
+    /// The copies for that launch: of A, B, the output and any bias.
+    pub fn handles(&self, launch: usize) -> Vec<Handle> {
+        [&self.a, &self.b, &self.output]
+            .into_iter()
+            .chain(&self.bias)
+            .map(|copies| copies.copy(launch))
+            .collect()
     }
 
     pub fn poison_output(&self) {
@@ -165,7 +172,7 @@ impl Workload {
         let read = |copies: &Copies| self.client.read_one(copies.copy(0));
         let (a, b, bias) = (read(&self.a)?, read(&self.b)?, self.bias.as_ref().map(read).transpose()?);
         let reference = Reference {
-            gemm: &self.problem.gemm,
+            gemm: &self.problem.gemm(),
             a: &a,
             b: &b,
             inputs: bias.iter().map(|bias| &bias[..]).collect(),
@@ -222,6 +229,11 @@ impl Workload {
         ensure!(differences == 0, "{differences} elements of Kerf's result differ from cuBLAS's");
         Ok(())
     }
+}
+
+/// Of A, B, the output and any inputs.
+pub fn buffers<'a>(handles: &'a [&'a Handle]) -> Buffers<'a> {
+    Buffers::new(handles[0], handles[1], &handles[2..3]).with_inputs(&handles[3..])
 }
 
 const BLOCKS: u32 = 2048;

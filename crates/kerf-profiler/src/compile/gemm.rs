@@ -7,7 +7,10 @@ use crate::{
 };
 use anyhow::Result;
 use cubecl::prelude::Client;
-use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, Plan, TensorLayout};
+use kerf_gemm::{
+    DType, Device, F32Policy, Gemm, GroupedGemm, MainLoop, PackedAxis, Plan, Quantization, QuantizedType,
+    Split, TensorLayout,
+};
 
 /// Problems that between them need every kind of kernel, each with the main loops to compile it for, and the number
 /// of its epilogue's inputs.
@@ -53,6 +56,9 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     }
     let mut problems: Vec<_> =
         problems.into_iter().map(|(name, gemm, main_loops)| (name, gemm, main_loops, 0)).collect();
+    if matches!(sm, 80 | 90) {
+        problems.extend(quantized(size));
+    }
     if sm == 90 {
         for (name, case) in epilogues::typical(DType::BF16, &[size, size]) {
             let operand = TensorLayout::new(DType::BF16, &[size, size]);
@@ -66,6 +72,45 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
         }
     }
     problems
+}
+
+/// Each type and packing. The scales count as an input.
+fn quantized(size: usize) -> impl Iterator<Item = (String, Gemm, Vec<MainLoop>, usize)> {
+    let problem = move |values: QuantizedType, axis| {
+        let rows = TensorLayout::new(DType::BF16, &[16, size]);
+        let matrix = |dtype, along: usize| {
+            let lines = TensorLayout::new(dtype, &[size, size / along]);
+            if axis == PackedAxis::K { lines.transposed() } else { lines }
+        };
+        let block = if axis == PackedAxis::K { [32, 1] } else { [1, 32] };
+        let quantization = Quantization::new(values, axis, matrix(DType::F32, 32)).with_block(block);
+        let gemm = Gemm::new(rows.clone(), matrix(DType::U32, values.per_word()), [rows]);
+        (format!("{values}-along-{axis}"), gemm.with_quantized_b(quantization), vec![MainLoop::Quantized], 1)
+    };
+    [QuantizedType::Int8, QuantizedType::Int4]
+        .into_iter()
+        .flat_map(move |values| [PackedAxis::N, PackedAxis::K].map(|axis| problem(values, axis)))
+}
+
+/// Three products in one launch, on each loop that usually takes them.
+fn groups(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
+    let mut units = Vec::new();
+    for (main_loop, rows) in [(MainLoop::Hopper, 512), (MainLoop::TensorOp, 512), (MainLoop::Vector, 1)] {
+        let product = |n| {
+            let [a, b, product] =
+                [[rows, 1024], [1024, n], [rows, n]].map(|shape| TensorLayout::new(DType::BF16, &shape));
+            Gemm::new(a, b, [product])
+        };
+        let wanted = |plan: &Plan| plan.main_loop() == main_loop && plan.split() == Split::None;
+        let plan = GroupedGemm::new([4096, 1024, 1024].map(product)).plan_together(device, wanted)?;
+        units.extend(plan.kernels(client).into_iter().map(|kernel| Unit {
+            name: "group".to_owned(),
+            sm,
+            inputs: 6,
+            kernel,
+        }));
+    }
+    Ok(units)
 }
 
 /// Each direction of a dense convolution on each main loop, and of a depthwise one.
@@ -94,7 +139,7 @@ pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
         plans.retain(|plan| main_loops.contains(&plan.main_loop()));
         all.push((problem, plans, inputs));
     }
-    let mut units = Vec::new();
+    let mut units = if matches!(sm, 80 | 90) { groups(client, device, sm)? } else { Vec::new() };
     for (problem, plans, inputs) in all {
         for plan in plans {
             for kernel in plan.kernels(client) {
@@ -103,7 +148,7 @@ pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
                 let tile = if tiled { format!("-{rows}x{columns}") } else { String::new() };
                 let inputs = match kernel.name() {
                     "kerf_pack" => 1,
-                    "kerf_reduce" => 1 + inputs,
+                    "kerf_reduce" => 1 + inputs * usize::from(plan.main_loop() != MainLoop::Quantized),
                     _ => 2 + inputs,
                 };
                 units.push(Unit { name: format!("{problem}{tile}"), sm, inputs, kernel });

@@ -6,7 +6,7 @@ use super::{family::Family, launch::Launch, tail::Tail, views::View};
 use anyhow::{Context, Result, anyhow, ensure};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_gemm::{
-    Buffers, DType, Device, Gemm, Plan, TensorLayout,
+    Buffers, DType, Device, Gemm, Plan, Quantization, TensorLayout,
     reference::{self, Product, Reference},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -35,6 +35,8 @@ pub struct Case {
     pub tail: Tail,
     pub data: Data,
     pub sums_batches: bool,
+    /// If B is words, with the layout of their scales.
+    pub quantized: Option<(Quantization, TensorLayout)>,
 }
 
 impl Case {
@@ -54,6 +56,7 @@ impl Case {
             tail: Tail::plain(views[2].layout(family.output(), &shape)),
             data: Data::Integers,
             sums_batches: false,
+            quantized: None,
         }
     }
 
@@ -70,6 +73,7 @@ impl Case {
         let gemm = Gemm::new(self.a.clone(), self.b.clone(), self.tail.outputs.clone())
             .with_f32_policy(self.family.f32_policy);
         let gemm = gemm.with_epilogue(self.tail.epilogue.clone(), self.tail.inputs.clone());
+        let gemm = self.quantized.iter().fold(gemm, |gemm, (own, _)| gemm.with_quantized_b(own.clone()));
         if self.sums_batches { gemm.summing_batches() } else { gemm }
     }
 
@@ -110,8 +114,8 @@ impl Case {
         let mut hasher = DefaultHasher::new();
         gemm.hash(&mut hasher);
         let mut random = StdRng::seed_from_u64(hasher.finish());
-        let tensors = [&self.a, &self.b].into_iter().chain(&self.tail.inputs).enumerate();
-        let data: Vec<_> = tensors.map(|(index, layout)| self.fill(index, layout, &mut random)).collect();
+        let data: Vec<_> =
+            self.inputs().enumerate().map(|(index, layout)| self.fill(index, layout, &mut random)).collect();
         let handles: Vec<_> = data.iter().map(|bytes| client.create_from_slice(bytes)).collect();
 
         let reference = Reference {
@@ -152,6 +156,14 @@ impl Case {
         Ok(launches)
     }
 
+    /// All that it reads, in the order of their buffers.
+    pub fn inputs(&self) -> impl Iterator<Item = &TensorLayout> {
+        [&self.a, &self.b]
+            .into_iter()
+            .chain(&self.tail.inputs)
+            .chain(self.quantized.iter().map(|(_, scales)| scales))
+    }
+
     fn fill(&self, index: usize, layout: &TensorLayout, random: &mut StdRng) -> Vec<u8> {
         let (dtype, shape) = (layout.dtype(), layout.shape());
         let is_mask = index >= 2 && !dtype.is_float();
@@ -160,6 +172,7 @@ impl Case {
         for element in 0..shape.iter().product() {
             let position = reference::position(shape, element);
             let value = match (self.data, &position[..]) {
+                _ if index == 1 && self.quantized.is_some() => random.random::<u32>().into(),
                 _ if is_mask => random.random_range(0..2).into(),
                 (Data::Normal, _) => random.sample(StandardNormal),
                 (Data::Exactly(value), &[.., row, column]) if index < 2 => value(index, row, column),
@@ -214,6 +227,6 @@ impl Case {
     }
 }
 
-fn guarded(layout: &TensorLayout) -> Vec<u8> {
+pub fn guarded(layout: &TensorLayout) -> Vec<u8> {
     vec![GUARD; layout.buffer_bytes().next_multiple_of(16) + GUARD_BYTES]
 }

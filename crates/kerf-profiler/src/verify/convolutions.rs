@@ -129,7 +129,15 @@ fn case(family: Family, layer: &Layer, direction: Direction, [images, weights]: 
     let layouts =
         [images(family.dtype, &input), weights(family.dtype, &weight), images(family.dtype, &output)];
     let [a, b, result] = Layer::arrange(direction, layouts);
-    Case { family, a, b, tail: Tail::plain(result), data: Data::Integers, sums_batches: false }
+    Case {
+        family,
+        a,
+        b,
+        tail: Tail::plain(result),
+        data: Data::Integers,
+        sums_batches: false,
+        quantized: None,
+    }
 }
 
 const PREFERRED: &[fn(&Plan) -> bool] = &[|_| true];

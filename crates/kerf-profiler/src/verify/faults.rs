@@ -147,7 +147,7 @@ pub fn groups(families: &[Family], client: &Client) -> Vec<Group> {
 fn index_width(client: &Client, families: &[Family]) -> Result<usize> {
     let problem =
         Problem::new(&"4100x1024x1024x8".parse()?, DType::BF16, families[0].f32_policy, EpilogueName::Bias);
-    let plans = problem.gemm.candidates(&Device::of(client))?;
+    let plans = problem.gemm().candidates(&Device::of(client))?;
     let workload = Workload::new(client, problem, 0)?;
     for plan in
         families.iter().filter_map(|family| plans.iter().find(|plan| plan.main_loop() == family.main_loop))

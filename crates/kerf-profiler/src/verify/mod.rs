@@ -8,6 +8,8 @@
 //! | `tiles` | every main loop, tile, layout and schedule, at its edges |
 //! | `thin` | the matrix-vector loop |
 //! | `convolutions` | each direction of a convolution, on every main loop |
+//! | `quantized` | quantized weights |
+//! | `grouped` | several products in one launch |
 //! | `precision` | real-valued data, and the promises of each f32 policy |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `random` | seeded random problems |
@@ -18,8 +20,10 @@ pub(crate) mod epilogues;
 mod family;
 mod faults;
 mod group;
+mod grouped;
 mod launch;
 mod precision;
+mod quantized;
 mod random;
 mod tail;
 mod thin;
@@ -70,6 +74,8 @@ pub fn run(options: &Options) -> Result<()> {
         thin::groups(&families),
         epilogues::groups(&families),
         convolutions::groups(&families, options.random, options.seed),
+        quantized::groups(&families),
+        grouped::groups(&families),
         precision::groups(&families),
         faults::groups(&families, &client),
         random::groups(&families, options.random, options.seed),

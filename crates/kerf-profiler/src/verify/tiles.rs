@@ -5,11 +5,12 @@ use super::{
     epilogues::kept_relu,
     family::Family,
     group::Group,
+    tail::Tail,
     views::{COLUMNS, ROWS, Spacing, View},
 };
 use anyhow::{Context, Result};
 use cubecl::prelude::Client;
-use kerf_gemm::{MainLoop, Plan, Split};
+use kerf_gemm::{Activation, Epilogue, MainLoop, Plan, Split, TensorLayout};
 use std::collections::BTreeMap;
 
 pub fn groups(families: &[Family]) -> Vec<Group> {
@@ -69,6 +70,8 @@ fn edges(client: &Client, family: Family, views: [View; 3]) -> Result<usize> {
         if family.main_loop == MainLoop::Hopper {
             // Whole panels are loaded as stacks.
             sizes.push((3 * rows, 2 * columns + 64, wrapping - 1));
+            // Rows of whole accesses let the operands swap places, and the tile with them.
+            sizes.push((columns + 1, rows + 8, 2 * wrapping + 1));
         }
         for (m, n, k) in sizes {
             let case = case(m, n, k);
@@ -77,6 +80,15 @@ fn edges(client: &Client, family: Family, views: [View; 3]) -> Result<usize> {
         }
     }
     if family.main_loop == MainLoop::Hopper {
+        // A swapped product has its bias along the rows.
+        let biased = |output: &TensorLayout| {
+            let bias = ROWS.layout(output.dtype(), &[136]);
+            Tail::new(Epilogue::bias(Activation::Identity), &[&bias], &[], &[output]).exact()
+        };
+        if family.is_principal() {
+            let case = case(205, 136, 330).with_tail(biased);
+            launches += case.run(client, case.plans(client)?)?;
+        }
         // A stack takes the place of the outermost of three batch axes, which here only one operand can spare.
         for (a, b) in [([2, 1, 2], [1, 2, 2]), ([1, 2, 2], [2, 1, 2])] {
             let case =

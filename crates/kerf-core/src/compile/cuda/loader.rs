@@ -81,4 +81,8 @@ impl CubeKernel for Launched {
         handoff::notice_ignored(&self.id());
         self.0.define()
     }
+
+    fn source(&self) -> Option<PrecompiledSource> {
+        self.0.source()
+    }
 }

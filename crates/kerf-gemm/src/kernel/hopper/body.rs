@@ -17,7 +17,7 @@ use kerf_core::{
     },
     shared::{SharedMemory, arrive_at, sync_at},
     warp::{LANES, subtile::SUBTILE},
-    warpgroup,
+    warpgroup::{self, exchange::Exchange},
 };
 use kerf_layout::MatrixCoord;
 
@@ -36,9 +36,13 @@ pub struct Arguments {
     pub pipeline: TmaPipeline,
     /// Where the second block of a multicasting cluster starts in the cluster's tile.
     pub second_block: MatrixCoord,
+    /// The blocks in a worker, and how many of them share each step along K: 1 or 2.
+    pub blocks: usize,
+    pub blocks_along_k: usize,
     pub schedule: Schedule,
     pub consumer: Consumer,
     pub store: Staged,
+    pub exchange: Exchange,
     /// The consumers that work on one tile: 2 if they cooperate, and 1 for ping-pong.
     pub consumers: usize,
 }
@@ -49,7 +53,7 @@ fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
     let accumulators = Accumulators::declare(comptime![arguments.consumer.math]);
     let pipeline = &arguments.pipeline;
 
-    let worker = (cluster_number() * CLUSTER + rank()) >> (pipeline.peers - 1);
+    let worker = (cluster_number() * CLUSTER + rank()) >> (arguments.blocks - 1);
     let block = arguments.second_block * MatrixCoord::new(rank(), rank());
     // The shuffle shows the compiler that this is the same for the whole warp.
     let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
@@ -60,13 +64,25 @@ fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
         if ptx::elect() {
             pipeline.init(memory, warp, CONSUMER_WARPS);
             arguments.store.init(&Cursor::new(memory, warp));
+            if Exchange::receives(warp, rank()) {
+                arguments.exchange.init(memory, warp);
+            }
         }
         ptx::fence_mbarrier_init();
         arrive_at(kernel.barriers.producers_start, 0usize);
         sync_at(kernel.barriers.consumers_start, 0usize);
-        pipeline.meet_peer();
+        meet_peer(arguments);
         ptx::set_register_budget("inc", CONSUMER_REGISTERS);
         consume(arguments, &accumulators, memory, worker, block, warp, kernel.barriers);
+    }
+}
+
+/// Every warp calls this once its block's barriers are set up. It returns when those of the whole worker are.
+#[cube]
+fn meet_peer(arguments: &Arguments) {
+    if arguments.blocks > 1 {
+        ptx::cluster_arrive();
+        ptx::cluster_wait();
     }
 }
 
@@ -97,11 +113,14 @@ fn produce(
     let items = arguments.schedule.items(worker);
     let mut work = arguments.schedule.work(worker, 0usize);
     sync_at(barriers.producers_start, 0usize);
-    pipeline.meet_peer();
+    meet_peer(arguments);
 
     if ptx::elect() {
         let mut ring = Ring::new();
         for item in 0..items {
+            // A step of two blocks is two stages deep. Each takes one half of the work's stages.
+            let half = rank() * (arguments.blocks_along_k - 1);
+            work.first_step = work.first_step * arguments.blocks_along_k + half * work.steps;
             hopper::produce::<MappedMatrix, MappedMatrix>(
                 &arguments.a,
                 &arguments.b,
@@ -135,6 +154,7 @@ fn consume(
     let first_row = select(cooperative, consumer * warpgroup::ROWS, 0usize);
     let warp_origin = block + MatrixCoord::new(first_row + warp % warpgroup::WARPS * SUBTILE.row(), 0);
     let items = arguments.schedule.items(worker);
+    let sends = arguments.blocks_along_k > 1 && !Exchange::receives(warp, rank());
     let mut ring = Ring::new();
     let mut cursor = Cursor::new(memory, warp);
     accumulators.define();
@@ -145,7 +165,8 @@ fn consume(
         for item in first..min(first + LANES, items) {
             let work = ahead.of_lane(item - first);
             if cooperative || item % CONSUMERS == consumer {
-                let tile = arguments.store.begin(&cursor, work, warp_origin, arguments.consumer.subtiles);
+                let subtiles = select(sends, 0usize, arguments.consumer.subtiles);
+                let tile = arguments.store.begin(&cursor, work, warp_origin, subtiles);
 
                 if !cooperative && item > 0 {
                     sync_at(barriers.turns, consumer);
@@ -160,6 +181,11 @@ fn consume(
                 };
                 arguments.consumer.multiply(accumulators, &arguments.pipeline, memory, &mut ring, &turn);
 
+                if sends {
+                    arguments.exchange.send::<Acc>(memory, warp, 1 - rank(), &accumulators.total);
+                } else if arguments.blocks_along_k > 1 {
+                    arguments.exchange.receive::<Acc>(memory, warp, &accumulators.total);
+                }
                 arguments.store.finish::<Acc>(&mut cursor, &tile, &accumulators.total);
             } else {
                 ring.skip(

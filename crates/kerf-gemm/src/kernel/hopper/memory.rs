@@ -4,8 +4,10 @@ use crate::store::staged::routes::{Routes, StagedMemory};
 use kerf_core::{
     pipeline::tma::StageBarriers,
     shared::{Allocator, NamedBarriers, Slots, TILE_ALIGNMENT},
-    warpgroup,
+    warp::subtile::SUBTILE,
+    warpgroup::{self, exchange},
 };
+use kerf_layout::MatrixCoord;
 
 pub(super) const CONSUMERS: usize = 2;
 pub(super) const CONSUMER_WARPS: usize = CONSUMERS * warpgroup::WARPS;
@@ -27,13 +29,24 @@ pub(super) struct RoleBarriers {
 pub struct BlockMemory {
     pub(super) roles: RoleBarriers,
     pub(super) stage_barriers: StageBarriers,
+    pub(super) exchange_barriers: Slots,
     pub(super) store: StagedMemory,
+    pub(super) exchange: Slots,
     pub(super) stages: Slots,
     pub bytes: usize,
 }
 
 impl BlockMemory {
-    pub fn new(routes: &Routes, lookahead: usize, stages: usize, stage_bytes: usize) -> Self {
+    /// `exchanged` is the tile if two blocks add theirs up, and otherwise empty.
+    pub fn new(
+        routes: &Routes,
+        lookahead: usize,
+        exchanged: MatrixCoord,
+        stages: usize,
+        stage_bytes: usize,
+    ) -> Self {
+        let (consumers, subtiles) =
+            (exchanged.row() / warpgroup::ROWS, exchanged.column() / SUBTILE.column());
         let mut allocator = Allocator::default();
         Self {
             roles: RoleBarriers {
@@ -42,7 +55,9 @@ impl BlockMemory {
                 turns: allocator.named_barriers(CONSUMERS, CONSUMER_THREADS),
             },
             stage_barriers: StageBarriers::reserve(&mut allocator),
+            exchange_barriers: exchange::reserve_barriers(&mut allocator, CONSUMERS),
             store: routes.reserve(&mut allocator, CONSUMERS, lookahead),
+            exchange: exchange::reserve_buffers(&mut allocator, consumers, subtiles),
             stages: allocator.slots(stages, stage_bytes, TILE_ALIGNMENT),
             bytes: allocator.bytes(),
         }

@@ -6,6 +6,8 @@
 //! - *Cooperative*: each takes 64 rows of a 128-row tile, which loads the least.
 //! - *Ping-pong*: they take 64-row tiles in turn, so one's epilogue hides behind the other's main loop.
 //!
+//! The two blocks of a cluster work apart, or share the loads of one operand, or take the same tile and half of K each.
+//!
 //! `body` is the kernel. `tiling` is what the planner chooses for it, `memory` divides the block's shared memory, and
 //! `spec` makes the arguments.
 
@@ -17,4 +19,4 @@ mod tiling;
 pub use body::GPCS;
 pub use memory::BlockMemory;
 pub(crate) use spec::Spec;
-pub use tiling::{HopperTiling, Multicast};
+pub use tiling::{HopperTiling, Pairing};

@@ -18,7 +18,7 @@ use kerf_core::{
     launch::Queue,
     pipeline::{boxes::Boxes, tile_load::TileLoadSpec, tma::TmaPipelineLaunch},
     warp::subtile::SUBTILE,
-    warpgroup::{self, DescriptorSpec},
+    warpgroup::{self, DescriptorSpec, exchange::ExchangeLaunch},
 };
 use kerf_layout::MatrixCoord;
 
@@ -89,6 +89,8 @@ impl Spec {
                 barriers: tiling.memory.stage_barriers,
             },
             second_block: tiling.block * (cluster - MatrixCoord::new(1, 1)),
+            blocks: tiling.pairing.blocks(),
+            blocks_along_k: tiling.pairing.blocks_along_k(),
             schedule: self.distribution.argument(),
             consumer: ConsumerLaunch {
                 a: self.descriptors[Side::A].argument(),
@@ -100,9 +102,14 @@ impl Spec {
                 majors: self.majors,
             },
             store: self.store.bind(bindings),
+            exchange: ExchangeLaunch {
+                first_buffer: tiling.memory.exchange.offset,
+                buffer_bytes: tiling.memory.exchange.bytes,
+                barriers: tiling.memory.exchange_barriers,
+            },
             consumers: tiling.consumers(),
         };
-        let blocks = (self.distribution.workers * cluster.count()).next_multiple_of(CLUSTER);
+        let blocks = (self.distribution.workers * tiling.pairing.blocks()).next_multiple_of(CLUSTER);
         queue.launch(self.kernel, blocks, bindings.is_huge, arguments);
     }
 }

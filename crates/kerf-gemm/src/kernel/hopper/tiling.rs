@@ -6,18 +6,33 @@ use kerf_core::{Side, arch::Math, pipeline::boxes::Boxes, warpgroup};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
-/// The operand that the two blocks of a cluster load once for both, if any.
+/// What the two blocks of a cluster do together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Multicast(pub Option<Side>);
+pub enum Pairing {
+    None,
+    /// They load this operand once for both.
+    Multicast(Side),
+    /// They take one tile and half of its steps each, and add their sums up.
+    AlongK,
+}
 
-impl Multicast {
-    /// How the blocks of a worker stand.
+impl Pairing {
+    /// How the blocks of a worker stand in its tile.
     pub fn cluster(self) -> MatrixCoord {
-        match self.0 {
-            None => MatrixCoord::new(1, 1),
-            Some(Side::A) => MatrixCoord::new(1, 2),
-            Some(Side::B) => MatrixCoord::new(2, 1),
+        match self {
+            Self::None | Self::AlongK => MatrixCoord::new(1, 1),
+            Self::Multicast(Side::A) => MatrixCoord::new(1, 2),
+            Self::Multicast(Side::B) => MatrixCoord::new(2, 1),
         }
+    }
+
+    pub fn blocks_along_k(self) -> usize {
+        if self == Self::AlongK { 2 } else { 1 }
+    }
+
+    /// The blocks in a worker.
+    pub fn blocks(self) -> usize {
+        self.cluster().count() * self.blocks_along_k()
     }
 }
 
@@ -29,7 +44,7 @@ pub struct HopperTiling {
     pub block: MatrixCoord,
     /// The rows of A and of B in a stage: the tile's, rounded up to whole panels.
     pub staged: MatrixCoord,
-    pub multicast: Multicast,
+    pub pairing: Pairing,
     pub boxes: [Boxes; 2],
     pub stages: usize,
     pub routes: Arc<Routes>,
@@ -40,7 +55,7 @@ pub struct HopperTiling {
 
 impl HopperTiling {
     pub fn cluster(&self) -> MatrixCoord {
-        self.multicast.cluster()
+        self.pairing.cluster()
     }
 
     /// The consumers that work on one tile.

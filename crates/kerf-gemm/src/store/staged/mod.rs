@@ -12,7 +12,7 @@ use super::direct::{self, Destination, Partials};
 use crate::schedule::{Place, Work};
 use cubecl::prelude::*;
 use kerf_core::{
-    DType,
+    DType, Major,
     arch::ptx,
     global::Mapped,
     pipeline::ring::Ring,
@@ -183,8 +183,10 @@ impl Staged {
                     self.finish_subtile::<Acc>(cursor, tile, subtile, accumulator);
                 }
             }
-            if tile.boxed_subtiles < tile.subtiles {
-                self.copy_out(&*cursor, &tile.place, tile.boxed_subtiles, true);
+            if comptime![self.routes.major == Major::Row] {
+                if tile.boxed_subtiles < tile.subtiles {
+                    self.copy_out(&*cursor, &tile.place, tile.boxed_subtiles, true);
+                }
             }
         }
     }
@@ -226,5 +228,5 @@ fn box_of(place: &Place, subtile: usize) -> PitchLinearCoord {
 
 #[cube]
 fn staged_offset(at: MatrixCoord, #[comptime] dtype: DType) -> usize {
-    comptime![swizzle(dtype)].offset(at.row(), at.column() * dtype.size())
+    comptime![swizzle(dtype, Major::Row)].offset(at.row(), at.column() * dtype.size())
 }

@@ -1,10 +1,10 @@
 //! An epilogue's results, from a thread's registers to global memory.
 
-use super::{Cursor, Staged, StagedExpand, WarpTile, box_of, staged_offset, subtile_origin};
+use super::{Cursor, Staged, StagedExpand, WarpTile, box_of, routes::swizzle, staged_offset, subtile_origin};
 use crate::{schedule::Place, store::direct};
 use cubecl::prelude::*;
 use kerf_core::{
-    DType,
+    DType, Major,
     arch::ptx,
     warp::{
         LANES,
@@ -12,7 +12,7 @@ use kerf_core::{
         subtile::{PAIRS, SUBTILE, pair_position},
     },
 };
-use kerf_layout::{AlignedArray, Fragment, MatrixCoord};
+use kerf_layout::{AlignedArray, Fragment, MatrixCoord, PitchLinearCoord};
 
 #[cube]
 impl Staged {
@@ -35,7 +35,13 @@ impl Staged {
         for output in 0..self.destination.outputs.len() {
             let tensor = &self.destination.outputs[output];
             let slot = self.output_slot(cursor) + comptime![self.routes.sinks[output].offset];
-            stage_subtile::<Acc>(&results, slot, output, comptime![tensor.buffer.dtype]);
+            stage_subtile::<Acc>(
+                &results,
+                slot,
+                output,
+                comptime![tensor.buffer.dtype],
+                comptime![self.routes.major],
+            );
         }
         ptx::fence_for_tma();
         sync_plane();
@@ -50,7 +56,13 @@ impl Staged {
                 if sink.map.is_some() {
                     let target = &self.maps[sink.map.unwrap()];
                     let from = self.output_slot(cursor) + sink.offset;
-                    ptx::tma_store(&target.map, tile.place.batch, box_of(&tile.place, subtile), from);
+                    let at = box_of(&tile.place, subtile);
+                    let at = if comptime![self.routes.major == Major::Row] {
+                        at
+                    } else {
+                        PitchLinearCoord::new(at.strided(), at.contiguous())
+                    };
+                    ptx::tma_store(&target.map, tile.place.batch, at, from);
                 }
             }
         }
@@ -121,6 +133,7 @@ fn stage_subtile<Acc: Numeric>(
     slot: usize,
     #[comptime] output: usize,
     #[comptime] dtype: DType,
+    #[comptime] major: Major,
 ) {
     let define!(T) = dtype.element();
     if dtype.size() == 2 {
@@ -135,8 +148,15 @@ fn stage_subtile<Acc: Numeric>(
                     u32::reinterpret(AlignedArray::<T, Pair>::cast_from(results[half * 4 + word][output])),
                 );
             }
-            let line = MatrixCoord::new(lane % 16, lane / 16 * 8 + half * 16);
-            ptx::store_matrices(slot + staged_offset(line, dtype), words);
+            // Each lane gives one line of a matrix of 8 x 8: a row of it, or a column.
+            let matrix = MatrixCoord::new(lane / 8 % 2 * 8, lane / 16 * 8 + half * 16);
+            let offset = if major == Major::Row {
+                staged_offset(matrix + MatrixCoord::new(lane % 8, 0), dtype)
+            } else {
+                comptime![swizzle(dtype, major)]
+                    .offset(matrix.column() + lane % 8, matrix.row() * dtype.size())
+            };
+            ptx::store_matrices(slot + offset, words, major == Major::Column);
         }
     } else {
         #[unroll]

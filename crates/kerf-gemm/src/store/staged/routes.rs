@@ -38,7 +38,7 @@ pub struct Sink {
     pub offset: usize,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Routes {
     pub sources: Vec<Source>,
     pub sinks: Vec<Sink>,
@@ -49,11 +49,16 @@ pub struct Routes {
     pub output_slot: usize,
     /// Whether a subtile takes only a few instructions.
     pub is_light: bool,
+    /// The direction of the outputs' lines.
+    pub major: Major,
 }
 
 impl Routes {
     pub fn new(problem: &Problem) -> Self {
-        let mut routes = Self::default();
+        let (sources, sinks, rows, input_slot, input_traffic, output_slot, is_light) = Default::default();
+        let major = if problem.is_swapped { Major::Column } else { Major::Row };
+        let mut routes =
+            Self { sources, sinks, rows, input_slot, input_traffic, output_slot, is_light, major };
         let (mut maps, mut columns) = (0.., 0..);
         let is_even = problem.unfolded.is_none();
         let fits_tma = |matrices: &Matrices| is_even && matrices.is_wide(Major::Row, problem.extent());
@@ -76,7 +81,7 @@ impl Routes {
         }
         for output in &problem.outputs {
             routes.sinks.push(Sink {
-                map: fits_tma(output).then(|| maps.next()).flatten(),
+                map: (problem.is_swapped || fits_tma(output)).then(|| maps.next()).flatten(),
                 offset: routes.output_slot,
             });
             routes.output_slot += slot_bytes(output.dtype);
@@ -124,9 +129,9 @@ pub struct StagedMemory {
     pub outputs: Slots,
 }
 
-/// The swizzle of a staged subtile: a row of it is one line.
-pub fn swizzle(dtype: DType) -> Swizzle {
-    Swizzle::for_line(SUBTILE.column() * dtype.size())
+/// The swizzle of a subtile that is staged in lines of `major`.
+pub fn swizzle(dtype: DType, major: Major) -> Swizzle {
+    Swizzle::for_line(major.along_and_across(SUBTILE).0 * dtype.size())
         .expect("epilogue tensors have 1, 2 or 4 bytes to an element")
 }
 

@@ -10,7 +10,7 @@ use crate::{
     store::direct::{DestinationSpec, PartialsSpec},
 };
 use kerf_core::{
-    Device, Major,
+    Device,
     global::{MappedSpec, Matrices, WIDEST_ACCESS},
     warp::subtile::SUBTILE,
 };
@@ -40,16 +40,15 @@ impl StagedSpec {
         tile: MatrixCoord,
     ) -> Self {
         let map = |(index, matrices): (usize, &Matrices)| {
-            (
-                index,
-                MappedSpec::new(problem.like_product(matrices), Major::Row, SUBTILE, swizzle(matrices.dtype)),
-            )
+            let swizzle = swizzle(matrices.dtype, routes.major);
+            (index, MappedSpec::new(problem.like_product(matrices), routes.major, SUBTILE, swizzle))
         };
         let (inputs, outputs) = (problem.inputs.iter().enumerate(), problem.outputs.iter().enumerate());
-        let is_ragged = problem
-            .outputs
-            .iter()
-            .any(|output| !(problem.n * output.dtype.size()).is_multiple_of(WIDEST_ACCESS));
+        let is_ragged = !problem.is_swapped
+            && problem
+                .outputs
+                .iter()
+                .any(|output| !(problem.n * output.dtype.size()).is_multiple_of(WIDEST_ACCESS));
         let subtiles =
             if is_ragged { problem.n / SUBTILE.column() } else { problem.n.div_ceil(SUBTILE.column()) };
         Self {

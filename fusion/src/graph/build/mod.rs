@@ -1,9 +1,12 @@
 //! From a window's operations to a graph. What Kerf cannot compute stays one of Burn's operations.
 
+mod products;
+mod quantized;
+
 use super::{
     Export, ForBurn, Graph, Scalar, Source, View, adamw,
     attention::Finder,
-    convolution, element_wise,
+    element_wise,
     foreign::expected_layout,
     images::Refinement,
     indexed::{self, MAX_POSITION},
@@ -12,11 +15,12 @@ use super::{
 use crate::{
     claim::{Claim, Form, Sizes},
     coverage::Target,
-    operation::{self, Convolve, ElementWise, Meaning, Reduce, ViewKind, fits_f32, kerf_dtype},
+    operation::{self, ElementWise, Meaning, Reduce, ViewKind, as_dequantize, fits_f32, kerf_dtype},
+    quantized::Packed,
     reason::Reason,
     strides::{Map, elements},
 };
-use burn_ir::{AttentionOpIr, MatmulOpIr, SelectAssignOpIr, TensorId, TensorIr};
+use burn_ir::{SelectAssignOpIr, TensorId, TensorIr};
 use kerf_core::{DType, Dims, expr::Binary};
 use kerf_nn::RowSums;
 use std::{
@@ -28,8 +32,6 @@ use std::{
 const DROPOUT_RATES: RangeInclusive<f64> = 1.0 / 256.0..=255.0 / 256.0;
 /// Every element of a `cat` reads every piece.
 const MAX_PIECES: usize = 4;
-/// A product is element-wise work if B has up to so many elements, and A at least so many.
-const SMALL_PRODUCT: [usize; 2] = [8, 512];
 
 /// What Kerf's kernels cannot do of a window, by the positions of its matmuls and convolutions.
 #[derive(Clone, Default)]
@@ -48,6 +50,8 @@ struct Entry {
     export: Option<Export>,
     /// Whether Burn's own would be broadcast too.
     is_expanded: bool,
+    /// The quantized input that it is, or whose floats it is.
+    packed: Option<(usize, Packed)>,
 }
 
 struct Builder<'a> {
@@ -75,7 +79,12 @@ pub fn build(
             input.as_ref().map_or_else(|| Map::dense(&shape), |input| Map::new(&shape, &input.strides));
         let view =
             builder.foreign(tensor, Source::Input(input.as_ref().map_or(0, |input| input.bytes)), layout);
-        builder.entries.entry(tensor.id).and_modify(|entry| entry.view = input.as_ref().map(|_| view));
+        builder.entries.entry(tensor.id).and_modify(|entry| {
+            match input.as_ref().map(|input| &input.packed) {
+                Some(Some(packed)) => entry.packed = Some((view.value, Packed::clone(packed))),
+                plain => entry.view = plain.map(|_| view),
+            }
+        });
     }
     for (position, (operation, meaning)) in claim.operations.iter().zip(&claim.meanings).enumerate() {
         builder.values.origin = position;
@@ -86,6 +95,10 @@ pub fn build(
             (Meaning::Attention(call), _) => builder.attention(call).map_err(Some),
             (Meaning::Convolution(_), _) if exceptions.gemms_only => Err(Some(Reason::Convolution)),
             (Meaning::Convolution(convolve), _) => builder.convolution(convolve).map_err(Some),
+            _ if let Some(dequantize) = as_dequantize(operation) => {
+                builder.dequantize(dequantize);
+                Ok(())
+            }
             _ if exceptions.gemms_only
                 || !operation.nodes().into_iter().all(|tensor| builder.takes(tensor)) =>
             {
@@ -95,6 +108,9 @@ pub fn build(
         };
         if let Err(reason) = outcome {
             builder.leave_to_burn(position, reason);
+        }
+        if let Meaning::View(view) = meaning {
+            builder.follow_packed(view);
         }
         for output in operation.outputs().filter(|output| !claim.consumed.contains(&output.id)) {
             let result = builder.export(output);
@@ -265,70 +281,6 @@ impl Builder<'_> {
         Some(())
     }
 
-    fn matmul(&mut self, matmul: &MatmulOpIr, fuses: bool) -> Result<(), Reason> {
-        let sides = [&matmul.lhs, &matmul.rhs];
-        let is_tiled = |side: &&TensorIr| {
-            let entry = &self.entries[&side.id];
-            entry.view.is_none()
-                && entry.export.as_ref().is_some_and(|export| export.value < self.claim.inputs.len())
-        };
-        if sides.iter().any(is_tiled) {
-            return Err(Reason::Tiled);
-        }
-        let (operands, position) = (sides.map(|side| self.view(side)), self.values.origin);
-        let [a, b] = operands.each_ref().map(|operand| elements(&operand.shape));
-        let is_small = fuses
-            && fits_f32(matmul.out.dtype)
-            && (1..=SMALL_PRODUCT[0]).contains(&b)
-            && a >= SMALL_PRODUCT[1];
-        let mut finder = self.attention.take();
-        self.define(&matmul.out, |values, shape| {
-            if is_small {
-                return indexed::small_product(values, &operands, shape);
-            }
-            let operands = [0, 1].map(|side| values.storable(&operands[side], dtype(sides[side])));
-            let fused = finder.as_mut().and_then(|finder| finder.matmul(values, &operands, shape));
-            fused.unwrap_or_else(|| values.in_rows(Source::Matmul { operands, position }, shape))
-        });
-        self.attention = finder;
-        Ok(())
-    }
-
-    fn convolution(&mut self, Convolve { geometry, operands, bias, out }: &Convolve) -> Result<(), Reason> {
-        if !operands
-            .iter()
-            .chain(bias)
-            .chain([out])
-            .all(|tensor| self.takes(tensor) && tensor.dtype == out.dtype)
-        {
-            return Err(Reason::Empty);
-        }
-        let (operands, bias) = (
-            operands.each_ref().map(|operand| self.view(operand)),
-            bias.as_ref().map(|bias| self.view(bias)),
-        );
-        self.define(out, |values, shape| {
-            convolution::lower(values, geometry, &operands, bias.as_ref(), shape)
-        });
-        Ok(())
-    }
-
-    fn attention(&mut self, call: &AttentionOpIr) -> Result<(), Reason> {
-        let (operands, others) = ([&call.query, &call.key, &call.value], [&call.mask, &call.attn_bias]);
-        if !operands.into_iter().chain(others.into_iter().flatten()).all(|tensor| self.takes(tensor)) {
-            return Err(Reason::Empty);
-        }
-        let operands = operands.map(|operand| self.view(operand));
-        let others = others.map(|tensor| tensor.as_ref().map(|tensor| self.view(tensor)));
-        let mut scores = self.sizes.shape(&call.out);
-        scores[3] = operands[1].shape[2];
-        self.start(&call.out);
-        let finder = self.attention.as_ref().ok_or(Reason::Attention)?;
-        let output = finder.operation(&mut self.values, &scores, &operands, others, &call.options)?;
-        self.define(&call.out, |_, _| output);
-        Ok(())
-    }
-
     fn leave_to_burn(&mut self, position: usize, reason: Option<Reason>) {
         let operation = &self.claim.operations[position];
         let inputs: Vec<_> = operation.inputs().map(|input| self.export(input)).collect();
@@ -361,7 +313,7 @@ impl Builder<'_> {
         self.start(tensor);
         let view = self.values.add(source, &self.sizes.shape(tensor), layout);
         let export = Some(Export { tensor: tensor.clone(), value: view.value, strides: None });
-        self.entries.insert(tensor.id, Entry { view: None, export, is_expanded: true });
+        self.entries.insert(tensor.id, Entry { view: None, export, is_expanded: true, packed: None });
         view
     }
 
@@ -408,7 +360,7 @@ impl Builder<'_> {
     }
 }
 
-/// Kerf reads no quantized tensor, so any type will do for one.
+/// A quantized tensor is read as words.
 fn dtype(tensor: &TensorIr) -> DType {
-    kerf_dtype(tensor.dtype).unwrap_or(DType::U8)
+    kerf_dtype(tensor.dtype).unwrap_or(DType::U32)
 }

@@ -1,0 +1,62 @@
+//! Making one launch of several that have the same kernel. Its blocks are theirs, end to end.
+
+use super::queue::{Held, Queue};
+use std::{collections::VecDeque, sync::OnceLock};
+
+/// Merges the launches of some *members*, which are independent and queue the same kernels each time. Only
+/// [Kerf's own compiler](crate::compile::compiles_ahead) can build the result.
+#[derive(Debug, Default)]
+pub struct Merger {
+    /// For each launch, the members whose next launch is part of it.
+    order: OnceLock<Vec<Vec<usize>>>,
+}
+
+impl Merger {
+    /// Queues what `enqueue` does for each of that many `members`. Those of one member stay in order.
+    pub fn enqueue(&self, queue: &mut Queue, members: usize, enqueue: impl Fn(&mut Queue, usize)) {
+        let order = self.order.get_or_init(|| {
+            let ids = |member| {
+                Queue::kernels(queue.client(), |dry| enqueue(dry, member))
+                    .iter()
+                    .map(|own| own.id())
+                    .collect()
+            };
+            order((0..members).map(ids).collect())
+        });
+        let hold = |member| {
+            let mut held = VecDeque::new();
+            enqueue(&mut Queue::Holding(queue, &mut held), member);
+            held
+        };
+        let mut held: Vec<VecDeque<Box<dyn Held>>> = (0..members).map(hold).collect();
+        for launch in order {
+            queue.launch_held(
+                launch.iter().map(|&member| held[member].pop_front().expect("it was counted")).collect(),
+            );
+        }
+    }
+}
+
+/// The next launch is that of a kernel which no member has later, if there is one, so that all who have it are ready.
+fn order<Id: PartialEq + Clone>(mut members: Vec<VecDeque<Id>>) -> Vec<Vec<usize>> {
+    let mut order = Vec::new();
+    loop {
+        let is_ready = |id: &&Id| members.iter().all(|own| own.front() == Some(id) || !own.contains(id));
+        let next = || members.iter().filter_map(VecDeque::front);
+        let Some(id) = next().find(is_ready).or(next().next()).cloned() else { return order };
+        let takers: Vec<_> = (0..members.len()).filter(|&own| members[own].front() == Some(&id)).collect();
+        takers.iter().for_each(|&own| _ = members[own].pop_front());
+        order.push(takers);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_waits_for_the_members_that_need_another_first() {
+        let members = ["gr", "pg", "ppgr", "x"].map(|kernels| kernels.chars().collect());
+        assert_eq!(order(members.into()), [vec![1, 2], vec![2], vec![0, 1, 2], vec![0, 2], vec![3]]);
+    }
+}

@@ -1,0 +1,101 @@
+//! The kernel for a few rows times quantized weights, on NVIDIA's tensor cores from Ampere on.
+
+use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
+use crate::{
+    bindings::Bindings,
+    mainloop::quantized::{QuantizedCode, multiply},
+    problem::Problem,
+    schedule::Distribution,
+};
+use cubecl::prelude::*;
+use kerf_core::{
+    Device, Major,
+    arch::ptx,
+    launch::{Kernel, Queue},
+    thread::{ACCESS, Access},
+    warp::{
+        LANES,
+        accumulator::{ATOM, QUAD},
+    },
+};
+use kerf_layout::{AlignedArray, MatrixCoord};
+
+/// The rows whose shares are added up at a time.
+const ROWS: usize = ATOM.column();
+
+#[cube]
+fn gemm(arguments: &Arguments, #[comptime] code: QuantizedCode) {
+    let (accesses, own_accesses) = comptime![(code.tile().column() / ACCESS, code.patch().row() / ACCESS)];
+    // The padding spreads the rows over the banks.
+    let pitch = comptime![accesses + 1];
+    let mut shares = Shared::<[AlignedArray<f32, Access>]>::new_slice(comptime![code.warps() * ROWS * pitch]);
+    let worker = CUBE_POS_X as usize;
+
+    for item in 0..arguments.schedule.items(worker) {
+        let work = arguments.schedule.work(worker, item);
+        let sums = multiply(&arguments.a, &arguments.b, &work, code);
+
+        let (atoms, thread) = (sums.atoms.reader(), ptx::fresh_thread_index());
+        #[unroll]
+        for across in 0..code.rows / ROWS {
+            let first =
+                (thread / LANES * ROWS + thread % QUAD * 2) * pitch + thread % LANES / QUAD * own_accesses;
+            #[unroll]
+            for access in 0..own_accesses {
+                #[unroll]
+                for row in 0..2usize {
+                    let mut values = AlignedArray::<f32, Access>::empty();
+                    #[unroll]
+                    for column in 0..ACCESS {
+                        let atom = atoms.at(across, 2 * access + column / 2);
+                        values.insert(column, atom.extract(column % 2 * 2 + row));
+                    }
+                    shares[first + row * pitch + access] = values;
+                }
+            }
+            sync_cube();
+            if thread < ROWS * accesses {
+                let (row, access) = (thread / accesses, thread % accesses);
+                let mut total = shares[row * pitch + access];
+                #[unroll]
+                for warp in 1..code.warps() {
+                    total += shares[(warp * ROWS + row) * pitch + access];
+                }
+                let at = MatrixCoord::new(across * ROWS + row, access * ACCESS);
+                arguments.destination.emit::<f32>(&arguments.partials, &work, at, total);
+            }
+            sync_cube();
+        }
+    }
+}
+
+impl Kernel for QuantizedCode {
+    const NAME: &'static str = "kerf_quantized";
+    type Arguments = Arguments;
+
+    fn threads(&self) -> usize {
+        self.warps() * LANES
+    }
+
+    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
+        gemm::expand(scope, arguments, *self)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Spec {
+    code: QuantizedCode,
+    arguments: ArgumentsSpec,
+}
+
+impl Spec {
+    pub fn new(problem: &Problem, device: &Device, code: QuantizedCode, distribution: Distribution) -> Self {
+        let majors = [Major::K, code.format.major];
+        Self { code, arguments: ArgumentsSpec::new(problem, device, distribution, majors, code.widths()) }
+    }
+
+    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
+        let blocks = self.arguments.distribution.workers;
+        queue.launch(self.code, blocks, bindings.is_huge, self.arguments.bind(bindings));
+    }
+}

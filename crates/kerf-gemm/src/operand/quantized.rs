@@ -1,0 +1,56 @@
+//! An operand of [quantized](crate::Quantization) values: words, and the scales that make floats of them.
+
+use crate::problem::{Format, Quantized};
+use cubecl::{prelude::*, server::Handle};
+use kerf_core::{
+    Major,
+    global::{Global, GlobalSpec, MatrixBatch, Slabs},
+    thread::{ACCESS, Access},
+};
+use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor};
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Scales {
+    global: Global,
+    #[cube(comptime)]
+    pub format: Format,
+}
+
+impl ScalesLaunch {
+    pub(crate) fn of(quantized: &Quantized, handle: &Handle) -> Self {
+        // Accesses of one element ask nothing of the extent.
+        let scales =
+            MatrixBatch { matrices: &quantized.scales, extent: MatrixCoord::new(1, 1), slabs: Slabs(&[]) };
+        Self { global: GlobalSpec::new(scales, 1).readable(handle, 0), format: quantized.format }
+    }
+}
+
+#[cube]
+impl Scales {
+    /// That of the value at `at`.
+    pub fn at<T: Numeric>(&self, at: MatrixCoord) -> T {
+        let define!(S) = comptime![self.global.buffer.dtype.element()];
+        let scales = self.global.matrix::<S, Const<1>, RowMajor>(Coord::<3>::new(0, 0, 0));
+        let scale = scales.vector(scales.offset(at / comptime![self.format.block])).extract(0usize);
+        T::cast_from(f32::cast_from(scale))
+    }
+
+    /// One access of weights along the packed axis, from the value at `at` on.
+    pub fn dequantize<T: Numeric>(&self, words: &Global, at: MatrixCoord) -> AlignedArray<T, Access> {
+        let (format, bits) = comptime![(self.format, self.format.bits())];
+        let words = words.matrix::<u32, Const<1>, RowMajor>(Coord::<3>::new(0, 0, 0));
+        let word = words.vector(words.offset(at / comptime![format.word()])).extract(0usize);
+        let along = if comptime![format.major == Major::K] { at.column() } else { at.row() };
+        let word = word >> (along % comptime![format.values.per_word()] * bits) as u32;
+
+        let mut values = AlignedArray::<f32, Access>::empty();
+        #[unroll]
+        for index in 0..ACCESS {
+            // The value goes to the top, and comes down with its sign.
+            let top = i32::reinterpret(word << comptime![(32 - bits * (index + 1)) as u32]);
+            values.insert(index, f32::cast_from(top >> comptime![(32 - bits) as i32]));
+        }
+        let scale = AlignedArray::<f32, Access>::new(f32::cast_from(self.at::<T>(at)));
+        AlignedArray::<T, Access>::cast_from(values * scale)
+    }
+}

@@ -1,0 +1,68 @@
+//! The tiling of the loop for quantized weights.
+
+use super::{
+    cost::{Deal, Profile},
+    offer::{Offer, Tiling},
+    rates::{ISSUED_LANES, Machine},
+};
+use crate::{
+    mainloop::quantized::QuantizedCode,
+    problem::{Problem, Quantized},
+};
+use kerf_core::{DType, Device, Major, Side, arch::Math, warp::accumulator::ATOM};
+use kerf_layout::MatrixCoord;
+use std::sync::Arc;
+
+/// The warps that a multiprocessor has registers for.
+const RESIDENT_WARPS: usize = 16;
+
+/// It takes only whole patches in aligned lines.
+pub(super) fn offer(
+    problem: &Arc<Problem>,
+    device: &Device,
+    Quantized { format, .. }: &Quantized,
+) -> Option<Offer> {
+    let math = match problem.dtype() {
+        DType::F16 => Math::F16,
+        DType::BF16 => Math::Bf16,
+        _ => return None,
+    };
+    let rows = if problem.m <= ATOM.column() { ATOM.column() } else { 2 * ATOM.column() };
+    let code = QuantizedCode { format: *format, math, rows };
+    let (patch, majors) = (code.patch(), [Major::K, format.major]);
+    let is_aligned = |side| problem.operand(side).vector_width(majors[side], code.widths()[side]) > 1;
+    let is_whole = problem.n.is_multiple_of(patch.row()) && problem.k.is_multiple_of(patch.column());
+    (device.sm.is_some() && problem.k > 0 && is_whole && Side::BOTH.into_iter().all(is_aligned))
+        .then(|| Offer { problem: problem.clone(), tiling: Tiling::Quantized(code) })
+}
+
+pub(super) fn profile(
+    problem: &Problem,
+    Machine { rates, fitted, .. }: &Machine,
+    code: &QuantizedCode,
+) -> Profile {
+    let (tile, depth) = (code.tile(), code.depth());
+    let weights = MatrixCoord::new(tile.column(), depth.min(problem.k));
+    let conversions = weights.count() as f64 * fitted.quantized_element / ISSUED_LANES;
+    let bytes = [
+        tile.row().min(problem.m) * weights.column() * problem.dtype().size(),
+        weights.count() * code.format.bits() / 8,
+    ];
+    Profile {
+        tile,
+        depth,
+        blocks: 1,
+        neighbours: 1,
+        resident: RESIDENT_WARPS / code.warps(),
+        step_clocks: conversions.max((weights.count() * tile.row()) as f64 / rates.mma),
+        step_latency: fitted.quantized_latency,
+        step_bytes: bytes.map(|bytes| bytes as f64),
+        traffic: fitted.vector_traffic,
+        step_work: 0.0,
+        item_clocks: fitted.quantized_item,
+        hidden_clocks: 0.0,
+        start_microseconds: fitted.vector_start_microseconds,
+        rare_kernels: [0.0; 2],
+        deal: Deal::Tiles,
+    }
+}

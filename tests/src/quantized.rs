@@ -1,0 +1,130 @@
+//! Burn's quantized tensors in matmuls. The reference is the product with what Burn's own kernel dequantizes.
+
+use crate::harness::{Outcome, Run, Tolerance, agree, device, dtypes, execute_on_kerf, take_turn};
+use burn::{
+    module::Param,
+    nn::Linear,
+    prelude::*,
+    tensor::{
+        DType,
+        activation::relu,
+        quantization::{QuantScheme, QuantStore, QuantValue, ScaleDtype},
+    },
+};
+use rand::RngExt;
+
+const SHAPE: [usize; 2] = [192, 96];
+
+/// Gives `program` a quantized weight, and then the same as plain floats. Returns what Kerf did with the first.
+fn check(dtype: DType, scheme: QuantScheme, program: impl Fn(&mut Run, Tensor<2>)) -> Outcome {
+    let _turn = take_turn();
+    let [(found, outcome), (expected, _)] = [false, true].map(|as_floats| {
+        execute_on_kerf(dtype, |run| {
+            let mut weight =
+                run.values(SHAPE, |random| random.random_range(-1.0..1.0)).quantize_dynamic(&scheme);
+            if as_floats {
+                weight = weight.dequantize().cast(dtype);
+            }
+            run.start();
+            program(run, weight);
+        })
+    });
+    assert!(outcome.matmuls > 0 && found.len() == expected.len());
+    for (found, expected) in found.iter().zip(&expected) {
+        let allowed = Tolerance::Rounding.allowed(dtype, &expected.1);
+        assert_eq!(found.0, expected.0);
+        for (&found, &expected) in found.1.iter().zip(&expected.1) {
+            assert!(
+                agree(found, expected, allowed(expected)),
+                "{found} is not {expected} under {scheme:?} in {dtype:?}"
+            );
+        }
+    }
+    outcome
+}
+
+/// The launches, without those that add up split tiles.
+fn products(outcome: &Outcome) -> Vec<&str> {
+    outcome.launches.iter().copied().filter(|&kernel| kernel != "kerf_reduce").collect()
+}
+
+#[track_caller]
+fn assert_dequantized_in_the_loop(outcome: &Outcome) {
+    assert!(matches!(products(outcome)[..], ["kerf_vector" | "kerf_quantized"]), "{outcome:?}");
+}
+
+fn int4() -> QuantScheme {
+    QuantScheme::default().with_value(QuantValue::Q4S).per_block([32], ScaleDtype::F32)
+}
+
+fn layer(run: &mut Run, weight: Tensor<2>, shape: [usize; 3]) {
+    let (x, bias) = (run.tensor(shape), run.tensor([SHAPE[1]]));
+    let linear = Linear { weight: Param::from_tensor(weight), bias: Some(Param::from_tensor(bias)) };
+    run.keep(relu(linear.forward(x)));
+}
+
+#[test]
+fn a_layer_of_int8_or_int4_is_one_kernel_with_its_epilogue() {
+    let along_k = int4().with_store(QuantStore::PackedU32(1)).per_block([64, 1], ScaleDtype::F32);
+    let squares = QuantScheme::default().with_value(QuantValue::Q8S).per_block([16, 16], ScaleDtype::F32);
+    for scheme in [QuantScheme::default(), int4(), along_k, squares] {
+        for dtype in dtypes() {
+            assert_dequantized_in_the_loop(&check(dtype, scheme, |run, weight| {
+                layer(run, weight, [1, 2, SHAPE[0]])
+            }));
+        }
+    }
+    assert_dequantized_in_the_loop(&check(DType::F32, int4(), |run, weight| {
+        layer(run, weight, [2, 1, SHAPE[0]])
+    }));
+}
+
+#[test]
+fn so_is_a_product_with_its_floats_or_its_transpose() {
+    type View = fn(Tensor<2>) -> Tensor<2>;
+    let programs: [(usize, View); 3] =
+        [(0, Tensor::dequantize), (1, Tensor::transpose), (1, |weight| weight.dequantize().transpose())];
+    for (axis, view) in programs {
+        assert_dequantized_in_the_loop(&check(DType::F32, int4(), |run, weight| {
+            let x = run.tensor([1, SHAPE[axis]]);
+            run.keep(x.matmul(view(weight)));
+        }));
+    }
+}
+
+#[test]
+fn many_rows_and_floats_that_are_kept_are_right_too() {
+    let outcome = check(DType::F32, int4(), |run, weight| layer(run, weight, [3, 70, SHAPE[0]]));
+    assert_eq!(products(&outcome)[0], "kerf_dequantize");
+    check(DType::F32, int4(), |run, weight| {
+        let (x, floats) = (run.tensor([2, SHAPE[0]]), weight.dequantize());
+        run.keep(x.matmul(floats.clone()));
+        run.keep(floats);
+    });
+}
+
+#[test]
+fn a_frozen_weight_passes_the_gradient_back() {
+    check(DType::F32, int4(), |run, weight| {
+        run.autodiff();
+        let x = run.tensor([3, SHAPE[0]]).require_grad();
+        let y = x.clone().matmul(Tensor::from_inner(weight.dequantize()));
+        run.keep(x.grad(&y.square().sum().backward()).unwrap());
+    });
+}
+
+#[test]
+fn other_schemes_and_a_quantized_left_operand_are_dequantized_first() {
+    let mut schemes = vec![int4().with_value(QuantValue::Q2S), int4().per_tensor(ScaleDtype::F32)];
+    if device().supports_dtype(DType::I8) {
+        schemes.push(QuantScheme::default().with_store(QuantStore::Native));
+    }
+    for scheme in schemes {
+        check(DType::F32, scheme, |run, weight| layer(run, weight, [1, 2, SHAPE[0]]));
+    }
+    check(DType::F32, int4(), |run, weight| {
+        let x = run.tensor([SHAPE[1], 5]);
+        run.keep(weight.clone().matmul(x));
+        run.keep(weight.clone().matmul(weight.transpose()));
+    });
+}
