@@ -65,7 +65,7 @@ fn layer(run: &mut Run, weight: Tensor<2>, shape: [usize; 3]) {
 
 #[test]
 fn a_layer_of_int8_or_int4_is_one_kernel_with_its_epilogue() {
-    let along_k = int4().with_store(QuantStore::PackedU32(1)).per_block([64, 1], ScaleDtype::F32);
+    let along_k = int4().with_store(QuantStore::PackedU32(1)).per_block([64, 8], ScaleDtype::F32);
     let squares = QuantScheme::default().with_value(QuantValue::Q8S).per_block([16, 16], ScaleDtype::F32);
     for scheme in [QuantScheme::default(), int4(), along_k, squares] {
         for dtype in dtypes() {
@@ -115,7 +115,10 @@ fn a_frozen_weight_passes_the_gradient_back() {
 
 #[test]
 fn other_schemes_and_a_quantized_left_operand_are_dequantized_first() {
-    let mut schemes = vec![int4().with_value(QuantValue::Q2S), int4().per_tensor(ScaleDtype::F32)];
+    let mut schemes = vec![
+        int4().with_value(QuantValue::Q2S),
+        int4().per_block([32], ScaleDtype::F16).per_tensor(ScaleDtype::F32),
+    ];
     if device().supports_dtype(DType::I8) {
         schemes.push(QuantScheme::default().with_store(QuantStore::Native));
     }

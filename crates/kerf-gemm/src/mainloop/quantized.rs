@@ -83,7 +83,7 @@ impl QuantizedCode {
 pub fn multiply(a: &Matrix, b: &Matrix, work: &Work, #[comptime] code: QuantizedCode) -> Accumulator<f32> {
     let define!(T) = comptime![a.global.buffer.dtype.element()];
     let size!(W) = comptime![b.global.buffer.width];
-    let (patch, slab) = comptime![(code.patch(), code.patch().column() * QUAD)];
+    let (patch, slab, width) = comptime![(code.patch(), code.patch().column() * QUAD, a.global.buffer.width)];
     let (warp, lane) = (UNIT_POS_X as usize / LANES, UNIT_POS_X as usize % LANES);
     let row = work.place.origin.row() + lane / QUAD;
     let column = work.place.origin.column() + lane / QUAD * patch.row();
@@ -95,32 +95,32 @@ pub fn multiply(a: &Matrix, b: &Matrix, work: &Work, #[comptime] code: Quantized
         let k = first + lane % QUAD * patch.column();
         let at = MatrixCoord::new(min(column, b.extent.row() - patch.row()), min(k, end - patch.column()));
         let weights = Patch::<T, W>::load(b, at, code);
-        let mut factors = Sequence::<Sequence<u32>>::new();
-        #[unroll]
-        for across in 0..code.rows / ATOM.column() {
-            let at = MatrixCoord::new(row + across * ATOM.column(), k);
-            factors.push(load_pairs::<T>(a, work.place.batch, at, k < end, code));
-        }
-
         let mut atoms = sums.atoms.writer();
         #[unroll]
-        for instruction in 0..patch.column() / LANE_DEPTH {
+        for access in 0..patch.column() / width {
+            let mut factors = Sequence::<Sequence<u32>>::new();
             #[unroll]
-            for down in 0..patch.row() / 2 {
-                let mut operand = Vector::<u32, Words>::empty();
+            for across in 0..code.rows / ATOM.column() {
+                let at = MatrixCoord::new(row + across * ATOM.column(), k + access * width);
+                factors.push(load_pairs::<T>(a, work.place.batch, at, k < end, code));
+            }
+            #[unroll]
+            for instruction in 0..width / LANE_DEPTH {
+                let first_pair = comptime![access * width / 2 + 2 * instruction];
                 #[unroll]
-                for word in 0..4usize {
-                    operand.insert(word, weights.pair(2 * down + word % 2, 2 * instruction + word / 2));
-                }
-                #[unroll]
-                for across in 0..code.rows / ATOM.column() {
-                    let mut pairs = Vector::<u32, Pair>::new(factors[across][2 * instruction]);
-                    pairs.insert(1usize, factors[across][2 * instruction + 1]);
-                    atoms.set_at(
-                        across,
-                        down,
-                        ptx::mma::<f32>(operand, pairs, atoms.at(across, down), code.math),
-                    );
+                for down in 0..patch.row() / 2 {
+                    let mut operand = Vector::<u32, Words>::empty();
+                    #[unroll]
+                    for word in 0..4usize {
+                        operand.insert(word, weights.pair(2 * down + word % 2, first_pair + word / 2));
+                    }
+                    #[unroll]
+                    for across in 0..code.rows / ATOM.column() {
+                        let mut pairs = Vector::<u32, Pair>::new(factors[across][2 * instruction]);
+                        pairs.insert(1usize, factors[across][2 * instruction + 1]);
+                        let atom = ptx::mma::<f32>(operand, pairs, atoms.at(across, down), code.math);
+                        atoms.set_at(across, down, atom);
+                    }
                 }
             }
         }
@@ -128,7 +128,7 @@ pub fn multiply(a: &Matrix, b: &Matrix, work: &Work, #[comptime] code: Quantized
     sums
 }
 
-/// A patch's K of one row of A, in the patch's pairs.
+/// One access of a row of A, in the patch's pairs.
 #[cube]
 fn load_pairs<T: Numeric>(
     a: &Matrix,
@@ -141,17 +141,12 @@ fn load_pairs<T: Numeric>(
     let size!(N) = width;
     let matrix = a.global.matrix::<T, N, RowMajor>(batch);
     let valid = usize::cast_from(is_inside && at.row() < a.extent.row());
-    let mut accesses = Sequence::<AlignedArray<T, N>>::new();
-    #[unroll]
-    for access in 0..code.patch().column() / width {
-        accesses.push(matrix.read::<N>(matrix.offset(at) + access * width, valid));
-    }
+    let access = matrix.read::<N>(matrix.offset(at), valid);
     let mut pairs = Sequence::new();
     #[unroll]
-    for pair in 0..code.patch().column() / 2 {
+    for pair in 0..width / 2 {
         let (first, second) = comptime![code.places(pair)];
-        let access = accesses[first / width];
-        pairs.push(pair_of::<T>(access.extract(first % width), access.extract(second % width)));
+        pairs.push(pair_of::<T>(access.extract(first), access.extract(second)));
     }
     pairs
 }

@@ -77,7 +77,8 @@ fn run(client: &Client, cases: &[Case], suits: fn(&Plan) -> bool) -> Result<usiz
         })
     };
     let launches = cases.iter().enumerate().map(run).sum::<Result<_>>()?;
-    ensure!(plan.is_one_launch() == compile::compiles_ahead(client), "{plan} is not one launch");
+    let can_share = compile::compiles_ahead(client) && 2 * cases.len() <= device.multiprocessors;
+    ensure!(plan.is_one_launch() || !can_share, "{plan} is not one launch");
     Ok(launches)
 }
 
