@@ -7,7 +7,9 @@
 //! | `tutorial` | the kernels of the book's tutorial |
 
 pub mod choices;
+pub mod hub;
 pub mod output;
+pub mod progress;
 #[doc(hidden)]
 pub mod testing;
 pub mod text;

@@ -21,7 +21,17 @@ macro_rules! note {
 
 #[doc(hidden)]
 pub fn write_line(mut stream: impl Write, line: fmt::Arguments) {
-    let Err(error) = writeln!(stream, "{line}") else { return };
+    end_unless(writeln!(stream, "{line}"));
+}
+
+/// Prints a part of a line to standard output, at once.
+pub fn write_now(text: &str) {
+    let mut stream = io::stdout();
+    end_unless(stream.write_all(text.as_bytes()).and_then(|()| stream.flush()));
+}
+
+fn end_unless(printed: io::Result<()>) {
+    let Err(error) = printed else { return };
     if error.kind() == io::ErrorKind::BrokenPipe {
         #[cfg(unix)]
         // SAFETY: the default action ends the process, and runs none of its code.

@@ -1,33 +1,58 @@
-use kerf_examples::testing::{assert_all_on_kerf, assert_quiet_without_a_reader, run};
+use kerf_examples::testing::{assert_quiet_without_a_reader, run};
 use std::{fs, path::Path, process::Command};
 
 fn tutorial() -> Command {
     Command::new(env!("CARGO_BIN_EXE_tutorial"))
 }
 
-/// The program times a step only after it has compared every element with the host's.
-fn assert_timed(arguments: &[&str], steps: usize) -> String {
-    let out = run(tutorial().args(arguments).args(["--size", "64"]), true).out;
-    assert_eq!(out.matches("FLOP/s").count(), steps, "{out}");
-    out
+const CHAPTERS: usize = 16;
+
+/// The program times a kernel only after it has compared its result with the host's.
+fn timed(device: &str, size: &str) -> String {
+    run(tutorial().args(["--device", device, "--size", size]), true).out
 }
 
 #[test]
-fn every_step_without_tensor_cores_is_exact() {
-    let out = assert_timed(&["--device", "wgpu"], 7);
-    assert_all_on_kerf(&out);
-    assert!(out.contains("100.0%  gemm: Linear + ReLU"), "{out}");
+fn every_kernel_without_tensor_cores_is_right() {
+    let out = timed("wgpu", "64");
+    // Of the kernels that are written by hand, all but those for `mma.sync` and `wgmma`.
+    assert_eq!(
+        out.lines().filter(|line| line.contains("by hand") && line.contains("FLOP/s")).count(),
+        9,
+        "{out}"
+    );
+    assert!(
+        out.contains("1 KiB of ballast") && out.contains("split-k") && out.contains("burn, a step"),
+        "{out}"
+    );
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn the_tensor_core_step_is_exact() {
-    assert_timed(&["--device", "cuda", "tensor-cores", "epilogue", "burn"], 3);
+fn the_tensor_core_kernels_are_right() {
+    let out = timed("cuda", "512");
+    assert!(
+        out.lines().any(|line| line.starts_with("tensor-cores, by hand") && line.contains("FLOP/s")),
+        "{out}"
+    );
+}
+
+#[test]
+fn every_solution_passes_its_check() {
+    let out = run(tutorial().args(["--solution", "--device", "wgpu"]), true).out;
+    assert_eq!(out.matches(": right\n").count(), CHAPTERS, "{out}");
+}
+
+/// This fails in a checkout in which you have done an exercise.
+#[test]
+fn no_exercise_passes_as_it_is_handed_out() {
+    let out = run(tutorial().args(["--exercise", "--device", "wgpu"]), false).out;
+    assert_eq!(out.matches(": not yet, since ").count(), CHAPTERS, "{out}");
 }
 
 #[test]
 fn a_reader_that_leaves_ends_it_quietly() {
-    assert_quiet_without_a_reader(tutorial().args(["naive", "--device", "wgpu", "--size", "16"]));
+    assert_quiet_without_a_reader(tutorial().args(["naive", "--device", "wgpu", "--size", "64"]));
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! Turns texts into vectors of length 1, as sentence-transformers does. It is ordinary Burn throughout.
 
 mod bert;
-mod files;
 mod modules;
 
 use anyhow::{Context, Result, anyhow};
 use bert::{Bert, Shape};
 use burn::{prelude::*, tensor::FloatDType};
-use files::Files;
+use kerf_examples::hub::Files;
 use serde::Deserialize;
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
 
@@ -38,10 +37,7 @@ impl Encoder {
 
         let preparation: Preparation = files.json("sentence_bert_config.json")?;
         let max_length = preparation.max_seq_length.min(shape.max_position_embeddings);
-        let path = files.path("tokenizer.json")?;
-        let mut tokenizer = Tokenizer::from_file(&path)
-            .map_err(|error| anyhow!(error))
-            .with_context(|| format!("cannot use {}", path.display()))?;
+        let mut tokenizer = files.tokenizer()?;
         tokenizer
             .with_padding(Some(PaddingParams { pad_to_multiple_of: Some(8), ..Default::default() }))
             .with_truncation(Some(TruncationParams { max_length, ..Default::default() }))

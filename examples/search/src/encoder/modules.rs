@@ -1,7 +1,7 @@
 //! What a sentence-transformers model does after its transformer. This app can only take the mean.
 
-use super::files::Files;
 use anyhow::{Result, bail, ensure};
+use kerf_examples::hub::Files;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

@@ -4,7 +4,6 @@
 
 mod devices;
 mod model;
-mod progress;
 mod text;
 
 use anyhow::{Result, anyhow, ensure};
@@ -16,7 +15,7 @@ use burn::{
 };
 use clap::Parser;
 use devices::Devices;
-use kerf_examples::{choices::Backend, say};
+use kerf_examples::{choices::Backend, progress::Progress, say};
 use model::{Gpt, HEAD_WIDTH};
 use rand::{SeedableRng, rngs::StdRng};
 use std::{num::NonZeroUsize, path::PathBuf};
@@ -104,7 +103,7 @@ fn main() -> Result<()> {
         .with_training_strategy(options.devices.strategy(&devices).into())
         .metric_train_numeric(LossMetric::new())
         .metric_valid_numeric(LossMetric::new())
-        .renderer(Box::new(progress::Progress::new(steps, devices.len())))
+        .renderer(Box::new(Progress::new(0..1, steps, devices.len())))
         .with_application_logger(None)
         .num_epochs(1)
         .launch(Learner::new(model, AdamWConfig::new().init(), LEARNING_RATE));

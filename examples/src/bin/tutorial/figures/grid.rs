@@ -13,6 +13,10 @@ const ROW_HEIGHT: usize = 22;
 const TITLE_HEIGHT: usize = 26;
 const MARGIN: usize = 14;
 
+pub fn at(row: usize, column: usize) -> MatrixCoord {
+    MatrixCoord::new(row, column)
+}
+
 /// Cells that lie side by side, under a title.
 pub struct Grid {
     title: &'static str,

@@ -1,16 +1,21 @@
 //! A model's files, in a folder or on the Hugging Face hub.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use hf_hub::{HFClientSync, HFRepositorySync, RepoTypeModel};
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
+use tokenizers::Tokenizer;
 
+/// Where a model is.
 pub enum Files {
+    /// On this machine.
     Folder(PathBuf),
+    /// Under a name on the hub.
     Hub(HFRepositorySync<RepoTypeModel>),
 }
 
 impl Files {
+    /// `model` is a folder or a name on the hub.
     pub fn new(model: &str) -> Result<Self> {
         if Path::new(model).is_dir() {
             return Ok(Self::Folder(model.into()));
@@ -37,9 +42,18 @@ impl Files {
         }
     }
 
+    /// What a JSON file holds.
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let path = self.path(name)?;
-        serde_json::from_slice(&std::fs::read(&path)?)
+        serde_json::from_str(&crate::text::read(&path)?)
+            .with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// The model's `tokenizer.json`.
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        let path = self.path("tokenizer.json")?;
+        Tokenizer::from_file(&path)
+            .map_err(|error| anyhow!(error))
             .with_context(|| format!("cannot use {}", path.display()))
     }
 }

@@ -1,0 +1,52 @@
+//! The device and the precision, and the model that suits them.
+
+use anyhow::{Result, ensure};
+use burn::tensor::{Device, FloatDType, IntDType};
+use clap::Args;
+use kerf_examples::choices::{DeviceName, Precision};
+
+#[derive(Args)]
+pub struct Hardware {
+    /// auto, cuda, cuda:INDEX, wgpu, wgpu:INDEX or cpu [default: the GPU, or cpu if there is none]
+    #[arg(long, value_name = "DEVICE", value_parser = named, default_value = "auto", hide_default_value = true)]
+    device: DeviceName,
+    /// [default: bf16 on CUDA, f32 elsewhere]
+    #[arg(long, value_enum, ignore_case = true)]
+    dtype: Option<Precision>,
+}
+
+/// Mesa's software adapter has buffers of 128 MiB at most, and GPT-2's table of words takes 147 in f32.
+fn named(text: &str) -> Result<DeviceName, String> {
+    let name: DeviceName = text.parse()?;
+    let is_software =
+        |device: Device| device.identity().is_some_and(|card| card.name.starts_with("llvmpipe"));
+    let is_auto = text.trim().eq_ignore_ascii_case("auto");
+    Ok(if is_auto && name.open().is_ok_and(is_software) { DeviceName::Cpu } else { name })
+}
+
+impl Hardware {
+    /// The default that suits the device.
+    pub fn choose<T>(&self, on_cuda: T, elsewhere: T) -> T {
+        if matches!(self.device, DeviceName::Cuda(_)) { on_cuda } else { elsewhere }
+    }
+
+    pub fn model(&self) -> &'static str {
+        self.choose("openai-community/gpt2", "distilbert/distilgpt2")
+    }
+
+    pub fn dtype(&self) -> FloatDType {
+        self.dtype.unwrap_or(self.choose(Precision::Bf16, Precision::F32)).into()
+    }
+
+    pub fn open(&self) -> Result<Device> {
+        let (mut device, dtype) = (self.device.open()?, self.dtype());
+        ensure!(device.supports_dtype(dtype), "{} cannot compute in {dtype:?}: try --dtype f32", self.device);
+        device.configure((dtype, IntDType::I32))?;
+        Ok(device)
+    }
+
+    pub fn describe(&self, device: &Device) -> String {
+        let name = device.identity().map_or_else(|| self.device.to_string(), |card| card.name);
+        format!("{name} in {:?}", self.dtype())
+    }
+}

@@ -1,0 +1,4 @@
+//! The model against Hugging Face's, and the program as a user runs it.
+
+mod logits;
+mod program;

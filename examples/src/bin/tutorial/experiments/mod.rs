@@ -1,0 +1,93 @@
+//! What each chapter measures. A kernel is timed only after its result has been compared with the host's.
+
+mod gemm;
+mod layers;
+
+use crate::{
+    bench::Bench,
+    chapter::Chapter,
+    kernels::{
+        coalescing, epilogue, hopper, naive, occupancy, pipeline, tensor_cores,
+        thread::{self, Solid},
+        threadblock, vectors,
+        warp::Interleaved,
+    },
+};
+use anyhow::Result;
+use gemm::Experiment;
+use kerf_examples::say;
+use kerf_gemm::{DType, MainLoop, Split};
+use std::fmt::Display;
+
+pub fn run(chapter: Chapter, bench: &Bench) -> Result<()> {
+    let size = bench.size;
+    let in_f32 = Experiment::new(chapter, bench, DType::F32, [size; 3]);
+    let fastest = |sizes| Experiment::new(chapter, bench, bench.fastest_type(), sizes);
+    let is_hopper = bench.kerf.sm == Some(90);
+    match chapter {
+        Chapter::Machine => layers::copy(bench),
+        Chapter::Naive => in_f32.by_hand("by hand", naive::launch),
+        Chapter::Coalescing => in_f32.by_hand("by hand", coalescing::launch),
+        Chapter::Threadblock => in_f32.by_hand("by hand", threadblock::launch),
+        Chapter::Occupancy => [1, 24, 48, 100, 200].into_iter().try_for_each(|kib| {
+            let label = format!("{kib} KiB of ballast");
+            if (kib + 2) << 10 > bench.kerf.shared_memory {
+                return skip(chapter, &label, "a block cannot have that much here");
+            }
+            in_f32.by_hand(&label, |problem| occupancy::launch(problem, kib << 10))
+        }),
+        Chapter::Thread => in_f32.by_hand("by hand", thread::launch::<Solid>),
+        Chapter::Warp => in_f32.by_hand("by hand", thread::launch::<Interleaved>),
+        Chapter::Vectors => in_f32.by_hand("by hand", vectors::launch),
+        Chapter::Pipeline => {
+            in_f32.by_hand("by hand", pipeline::launch)?;
+            in_f32.on_kerf("Kerf", |plan| plan.main_loop() == MainLoop::Simt)
+        }
+        Chapter::TensorCores if !bench.kerf.has_tensor_core_kernels() => {
+            skip(chapter, "by hand", "it needs an NVIDIA GPU from Ampere on")
+        }
+        Chapter::TensorCores => {
+            fastest([size; 3]).by_hand("by hand", tensor_cores::launch)?;
+            fastest([size; 3]).on_kerf("Kerf", |plan| plan.main_loop() == MainLoop::TensorOp)
+        }
+        Chapter::Hopper if !is_hopper => skip(chapter, "by hand", "it needs an H100 or H200"),
+        Chapter::Hopper => {
+            fastest([size; 3]).by_hand("by hand", |problem| hopper::launch(problem, 1))?;
+            fastest([size; 3]).on_kerf("Kerf", |plan| plan.main_loop() == MainLoop::Hopper)
+        }
+        Chapter::Scheduling => {
+            for band in [1, 16] {
+                let label = format!("bands of {band}");
+                if is_hopper {
+                    fastest([size / 2, 8 * size, size])
+                        .by_hand(&label, |problem| hopper::launch(problem, band))?;
+                } else {
+                    skip(chapter, &label, "it needs an H100 or H200")?;
+                }
+            }
+            fastest([128, 128, 16 * size]).beside_whole_tiles(Split::SplitK)?;
+            fastest([size / 8 * 5, size / 8 * 5, 2 * size]).beside_whole_tiles(Split::StreamK)
+        }
+        Chapter::Epilogue => {
+            let (layer, fused) = (fastest([2 * size, size, size / 4]), epilogue::squared_relu()?);
+            layer.finished("two kernels", epilogue::launch_apart)?;
+            layer.finished("one kernel", |problem| epilogue::launch(problem, &fused))
+        }
+        Chapter::Attention => layers::attention(bench),
+        Chapter::Convolution => layers::convolution(bench),
+        Chapter::Burn => layers::step(bench),
+    }
+}
+
+fn skip(chapter: Chapter, label: &str, reason: impl Display) -> Result<()> {
+    say!("{chapter}, {label}: skipped, since {reason}");
+    Ok(())
+}
+
+/// Prints the rate of `amount`, which counts `unit`s, and what was done.
+fn print(chapter: Chapter, label: &str, seconds: f64, (amount, unit): (usize, &str), job: impl Display) {
+    let giga = amount as f64 / seconds / 1e9;
+    let rate =
+        if giga < 1e3 { format!("{giga:.1} G{unit}/s") } else { format!("{:.2} T{unit}/s", giga / 1e3) };
+    say!("{chapter}, {label}: {rate}, {:.1} us for {job}", seconds * 1e6);
+}

@@ -1,0 +1,22 @@
+//! A step of training in ordinary Burn.
+
+use burn::{prelude::*, tensor::activation::relu};
+
+// ANCHOR: step
+pub const RATE: f32 = 1e-3;
+
+/// One step of gradient descent on two layers. It returns their new weights.
+pub fn step(x: &Tensor<2>, target: &Tensor<2>, weights: &[Tensor<2>; 2]) -> [Tensor<2>; 2] {
+    let [x, target] = [x, target].map(|tensor| Tensor::from_inner(tensor.clone()));
+    let [first, second] = weights.clone().map(|weight| Tensor::from_inner(weight).require_grad());
+
+    let positive = relu(x.matmul(first.clone()));
+    let error = (positive.clone() * positive).matmul(second.clone()) - target;
+    let gradients = (error.clone() * error).backward();
+
+    [first, second].map(|weight| {
+        let gradient = weight.grad(&gradients).expect("both weights were used");
+        weight.inner() - gradient * RATE
+    })
+}
+// ANCHOR_END: step

@@ -1,0 +1,17 @@
+//! The code that the book shows, with a file for each chapter.
+
+pub mod attention;
+pub mod burn;
+pub mod coalescing;
+pub mod convolution;
+pub mod epilogue;
+pub mod hopper;
+pub mod naive;
+pub mod occupancy;
+pub mod pipeline;
+pub mod scheduling;
+pub mod tensor_cores;
+pub mod thread;
+pub mod threadblock;
+pub mod vectors;
+pub mod warp;
