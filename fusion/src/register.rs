@@ -17,14 +17,12 @@ use std::cell::RefCell;
 /// # Errors
 ///
 /// Burn has already run an operation, or Kerf is already registered.
-// ANCHOR: register
 pub fn register(settings: Settings) -> Result<(), RegistryError> {
     burn_cubecl::fusion::register(Provider)?;
     settings::set(settings);
     watcher::start();
     Ok(())
 }
-// ANCHOR_END: register
 
 /// Whether Kerf is registered, and compiles whole steps on `device`.
 pub fn compiles(device: &cubecl::Device) -> bool {

@@ -36,6 +36,9 @@ pub struct Options {
     /// The card of a file that does not describe its own, such as h200.
     #[arg(long)]
     card: Option<Card>,
+    /// Leave the coefficients whose names start with one of these, separated by commas.
+    #[arg(long, value_name = "PREFIX", value_delimiter = ',')]
+    keep: Vec<String>,
 }
 
 /// One shape's plans, and the microseconds that each took.
@@ -48,7 +51,7 @@ pub fn run(options: &Options) -> Result<()> {
         Ok::<_, anyhow::Error>(files.collect::<Result<Vec<_>>>()?.concat())
     };
     let (fitting, test) = (read_all(&options.sweeps)?, read_all(&options.test)?);
-    let mut fitted = fit(&fitting)?;
+    let mut fitted = fit(&fitting, &options.keep)?;
     for (name, sweeps) in [("fitted", &fitting), ("test", &test)] {
         if !sweeps.is_empty() {
             println!("{} {name} shapes", sweeps.len());
@@ -91,12 +94,21 @@ fn read(path: &Path, card: Option<Card>) -> Result<Vec<Sweep>> {
     Ok(sweeps)
 }
 
-fn fit(sweeps: &[Sweep]) -> Result<Coefficients> {
+fn fit(sweeps: &[Sweep], keep: &[String]) -> Result<Coefficients> {
     let mut start = *sweeps[0][0].0.coefficients();
     let is_one_card = sweeps.iter().all(|sweep| *sweep[0].0.coefficients() == start);
     ensure!(is_one_card, "these sweeps are from cards that have coefficients of their own: fit them apart");
-    let unknowns = DVector::zeros(start.entries().len());
-    let (solved, report) = LevenbergMarquardt::new().with_tol(1e-6).minimize(Fit { sweeps, start, unknowns });
+    let names: Vec<_> = start.entries().into_iter().map(|(name, _)| name).collect();
+    for prefix in keep {
+        ensure!(
+            names.iter().any(|name| name.starts_with(prefix)),
+            "no coefficient's name starts with `{prefix}`"
+        );
+    }
+    let is_kept = names.iter().map(|name| keep.iter().any(|prefix| name.starts_with(prefix))).collect();
+    let unknowns = DVector::zeros(names.len());
+    let (solved, report) =
+        LevenbergMarquardt::new().with_tol(1e-6).minimize(Fit { sweeps, start, is_kept, unknowns });
     let failure = || anyhow!("the fit did not settle: {:?}", report.termination);
     report.termination.was_successful().then(|| changed_by(start, &solved.unknowns)).ok_or_else(failure)
 }
@@ -136,6 +148,7 @@ fn judge(sweeps: &[Sweep], coefficients: &Coefficients) -> String {
 struct Fit<'a> {
     sweeps: &'a [Sweep],
     start: Coefficients,
+    is_kept: Vec<bool>,
     unknowns: DVector<f64>,
 }
 
@@ -168,6 +181,11 @@ impl LeastSquaresProblem<f64, Dyn, Dyn> for Fit<'_> {
         let here = self.residuals_at(&self.unknowns);
         let derivative = |index: usize| {
             let mut moved = self.unknowns.clone();
+            if self.is_kept[index] {
+                // Only its stiffness depends on it, so it stays at zero.
+                let own = here.len() - moved.len() + index;
+                return DVector::from_fn(here.len(), |row, _| if row == own { STIFFNESS } else { 0.0 });
+            }
             moved[index] += STEP;
             (self.residuals_at(&moved) - &here) / STEP
         };
@@ -198,7 +216,8 @@ mod tests {
             let plans = problem.gemm().candidates(&Device::nvidia(90, 132)).unwrap();
             plans.into_iter().step_by(4).map(|plan| (plan.clone(), plan.estimate_with(&truth))).collect()
         };
-        let fitted = fit(&shapes.iter().step_by(4).map(sweep).collect::<Vec<_>>()).unwrap();
+        let fitted = fit(&shapes.iter().step_by(4).map(sweep).collect::<Vec<_>>(), &["simt".into()]).unwrap();
+        assert_eq!(value(fitted, "simt_step"), value(truth, "simt_step"));
         // Only the product of a rate and the clock can be seen.
         let bandwidth = |of| value(of, "memory_rate") * value(of, "clocks_per_microsecond");
         assert!((bandwidth(fitted) / bandwidth(truth) - 1.0).abs() < 0.05);

@@ -10,7 +10,7 @@ use std::{
 };
 
 /// How many steps after a GEMM are searched. Its operands stay in memory meanwhile.
-const HORIZON: usize = 40;
+const HORIZON: usize = 64;
 const MAX_SIBLINGS: usize = 8;
 /// The most that they may take together. Then one launch saves little, and delays what frees memory.
 const MAX_MICROSECONDS: f64 = 400.0;

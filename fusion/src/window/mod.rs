@@ -9,6 +9,7 @@
 //! It goes on all the same while it has a *debt*: a statistic of rows or a dropout mask that something has read and the
 //! program still holds, as autodiff does until backward. So forward and backward are one window, and what backward
 //! needs of a norm or a softmax can be computed again and not stored. Attention's [`weights`] count as debts too.
+//! So, for a while, does a product of selected rows: that is an expert, and the layer's others can share its launch.
 //!
 //! ```text
 //! operation          waiting   debts   a window can end before it
@@ -23,7 +24,7 @@
 mod weights;
 
 use crate::operation::{ElementWise, Meaning, meaning};
-use burn_ir::{MatmulOpIr, NumericOperationIr, OperationIr, TensorId, TensorStatus};
+use burn_ir::{BaseOperationIr, MatmulOpIr, NumericOperationIr, OperationIr, TensorId, TensorStatus};
 use std::collections::HashSet;
 use weights::Weights;
 
@@ -58,6 +59,9 @@ pub struct Window {
     weights: Option<Weights>,
     /// When a debt was last made or paid.
     last_change: Option<usize>,
+    /// The rows that were last selected from a tensor, and when such rows were last multiplied.
+    selected: Option<TensorId>,
+    last_expert: Option<usize>,
 }
 
 /// What lies before an operation.
@@ -83,10 +87,13 @@ impl Window {
         let place = match if is_boundary { Place::End } else { product } {
             _ if now == 0 => Place::Inside,
             _ if quiet >= 2 * QUIET || now >= MAX_OPERATIONS => Place::End,
-            Place::End if !self.debts.is_empty() || self.awaits_weights() => Place::Owing,
+            Place::End if !self.debts.is_empty() || self.awaits_weights() || self.awaits_experts() => {
+                Place::Owing
+            }
             place => place,
         };
         self.follow_debts(operation, meaning);
+        self.follow_experts(operation, meaning);
         self.weights.iter_mut().for_each(|weights| weights.follow(operation, meaning, &self.statistics));
         self.operations.push(operation.clone());
         place
@@ -108,6 +115,20 @@ impl Window {
     /// Those that outlive backward are kept for good.
     fn awaits_weights(&self) -> bool {
         self.updates == 0 && self.weights.as_ref().is_some_and(Weights::are_alive)
+    }
+
+    fn awaits_experts(&self) -> bool {
+        self.last_expert.is_some_and(|since| self.operations.len() - since < PATIENCE)
+    }
+
+    fn follow_experts(&mut self, operation: &OperationIr, meaning: &Meaning) {
+        match (operation, meaning) {
+            (OperationIr::BaseFloat(BaseOperationIr::Select(rows)), _) => self.selected = Some(rows.out.id),
+            (_, Meaning::Matmul(matmul)) if self.selected == Some(matmul.lhs.id) => {
+                self.last_expert = Some(self.operations.len());
+            }
+            _ => {}
+        }
     }
 
     /// What lies before `operation`, as far as matmuls decide it.

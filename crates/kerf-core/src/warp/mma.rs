@@ -66,7 +66,6 @@ pub fn load_operand(
     }
 }
 
-// ANCHOR: accumulate
 /// Adds the product of `a` and `b`, which are one instruction deep.
 #[cube]
 pub fn accumulate<Acc: Numeric>(
@@ -87,4 +86,3 @@ pub fn accumulate<Acc: Numeric>(
         }
     }
 }
-// ANCHOR_END: accumulate

@@ -3,7 +3,7 @@
 use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
 use crate::{
     bindings::Bindings,
-    mainloop::quantized::{QuantizedCode, multiply},
+    mainloop::quantized::{QuantizedCode, WARPS, multiply},
     problem::Problem,
     schedule::Distribution,
 };
@@ -28,7 +28,7 @@ fn gemm(arguments: &Arguments, #[comptime] code: QuantizedCode) {
     let (accesses, own_accesses) = comptime![(code.tile().column() / ACCESS, code.patch().row() / ACCESS)];
     // The padding spreads the rows over the banks.
     let pitch = comptime![accesses + 1];
-    let mut shares = Shared::<[AlignedArray<f32, Access>]>::new_slice(comptime![code.warps() * ROWS * pitch]);
+    let mut shares = Shared::<[AlignedArray<f32, Access>]>::new_slice(comptime![WARPS * ROWS * pitch]);
     let worker = CUBE_POS_X as usize;
 
     for item in 0..arguments.schedule.items(worker) {
@@ -58,7 +58,7 @@ fn gemm(arguments: &Arguments, #[comptime] code: QuantizedCode) {
                 let (row, access) = (thread / accesses, thread % accesses);
                 let mut total = shares[row * pitch + access];
                 #[unroll]
-                for warp in 1..code.warps() {
+                for warp in 1..WARPS {
                     total += shares[(warp * ROWS + row) * pitch + access];
                 }
                 let at = MatrixCoord::new(across * ROWS + row, access * ACCESS);
@@ -74,7 +74,7 @@ impl Kernel for QuantizedCode {
     type Arguments = Arguments;
 
     fn threads(&self) -> usize {
-        self.warps() * LANES
+        WARPS * LANES
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {

@@ -50,11 +50,9 @@ pub fn produce<A: TmaSource, B: TmaSource>(
             let step = work.first_step + pass / math.passes();
             let a_k = k_tile(step, pass % math.passes(), Side::A, math) * math.stage_depth();
             let b_k = k_tile(step, pass % math.passes(), Side::B, math) * math.stage_depth();
-            // ANCHOR: produce
             let stage = pipeline.acquire(memory, &*ring);
             a.load(work.place.batch, MatrixCoord::new(origin.row(), a_k), &stage);
             b.load(work.place.batch, MatrixCoord::new(origin.column(), b_k), &stage);
-            // ANCHOR_END: produce
         }
         ring.advance(pipeline.stages);
     }
@@ -198,7 +196,6 @@ impl Consumer {
         let mut done = 0usize;
         loop {
             let stage = (ring.slot * Descriptor::distance(pipeline.stage_bytes)) as u32;
-            // ANCHOR: consume
             pipeline.wait_until_full(memory, &*ring);
             ptx::wgmma_fence();
             #[unroll]
@@ -212,7 +209,6 @@ impl Consumer {
 
             ptx::wgmma_wait(1usize);
             pipeline.release(memory, previous, done > 0);
-            // ANCHOR_END: consume
             previous = ring.slot;
             ring.advance(pipeline.stages);
             done += 1;

@@ -11,7 +11,11 @@
 //!  v    g = 7        patch    patch    patch    patch
 //! ```
 
-use crate::{operand::matrix::Matrix, problem::Format, schedule::Work};
+use crate::{
+    operand::{matrix::Matrix, quantized::rounded},
+    problem::Format,
+    schedule::Work,
+};
 use cubecl::prelude::*;
 use kerf_core::{
     Major,
@@ -24,6 +28,8 @@ use kerf_core::{
 };
 use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor};
 
+/// They take all of a multiprocessor's registers, so that each has room for two steps.
+pub const WARPS: usize = 8;
 /// The K of one `mma.sync` that a lane has.
 const LANE_DEPTH: usize = 4;
 
@@ -36,18 +42,9 @@ pub struct QuantizedCode {
 }
 
 impl QuantizedCode {
-    /// A lane's weights of one step, as `[n, k]`. Its loads keep the memory busy with no second stage.
+    /// A lane's weights of one step, as `[n, k]`.
     pub fn patch(&self) -> MatrixCoord {
-        let per_word = self.format.values.per_word();
-        if self.format.major == Major::K {
-            MatrixCoord::new(8, 4 * per_word)
-        } else {
-            MatrixCoord::new(16, per_word)
-        }
-    }
-
-    pub fn warps(&self) -> usize {
-        if self.format.major == Major::K { 8 } else { 16 }
+        MatrixCoord::new(16, 2 * self.format.values.per_word())
     }
 
     pub fn tile(&self) -> MatrixCoord {
@@ -55,7 +52,7 @@ impl QuantizedCode {
     }
 
     pub fn depth(&self) -> usize {
-        self.patch().column() * QUAD * self.warps()
+        self.patch().column() * QUAD * WARPS
     }
 
     /// The elements in one access of A, and the words in one of B.
@@ -70,6 +67,12 @@ impl QuantizedCode {
         MatrixCoord::new(part(0), part(1))
     }
 
+    /// The number of such parts, of lines of words in a patch, and of a lane's accesses of A.
+    fn counts(&self) -> (usize, usize, usize) {
+        let accesses = self.rows / ATOM.column() * self.patch().column() / self.widths()[0];
+        ((self.patch() / self.scaled()).count(), self.format.major.along_and_across(self.patch()).1, accesses)
+    }
+
     /// The two places along a patch's K that make pair number `pair`. Along K they lie half a word apart.
     fn places(&self, pair: usize) -> (usize, usize) {
         let apart = if self.format.major == Major::K { self.format.values.per_word() / 2 } else { 1 };
@@ -82,73 +85,46 @@ impl QuantizedCode {
 #[cube]
 pub fn multiply(a: &Matrix, b: &Matrix, work: &Work, #[comptime] code: QuantizedCode) -> Accumulator<f32> {
     let define!(T) = comptime![a.global.buffer.dtype.element()];
+    let scales = &b.scales[0usize];
+    let define!(S) = comptime![scales.global.buffer.dtype.element()];
+    let size!(N) = comptime![a.global.buffer.width];
     let size!(W) = comptime![b.global.buffer.width];
-    let (patch, slab, width) = comptime![(code.patch(), code.patch().column() * QUAD, a.global.buffer.width)];
-    let (warp, lane) = (UNIT_POS_X as usize / LANES, UNIT_POS_X as usize % LANES);
-    let row = work.place.origin.row() + lane / QUAD;
-    let column = work.place.origin.column() + lane / QUAD * patch.row();
+    let start =
+        work.first_step * code.depth() + UNIT_POS_X as usize / LANES * comptime![code.depth() / WARPS];
     let end = min((work.first_step + work.steps) * code.depth(), b.extent.column());
     let mut sums = Accumulator::<f32>::new(comptime![MatrixCoord::new(code.tile().column(), code.rows)]);
 
-    for first in range_stepped(work.first_step * code.depth() + warp * slab, end, code.depth()) {
-        // A patch outside B is read from its edge. Past N the sums are not stored, and past K the factors are zero.
-        let k = first + lane % QUAD * patch.column();
-        let at = MatrixCoord::new(min(column, b.extent.row() - patch.row()), min(k, end - patch.column()));
-        let weights = Patch::<T, W>::load(b, at, code);
+    let (mut this, mut next) = (Patch::<T, S, N, W>::new(code), Patch::<T, S, N, W>::new(code));
+    if start < end {
+        next.load(a, b, work, start, end);
+    }
+    for first in range_stepped(start, end, code.depth()) {
+        this.copy(&next);
+        if first + code.depth() < end {
+            next.load(a, b, work, first + code.depth(), end);
+        }
+
         let mut atoms = sums.atoms.writer();
         #[unroll]
-        for access in 0..patch.column() / width {
-            let mut factors = Sequence::<Sequence<u32>>::new();
+        for instruction in 0..comptime![code.patch().column() / LANE_DEPTH] {
             #[unroll]
-            for across in 0..code.rows / ATOM.column() {
-                let at = MatrixCoord::new(row + across * ATOM.column(), k + access * width);
-                factors.push(load_pairs::<T>(a, work.place.batch, at, k < end, code));
-            }
-            #[unroll]
-            for instruction in 0..width / LANE_DEPTH {
-                let first_pair = comptime![access * width / 2 + 2 * instruction];
+            for down in 0..comptime![code.patch().row() / 2] {
+                let mut weights = Vector::<u32, Words>::empty();
                 #[unroll]
-                for down in 0..patch.row() / 2 {
-                    let mut operand = Vector::<u32, Words>::empty();
-                    #[unroll]
-                    for word in 0..4usize {
-                        operand.insert(word, weights.pair(2 * down + word % 2, first_pair + word / 2));
-                    }
-                    #[unroll]
-                    for across in 0..code.rows / ATOM.column() {
-                        let mut pairs = Vector::<u32, Pair>::new(factors[across][2 * instruction]);
-                        pairs.insert(1usize, factors[across][2 * instruction + 1]);
-                        let atom = ptx::mma::<f32>(operand, pairs, atoms.at(across, down), code.math);
-                        atoms.set_at(across, down, atom);
-                    }
+                for word in 0..4usize {
+                    weights.insert(word, this.weights(2 * down + word % 2, 2 * instruction + word / 2));
+                }
+                #[unroll]
+                for across in 0..code.rows / ATOM.column() {
+                    let mut factors = Vector::<u32, Pair>::new(this.factors(across, 2 * instruction));
+                    factors.insert(1usize, this.factors(across, 2 * instruction + 1));
+                    let atom = ptx::mma::<f32>(weights, factors, atoms.at(across, down), code.math);
+                    atoms.set_at(across, down, atom);
                 }
             }
         }
     }
     sums
-}
-
-/// One access of a row of A, in the patch's pairs.
-#[cube]
-fn load_pairs<T: Numeric>(
-    a: &Matrix,
-    batch: Coord<3>,
-    at: MatrixCoord,
-    is_inside: bool,
-    #[comptime] code: QuantizedCode,
-) -> Sequence<u32> {
-    let width = comptime![a.global.buffer.width];
-    let size!(N) = width;
-    let matrix = a.global.matrix::<T, N, RowMajor>(batch);
-    let valid = usize::cast_from(is_inside && at.row() < a.extent.row());
-    let access = matrix.read::<N>(matrix.offset(at), valid);
-    let mut pairs = Sequence::new();
-    #[unroll]
-    for pair in 0..width / 2 {
-        let (first, second) = comptime![code.places(pair)];
-        pairs.push(pair_of::<T>(access.extract(first), access.extract(second)));
-    }
-    pairs
 }
 
 #[cube]
@@ -158,39 +134,89 @@ fn pair_of<T: Numeric>(first: T, second: T) -> u32 {
     u32::reinterpret(pair)
 }
 
-/// A lane's words of one step, line by line, and their scales, row by row.
+/// What a lane loads for one step. Nothing is converted yet, since that would wait for the loads.
 #[derive(CubeType)]
-struct Patch<T: Numeric, W: Size> {
-    lines: Sequence<AlignedArray<u32, W>>,
-    scales: Sequence<T>,
+struct Patch<T: Numeric, S: Numeric, N: Size, W: Size> {
+    /// Its words line by line, their scales row by row, and the same K of each of its rows of A.
+    lines: Array<AlignedArray<u32, W>>,
+    scales: Array<S>,
+    accesses: Array<AlignedArray<T, N>>,
     #[cube(comptime)]
     code: QuantizedCode,
 }
 
 #[cube]
-impl<T: Numeric, W: Size> Patch<T, W> {
-    fn load(b: &Matrix, at: MatrixCoord, #[comptime] code: QuantizedCode) -> Patch<T, W> {
-        let words = b.global.matrix::<u32, W, RowMajor>(Coord::<3>::new(0, 0, 0));
-        let (first, is_along_k) = (at / comptime![code.format.word()], code.format.major == Major::K);
-        let mut lines = Sequence::new();
-        #[unroll]
-        for line in 0..comptime![code.format.major.along_and_across(code.patch()).1] {
-            let step = if is_along_k { MatrixCoord::new(line, 0) } else { MatrixCoord::new(0, line) };
-            lines.push(*words.vector(words.offset(first + step)));
+impl<T: Numeric, S: Numeric, N: Size, W: Size> Patch<T, S, N, W> {
+    fn new(#[comptime] code: QuantizedCode) -> Patch<T, S, N, W> {
+        let (scales, lines, accesses) = comptime![code.counts()];
+        Patch::<T, S, N, W> {
+            lines: Array::new(lines),
+            scales: Array::new(scales),
+            accesses: Array::new(accesses),
+            code,
         }
-        let (part, parts) = comptime![(code.scaled(), code.patch() / code.scaled())];
-        let mut scales = Sequence::new();
-        #[unroll]
-        for index in 0..parts.count() {
-            let (n, k) =
-                comptime![(index / parts.column() * part.row(), index % parts.column() * part.column())];
-            scales.push(b.scales[0usize].at::<T>(at + MatrixCoord::new(n, k)));
-        }
-        Patch::<T, W> { lines, scales, code }
     }
 
-    /// The weights of row `n` and pair number `pair`, as floats.
-    fn pair(&self, #[comptime] n: usize, #[comptime] pair: usize) -> u32 {
+    /// Starts to load this lane's part of the slab from `first` on.
+    fn load(&mut self, a: &Matrix, b: &Matrix, work: &Work, first: usize, end: usize) {
+        let code = comptime![self.code];
+        let (scales, lines, accesses) = comptime![code.counts()];
+        let (rows, depth, width) = comptime![(code.patch().row(), code.patch().column(), code.widths()[0])];
+        let (lane, origin) = (UNIT_POS_X as usize % LANES, work.place.origin);
+        let k = first + lane % QUAD * depth;
+        // A patch outside B is read from its edge. Past N the sums are not stored, and past K the factors are zero.
+        let n = min(origin.column() + lane / QUAD * rows, b.extent.row() - rows);
+        let at = MatrixCoord::new(n, min(k, end - depth));
+
+        let words = b.global.matrix::<u32, W, RowMajor>(Coord::<3>::new(0, 0, 0));
+        let (first_word, is_along_k) = (at / comptime![code.format.word()], code.format.major == Major::K);
+        #[unroll]
+        for line in 0..lines {
+            let step = if is_along_k { MatrixCoord::new(line, 0) } else { MatrixCoord::new(0, line) };
+            self.lines[line] = *words.vector(words.offset(first_word + step));
+        }
+        let (part, across) = comptime![(code.scaled(), depth / code.scaled().column())];
+        #[unroll]
+        for index in 0..scales {
+            let (n, k) = comptime![(index / across * part.row(), index % across * part.column())];
+            self.scales[index] = b.scales[0usize].stored::<S>(at + MatrixCoord::new(n, k));
+        }
+        let matrix = a.global.matrix::<T, N, RowMajor>(work.place.batch);
+        #[unroll]
+        for index in 0..accesses {
+            let (down, along) = comptime![(index * width / depth * ATOM.column(), index * width % depth)];
+            let at = MatrixCoord::new(origin.row() + lane / QUAD + down, k + along);
+            let valid = usize::cast_from(k < end && at.row() < a.extent.row());
+            self.accesses[index] = matrix.read::<N>(matrix.offset(at), valid);
+        }
+    }
+
+    fn copy(&mut self, other: &Patch<T, S, N, W>) {
+        let (scales, lines, accesses) = comptime![self.code.counts()];
+        #[unroll]
+        for line in 0..lines {
+            self.lines[line] = other.lines[line];
+        }
+        #[unroll]
+        for index in 0..scales {
+            self.scales[index] = other.scales[index];
+        }
+        #[unroll]
+        for index in 0..accesses {
+            self.accesses[index] = other.accesses[index];
+        }
+    }
+
+    /// Pair number `pair` of this lane's row of A in atom number `across`.
+    fn factors(&self, #[comptime] across: usize, #[comptime] pair: usize) -> u32 {
+        let (depth, width) = comptime![(self.code.patch().column(), self.code.widths()[0])];
+        let (first, second) = comptime![self.code.places(pair)];
+        let access = self.accesses[comptime![(across * depth + first) / width]];
+        pair_of::<T>(access.extract(first % width), access.extract(second % width))
+    }
+
+    /// The same pair of row `n` of its weights, as floats.
+    fn weights(&self, #[comptime] n: usize, #[comptime] pair: usize) -> u32 {
         let code = comptime![self.code];
         let (per_word, bits) = comptime![(code.format.values.per_word(), code.format.bits())];
         let (first, second) = comptime![code.places(pair)];
@@ -210,8 +236,8 @@ impl<T: Numeric, W: Size> Patch<T, W> {
         let (part, parts) = comptime![(code.scaled(), code.patch() / code.scaled())];
         let row = comptime![n / part.row() * parts.column()];
         let scales = pair_of::<T>(
-            self.scales[comptime![row + first / part.column()]],
-            self.scales[comptime![row + second / part.column()]],
+            rounded::<S, T>(self.scales[comptime![row + first / part.column()]]),
+            rounded::<S, T>(self.scales[comptime![row + second / part.column()]]),
         );
         ptx::fma_pairs(as_floats(halves, bits, code.math), scales, MINUS_ZEROS, code.math)
     }

@@ -11,7 +11,7 @@ use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Scales {
-    global: Global,
+    pub global: Global,
     #[cube(comptime)]
     pub format: Format,
 }
@@ -25,14 +25,18 @@ impl ScalesLaunch {
     }
 }
 
+/// A scale in the type of the product, as Burn takes it.
+#[cube]
+pub fn rounded<S: Numeric, T: Numeric>(scale: S) -> T {
+    T::cast_from(f32::cast_from(scale))
+}
+
 #[cube]
 impl Scales {
-    /// That of the value at `at`.
-    pub fn at<T: Numeric>(&self, at: MatrixCoord) -> T {
-        let define!(S) = comptime![self.global.buffer.dtype.element()];
+    /// That of the value at `at`. `S` is the buffer's type.
+    pub fn stored<S: Numeric>(&self, at: MatrixCoord) -> S {
         let scales = self.global.matrix::<S, Const<1>, RowMajor>(Coord::<3>::new(0, 0, 0));
-        let scale = scales.vector(scales.offset(at / comptime![self.format.block])).extract(0usize);
-        T::cast_from(f32::cast_from(scale))
+        scales.vector(scales.offset(at / comptime![self.format.block])).extract(0usize)
     }
 
     /// One access of weights along the packed axis, from the value at `at` on.
@@ -50,7 +54,8 @@ impl Scales {
             let top = i32::reinterpret(word << comptime![(32 - bits * (index + 1)) as u32]);
             values.insert(index, f32::cast_from(top >> comptime![(32 - bits) as i32]));
         }
-        let scale = AlignedArray::<f32, Access>::new(f32::cast_from(self.at::<T>(at)));
+        let define!(S) = comptime![self.global.buffer.dtype.element()];
+        let scale = AlignedArray::<f32, Access>::new(f32::cast_from(rounded::<S, T>(self.stored::<S>(at))));
         AlignedArray::<T, Access>::cast_from(values * scale)
     }
 }

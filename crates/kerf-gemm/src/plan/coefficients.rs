@@ -38,92 +38,92 @@ coefficients! {
     /// 16-bit multiply-adds by `mma.sync`.
     mma_rate: [1250.0, 1250.0],
     /// Bytes from device memory.
-    memory_rate: [14.2, 14.2],
+    memory_rate: [11.0, 16.2],
     /// Bytes from the L2.
-    l2_rate: [46.0, 46.0],
+    l2_rate: [58.6, 56.4],
 
     // Any main loop.
 
     /// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
-    contention: [0.28, 0.28],
+    contention: [0.346, 0.345],
     /// The share of a load from the L2 that is saved when a neighbour makes it too.
-    coalescing: [0.54, 0.54],
+    coalescing: [0.395, 0.451],
     /// What the lower clock of a fully busy device adds to its tensor cores' time.
-    throttling: [0.3, 0.3],
+    throttling: [0.187, 0.278],
     /// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
-    bytes_per_clock_of_power: [90.0, 90.0],
+    bytes_per_clock_of_power: [22.7, 67.0],
     /// The weight in device memory's traffic of an operand that crosses between the halves of the L2.
-    crossing: [0.07, 0.07],
+    crossing: [0.0503, 0.0644],
     /// That of an operand that stream-K reads again.
-    scattered: [0.16, 0.16],
+    scattered: [0.386, 0.412],
     /// That of the epilogue's tensors.
-    epilogue_traffic: [0.58, 0.58],
+    epilogue_traffic: [1.05, 0.921],
 
     // Packing, and the sum of split tiles.
 
     /// The launch of the packing kernel.
-    pack_start_microseconds: [2.5, 2.5],
+    pack_start_microseconds: [3.23, 3.16],
     /// The weight of its traffic.
-    pack_traffic: [1.15, 1.15],
+    pack_traffic: [0.887, 0.968],
     /// The traffic that one of its tiles is worth, however little of it is inside the operand.
     pack_tile_bytes: [8192.0, 8192.0],
     /// The launch of the sum of split tiles.
-    reduce_start_microseconds: [2.3, 2.3],
+    reduce_start_microseconds: [2.45, 2.70],
     /// The weight of its traffic.
-    reduce_traffic: [1.1, 1.1],
+    reduce_traffic: [0.674, 0.950],
     /// The same for a swapped product.
-    swapped_reduce_traffic: [3.0, 3.0],
+    swapped_reduce_traffic: [2.93, 4.11],
     /// The bytes of partials that a block stores in a clock.
-    partial_store_rate: [39.0, 39.0],
+    partial_store_rate: [51.4, 48.4],
 
     // The Hopper loop.
 
     /// The way from a launch to the first step.
-    hopper_start_microseconds: [2.79, 2.79],
+    hopper_start_microseconds: [2.73, 2.74],
     /// The same under multicast.
-    multicast_start_microseconds: [2.84, 2.84],
+    multicast_start_microseconds: [2.68, 2.71],
     /// The shortest step.
-    hopper_shortest_step: [220.0, 220.0],
+    hopper_shortest_step: [224.3, 195.2],
     /// The same under multicast.
-    multicast_shortest_step: [240.0, 240.0],
+    multicast_shortest_step: [240.4, 217.0],
     /// The way from a stage's release to its next use.
-    hopper_refill: [1800.0, 1800.0],
+    hopper_refill: [2089.5, 1673.6],
     /// The same under multicast.
-    multicast_refill: [2400.0, 2400.0],
+    multicast_refill: [2643.1, 2224.8],
     /// What a stage takes on the tensor cores besides its multiplications.
-    wgmma_overhead: [10.0, 10.0],
+    wgmma_overhead: [8.69, 8.48],
     /// What shared memory takes to receive a line, where reading one takes a clock.
-    shared_write: [0.48, 0.48],
+    shared_write: [0.315, 0.224],
     /// What TMA takes for a box.
-    tma_box: [39.0, 39.0],
+    tma_box: [64.4, 76.1],
     /// What it takes for a line of the L2.
-    tma_line: [0.81, 0.81],
+    tma_line: [0.871, 0.519],
     /// What it takes to clear a row past the edge.
-    tma_cleared_row: [1.4, 1.4],
+    tma_cleared_row: [1.24, 1.34],
     /// The share of lines that an operand touches in addition, if its pitch is not a whole number of them.
-    misalignment: [0.59, 0.59],
+    misalignment: [0.644, 0.726],
     /// What a consumer takes between two tiles.
-    hopper_item: [270.0, 270.0],
+    hopper_item: [252.0, 417.6],
     /// The bytes of output that a block stores in a clock.
-    hopper_store_rate: [18.0, 18.0],
+    hopper_store_rate: [34.0, 27.9],
     /// The same in the short lines of a swapped product.
-    swapped_store_rate: [13.0, 13.0],
+    swapped_store_rate: [19.8, 16.8],
     /// What two blocks take to add their sums up.
-    exchange_start: [900.0, 900.0],
+    exchange_start: [791.0, 860.5],
     /// What each subtile of each consumer adds to that.
-    exchange_subtile: [160.0, 160.0],
+    exchange_subtile: [239.8, 231.4],
     /// What a subtile of a light epilogue takes besides its arithmetic.
-    light_subtile: [220.0, 220.0],
+    light_subtile: [142.0, 140.9],
     /// The same for a heavy epilogue.
     heavy_subtile: [350.0, 350.0],
     /// The share of a light epilogue that ping-pong hides.
-    light_hidden: [0.39, 0.39],
+    light_hidden: [0.478, 0.379],
     /// The same for a heavy epilogue.
     heavy_hidden: [0.62, 0.62],
     /// The instructions for each element of an output that TMA stores.
-    mapped_output_instructions: [2.0, 2.0],
+    mapped_output_instructions: [2.23, 2.13],
     /// Those that it takes in addition if threads must copy it out.
-    copied_output_instructions: [20.0, 20.0],
+    copied_output_instructions: [17.3, 22.0],
 
     // The tensor-op loop.
 
@@ -162,28 +162,28 @@ coefficients! {
     // The matrix-vector loop.
 
     /// The way from a launch to the first step.
-    vector_start_microseconds: [1.5, 1.5],
+    vector_start_microseconds: [1.09, 1.06],
     /// The shortest step.
-    vector_latency: [1400.0, 1400.0],
+    vector_latency: [1240.6, 1236.2],
     /// What an element of the wide operand costs, in multiply-adds.
-    vector_element: [3.0, 3.0],
+    vector_element: [2.78, 2.72],
     /// What each row of the thin one adds to that.
-    vector_row: [2.5, 2.5],
+    vector_row: [2.24, 2.19],
     /// What a load takes for each line of the cache that it touches.
-    vector_line: [1.3, 1.3],
+    vector_line: [1.41, 1.36],
     /// The weight of its traffic to device memory.
-    vector_traffic: [1.1, 1.1],
+    vector_traffic: [1.25, 1.64],
     /// The bytes that a short run of the wide operand costs besides its own.
-    vector_run_bytes: [24.0, 24.0],
+    vector_run_bytes: [26.9, 30.2],
     /// The start and the end of a tile.
-    vector_item: [1200.0, 1200.0],
+    vector_item: [995.9, 961.1],
     /// The weight of adding up the threads' sums.
-    vector_exchange: [12.0, 12.0],
+    vector_exchange: [8.13, 7.76],
 
     // The loop for quantized weights.
 
     /// The shortest step.
-    quantized_latency: [2200.0, 2200.0],
+    quantized_latency: [2400.0, 2400.0],
     /// What a weight costs, in instructions.
     quantized_element: [4.0, 4.0],
     /// The start and the end of a tile.

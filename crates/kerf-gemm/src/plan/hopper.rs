@@ -138,12 +138,26 @@ fn fit(
         block,
         staged,
         pairing,
+        overlap: overlap(problem, math, block * pairing.cluster()),
         boxes,
         stages,
         routes: routes.clone(),
         lookahead,
         memory,
     })
+}
+
+/// TMA is slower to clear rows past an edge than to load them, so the last `tile` moves back by about what it overhangs.
+fn overlap(problem: &Problem, math: Math, tile: MatrixCoord) -> MatrixCoord {
+    let [rows, columns] = Side::BOTH.map(|side| {
+        let (extent, is_plain) =
+            (problem.extent()[side], problem.patches.is_none() && problem.unfolded.is_none());
+        // It must still start on a whole panel of its operand, and on a whole subtile of the output.
+        let unit = if problem.majors()[side] == Major::MN { math.stage_depth() } else { SUBTILE[side] };
+        let overhang = extent.next_multiple_of(tile[side]) - extent;
+        if is_plain && extent > tile[side] { overhang / unit * unit } else { 0 }
+    });
+    MatrixCoord::new(rows, columns)
 }
 
 /// The rows of an operand that a stage holds.
@@ -172,7 +186,8 @@ fn stage_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficients)
         + fitted.shared_write * both(&|side| staged_rows(problem, tiling, side));
     let tma = both(&|side| {
         let (extent, block) = (problem.extent()[side], tiling.block[side]);
-        let overhang = extent.next_multiple_of(block * tiling.cluster()[side]) - extent;
+        let overhang =
+            extent.next_multiple_of(block * tiling.cluster()[side]) - extent - tiling.overlap[side];
         let cleared = if extent < block { 0 } else { overhang.min(block) };
         fitted.tma_box * tiling.boxes[side].count() as f64
             + fitted.tma_line * lines(problem, tiling, side, fitted)

@@ -13,9 +13,6 @@ use kerf_core::{DType, Device, Major, Side, arch::Math, warp::accumulator::ATOM}
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
-/// The warps that a multiprocessor has registers for.
-const RESIDENT_WARPS: usize = 16;
-
 /// It takes only whole patches in aligned lines.
 pub(super) fn offer(
     problem: &Arc<Problem>,
@@ -53,7 +50,7 @@ pub(super) fn profile(
         depth,
         blocks: 1,
         neighbours: 1,
-        resident: RESIDENT_WARPS / code.warps(),
+        resident: 1,
         step_clocks: conversions.max((weights.count() * tile.row()) as f64 / rates.mma),
         step_latency: fitted.quantized_latency,
         step_bytes: bytes.map(|bytes| bytes as f64),

@@ -32,6 +32,10 @@ fn time(device: &Device, shape: &Shape) -> Result<f64> {
     };
     // The first burst compiles, or tunes.
     device.sync()?;
+    // Only a read tells of a result that does not fit.
+    let product = a.clone().matmul(b.clone());
+    product.clone().slice(s![0, 0, 0]).try_into_data()?;
+    drop(product);
     burst(3)?;
     burst(3)?;
     microseconds_each(burst)

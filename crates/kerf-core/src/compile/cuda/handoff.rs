@@ -65,7 +65,7 @@ pub(in crate::compile) fn architecture(client: &Client) -> Option<u32> {
     CHECKED.call_once(|| {
         database::check();
         if store(sm).is_none() {
-            stop("its `compilation.cache` setting is off");
+            stop("its `compilation.cache` setting is off, or a device started before Kerf was installed");
         }
     });
     (!HAS_STOPPED.load(Relaxed)).then_some(sm)

@@ -40,6 +40,8 @@ pub struct Arguments {
     pub blocks: usize,
     pub blocks_along_k: usize,
     pub schedule: Schedule,
+    /// No tile starts beyond this.
+    pub last_origin: MatrixCoord,
     pub consumer: Consumer,
     pub store: Staged,
     pub exchange: Exchange,
@@ -96,6 +98,12 @@ fn cluster_number() -> usize {
 }
 
 #[cube]
+fn moved_back(origin: MatrixCoord, arguments: &Arguments) -> MatrixCoord {
+    let last = arguments.last_origin;
+    MatrixCoord::new(min(origin.row(), last.row()), min(origin.column(), last.column()))
+}
+
+#[cube]
 fn produce(
     arguments: &Arguments,
     memory: SharedMemory,
@@ -129,7 +137,7 @@ fn produce(
                 producer,
                 &mut ring,
                 &work,
-                work.place.origin + block,
+                moved_back(work.place.origin, arguments) + block,
                 comptime![arguments.consumer.math],
             );
             work = arguments.schedule.work(worker, item + 1);
@@ -161,7 +169,8 @@ fn consume(
 
     for first in range_stepped(0usize, items, LANES) {
         // Each lane looks one item up, so that the tensor cores do not wait for that between tiles.
-        let ahead = arguments.schedule.work(worker, first + UNIT_POS_X as usize % LANES);
+        let mut ahead = arguments.schedule.work(worker, first + UNIT_POS_X as usize % LANES);
+        ahead.place.origin = moved_back(ahead.place.origin, arguments);
         for item in first..min(first + LANES, items) {
             let work = ahead.of_lane(item - first);
             if cooperative || item % CONSUMERS == consumer {

@@ -27,6 +27,7 @@ pub(crate) struct Spec {
     kernel: Hopper,
     tiling: HopperTiling,
     distribution: Distribution,
+    last_origin: MatrixCoord,
     loads: [TileLoadSpec; 2],
     descriptors: [DescriptorSpec; 2],
     b_offset: usize,
@@ -43,11 +44,14 @@ impl Spec {
         distribution: Distribution,
     ) -> Self {
         let offsets = [0, tiling.staged.row() * LINE_BYTES];
+        // Split tiles that overlapped would round their sums differently.
+        let overlap = if distribution.split_tiles == 0 { tiling.overlap } else { MatrixCoord::new(0, 0) };
         Self {
             // Every tiling takes all there is, so that they are one kernel.
             kernel: Hopper { shared_bytes: device.shared_memory, barriers: tiling.memory.roles },
             tiling: tiling.clone(),
             distribution,
+            last_origin: (distribution.grid - MatrixCoord::new(1, 1)) * distribution.tile - overlap,
             loads: Side::BOTH.map(|side| {
                 let (operand, boxes) = (problem.operand(side), tiling.boxes[side]);
                 match problem.patches_of(side).and_then(Patches::im2col) {
@@ -92,6 +96,7 @@ impl Spec {
             blocks: tiling.pairing.blocks(),
             blocks_along_k: tiling.pairing.blocks_along_k(),
             schedule: self.distribution.argument(),
+            last_origin: self.last_origin,
             consumer: ConsumerLaunch {
                 a: self.descriptors[Side::A].argument(),
                 b: self.descriptors[Side::B].argument(),

@@ -45,6 +45,8 @@ pub struct HopperTiling {
     /// The rows of A and of B in a stage: the tile's, rounded up to whole panels.
     pub staged: MatrixCoord,
     pub pairing: Pairing,
+    /// How far the last row and column of whole tiles move back, over their neighbours. Both then store the same bits.
+    pub overlap: MatrixCoord,
     pub boxes: [Boxes; 2],
     pub stages: usize,
     pub routes: Arc<Routes>,
