@@ -1,18 +1,49 @@
-"""Draws a file of results as an .svg beside it. The profiler's also gets a table."""
+"""Draws a file of results as an .svg beside it. It needs matplotlib.
+
+The file comes from the profiler, `models.py`, `finetune_peer.py` or `ladder.py`. The
+first also gets a table, and the last its lines for the book and the roofline.
+"""
 
 import argparse
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 from matplotlib import pyplot, ticker
-from results import Row, compared_rows
+from results import Row, by_chapter, compared_rows, printed_microseconds
+
+SIDES = {"Kerf": "tab:blue", "torch.compile": "0.45", "Eager": "0.75"}
+JOBS = {
+    "gpt": "training GPT-2",
+    "llama": "training a Llama of 4 layers",
+    "resnet": "training a ResNet-18",
+    "mlp": "training an MLP",
+    "lstm": "training an LSTM",
+    "bert": "BERT inference",
+    "decode": "decoding from a Llama",
+}
+RUNGS = {
+    "naive, by hand": "naive",
+    "coalescing, by hand": "coalesced",
+    "threadblock, by hand": "shared memory",
+    "thread, by hand": "thread tiles",
+    "warp, by hand": "warp tiles",
+    "vectors, by hand": "vector loads",
+    "pipeline, by hand": "two stages",
+    "pipeline, Kerf": "Kerf's SIMT loop",
+    "tensor-cores, by hand": "mma.sync",
+    "tensor-cores, Kerf": "Kerf's tensor-op loop",
+    "hopper, by hand": "wgmma",
+    "hopper, Kerf": "Kerf's Hopper loop",
+}
+# NVIDIA's figures for the H100 SXM, in TFLOP/s and TB/s.
+PEAKS = {"f32": 67, "bf16 on tensor cores": 989}
+BANDWIDTH = 3.35
 
 
 def draw(rows: list[Row], title: str, path: Path) -> None:
     suites = list(dict.fromkeys(row.suite for row in rows))
-    figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
+    _, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
     axes.axvline(1, color="0.4", linewidth=1)
     heights = [suites.index(row.suite) for row in rows]
     axes.scatter([row.ratio for row in rows], heights, alpha=0.6)
@@ -23,23 +54,90 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     axes.set_yticks(range(len(suites)), suites)
     axes.invert_yaxis()
     axes.grid(alpha=0.2)
-    axes.set(title=title, xlabel="Kerf's speed over cuBLAS's; one dot for each shape")
-    figure.savefig(path, metadata={"Date": None})
+    xlabel = "Kerf's speed over cuBLAS's; one dot for each shape"
+    save(axes, path, title=title, xlabel=xlabel)
 
 
-def draw_bars(results: dict[str, Any], path: Path) -> None:
-    figure, axes = pyplot.subplots(figsize=(8, 1.9), layout="constrained")
-    times: dict[str, float] = results["microseconds"]
-    speeds = [2e-6 * math.prod(results["shape"]) / time for time in times.values()]
-    colours = ["tab:blue" if "Kerf" in name else "0.7" for name in times]
-    bars = axes.barh(list(times), speeds, color=colours)
-    axes.bar_label(bars, fmt="{:.0f}", padding=3)
+def draw_models(results: dict[str, Any], path: Path) -> None:
+    models: dict[str, dict[str, dict[str, float]]] = results["models"]
+    _, axes = pyplot.subplots(figsize=(8, 4.6), layout="constrained")
+    for place, (side, colour) in enumerate(SIDES.items()):
+        timed = [
+            (row + 0.28 * (place - 1), sides["Eager"]["ms"] / sides[side]["ms"])
+            for row, sides in enumerate(models.values())
+            if sides.get(side) and sides["Eager"]
+        ]
+        name = side if side == "Kerf" else f"PyTorch, {side.lower()}"
+        bars = axes.barh(*zip(*timed), height=0.27, color=colour, label=name)
+        axes.bar_label(bars, fmt="{:.2f}", padding=3, fontsize=8)
+    axes.set_yticks(range(len(models)), [JOBS[name.split(":")[0]] for name in models])
     axes.invert_yaxis()
+    axes.legend(loc="lower right", frameon=False)
+    title = f"A whole step in bf16 on an {results['card']}"
+    save(axes, path, title=title, xlabel="speed, as a multiple of eager PyTorch's")
+
+
+def draw_curves(results: dict[str, Any], path: Path) -> None:
+    _, (losses, gaps) = pyplot.subplots(
+        2, figsize=(8, 4.8), sharex=True, height_ratios=[2, 1], layout="constrained"
+    )
+    curves = {side: results["curves"][side]["losses"] for side in ("PyTorch", "Kerf")}
+    steps = range(1, len(curves["Kerf"]) + 1)
+    losses.plot(steps, curves["PyTorch"], color="0.7", linewidth=3, label="PyTorch")
+    losses.plot(steps, curves["Kerf"], color="tab:blue", linewidth=1, label="Kerf")
+    losses.legend(frameon=False)
+    losses.spines[["top", "right"]].set_visible(False)
+    losses.set(title=f"Fine-tuning GPT-2 on an {results['card']}", ylabel="loss")
+    gaps.axhspan(-1, 1, color="0.93")
+    gaps.plot(steps, [100 * (own / peer - 1) for peer, own in zip(*curves.values())])
+    save(gaps, path, xlabel="step", ylabel="difference, %")
+
+
+def draw_ladder(ladder: dict[str, Any], path: Path) -> None:
+    _, axes = pyplot.subplots(figsize=(8, 4.6), layout="constrained")
+    operations = 2e-6 * ladder["size"] ** 3
+    for experiment, name in RUNGS.items():
+        time, dtype = printed_microseconds(ladder, experiment)
+        share = 100 * ladder["cublas_us"][dtype] / time
+        colour = "tab:blue" if "Kerf" in name else {"f32": "0.7", "bf16": "0.45"}[dtype]
+        bar = axes.barh(f"{name} ({dtype})", share, color=colour)
+        axes.bar_label(bar, [f"{share:.0f}%, {operations / time:.3g}"], padding=3)
+    axes.invert_yaxis()
+    f32, bf16 = (operations / ladder["cublas_us"][own] for own in ("f32", "bf16"))
+    xlabel = (
+        f"% of cuBLAS, and TFLOP/s. cuBLAS has {f32:.3g} in f32 and {bf16:.3g} in bf16"
+    )
+    title = f"{' x '.join([str(ladder['size'])] * 3)} on an {ladder['card']}"
+    save(axes, path, title=title, xlabel=xlabel, xlim=(0, 118))
+
+
+def draw_roofline(ladder: dict[str, Any], path: Path) -> None:
+    _, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    for name, peak in PEAKS.items():
+        ridge = peak / BANDWIDTH
+        axes.loglog([0.1, ridge, 4000], [0.1 * BANDWIDTH, peak, peak], color="0.3")
+        axes.text(4000, 1.15 * peak, f"{name}: {peak} TFLOP/s", ha="right")
+    axes.text(0.11, 12, f"device memory:\n{BANDWIDTH} TB/s")
+    size = ladder["size"]
+    for name, intensity, peak in [
+        ("no reuse", 0.25, 67),
+        ("one row, bf16", 1, 989),
+        (f"{size}³, f32", size / 6, 67),
+        (f"{size}³, bf16", size / 3, 989),
+    ]:
+        place = (intensity, min(peak, intensity * BANDWIDTH))
+        axes.plot(*place, "o", color="tab:blue")
+        axes.annotate(name, place, (4, -14), textcoords="offset points")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    labels = {"xlabel": "FLOP for each byte moved", "ylabel": "TFLOP/s at most"}
+    save(axes, path, title="The roofline of an H100", ylim=(0.2, 2500), **labels)
+
+
+def save(axes: Any, path: Path, **settings: Any) -> None:
+    axes.set(**settings)
     axes.spines[["top", "right"]].set_visible(False)
-    shape = " x ".join(map(str, results["shape"]))
-    title = f"{results['dtype']} matmul of {shape} on an {results['card']}"
-    axes.set(title=title, xlabel="TFLOP/s")
-    figure.savefig(path, metadata={"Date": None})
+    axes.figure.savefig(path, metadata={"Date": None})
 
 
 def tabulate(rows: list[Row]) -> str:
@@ -59,12 +157,19 @@ def main() -> None:
     path: Path = parser.parse_args().results
     results = json.loads(path.read_text(encoding="utf-8"))
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kerf"})
-    if "microseconds" in results:
-        draw_bars(results, path.with_suffix(".svg"))
-        return
-    rows = compared_rows(results)
-    draw(rows, f"{results['dtype']} on an {results['card']}", path.with_suffix(".svg"))
-    path.with_suffix(".md").write_text(tabulate(rows), encoding="utf-8")
+    chart = path.with_suffix(".svg")
+    if "models" in results:
+        draw_models(results, chart)
+    elif "curves" in results:
+        draw_curves(results, chart)
+    elif "printed" in results:
+        draw_ladder(results, chart)
+        draw_roofline(results, chart.with_stem("roofline"))
+        path.with_suffix(".txt").write_text(by_chapter(results), encoding="utf-8")
+    else:
+        rows = compared_rows(results)
+        draw(rows, f"{results['dtype']} on an {results['card']}", chart)
+        path.with_suffix(".md").write_text(tabulate(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

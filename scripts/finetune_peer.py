@@ -51,13 +51,13 @@ def in_pytorch(run: dict[str, Any], text: list[int], compiles: bool) -> dict[str
     device = "cuda" if torch.cuda.is_available() else "cpu"
     context, batch = run["context"], run["batch"]
     tokens = torch.tensor(text[: -max(len(text) // HELD_OUT, context + 1)])
-    # Evaluation mode only turns dropout off.
+    dtype = {"bf16": torch.bfloat16, "f16": torch.float16}.get(run["dtype"])
     model = AutoModelForCausalLM.from_pretrained(run["model"], dtype=torch.float32)
-    model = model.to(device).eval()
+    # Kerf's weights start rounded to their type. Evaluation mode turns dropout off.
+    model = model.to(device, dtype).float().eval()
     optimizer = torch.optim.AdamW(
         model.parameters(), run["learning-rate"], weight_decay=0.01, fused=True
     )
-    dtype = {"bf16": torch.bfloat16, "f16": torch.float16}.get(run["dtype"])
 
     def loss_of(windows: torch.Tensor) -> torch.Tensor:
         with torch.autocast(device, dtype, enabled=dtype is not None):

@@ -4,9 +4,11 @@ Each measurement has a process of its own. A row is printed as soon as it is don
 Other options go to `kerf-profiler burn model`.
 """
 
+import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 from profiler_options import SCRIPTS, parser_with_profiler
 
@@ -50,6 +52,11 @@ def measure(command: list[str], seconds: float) -> dict[str, float]:
     return figures(done.stdout)
 
 
+def card() -> str:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"]
+    return subprocess.check_output(query, text=True).strip()
+
+
 def row(model: str, kerf: dict[str, float], peers: list[dict[str, float]]) -> list[str]:
     def cell(measured: dict[str, float], name: str, style: str) -> str:
         return format(measured[name], style) if name in measured else "none"
@@ -69,11 +76,12 @@ def main() -> None:
     parser.add_argument(
         "--timeout", type=float, default=300, help="seconds for each measurement"
     )
+    parser.add_argument("--json", type=Path, help="also save the figures here")
     options, others = parser.parse_known_args()
     # The script builds the profiler, which must not count against the timeout.
     subprocess.run([options.profiler, "--version"], check=True, stdout=sys.stderr)
 
-    peers = {"Eager": [], "`torch.compile`": ["--compile"]}
+    peers = {"Eager": [], "torch.compile": ["--compile"]}
     peers = dict(list(peers.items())[: 1 + options.compile])
     titles = ["Model", "Kerf, ms"]
     for name in peers:
@@ -81,13 +89,22 @@ def main() -> None:
     titles += ["Reserved GiB, Kerf and eager", "Launches", "First step, s"]
     print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}", flush=True)
     peer = [sys.executable, str(SCRIPTS / "pytorch_peer.py")]
+    saved = {}
     for model in options.models:
         own = [options.profiler, "burn", "model", model, *others]
         kerf = measure(own, options.timeout)
-        theirs = [
-            measure([*peer, *flags, model], options.timeout) for flags in peers.values()
-        ]
-        print(f"| {' | '.join(row(model, kerf, theirs))} |", flush=True)
+        theirs = {
+            # The peer does not compile decoding.
+            name: {}
+            if flags and model.startswith("decode")
+            else measure([*peer, *flags, model], options.timeout)
+            for name, flags in peers.items()
+        }
+        print(f"| {' | '.join(row(model, kerf, list(theirs.values())))} |", flush=True)
+        if options.json:
+            saved[model] = {"Kerf": kerf, **theirs}
+            results = {"card": card(), "options": others, "models": saved}
+            options.json.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

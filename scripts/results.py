@@ -1,5 +1,6 @@
-"""Reads the profiler's JSON."""
+"""Reads the JSON of the profiler, and of `ladder.py`."""
 
+import re
 from typing import Any, NamedTuple
 
 
@@ -28,3 +29,22 @@ def compared_rows(results: dict[str, Any]) -> list[Row]:
         for row in results["rows"]
         if row["cublas_us"] is not None
     ]
+
+
+def printed_microseconds(ladder: dict[str, Any], experiment: str) -> tuple[float, str]:
+    """The time and the type in the tutorial's line for `experiment`."""
+    for line in ladder["printed"]:
+        if found := re.match(rf"{experiment}: .*, ([\d.]+) us for .* in (\w+)$", line):
+            return float(found[1]), found[2]
+    raise ValueError(f"the tutorial printed no time for `{experiment}`")
+
+
+def by_chapter(ladder: dict[str, Any]) -> str:
+    """The tutorial's lines, with an mdBook anchor around each chapter's."""
+    chapters = {"unfused": ladder["unfused"]}
+    for line in ladder["printed"]:
+        chapters.setdefault(line.split(",")[0], []).append(line)
+    return "".join(
+        "\n".join([f"ANCHOR: {name}", *lines, f"ANCHOR_END: {name}\n"])
+        for name, lines in chapters.items()
+    )

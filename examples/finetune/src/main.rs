@@ -22,9 +22,9 @@ enum Command {
 }
 
 fn main() -> Result<()> {
-    let command = Command::parse();
+    // Choosing a device starts it, and one that starts before this compiles its kernels one at a time.
     burn_kerf::install()?;
-    match command {
+    match Command::parse() {
         Command::Train(options) => train::train(&options)?,
         Command::Generate(options) => generate::generate(&options)?,
     }

@@ -77,14 +77,28 @@ struct Layer {
 }
 
 impl Layer {
+    /// Queries, keys and values. The gradient of a slice has the size of the whole, so training slices the weight.
+    fn project(&self, x: Tensor<3>, may_train: bool) -> [Tensor<3>; 3] {
+        let width = x.dims()[2];
+        let starts = [0, width, 2 * width];
+        if may_train {
+            let (weight, bias) = (self.qkv.weight.val(), self.qkv.bias.as_ref().map(|bias| bias.val()));
+            starts.map(|start| {
+                let bias = bias.clone().map(|bias| bias.narrow(0, start, width));
+                linear(x.clone(), weight.clone().narrow(1, start, width), bias)
+            })
+        } else {
+            let all = self.qkv.forward(x);
+            starts.map(|start| all.clone().narrow(2, start, width))
+        }
+    }
+
     /// `cached` has this layer's keys and values, and the number of tokens in them.
     fn forward(&self, x: Tensor<3>, cached: Option<(&mut [Tensor<4>; 2], usize)>) -> Tensor<3> {
         let [batch, tokens, width] = x.dims();
-        let qkv = self.qkv.forward(self.attention_norm.forward(x.clone()));
-        let [q, mut k, mut v] = [0, 1, 2].map(|part| {
-            let part = qkv.clone().narrow(2, part * width, width);
-            part.reshape([batch, tokens, self.heads, width / self.heads]).swap_dims(1, 2)
-        });
+        let [q, mut k, mut v] = self
+            .project(self.attention_norm.forward(x.clone()), cached.is_none())
+            .map(|part| part.reshape([batch, tokens, self.heads, width / self.heads]).swap_dims(1, 2));
         if let Some(([keys, values], start)) = cached {
             (k, v) = (append(keys, k, start), append(values, v, start));
         }

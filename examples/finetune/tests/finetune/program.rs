@@ -8,12 +8,12 @@ use kerf_examples::{
 };
 use kerf_finetune::{Gpt2, Sizes};
 use serde_json::json;
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command, sync::Mutex};
 use tempfile::TempDir;
 use tokenizers::{Tokenizer, models::bpe::BPE, pre_tokenizers::byte_level::ByteLevel};
 
 const LINE: &str = "A kerf is the slot of a saw.\n";
-const TRAIN: &str = "train text --model tiny --context 16 --batch 4 --dropout 0 --learning-rate 0.01";
+const TRAIN: &str = "train text --model tiny --context 16 --batch 4 --dropout 0 --learning-rate 0.004";
 
 struct Folder(TempDir);
 
@@ -36,6 +36,10 @@ impl Folder {
 
         let sizes = Sizes::read(&Files::Folder(folder.path("tiny"))).unwrap();
         let mut weights = SafetensorsStore::from_file(folder.path("tiny/model.safetensors"));
+        // The tests share one generator.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap();
+        Device::flex().seed(0);
         Gpt2::new(sizes, 0.0, &Device::flex()).save_into(&mut weights).unwrap();
         folder
     }
@@ -83,7 +87,7 @@ fn assert_close(ours: &[f64], theirs: &[f64], steps: usize) {
 
 fn learns_a_line_and_writes_it(device: &str) {
     let folder = Folder::new();
-    assert_all_on_kerf(&folder.train(&format!("--out run --epochs 1 --steps 80 {device}")).errors);
+    assert_all_on_kerf(&folder.train(&format!("--out run --epochs 1 --steps 100 {device}")).errors);
     for weights in ["", "--quantize int8", "--quantize int4"] {
         let arguments = format!("generate --from run --temperature 0 --tokens 10 {device} {weights}");
         let printed = run(folder.command(&arguments).arg(&LINE[..6]), true);
@@ -115,13 +119,13 @@ fn a_resumed_run_goes_on_as_an_unbroken_one_on_the_cpu_does() {
 
 #[test]
 fn lora_learns_resumes_and_changes_the_text() {
-    let (folder, lora) = (Folder::new(), "--lora 4 --steps 10 --device wgpu");
+    let (folder, lora) = (Folder::new(), "--lora 4 --steps 15 --device wgpu");
     assert_all_on_kerf(&folder.train(&format!("--out unbroken --epochs 2 {lora}")).errors);
     folder.train(&format!("--out resumed --epochs 1 {lora}"));
     folder.train(&format!("--out resumed --epochs 2 {lora}"));
     let losses = folder.losses("unbroken");
-    assert_close(&folder.losses("resumed"), &losses, 20);
-    assert!(losses[19] < losses[0] - 0.3, "{losses:?}");
+    assert_close(&folder.losses("resumed"), &losses, 30);
+    assert!(losses[29] < losses[0] - 0.3, "{losses:?}");
 
     let text = |model: &str| {
         run(

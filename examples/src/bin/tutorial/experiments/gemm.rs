@@ -71,7 +71,7 @@ impl<'a> Experiment<'a> {
         scheduling::launch(&exact, plan)?;
         let every = (exact.c.values.len() / SAMPLES) | 1;
         exact.c.check_every(every, &exact.client, 0.0, |row, column| exact.product(row, column))?;
-        self.time(label, || scheduling::launch(timed, plan))
+        self.time(label, || scheduling::launch_again(timed, plan))
     }
 
     fn timed(&self) -> Problem {

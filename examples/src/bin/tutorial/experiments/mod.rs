@@ -29,7 +29,7 @@ pub fn run(chapter: Chapter, bench: &Bench) -> Result<()> {
         Chapter::Naive => in_f32.by_hand("by hand", naive::launch),
         Chapter::Coalescing => in_f32.by_hand("by hand", coalescing::launch),
         Chapter::Threadblock => in_f32.by_hand("by hand", threadblock::launch),
-        Chapter::Occupancy => [1, 24, 48, 100, 200].into_iter().try_for_each(|kib| {
+        Chapter::Occupancy => [1, 48, 100, 200].into_iter().try_for_each(|kib| {
             let label = format!("{kib} KiB of ballast");
             if (kib + 2) << 10 > bench.kerf.shared_memory {
                 return skip(chapter, &label, "a block cannot have that much here");
@@ -65,7 +65,7 @@ pub fn run(chapter: Chapter, bench: &Bench) -> Result<()> {
                     skip(chapter, &label, "it needs an H100 or H200")?;
                 }
             }
-            fastest([128, 128, 16 * size]).beside_whole_tiles(Split::SplitK)?;
+            fastest([256, 256, 32 * size]).beside_whole_tiles(Split::SplitK)?;
             fastest([size / 8 * 5, size / 8 * 5, 2 * size]).beside_whole_tiles(Split::StreamK)
         }
         Chapter::Epilogue => {
@@ -88,6 +88,6 @@ fn skip(chapter: Chapter, label: &str, reason: impl Display) -> Result<()> {
 fn print(chapter: Chapter, label: &str, seconds: f64, (amount, unit): (usize, &str), job: impl Display) {
     let giga = amount as f64 / seconds / 1e9;
     let rate =
-        if giga < 1e3 { format!("{giga:.1} G{unit}/s") } else { format!("{:.2} T{unit}/s", giga / 1e3) };
+        if giga < 1e3 { format!("{giga:.2} G{unit}/s") } else { format!("{:.2} T{unit}/s", giga / 1e3) };
     say!("{chapter}, {label}: {rate}, {:.1} us for {job}", seconds * 1e6);
 }

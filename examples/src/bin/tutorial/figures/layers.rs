@@ -66,15 +66,17 @@ pub fn patches() -> Vec<Grid> {
 }
 
 pub fn stream() -> Vec<Grid> {
-    let operations = ["Matmul", "LowerEqualElem", "MaskFill", "Mul", "Matmul", "Sub"];
-    let mut grid = Grid::new("What Burn records first, and what Kerf makes of it", 3, operations.len(), 112);
+    let operations =
+        ["matmul", "square", "mean", "add", "sqrt", "divide", "compare", "fill", "matmul", "subtract"];
+    let mut grid =
+        Grid::new("The forward pass as Burn records it, and the kernels that Kerf makes of it", 2, 10, 74);
     for (column, operation) in operations.into_iter().enumerate() {
         grid.put(at(0, column), None, operation);
     }
-    for (start, length) in [(0, 4), (4, 2)] {
-        grid.put(at(1, start), Some(0), "main loop");
-        grid.span(at(1, start + 1), at(1, length - 1), Some(2), "epilogue");
-        grid.span(at(2, start), at(1, length), Some(4), "one launch");
+    for (start, length, colour, kind) in
+        [(0, 1, 0, "gemm"), (1, 7, 2, "rows"), (8, 2, 0, "gemm and epilogue")]
+    {
+        grid.span(at(1, start), at(1, length), Some(colour), kind);
     }
     vec![grid]
 }

@@ -1,9 +1,10 @@
 //! The next tile is on its way while the block multiplies this one.
 
 use super::{
-    thread::{DEPTH, TILE},
+    thread::{DEPTH, Placement, TILE},
     threadblock::{THREADS, launch_tiles},
-    vectors::{Four, fetch, multiply, store, zeros},
+    vectors::{A_ELEMENTS, Four, fetch, multiply, stash, store, zeros},
+    warp::Interleaved,
 };
 use crate::problem::Problem;
 use cubecl::prelude::*;
@@ -11,21 +12,23 @@ use cubecl::prelude::*;
 // ANCHOR: kernel
 #[cube(launch_unchecked)]
 fn pipelined(a: &[Four], b: &[Four], c: &mut [Four], m: usize, n: usize, k: usize) {
-    let mut a_tiles = Shared::<[Four]>::new_slice(2 * THREADS);
+    let mut a_tiles = Shared::<[f32]>::new_slice(2 * A_ELEMENTS);
     let mut b_tiles = Shared::<[Four]>::new_slice(2 * THREADS);
     let mut sums = zeros();
 
-    let (from_a, from_b) = fetch(a, b, 0usize, m, n, k);
-    a_tiles[UNIT_POS_X as usize] = from_a;
-    b_tiles[UNIT_POS_X as usize] = from_b;
+    let (mut from_a, mut from_b) = fetch(a, b, 0usize, m, n, k);
     for step in 0..(k + DEPTH - 1) / DEPTH {
-        let (this, next) = (step % 2 * THREADS, (step + 1) % 2 * THREADS);
-        sync_cube(); // This stage is whole, and nobody reads the other any more.
-        let (from_a, from_b) = fetch(a, b, (step + 1) * DEPTH, m, n, k);
-        multiply(&a_tiles, &b_tiles, this, &mut sums);
-        // Only now does the thread wait for its loads.
-        a_tiles[next + UNIT_POS_X as usize] = from_a;
-        b_tiles[next + UNIT_POS_X as usize] = from_b;
+        // Only now does the thread wait for the loads that it started a step ago.
+        stash(from_a, from_b, &mut a_tiles, &mut b_tiles, step % 2);
+        let (next_a, next_b) = fetch(a, b, (step + 1) * DEPTH, m, n, k);
+        from_a = next_a;
+        from_b = next_b;
+        sync_cube(); // This step's stage is whole, and nobody reads the other any more.
+        // A thread with no row inside C has nothing to multiply. The branch also keeps the compiler from
+        // putting the loads off, which it would do to save registers.
+        if CUBE_POS_Y as usize * TILE + Interleaved::row(UNIT_POS_X as usize, 0usize) < m {
+            multiply(&a_tiles, &b_tiles, step % 2, &mut sums);
+        }
     }
     store(&sums, c, m, n);
 }

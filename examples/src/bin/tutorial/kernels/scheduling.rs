@@ -21,3 +21,9 @@ pub fn launch(problem: &Problem, plan: &Plan) -> Result<()> {
     Ok(plan.launch(&problem.client, &Buffers::new(&problem.a.handle, &problem.b.handle, &outputs))?)
 }
 // ANCHOR_END: plan
+
+/// The same without waiting to hear that it was queued, which takes longer than a short kernel runs.
+pub fn launch_again(problem: &Problem, plan: &Plan) -> Result<()> {
+    let outputs = [&problem.c.handle];
+    Ok(plan.launch_again(&problem.client, &Buffers::new(&problem.a.handle, &problem.b.handle, &outputs))?)
+}

@@ -33,6 +33,30 @@ pub fn fetch(a: &[Four], b: &[Four], start: usize, m: usize, n: usize, k: usize)
 }
 // ANCHOR_END: fetch
 
+// ANCHOR: stash
+/// A's tile is kept transposed: a line for each depth, with four spare elements after it.
+const PITCH: usize = TILE + 4;
+pub const A_ELEMENTS: usize = DEPTH * PITCH;
+
+/// Where a row's element lies in such a line. A thread's eight rows, which are 4 apart, become neighbours.
+#[cube]
+fn place_of_row(row: usize) -> usize {
+    row / 32 * 32 + row % 4 * 8 + row % 32 / 4
+}
+
+/// Puts what `fetch` gave into the tiles of `stage`.
+#[cube]
+pub fn stash(from_a: Four, from_b: Four, a_tiles: &mut [f32], b_tiles: &mut [Four], stage: usize) {
+    let thread = UNIT_POS_X as usize;
+    let a_start = stage * A_ELEMENTS + thread % 2 * 4 * PITCH + place_of_row(thread / 2);
+    #[unroll]
+    for depth in 0..4usize {
+        a_tiles[a_start + depth * PITCH] = from_a.extract(depth);
+    }
+    b_tiles[stage * THREADS + thread] = from_b;
+}
+// ANCHOR_END: stash
+
 // ANCHOR: sums
 /// A thread's 64 sums, as two vectors for each of its rows.
 #[cube]
@@ -45,28 +69,20 @@ pub fn zeros() -> Array<Four> {
     sums
 }
 
-/// Adds the product of the two tiles that start at `first` in shared memory.
+/// Adds the product of the two tiles in `stage`.
 #[cube]
-pub fn multiply(a_tiles: &[Four], b_tiles: &[Four], first: usize, sums: &mut Array<Four>) {
-    let thread = UNIT_POS_X as usize;
+pub fn multiply(a_tiles: &[f32], b_tiles: &[Four], stage: usize, sums: &mut Array<Four>) {
+    let a_start = stage * A_ELEMENTS + place_of_row(Interleaved::row(UNIT_POS_X as usize, 0usize));
+    let b_start = stage * THREADS + Interleaved::column(UNIT_POS_X as usize, 0usize) / 4;
     #[unroll]
-    for half in 0..DEPTH / 4 {
-        // One vector of A holds four depths of one row.
-        let mut from_a = Array::<Four>::new(OWN);
+    for depth in 0..DEPTH {
         #[unroll]
-        for i in 0..OWN {
-            from_a[i] = a_tiles[first + Interleaved::row(thread, i) * (DEPTH / 4) + half];
-        }
-        #[unroll]
-        for depth in 0..4usize {
+        for run in 0..2usize {
+            // A row of B's tile has 32 vectors, and a thread's two runs are 8 apart.
+            let from_b = b_tiles[b_start + (32 * depth + 8 * run)];
             #[unroll]
-            for run in 0..2usize {
-                let column = Interleaved::column(thread, 4 * run);
-                let from_b = b_tiles[first + ((4 * half + depth) * TILE + column) / 4];
-                #[unroll]
-                for i in 0..OWN {
-                    sums[2 * i + run] += Four::new(from_a[i].extract(depth)) * from_b;
-                }
+            for i in 0..OWN {
+                sums[2 * i + run] += Four::new(a_tiles[a_start + (depth * PITCH + i)]) * from_b;
             }
         }
     }
@@ -88,13 +104,12 @@ pub fn store(sums: &Array<Four>, c: &mut [Four], m: usize, n: usize) {
 // ANCHOR: kernel
 #[cube(launch_unchecked)]
 fn vectorized(a: &[Four], b: &[Four], c: &mut [Four], m: usize, n: usize, k: usize) {
-    let mut a_tile = Shared::<[Four]>::new_slice(THREADS);
+    let mut a_tile = Shared::<[f32]>::new_slice(A_ELEMENTS);
     let mut b_tile = Shared::<[Four]>::new_slice(THREADS);
     let mut sums = zeros();
     for start in range_stepped(0usize, k, DEPTH) {
         let (from_a, from_b) = fetch(a, b, start, m, n, k);
-        a_tile[UNIT_POS_X as usize] = from_a;
-        b_tile[UNIT_POS_X as usize] = from_b;
+        stash(from_a, from_b, &mut a_tile, &mut b_tile, 0usize);
         sync_cube();
         multiply(&a_tile, &b_tile, 0usize, &mut sums);
         sync_cube();
