@@ -116,7 +116,7 @@ def draw_roofline(ladder: dict[str, Any], path: Path) -> None:
     for name, peak in PEAKS.items():
         ridge = peak / BANDWIDTH
         axes.loglog([0.1, ridge, 4000], [0.1 * BANDWIDTH, peak, peak], color="0.3")
-        axes.text(4000, 1.15 * peak, f"{name}: {peak} TFLOP/s", ha="right")
+        axes.text(4000, 1.3 * peak, f"{name}: {peak} TFLOP/s", ha="right")
     axes.text(0.11, 12, f"device memory:\n{BANDWIDTH} TB/s")
     size = ladder["size"]
     for name, intensity, peak in [
