@@ -166,7 +166,7 @@ def scan(module: Module, tokens: list[Token], folder: Path, is_top: bool) -> Non
                 path_attribute = module.file.parent / named[1]
             else:
                 scan(module, tokens[index].inside, folder, False)
-        elif word == "mod":
+        elif word == "mod" and words[index + 1] != "$":
             name, body = words[index + 1], tokens[index + 2]
             child = Module(f"{module.name}::{name}", module.file, module)
             module.children[name] = child
@@ -181,6 +181,9 @@ def scan(module: Module, tokens: list[Token], folder: Path, is_top: bool) -> Non
         elif word == "use" and words[index + 1] != "<":
             start, index = index + 1, next_of(";")
             for path, name, line in use_tree(tokens[start:index]):
+                if "$" in path:
+                    # Only a macro's caller knows what it names.
+                    continue
                 if name == "*":
                     module.globs.append(path)
                 else:

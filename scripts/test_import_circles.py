@@ -41,6 +41,7 @@ class ImportCircles(unittest.TestCase):
             "fn f<'a>(_: &'a u8) { ('\"', crate::a::made_by_a_macro(), '\"'); }",
             "pub use crate::A; fn f(_: A) {}",
             "#[cfg(test)] fn test() {} use crate::A;",
+            "macro_rules! m { ($name:ident) => { mod $name { use crate::A; } } }",
         ]:
             with self.subTest(source):
                 said = with_b(f"pub struct B;\n\n{source}")
@@ -55,6 +56,7 @@ class ImportCircles(unittest.TestCase):
             "#[cfg(test)] #[allow(unused)] use crate::{A};",
             "pub(crate) use crate::A;",
             "use other_crate::a::A;",
+            "macro_rules! m { ($name:ident) => { use crate::a::$name; } }",
         ]:
             with self.subTest(source):
                 self.assertEqual(with_b(f"pub struct B; {source}\n"), "")

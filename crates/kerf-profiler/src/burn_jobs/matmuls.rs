@@ -1,12 +1,11 @@
 //! The time of `a.matmul(b)` for each of a list of shapes, as CSV.
 
-use super::NORMAL;
 use crate::{
     burst::microseconds_each,
     shapes::{Layout, Shape, ShapeOptions},
 };
 use anyhow::{Context, Result};
-use burn::prelude::*;
+use burn::{prelude::*, tensor::Distribution};
 
 pub fn run(device: &Device, shapes: &ShapeOptions) -> Result<()> {
     let mut table = csv::Writer::from_writer(std::io::stdout());
@@ -20,9 +19,10 @@ pub fn run(device: &Device, shapes: &ShapeOptions) -> Result<()> {
 }
 
 fn time(device: &Device, shape: &Shape) -> Result<f64> {
+    let random = |sizes: [usize; 3]| Tensor::<3>::random(sizes, Distribution::Normal(0.0, 1.0), device);
     let operand = |rows, columns, layout| match layout {
-        Layout::Row => Tensor::<3>::random([shape.batch, rows, columns], NORMAL, device),
-        Layout::Col => Tensor::<3>::random([shape.batch, columns, rows], NORMAL, device).transpose(),
+        Layout::Row => random([shape.batch, rows, columns]),
+        Layout::Col => random([shape.batch, columns, rows]).transpose(),
     };
     let (a, b) = (operand(shape.m, shape.k, shape.a_layout), operand(shape.k, shape.n, shape.b_layout));
     let burst = |calls: usize| {

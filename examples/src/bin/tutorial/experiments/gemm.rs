@@ -1,6 +1,6 @@
 //! Checking and timing a GEMM.
 
-use super::{print, skip};
+use super::line::{print, skip};
 use crate::{
     bench::Bench,
     chapter::Chapter,

@@ -1,6 +1,6 @@
 //! The experiments that are no plain GEMM. Their reference is Burn on the CPU.
 
-use super::print;
+use super::line::print;
 use crate::{
     bench::Bench,
     chapter::Chapter,

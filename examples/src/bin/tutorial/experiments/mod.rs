@@ -2,6 +2,7 @@
 
 mod gemm;
 mod layers;
+mod line;
 
 use crate::{
     bench::Bench,
@@ -15,9 +16,8 @@ use crate::{
 };
 use anyhow::Result;
 use gemm::Experiment;
-use kerf_examples::say;
 use kerf_gemm::{DType, MainLoop, Split};
-use std::fmt::Display;
+use line::skip;
 
 pub fn run(chapter: Chapter, bench: &Bench) -> Result<()> {
     let size = bench.size;
@@ -77,17 +77,4 @@ pub fn run(chapter: Chapter, bench: &Bench) -> Result<()> {
         Chapter::Convolution => layers::convolution(bench),
         Chapter::Burn => layers::step(bench),
     }
-}
-
-fn skip(chapter: Chapter, label: &str, reason: impl Display) -> Result<()> {
-    say!("{chapter}, {label}: skipped, since {reason}");
-    Ok(())
-}
-
-/// Prints the rate of `amount`, which counts `unit`s, and what was done.
-fn print(chapter: Chapter, label: &str, seconds: f64, (amount, unit): (usize, &str), job: impl Display) {
-    let giga = amount as f64 / seconds / 1e9;
-    let rate =
-        if giga < 1e3 { format!("{giga:.2} G{unit}/s") } else { format!("{:.2} T{unit}/s", giga / 1e3) };
-    say!("{chapter}, {label}: {rate}, {:.1} us for {job}", seconds * 1e6);
 }
