@@ -16,6 +16,9 @@ pub struct Device {
     /// Whether it has the faster memory that tells an H200 from an H100.
     #[doc(hidden)]
     pub has_hbm3e: bool,
+    /// Whether its compiler knows `st.async`, with which the blocks of a cluster add their sums up.
+    #[doc(hidden)]
+    pub has_async_stores: bool,
     /// The most shared memory that one block can have, in bytes.
     #[doc(hidden)]
     pub shared_memory: usize,
@@ -31,6 +34,18 @@ pub struct Device {
 /// many only split some tiles needlessly.
 const TYPICAL_MULTIPROCESSORS: usize = 32;
 const NVIDIA_MULTIPROCESSORS: usize = 128;
+
+#[cfg(feature = "cuda")]
+fn toolkit_has_async_stores() -> bool {
+    use crate::compile::cuda::nvrtc::Toolkit;
+    static HAS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    *HAS.get_or_init(|| Toolkit::find().is_ok_and(|toolkit| toolkit.has_async_stores()))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn toolkit_has_async_stores() -> bool {
+    false
+}
 
 impl Device {
     /// The device behind `client`.
@@ -48,6 +63,7 @@ impl Device {
         Self {
             sm: sm.filter(|_| takes_ptx),
             has_hbm3e: Self::has_hbm3e(name),
+            has_async_stores: takes_ptx && toolkit_has_async_stores(),
             multiprocessors: hardware.num_streaming_multiprocessors.map_or(assumed, |n| n as usize),
             shared_memory: hardware.max_shared_memory_size,
             max_threads: hardware.max_units_per_cube.min(hardware.max_cube_dim.0) as usize,
@@ -68,6 +84,7 @@ impl Device {
             sm: (sm >= 80).then_some(sm),
             multiprocessors: multiprocessors.max(1),
             has_hbm3e: false,
+            has_async_stores: true,
             shared_memory: shared_kib * 1024,
             max_threads: 1024,
             max_bindings: 1024,

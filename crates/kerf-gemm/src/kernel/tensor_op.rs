@@ -64,9 +64,11 @@ impl Kernel for Code {
         self.tiling.threads()
     }
 
-    /// Left to itself, ptxas spills a convolution's indices to fit one more block. This leaves a thread all its registers.
+    /// Left to itself, ptxas spills a convolution's indices to fit one more block, and that of CUDA 12.0 does the same
+    /// in tf32 and int8. This leaves a thread all its registers.
     fn resident_blocks(&self) -> usize {
-        if self.convolves { (THREADS_WITH_ALL_REGISTERS / self.threads()).max(1) } else { 1 }
+        let may_spill = self.convolves || self.tiling.math.element_bytes() != 2;
+        if may_spill { (THREADS_WITH_ALL_REGISTERS / self.threads()).max(1) } else { 1 }
     }
 
     fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {

@@ -77,7 +77,8 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
                 Pairing::Multicast(side) => grid[side.other()] > 1,
                 // The last stage may lie past K, where only a matrix reads as zeros.
                 Pairing::AlongK => {
-                    problem.patches.is_none()
+                    device.has_async_stores
+                        && problem.patches.is_none()
                         && problem.k > math.stage_depth()
                         && subtiles <= exchange::MAX_SUBTILES
                         && 2 * grid.count() <= device.multiprocessors

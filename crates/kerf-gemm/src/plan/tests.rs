@@ -151,6 +151,15 @@ fn a_tall_tile_and_a_pair_along_k_are_on_offer_where_they_can_run() {
 }
 
 #[test]
+fn the_oldest_toolkit_gets_no_pair_along_k() {
+    let mut device = Device::nvidia(90, 132);
+    device.has_async_stores = false;
+    let plans = gemm(DType::BF16, [1, 500, 512, 512]).candidates(&device).unwrap();
+    assert_eq!(plans[0].main_loop(), MainLoop::Hopper);
+    assert!(plans.iter().all(|plan| !plan.to_string().contains(" share-k")));
+}
+
+#[test]
 fn quantized_weights_are_dequantized_in_the_loop_unless_there_are_many_rows() {
     let plan = |dtype, m, sm| {
         let tensor = |dtype, shape: [usize; 2]| TensorLayout::new(dtype, &shape);

@@ -32,7 +32,8 @@ fn units(toolkit: &Toolkit) -> Result<Vec<Unit>> {
     let mut units = Vec::new();
     let architectures = toolkit.architectures();
     for (sm, multiprocessors) in CARDS.into_iter().filter(|(sm, _)| architectures.contains(sm)) {
-        let device = Device::nvidia(sm, multiprocessors);
+        let mut device = Device::nvidia(sm, multiprocessors);
+        device.has_async_stores = toolkit.has_async_stores();
         let architecture = format!("sm_{sm}{}", if sm >= 90 { "a" } else { "" });
         let mut seen = HashSet::new();
         let all = [gemm::units, nn::units, attention::units].map(|units| units(&client, &device, sm));

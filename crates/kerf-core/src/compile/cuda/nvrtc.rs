@@ -45,6 +45,11 @@ impl Toolkit {
         Ok(Self { version, folder })
     }
 
+    /// Whether it knows the instruction `st.async`.
+    pub fn has_async_stores(&self) -> bool {
+        self.version >= (12, 1)
+    }
+
     /// The compute capabilities that it compiles for.
     pub fn architectures(&self) -> Vec<u32> {
         let mut count = 0;

@@ -75,7 +75,7 @@ fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
         sync_at(kernel.barriers.consumers_start, 0usize);
         meet_peer(arguments);
         ptx::set_register_budget("inc", CONSUMER_REGISTERS);
-        consume(arguments, &accumulators, memory, worker, block, warp, kernel.barriers);
+        consume(arguments, &accumulators, memory, worker, block, warp, kernel);
     }
 }
 
@@ -154,8 +154,9 @@ fn consume(
     worker: usize,
     block: MatrixCoord,
     warp: usize,
-    #[comptime] barriers: RoleBarriers,
+    #[comptime] kernel: Hopper,
 ) {
+    let barriers = comptime![kernel.barriers];
     let define!(Acc) = comptime![arguments.store.partials.buffer.dtype.element()];
     let consumer = warp / warpgroup::WARPS;
     let cooperative = arguments.consumers == CONSUMERS;
@@ -190,10 +191,12 @@ fn consume(
                 };
                 arguments.consumer.multiply(accumulators, &arguments.pipeline, memory, &mut ring, &turn);
 
-                if sends {
-                    arguments.exchange.send::<Acc>(memory, warp, 1 - rank(), &accumulators.total);
-                } else if arguments.blocks_along_k > 1 {
-                    arguments.exchange.receive::<Acc>(memory, warp, &accumulators.total);
+                if kernel.can_exchange {
+                    if sends {
+                        arguments.exchange.send::<Acc>(memory, warp, 1 - rank(), &accumulators.total);
+                    } else if arguments.blocks_along_k > 1 {
+                        arguments.exchange.receive::<Acc>(memory, warp, &accumulators.total);
+                    }
                 }
                 arguments.store.finish::<Acc>(&mut cursor, &tile, &accumulators.total);
             } else {
@@ -211,6 +214,8 @@ fn consume(
 pub(super) struct Hopper {
     pub shared_bytes: usize,
     pub barriers: RoleBarriers,
+    /// Without this, no plan has two blocks along K.
+    pub can_exchange: bool,
 }
 
 impl Kernel for Hopper {

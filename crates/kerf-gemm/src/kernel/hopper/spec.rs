@@ -48,7 +48,11 @@ impl Spec {
         let overlap = if distribution.split_tiles == 0 { tiling.overlap } else { MatrixCoord::new(0, 0) };
         Self {
             // Every tiling takes all there is, so that they are one kernel.
-            kernel: Hopper { shared_bytes: device.shared_memory, barriers: tiling.memory.roles },
+            kernel: Hopper {
+                shared_bytes: device.shared_memory,
+                barriers: tiling.memory.roles,
+                can_exchange: device.has_async_stores,
+            },
             tiling: tiling.clone(),
             distribution,
             last_origin: (distribution.grid - MatrixCoord::new(1, 1)) * distribution.tile - overlap,
