@@ -10,7 +10,8 @@ use kerf_gemm::{Activation, Binary, Epilogue};
 use std::{collections::HashSet, ops::Range};
 
 // ANCHOR: machine
-/// The least time, in seconds, that a GEMM of M x N x K can take on a card with that arithmetic rate and bandwidth.
+/// The least time, in seconds, that a GEMM of M x N x K can take on a card with that arithmetic rate and
+/// bandwidth.
 pub fn least_seconds([m, n, k]: [f64; 3], element_bytes: f64, flops: f64, bytes_per_second: f64) -> f64 {
     0.0
 }
@@ -76,7 +77,8 @@ pub fn row_sum(matrix: &[Four], row: usize, columns: usize) -> f32 {
 // ANCHOR_END: vectors
 
 // ANCHOR: pipeline
-/// The fewest stages with which no step waits, if a copy into a stage takes `latency` clocks and a step takes `step`.
+/// The fewest stages with which no step waits, if a copy into a stage takes `latency` clocks and a step
+/// takes `step`.
 pub fn stages(latency: usize, step: usize) -> usize {
     0
 }
@@ -90,7 +92,8 @@ pub fn owner_of_sum(row: usize, column: usize) -> (usize, usize) {
 // ANCHOR_END: tensor-cores
 
 // ANCHOR: hopper
-/// Which slot the producer fills for `step`, and the parity that it first waits for at that slot's barrier "empty", if any.
+/// Which slot the producer fills for `step`, and the parity that it first waits for at that slot's barrier
+/// "empty", if any.
 pub fn producer_wait(step: usize, stages: usize) -> (usize, Option<usize>) {
     (0, None)
 }
@@ -111,14 +114,16 @@ pub fn leaky_relu() -> Result<Epilogue> {
 // ANCHOR_END: epilogue
 
 // ANCHOR: attention
-/// Each argument is `[largest, total, sum]` of one query and one output, over some of the keys. Give those of all.
+/// Each argument is `[largest, total, sum]` of one query and one output, over some of the keys. Give those
+/// of all.
 pub fn merge(first: [f64; 3], second: [f64; 3]) -> [f64; 3] {
     first
 }
 // ANCHOR_END: attention
 
 // ANCHOR: convolution
-/// The input pixel that `tap` reads for the pixel `output`, along an axis of `length` pixels. `None` in the padding.
+/// The input pixel that `tap` reads for the pixel `output`, along an axis of `length` pixels. `None` in the
+/// padding.
 pub fn input_pixel(
     output: usize,
     tap: usize,

@@ -5,7 +5,8 @@ use burn::{prelude::*, tensor::activation::relu};
 // ANCHOR: step
 pub const RATE: f32 = 1e-3;
 
-/// One step of gradient descent on two layers, with an RMS norm and a ReLU between them. It returns their new weights.
+/// One step of gradient descent on two layers, with an RMS norm and a ReLU between them. It returns their
+/// new weights.
 pub fn step(x: &Tensor<2>, target: &Tensor<2>, weights: &[Tensor<2>; 2]) -> [Tensor<2>; 2] {
     let [x, target] = [x, target].map(|tensor| Tensor::from_inner(tensor.clone()));
     let [first, second] = weights.clone().map(|weight| Tensor::from_inner(weight).require_grad());

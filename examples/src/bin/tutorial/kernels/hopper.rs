@@ -64,7 +64,8 @@ fn produce(a: &Mapped, b: &Mapped, top: usize, left: usize, steps: usize, memory
 // ANCHOR_END: produce
 
 // ANCHOR: consume
-/// Tells `wgmma` where a tile starts, how far apart its panels and its groups of 8 lines are, and that it is swizzled.
+/// Tells `wgmma` where a tile starts, how far apart its panels and its groups of 8 lines are, and that it
+/// is swizzled.
 #[cube]
 fn descriptor(address: usize) -> u64 {
     let rest = comptime![(PANEL_BYTES as u64 / 16) << 16 | (8 * 128 / 16) << 32 | 1 << 62];

@@ -4,7 +4,8 @@ use super::thread::Placement;
 use cubecl::prelude::*;
 
 // ANCHOR: placement
-/// The eight warps stand in a grid of 4 x 2, and each owns 32 x 64 elements. Its lanes stand in a grid of 4 x 8.
+/// The eight warps stand in a grid of 4 x 2, and each owns 32 x 64 elements.
+/// Its lanes stand in a grid of 4 x 8.
 pub struct Interleaved;
 
 #[cube]
