@@ -18,7 +18,7 @@ const MAX_MICROSECONDS: f64 = 400.0;
 /// What is known of the products, which a model's layers repeat.
 struct Planner<'a> {
     target: &'a Target,
-    times: HashMap<Gemm, f64>,
+    times: HashMap<Gemm, Option<f64>>,
     groups: HashMap<GroupedGemm, Option<Arc<(GroupedGemm, GroupedPlan)>>>,
 }
 
@@ -73,12 +73,14 @@ fn needed(steps: &[Step], siblings: &[usize]) -> Vec<bool> {
 impl Planner<'_> {
     /// The places of the first step and its siblings, if it is a GEMM.
     fn siblings(&mut self, steps: &VecDeque<Step>) -> Vec<usize> {
-        let Some(first) = gemm(&steps[0]) else { return Vec::new() };
+        let Some(first) = gemm(&steps[0]).filter(|first| self.time(first).is_some()) else {
+            return Vec::new();
+        };
         let (mut places, mut dependent, mut total) = (Vec::new(), HashSet::new(), 0.0);
         for (place, step) in steps.iter().enumerate().take(HORIZON).take_while(|(_, step)| !step.is_barrier())
         {
             let depends = step.inputs.iter().any(|input| dependent.contains(input));
-            let time = gemm(step).filter(|own| !depends && own.is_like(first)).map(|own| self.time(own));
+            let time = gemm(step).filter(|own| !depends && own.is_like(first)).and_then(|own| self.time(own));
             let joins = time.is_some_and(|time| place == 0 || total + time <= MAX_MICROSECONDS);
             if joins {
                 places.push(place);
@@ -94,9 +96,12 @@ impl Planner<'_> {
         places
     }
 
-    fn time(&mut self, gemm: &Gemm) -> f64 {
-        let estimate =
-            || gemm.plan(&self.target.device).expect("its step has a plan").estimated_microseconds();
+    /// What `gemm` takes, if it may be a sibling. Attention's products may not: waiting would keep more scores alive.
+    fn time(&mut self, gemm: &Gemm) -> Option<f64> {
+        let estimate = || {
+            let plan = gemm.plan(&self.target.device).expect("its step has a plan");
+            plan.shares_an_operand().then(|| plan.estimated_microseconds())
+        };
         self.times.get(gemm).copied().unwrap_or_else(|| *self.times.entry(gemm.clone()).or_insert(estimate()))
     }
 

@@ -136,6 +136,12 @@ impl Plan {
         [packing, total - packing - reduction, reduction]
     }
 
+    /// Whether one operand is the same for the whole batch, as a layer's weights are. In attention neither is.
+    #[doc(hidden)]
+    pub fn shares_an_operand(&self) -> bool {
+        self.problem.operands.iter().any(|operand| operand.matrices.batch.iter().all(|&stride| stride == 0))
+    }
+
     /// What the cost model expects a launch to take.
     pub fn estimated_microseconds(&self) -> f64 {
         self.estimate.total
