@@ -8,9 +8,19 @@ use enumset::EnumSet;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Device {
-    /// The compute capability, such as 90, if kernels can use inline PTX.
+    /// The compute capability, such as 90, if kernels can use tensor cores and inline PTX.
     #[doc(hidden)]
     pub sm: Option<u32>,
+    /// Whether it runs through CUDA. Every such card has warps of 32 threads, 255 registers for a thread and large grids.
+    #[doc(hidden)]
+    pub is_cuda: bool,
+    /// Whether kernels can index with 64 bits.
+    #[doc(hidden)]
+    pub has_wide_indices: bool,
+    /// Whether a barrier may stand in a loop whose length comes from memory. The shader compilers of DX12 and of browsers
+    /// refuse such a loop, because they cannot prove that all threads run it alike.
+    #[doc(hidden)]
+    pub has_dynamic_barriers: bool,
     #[doc(hidden)]
     pub multiprocessors: usize,
     /// Whether it has the faster memory that tells an H200 from an H100.
@@ -60,8 +70,14 @@ impl Device {
         let name = &properties.identity.name;
         let assumed =
             if name.starts_with("NVIDIA") { NVIDIA_MULTIPROCESSORS } else { TYPICAL_MULTIPROCESSORS };
+        // CubeCL does not name wgpu's backend, but it gives a PCI address only to a Vulkan adapter.
+        let is_vulkan = properties.identity.physical.as_ref().is_some_and(|card| card.pci_address.is_some());
+        let is_dx12 = cfg!(windows) && client.name() == "wgpu<wgsl>" && !is_vulkan;
         Self {
             sm: sm.filter(|_| takes_ptx),
+            is_cuda: client.name() == "cuda",
+            has_wide_indices: properties.supports_address(AddressType::U64),
+            has_dynamic_barriers: !is_dx12 && !cfg!(target_family = "wasm"),
             has_hbm3e: Self::has_hbm3e(name),
             has_async_stores: takes_ptx && toolkit_has_async_stores(),
             multiprocessors: hardware.num_streaming_multiprocessors.map_or(assumed, |n| n as usize),
@@ -75,13 +91,17 @@ impl Device {
     /// An NVIDIA GPU of compute capability `sm` (90 for Hopper) with that many multiprocessors.
     pub fn nvidia(sm: u32, multiprocessors: usize) -> Self {
         let shared_kib = match sm {
-            ..80 => 64,
+            ..70 => 48,
+            70..80 => 64,
             80 | 87 => 163,
             90..120 => 227,
             _ => 99,
         };
         Self {
             sm: (sm >= 80).then_some(sm),
+            is_cuda: true,
+            has_wide_indices: true,
+            has_dynamic_barriers: true,
             multiprocessors: multiprocessors.max(1),
             has_hbm3e: false,
             has_async_stores: true,

@@ -32,7 +32,7 @@
 //!
 //! # Map of the crate
 //!
-//! Each module uses only those below it, and the parts in `kerf-core`.
+//! Each module uses only those below it, and the parts in `kerf-gpu-core`.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -79,8 +79,6 @@ pub use epilogue::{Activation, Builder, Epilogue, Expr};
 pub use error::{Error, Operand};
 pub use gemm::Gemm;
 pub use grouped::{GroupedGemm, GroupedPlan};
-#[doc(hidden)]
-pub use kerf_core::compile::{self, statistics as compiles};
 pub use kerf_core::{
     DType, Device, F32Policy, TensorLayout,
     expr::{Binary, Unary},

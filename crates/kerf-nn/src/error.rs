@@ -19,6 +19,10 @@ pub enum Error {
     Strides,
     #[error("its rows are too long to be both reduced and summed down their columns in one kernel")]
     LongRows,
+    #[error("it needs 64-bit indices, which this device lacks")]
+    NarrowIndices,
+    #[error("this device's shader compiler refuses the loop that skips masked tiles")]
+    StaticBarriers,
     #[error("a buffer is missing, too small, misaligned or on another device")]
     Buffers,
     #[error("the launch failed: {0:?}")]

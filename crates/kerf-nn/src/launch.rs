@@ -167,15 +167,6 @@ impl Plan {
     }
 
     /// Whether it needs 64-bit indices. Threads count a little past the last row and column.
-    fn is_huge(&self) -> bool {
-        let lengths = self.bindings.iter().map(|Binding { tensor, .. }| tensor.bytes / tensor.dtype.size());
-        let deal = &self.deal;
-        lengths
-            .chain(self.problem.counters.iter().map(|counter| counter.last(&self.problem.shape)))
-            .chain([deal.rows, deal.accesses * deal.threads.width, deal.slabs * deal.parts])
-            .any(|count| count > i32::MAX as usize)
-    }
-
     fn arguments(&self, walk: WalkLaunch, buffers: &Buffers, targets: &[Handle]) -> ArgumentsLaunch {
         let (inputs, outputs) = self.bindings.split_at(buffers.inputs.len());
         let bound =

@@ -10,7 +10,7 @@
 //!
 //! # Map of the crate
 //!
-//! Each module uses only those below it, and the parts in `kerf-core`.
+//! Each module uses only those below it, and the parts in `kerf-gpu-core`.
 //!
 //! | Module | Job |
 //! |---|---|

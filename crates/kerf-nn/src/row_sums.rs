@@ -13,10 +13,13 @@ use kerf_core::{
     host::{decode, encode},
     launch::{MAX_BLOCKS, Queue},
 };
+use std::ops::Range;
 
 const THREADS: usize = 256;
 /// Sorting takes time quadratic in this.
 const MAX_INDICES: usize = 1 << 19;
+/// The comparisons that one launch gives each multiprocessor. Windows resets a GPU whose launch takes 2 s.
+const MAX_COMPARISONS: usize = 1 << 26;
 
 /// `table[r, c]` is the sum of `values[i, c]` over all `i` with `indices[i] == r`. Any other index adds nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,15 +57,16 @@ impl RowSums {
         {
             return Err(Error::Buffers);
         }
-        let threads = Device::of(client).block_threads(THREADS);
+        let device = Device::of(client);
+        let threads = device.block_threads(THREADS);
         if threads < SHARERS {
             return Err(Error::Limit { what: "threads in a block", value: SHARERS, limit: threads });
         }
         if has_run {
-            self.enqueue(&mut Queue::Device(client), threads, buffers);
+            self.enqueue(&mut Queue::Device(client), &device, buffers);
             return Ok(());
         }
-        Queue::checked(client, &buffers[..2], &buffers[2..], |queue| self.enqueue(queue, threads, buffers))
+        Queue::checked(client, &buffers[..2], &buffers[2..], |queue| self.enqueue(queue, &device, buffers))
             .map_err(Error::Launch)
     }
 
@@ -70,7 +74,7 @@ impl RowSums {
     pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
         Queue::kernels(client, |queue| {
             let handles = self.tensors().map(|tensor| queue.workspace(tensor.bytes));
-            self.enqueue(queue, Device::of(client).block_threads(THREADS), handles.each_ref());
+            self.enqueue(queue, &Device::of(client), handles.each_ref());
         })
     }
 
@@ -118,7 +122,14 @@ impl RowSums {
         [&self.indices, &self.values, &self.table]
     }
 
-    fn enqueue(&self, queue: &mut Queue, threads: usize, [indices, values, table]: [&Handle; 3]) {
+    /// The indices that each launch of the sort places. Each is compared with all the others.
+    pub(crate) fn sorting_launches(&self, device: &Device) -> impl Iterator<Item = Range<usize>> {
+        let each = (MAX_COMPARISONS / self.count).max(1).saturating_mul(device.multiprocessors);
+        (0..self.count).step_by(each).map(move |start| start..self.count.min(start.saturating_add(each)))
+    }
+
+    fn enqueue(&self, queue: &mut Queue, device: &Device, [indices, values, table]: [&Handle; 3]) {
+        let threads = device.block_threads(THREADS);
         let bind = |tensor: &Tensor, handle: &Handle, writable| MatrixLaunch {
             buffer: BufferLaunch { handle: handle.clone(), dtype: tensor.dtype, width: 1, writable },
             offset: tensor.offset,
@@ -134,13 +145,17 @@ impl RowSums {
             self.tensors().iter().any(|tensor| tensor.bytes / tensor.dtype.size() > i32::MAX as usize);
         let (count, rows, columns, groups) = (self.count, self.rows, self.columns, threads / SHARERS);
 
-        let sorting = SortingLaunch {
-            indices: bind(&self.indices, indices, false),
-            sorted: bind(&pairs, &workspace, true),
-            count,
-            rows,
-        };
-        queue.launch(Sort { threads }, count.div_ceil(groups).min(MAX_BLOCKS), is_huge, sorting);
+        for Range { start, end } in self.sorting_launches(device) {
+            let sorting = SortingLaunch {
+                indices: bind(&self.indices, indices, false),
+                sorted: bind(&pairs, &workspace, true),
+                count,
+                rows,
+                start,
+                end,
+            };
+            queue.launch(Sort { threads }, (end - start).div_ceil(groups).min(MAX_BLOCKS), is_huge, sorting);
+        }
         let summing = SummingLaunch {
             sorted: bind(&pairs, &workspace, false),
             values: bind(&self.values, values, false),

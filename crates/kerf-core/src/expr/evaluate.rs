@@ -1,9 +1,12 @@
 //! An expression in a kernel. The graph is walked at compile time, which leaves straight-line code.
 
-use super::graph::{Binary, Graph, Node, Unary};
+use super::{
+    graph::{Binary, Graph, Node, Unary},
+    round::{round_to_bf16, round_to_f16, snap},
+};
 use crate::{DType, arch::ptx};
 use cubecl::prelude::*;
-use half::{bf16, f16};
+use half::f16;
 use std::{
     f32::consts::{LN_2, LOG2_E},
     sync::Arc,
@@ -93,9 +96,10 @@ pub fn constant(#[comptime] bits: u32) -> f32 {
 #[cube]
 fn round(x: f32, #[comptime] dtype: DType, #[comptime] is_nvidia: bool) -> f32 {
     match comptime![(dtype, is_nvidia)] {
-        (DType::F16, _) => f32::cast_from(f16::cast_from(x)),
+        (DType::F16, true) => f32::cast_from(f16::cast_from(x)),
+        (DType::F16, false) => round_to_f16(x),
         (_, true) => ptx::round_to_bf16(x),
-        (_, false) => f32::cast_from(bf16::cast_from(x)),
+        (_, false) => round_to_bf16(x),
     }
 }
 
@@ -117,6 +121,8 @@ fn unary(x: f32, #[comptime] function: Unary, #[comptime] approximate: bool) -> 
         (Unary::Sqrt, true) => ptx::approximate(x, "sqrt.approx"),
         (Unary::Sin, _) => x.sin(),
         (Unary::Cos, _) => x.cos(),
+        (Unary::IsNan, _) => f32::cast_from(x.is_nan()),
+        (Unary::Snap, _) => snap(x),
     }
 }
 

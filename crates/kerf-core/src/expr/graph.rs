@@ -47,6 +47,12 @@ pub enum Unary {
     Sqrt,
     Sin,
     Cos,
+    /// 1 for NaN, and otherwise 0.
+    IsNan,
+    /// Moves an f32 to a neighbour with 20 significant bits. A value within 3 units in the last place of such a number
+    /// becomes that number, so an approximate quotient or root that should be exact is exact.
+    #[doc(hidden)]
+    Snap,
 }
 
 /// A function of two values.
@@ -111,7 +117,8 @@ impl Node {
         use {Binary::*, Unary::*};
         match self {
             Self::Scalar(_) | Self::Constant(_) => 0,
-            Self::Input(_) | Self::Select(..) | Self::Round(..) | Self::Unary(Neg | Abs, _) => 1,
+            Self::Input(_) | Self::Select(..) | Self::Round(..) | Self::Unary(Neg | Abs | IsNan, _) => 1,
+            Self::Unary(Snap, _) => 2,
             Self::Binary(Add | Sub | Mul | Div | Less | LessOrEqual | Equal, ..) => 1,
             Self::Unary(Exp | Log | Tanh | Sqrt, _) => 4,
             Self::Unary(Erf, _) => 8,

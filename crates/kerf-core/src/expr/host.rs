@@ -76,6 +76,8 @@ fn bounded_unary(function: Unary, x: Bounded, approximate: bool) -> Bounded {
     let value = unary(function, x.0);
     let rounding = match function {
         Unary::Neg | Unary::Abs => 0.0,
+        Unary::IsNan => f64::from(x.1.is_infinite()),
+        Unary::Snap => 16.0 * (ROUNDING * value.abs()).max(f32::from_bits(1).into()),
         Unary::Sqrt => FUNCTION * value,
         Unary::Exp => FUNCTION * (1.0 + x.0.abs()) * value + f64::from(f32::MIN_POSITIVE),
         Unary::Tanh | Unary::Erf if approximate => APPROXIMATION * value.abs(),
@@ -112,6 +114,8 @@ fn unary(function: Unary, x: f64) -> f64 {
         Unary::Sqrt => x.sqrt(),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
+        Unary::IsNan => x.is_nan().into(),
+        Unary::Snap => x,
     }
 }
 

@@ -3,6 +3,7 @@
 mod evaluate;
 mod graph;
 mod host;
+mod round;
 
 pub use evaluate::{Evaluator, EvaluatorExpand, EvaluatorLaunch, constant};
 pub use graph::{Binary, Graph, Node, Unary};

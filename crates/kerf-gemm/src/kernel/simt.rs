@@ -106,7 +106,7 @@ impl Spec {
             kernel: Simt { tiling, majors: problem.majors() },
             arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), [ACCESS; 2]),
             // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
-            prefers_wide_indices: device.sm.is_some() && tiling.thread.row() > ACCESS,
+            prefers_wide_indices: device.is_cuda && tiling.thread.row() > ACCESS,
         }
     }
 

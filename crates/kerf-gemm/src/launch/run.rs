@@ -89,7 +89,7 @@ impl Plan {
         });
         let partials = match specs.partials_bytes {
             // It is never touched, and CUDA does not mind a buffer that is bound twice.
-            0 if self.device.sm.is_some() => buffers.outputs[0].clone(),
+            0 if self.device.is_cuda => buffers.outputs[0].clone(),
             bytes => queue.workspace(bytes),
         };
         let packed = problem.unpack.as_ref().map(|unpack| queue.workspace(unpack.bytes));

@@ -1,4 +1,4 @@
-//! The loops along K. Each of the tiled ones assembles a pipeline and an accumulator from `kerf-core`, and takes its
+//! The loops along K. Each of the tiled ones assembles a pipeline and an accumulator from `kerf-gpu-core`, and takes its
 //! two operand sources as parameters.
 
 pub mod hopper;

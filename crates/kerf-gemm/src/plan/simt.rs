@@ -54,11 +54,8 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offe
     let (least_threads, least_shared) = (SMALLEST.threads(), shared_bytes(&SMALLEST, dtype));
     Error::check_limit("the number of threads in Kerf's smallest block", least_threads, device.max_threads)?;
     Error::check_limit("the shared memory of Kerf's smallest block", least_shared, device.shared_memory)?;
-    let max_registers = if device.sm.is_some() && dtype.size() <= size_of::<u32>() {
-        CUDA_REGISTERS
-    } else {
-        PORTABLE_REGISTERS
-    };
+    let max_registers =
+        if device.is_cuda && dtype.size() <= size_of::<u32>() { CUDA_REGISTERS } else { PORTABLE_REGISTERS };
     let fits = |tiling: &SimtTiling| {
         tiling.threads() <= device.max_threads
             && shared_bytes(tiling, dtype) <= device.shared_memory

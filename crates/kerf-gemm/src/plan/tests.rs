@@ -48,6 +48,15 @@ fn each_card_gets_its_own_main_loop() {
 }
 
 #[test]
+fn a_card_before_ampere_gets_tiles_as_large_as_a_later_one() {
+    let gemm = gemm(DType::F32, [1, 4096, 4096, 4096]).with_f32_policy(F32Policy::Ieee);
+    for sm in [61, 70, 75, 89] {
+        let plan = gemm.plan(&Device::nvidia(sm, 40)).unwrap().to_string();
+        assert!(plan.contains("128x128"), "sm_{sm}: {plan}");
+    }
+}
+
+#[test]
 fn the_f32_policy_bounds_the_choice() {
     let plans = |policy, size| {
         let gemm = gemm(DType::F32, [1, size, size, size]).with_f32_policy(policy);

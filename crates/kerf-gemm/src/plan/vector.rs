@@ -20,7 +20,7 @@ const SECTOR_BYTES: usize = 32;
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
     let (is_plain, dtype) = (problem.quantized.is_none(), problem.dtype());
     let wide = if is_plain && problem.m > problem.n { Side::A } else { Side::B };
-    let is_tuned = device.sm.is_some() && is_plain;
+    let is_tuned = device.is_cuda && is_plain;
     let code = VectorCode {
         wide,
         major: problem.majors()[wide],
@@ -28,7 +28,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
         // WGSL has no wider vector than an access, and a word of int8 is no wider either.
         width: if is_tuned && dtype.is_half() { WIDEST_ACCESS / dtype.size() } else { ACCESS },
         threads: device.block_threads(MAX_THREADS),
-        prefetches: is_tuned,
+        prefetches: is_tuned && device.sm.is_some(),
     };
     let shared_bytes = code.threads * (code.width + code.thin) * dtype.accumulator().size();
     let suits = code.thin <= MAX_THIN

@@ -6,8 +6,6 @@ use kerf_core::{DType, Device, TensorLayout};
 
 /// Positions are signed words in the kernels.
 const MAX_TOKENS: usize = 1 << 28;
-/// A pass binds its operands, outputs, statistics, map, bias and key, and then its scalars and the buffers' lengths.
-const MAX_BINDINGS: usize = 14;
 
 pub fn check(attention: &Attention, device: &Device) -> Result<(), Error> {
     let (inputs, outputs) = (attention.inputs(), attention.outputs());
@@ -47,13 +45,29 @@ pub fn check(attention: &Attention, device: &Device) -> Result<(), Error> {
             batch.saturating_mul(heads).saturating_mul(queries.max(keys)),
             u32::MAX as usize,
         ),
-        ("buffers in a launch", MAX_BINDINGS.max(attention.masks.len() + 4), device.max_bindings),
+        ("buffers in a launch", bindings(attention), device.max_bindings),
     ] {
         if value > limit {
             return Err(Error::Limit { what, value, limit });
         }
     }
-    Ok(())
+    if has_map(attention) && !device.has_dynamic_barriers { Err(Error::StaticBarriers) } else { Ok(()) }
+}
+
+/// Whether its kernels skip tiles, by a map of the masks and the bias.
+fn has_map(attention: &Attention) -> bool {
+    !attention.masks.is_empty() || attention.bias.is_some()
+}
+
+/// The most buffers that one of its kernels binds, with one for the scalars.
+fn bindings(attention: &Attention) -> usize {
+    let [map, bias, key] =
+        [has_map(attention), attention.bias.is_some(), attention.threshold.is_some()].map(usize::from);
+    // Forward has three operands, the statistics and the output. The queries' pass has a fourth operand, and reads
+    // forward's two results and the output's gradient.
+    let of_pass = if attention.is_backward() { 9 } else { 5 } + map + bias + key;
+    let of_map = attention.masks.len() + bias + map;
+    of_pass.max(of_map) + 1
 }
 
 fn check_shapes(attention: &Attention) -> Result<(), Error> {

@@ -96,7 +96,7 @@ impl Plan {
             copy: self.copy.as_ref().map(|copy| (copy, queue.workspace(copy.bytes))),
         };
         bound.make_map(queue);
-        let most = if self.device.sm.is_some() { MAX_CUDA_BLOCKS } else { MAX_BLOCKS };
+        let most = if self.device.is_cuda { MAX_CUDA_BLOCKS } else { MAX_BLOCKS };
         for pass in &self.passes {
             for first in (0..pass.blocks).step_by(most) {
                 let (blocks, arguments) = (most.min(pass.blocks - first), bound.arguments(pass, first));

@@ -113,6 +113,10 @@ impl Attention {
         let lengths =
             inputs.iter().chain(&outputs).map(|tensor| tensor.buffer_bytes() / tensor.dtype().size());
         let weights = attention.threshold.map(|_| scores.into_iter().fold(1, usize::saturating_mul) / 2);
+        let is_huge = words.chain(lengths).chain(weights).any(|count| count > i32::MAX as usize);
+        if is_huge && !device.has_wide_indices {
+            return Err(Error::NarrowIndices);
+        }
         let given = attention.gradients.iter().flat_map(|all| [&attention.output, &all[GRADIENT]]);
         let width = if partials.is_some() { 1 } else { 2 };
         Ok(Plan {
@@ -121,7 +125,7 @@ impl Attention {
             statistics: global(&attention.statistics(), statistics::WIDTH),
             given: given.map(|tensor| global(tensor, ACCESS)).collect(),
             outputs: outputs.iter().map(|output| global(output, width)).collect(),
-            is_huge: words.chain(lengths).chain(weights).any(|count| count > i32::MAX as usize),
+            is_huge,
             device: *device,
             attention,
             map,

@@ -27,6 +27,9 @@ pub struct Sorting {
     pub sorted: Matrix,
     pub count: usize,
     pub rows: usize,
+    /// This launch places the indices from `start` up to `end`.
+    pub start: usize,
+    pub end: usize,
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -43,7 +46,8 @@ pub struct Summing {
 fn sort(sorting: &Sorting, #[comptime] threads: usize) {
     let mut counts = Shared::<[u32]>::new_slice(threads);
     let (thread, groups) = (UNIT_POS_X as usize, comptime![threads / SHARERS]);
-    for first in range_stepped(CUBE_POS_X as usize * groups, sorting.count, CUBE_COUNT_X as usize * groups) {
+    let start = sorting.start + CUBE_POS_X as usize * groups;
+    for first in range_stepped(start, sorting.end, CUBE_COUNT_X as usize * groups) {
         let item = first + thread / SHARERS;
         let own = sorting.row(min(item, sorting.count - 1));
         let mut before = 0u32;
@@ -53,7 +57,7 @@ fn sort(sorting: &Sorting, #[comptime] threads: usize) {
         }
         counts[thread] = before;
         sync_cube();
-        if thread % SHARERS == 0 && item < sorting.count {
+        if thread % SHARERS == 0 && item < sorting.end {
             for sharer in 1..SHARERS {
                 before += counts[thread + sharer];
             }

@@ -72,7 +72,7 @@ impl Deal {
     /// `problem` must be merged.
     pub fn new(problem: &Problem, device: &Device) -> Result<Self, Error> {
         let varies = |tensor: &&Tensor| tensor.strides.last() != Some(&0);
-        let is_nvidia = device.sm.is_some();
+        let is_nvidia = device.is_cuda;
         let has_halves = problem.tensors().filter(varies).any(|tensor| tensor.dtype.is_half());
         let width = match problem.shape.last() {
             // Rotary positions work on pairs.
@@ -135,7 +135,7 @@ impl Deal {
         };
         let slabs = all_steps.div_ceil(steps);
         let lanes = if is_nvidia { LANES } else { 1 };
-        let prefetches = is_nvidia && totals > 0 && steps > 1;
+        let prefetches = device.sm.is_some() && totals > 0 && steps > 1;
         let known_group = (is_whole && is_nvidia && group >= LANES).then_some(group);
         let threads = Threads {
             count,

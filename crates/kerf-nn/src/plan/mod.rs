@@ -90,11 +90,22 @@ impl Problem {
             }
         }
         let code = Arc::new(Code::new(&problem, deal.threads, device.sm.is_some()));
-        Ok(Plan { code, problem, deal, bindings, finishes })
+        let plan = Plan { code, problem, deal, bindings, finishes };
+        if plan.is_huge() && !device.has_wide_indices { Err(Error::NarrowIndices) } else { Ok(plan) }
     }
 }
 
 impl Plan {
+    /// Whether it needs 64-bit indices.
+    pub(crate) fn is_huge(&self) -> bool {
+        let lengths = self.bindings.iter().map(|Binding { tensor, .. }| tensor.bytes / tensor.dtype.size());
+        let deal = &self.deal;
+        lengths
+            .chain(self.problem.counters.iter().map(|counter| counter.last(&self.problem.shape)))
+            .chain([deal.rows, deal.accesses * deal.threads.width, deal.slabs * deal.parts])
+            .any(|count| count > i32::MAX as usize)
+    }
+
     /// Whether [`limits::SLOTS`] plans like this one can share a launch on `device`.
     pub fn can_share(&self, device: &Device) -> bool {
         self.problem.is_pointwise()

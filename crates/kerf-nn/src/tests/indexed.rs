@@ -72,3 +72,19 @@ fn rows_are_summed_by_their_indices() {
         assert!(sums.check([&indices, &values, &blank]).is_err());
     }
 }
+
+#[test]
+fn no_launch_of_the_sort_keeps_a_small_card_busy_for_long() {
+    let (count, device) = (1 << 19, kerf_core::Device::nvidia(75, 8));
+    let sums = RowSums {
+        count,
+        rows: 9,
+        columns: 1,
+        indices: dense(&[count]),
+        values: dense(&[count, 1]),
+        table: dense(&[9, 1]),
+    };
+    let launches: Vec<_> = sums.sorting_launches(&device).collect();
+    assert!(launches.iter().cloned().flatten().eq(0..count));
+    assert!(launches.iter().all(|items| items.len() * count <= 1 << 29));
+}

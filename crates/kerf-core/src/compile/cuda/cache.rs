@@ -45,7 +45,11 @@ impl Cache {
 
     pub fn put(&self, key: StableHash, cubin: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let mut builder = tempfile::Builder::new();
+        // The umask decides who may read the cache, as it does for any file. A temporary file would be private.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut file = builder.tempfile_in(&self.folder)?;
         let entry = Entry { checksum: checksum(key, cubin), cubin: cubin.to_vec() };
         ciborium::into_writer(&entry, &mut file).map_err(io::Error::other)?;
         file.persist(self.path(key))?;
@@ -109,6 +113,18 @@ mod tests {
         }
         cache.put(1, b"a kernel").unwrap();
         assert_eq!(cache.get(1).unwrap(), b"a kernel");
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_cubin_has_the_permissions_of_any_new_file() {
+        let (home, cache) = cache(MAX_BYTES);
+        cache.put(1, b"a kernel").unwrap();
+        let plain = File::create(home.path().join("plain")).unwrap();
+        assert_eq!(
+            fs::metadata(cache.path(1)).unwrap().permissions(),
+            plain.metadata().unwrap().permissions()
+        );
     }
 
     #[test]

@@ -145,7 +145,7 @@ pub fn forget_other_toolkits(toolkit: &Toolkit, sm: u32) {
     database::check();
     let Some(mut kernels) = store(sm) else { return };
     let built = || std::env::current_exe().and_then(std::fs::metadata).and_then(|file| file.modified()).ok();
-    let current = StableHasher::hash_one(&(toolkit.version, (!database::has_build_id()).then(built)));
+    let current = StableHasher::hash_one(&(toolkit.build(sm), (!database::has_build_id()).then(built)));
     let (mut marks, name) = (database::store(), format!("toolkit for sm_{sm}"));
     if marks.remove(&name) != Some(current) {
         kernels.purge();
@@ -174,7 +174,7 @@ mod tests {
         text.lines().filter(|line| !line.trim().starts_with("//")).flat_map(str::split_whitespace).collect()
     }
 
-    /// With no GPU, what is private to CubeCL can only be read. `kerf-core`'s `compile` tests run it where there is one.
+    /// With no GPU, what is private to CubeCL can only be read. `kerf-gpu-core`'s `compile` tests run it where there is one.
     #[test]
     fn cubecl_still_loads_entries_as_this_file_assumes() {
         let (context, runtime) = (cubecl_source("compute/context.rs"), cubecl_source("runtime.rs"));

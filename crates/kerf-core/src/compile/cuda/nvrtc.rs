@@ -1,5 +1,6 @@
 //! From CUDA C++ to a cubin, through NVRTC.
 
+use cubecl_common::hash::{StableHash, StableHasher};
 use cudarc::nvrtc::{result, sys};
 use std::{
     ffi::{CString, c_char},
@@ -73,6 +74,12 @@ impl Toolkit {
             .chain(includes.map(|folder| format!("--include-path={}", folder.display())))
             .chain((self.version >= HAS_OWN_CACHE).then(|| "--no-cache".to_owned()))
             .collect()
+    }
+
+    /// Tells apart the updates of one version, which NVRTC numbers alike. Each writes its build into what it compiles.
+    pub fn build(&self, sm: u32) -> StableHash {
+        let empty = self.compile("__global__ void empty() {}", &self.options(sm));
+        StableHasher::hash_one(&(self.version, empty.map(|empty| (empty.ptx, empty.cubin))))
     }
 
     /// The error is the compiler's log.

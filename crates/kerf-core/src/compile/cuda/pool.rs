@@ -7,7 +7,7 @@ use super::{
 };
 use crate::compile::{settings::Settings, statistics};
 use cubecl::prelude::{CubeKernel, KernelId};
-use cubecl_common::hash::StableHasher;
+use cubecl_common::hash::{StableHash, StableHasher};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use std::{
     collections::{HashMap, VecDeque},
@@ -114,9 +114,9 @@ fn do_next_job() {
 
 fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary, String> {
     let Source { text, interface } = Source::of(kernel, sm)?;
-    let toolkit = toolkit(sm).as_ref().map_err(|missing| format!("{missing} is missing"))?;
+    let (toolkit, build) = toolkit(sm).as_ref().map_err(|missing| format!("{missing} is missing"))?;
     let options = toolkit.options(sm);
-    let key = StableHasher::hash_one(&(&text, &options, toolkit.version));
+    let key = StableHasher::hash_one(&(&text, &options, build));
 
     if let Some(cubin) = cache.as_ref().and_then(|cache| cache.get(key)) {
         statistics::LOADED.fetch_add(1, Relaxed);
@@ -145,17 +145,17 @@ fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary
 static HAS_ENDED: RwLock<bool> = RwLock::new(false);
 
 /// Every job waits for this, so a program cannot get its first result, and end, while this is under way.
-fn toolkit(sm: u32) -> &'static Result<Toolkit, String> {
-    static TOOLKIT: OnceLock<Result<Toolkit, String>> = OnceLock::new();
+fn toolkit(sm: u32) -> &'static Result<(Toolkit, StableHash), String> {
+    static TOOLKIT: OnceLock<Result<(Toolkit, StableHash), String>> = OnceLock::new();
     extern "C" fn wait_for_compiles() {
         *HAS_ENDED.write().unwrap_or_else(PoisonError::into_inner) = true;
     }
     TOOLKIT.get_or_init(|| {
         let toolkit = Toolkit::find()?;
         // Exit handlers run in reverse, and NVRTC adds its own during its first compile. So that must come first.
-        _ = toolkit.compile("__global__ void empty() {}", &toolkit.options(sm));
+        let build = toolkit.build(sm);
         // SAFETY: the function takes nothing, does not unwind, and is there as long as the process.
         unsafe { libc::atexit(wait_for_compiles) };
-        Ok(toolkit)
+        Ok((toolkit, build))
     })
 }

@@ -30,7 +30,7 @@ enum Copier {
 impl Spec {
     pub fn new(pack: &Pack, device: &Device) -> Self {
         let widest = (WIDEST_ACCESS / pack.to.dtype.size()).min(pack.padding);
-        let width = if device.sm.is_some() { widest } else { widest.min(PORTABLE_WIDTH) };
+        let width = if device.is_cuda { widest } else { widest.min(PORTABLE_WIDTH) };
         let threads = device.block_threads(MAX_THREADS);
         let kernel = if let Some(quantized) = &pack.quantized {
             Copier::Dequantize(dequantize::Spec::new(pack, quantized, threads))

@@ -224,9 +224,11 @@ fn differentiate<M: Multiplier>(
             if has_dropout {
                 let (kept, zero) = (dropout[0usize].kept(across, down), Vector::<f32, Atom>::new(0.0f32));
                 kept_weight = select_many(kept, weight, zero);
-                gradient = select_many(kept, gradient, zero) * Vector::<f32, Atom>::new(scoring.factor);
+                gradient = select_many(kept, gradient, zero);
             }
-            gradient = weight * (gradient - spread(rows, &columns, DELTA, down));
+            // The output has the weights' factor, and so has delta. The product and the difference are one instruction.
+            let scaled = gradient * Vector::<f32, Atom>::new(scoring.factor);
+            gradient = weight * (scaled - spread(rows, &columns, DELTA, down));
             if code.has_cap {
                 gradient *= slopes.atoms.reader().at(across, down);
             }

@@ -6,6 +6,7 @@ use crate::{
     attention::{Attention, Engine, Softmax, reference::Reference},
     tests::client,
 };
+use kerf_core::compile::cuda::source::Source;
 use kerf_core::{
     DType, Device, TensorLayout,
     host::{decode, encode, position},
@@ -98,5 +99,51 @@ fn a_problem_that_makes_no_sense_is_refused_with_the_cause() {
     let plan = plain().plan(&device).unwrap();
     for inputs in [&[&whole, &whole, &short][..], &[&whole, &whole]] {
         assert!(matches!(plan.launch(&client, inputs, &[&whole, &whole]), Err(Error::Buffers)));
+    }
+}
+
+fn square(shape: [usize; 4]) -> Attention {
+    let layout = || TensorLayout::new(DType::F32, &shape);
+    Attention::new(layout(), layout(), layout(), layout())
+}
+
+fn masked(attention: Attention) -> Attention {
+    let [.., queries, keys] = attention.scores();
+    attention.with_masks([TensorLayout::new(DType::U32, &[1, 1, queries, keys])], -1e4)
+}
+
+#[test]
+fn dropout_over_more_scores_than_32_bits_count_needs_wide_indices() {
+    let (mut device, attention) = (Device::nvidia(75, 40), square([16, 16, 4096, 8]));
+    attention.clone().with_dropout(0.1).plan(&device).unwrap();
+    device.has_wide_indices = false;
+    assert!(matches!(attention.clone().with_dropout(0.1).plan(&device), Err(Error::NarrowIndices)));
+    attention.plan(&device).unwrap();
+}
+
+#[test]
+fn masks_are_refused_where_a_barrier_needs_a_loop_of_known_length() {
+    let (mut device, attention) = (Device::nvidia(75, 40), square([1, 2, 64, 8]));
+    device.has_dynamic_barriers = false;
+    assert!(matches!(masked(attention.clone()).plan(&device), Err(Error::StaticBarriers)));
+    attention.causal().plan(&device).unwrap();
+}
+
+#[test]
+fn it_needs_only_the_buffers_that_its_kernels_bind() {
+    let (client, plain) = (client(), square([1, 2, 64, 8]));
+    let layout = || TensorLayout::new(DType::F32, &[1, 2, 64, 8]);
+    let full =
+        masked(plain.clone()).with_bias(TensorLayout::new(DType::F32, &[1, 1, 64, 64])).with_dropout(0.1);
+    let backward = |forward: &Attention| forward.clone().backward(layout(), [(); 3].map(|()| layout()));
+    for attention in [backward(&plain), backward(&full), masked(plain.clone()), full, plain] {
+        let mut device = Device::of(&client);
+        let kernels = attention.plan(&device).unwrap().kernels(&client);
+        let buffers = kernels.iter().map(|kernel| Source::of(&**kernel, 75).unwrap().interface.io.unwrap());
+        let bound = buffers.map(|buffers| buffers.len()).max().unwrap();
+        device.max_bindings = bound + 1;
+        attention.plan(&device).unwrap();
+        device.max_bindings = bound;
+        assert!(attention.plan(&device).unwrap_err().to_string().contains("buffers in a launch"));
     }
 }

@@ -73,7 +73,12 @@ fn case(random: &mut StdRng, dtypes: &[DType]) -> Case {
         let value = move |at: At| if is_low(at) { low } else { (at[2] as f64 - at[3] as f64) / 64.0 };
         case = case.with_bias(broadcast(random), random.random(), value);
     }
-    if random.random_bool(0.3) { case.with_dropout(0.2, random.random()) } else { case }
+    if random.random_bool(0.3) {
+        case.with_dropout(0.2, random.random())
+    } else {
+        let factor = pick(random, &[1.0, 0.5, -1.5]);
+        case.with(|attention| attention.with_kept(None, factor))
+    }
 }
 
 #[test]

@@ -139,6 +139,10 @@ impl Multiplier for Hopper {
 
     fn release(&mut self) {
         ptx::wgmma_wait(0usize);
+        // The keys' pass has read this stage's statistics with plain loads, and a bulk copy will overwrite them.
+        if comptime![self.code.is_transposed()] {
+            ptx::fence_for_tma();
+        }
         if ptx::elect() {
             ptx::mbarrier_arrive(self.oldest(comptime![self.code.memory().empty]));
         }
