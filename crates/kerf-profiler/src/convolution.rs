@@ -9,7 +9,8 @@ use crate::{
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use cubecl::prelude::Client;
-use kerf_gemm::{Buffers, Convolution, ConvolutionPlan, DType, Device, TensorLayout, compile::Urgency};
+use kerf_core::compile::Urgency;
+use kerf_gemm::{Buffers, Convolution, ConvolutionPlan, DType, Device, TensorLayout};
 use std::path::PathBuf;
 
 const RESNET_50: &str = include_str!("../convolutions.csv");
@@ -50,9 +51,7 @@ fn parse(csv: &[u8]) -> Result<Vec<Layer>> {
             })
         };
         let (taps, stride, dilation) = (each_axis(5, size)?, each_axis(6, size)?, each_axis(7, size)?);
-        let padding = each_axis(8, |text| {
-            text.parse().ok().with_context(|| format!("`{text}` is not a whole number"))
-        })?;
+        let padding = each_axis(8, sheet::whole)?;
         let axis = |axis: usize| Axis {
             dilation: dilation[axis],
             ..Axis::new(lengths[axis], taps[axis], stride[axis], padding[axis])

@@ -69,7 +69,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn read(path: &Path, card: Option<Card>) -> Result<Vec<Sweep>> {
-    let text = std::fs::read_to_string(path)?;
+    let text = String::from_utf8(std::fs::read(path)?)
+        .map_err(|_| anyhow::anyhow!("this is not UTF-8 text: save it again, with UTF-8 as its encoding"))?;
     let results: Results = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .context("this is not the profiler's JSON")?;
     ensure!(results.format == FORMAT, "its format is {}, and this profiler reads {FORMAT}", results.format);

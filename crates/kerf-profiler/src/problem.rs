@@ -35,7 +35,7 @@ pub struct ProblemOptions {
     /// How f32 is multiplied: ieee, accurate or tf32. cuBLAS uses TF32 only with tf32.
     #[arg(long, default_value = "accurate", value_parser = named::<F32Policy>())]
     pub f32: F32Policy,
-    #[arg(long, value_enum, ignore_case = true, default_value = "none", num_args = 0..=1, default_missing_value = "bias-gelu")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     pub epilogue: EpilogueName,
     /// Force a main loop: simt, tensor-op, hopper, vector or quantized.
     #[arg(long, value_parser = named::<MainLoop>())]

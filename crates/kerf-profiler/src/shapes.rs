@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn reads_a_file_as_a_spreadsheet_saves_it() {
         let plain = parse(format!("{HEADER}s,\"a, b\",2,3,4,5,row,col\n").as_bytes()).unwrap();
-        let saved = "\u{feff}K,N,M,Batch,B_Layout,A_LAYOUT,Name,Suite,note\r\n\r\n,,,,,,,,\r\n5,4, 3 ,2,COL,Row,\"a, b\",s,\r\n\r\n";
+        let saved = "\u{feff}K,N,M,Batch,B_Layout,A_LAYOUT,Name,Suite,note\r\n\r\n,,,,,,,,\r\n5.0,4.00E+00, 3 ,2E+00,COL,Row,\"a, b\",s,\r\n\r\n";
         assert_eq!(parse(saved.as_bytes()).unwrap(), plain);
         assert_eq!((plain[0].m, plain[0].k, plain[0].b_layout), (3, 5, Layout::Col));
         assert_eq!(parse(BUILT_IN.as_bytes()).unwrap().len(), 51);
@@ -189,10 +189,12 @@ mod tests {
         for (rows, expected) in [
             (
                 &b"s,a,1,2,3,4,row,row\r\n\r\n\r\ns,b,1,2,x,4,row,row"[..],
-                "line 5: in `n`: `x` is not a positive whole number",
+                "line 5: in `n`: `x` is not a whole number",
             ),
             (b"s,a,1,2,3,4,row,row\r\rs,b,1,4.096,3,4,row,row", "line 4: in `m`: `4.096` is not"),
-            (b"s,a,1,2,3,0,row,row", "line 2: in `k`: `0` is not a positive whole number"),
+            (b"s,a,1,2,3,0,row,row", "line 2: in `k`: `0` is not above zero"),
+            (b"s,a,1,2.000,3,4,row,row", "line 2: in `m`: `2.000` may have a thousands separator"),
+            (b"s,a,1,-2,3,4,row,row", "line 2: in `m`: `-2` is not a whole number"),
             (b"s,a,1,2,3,4,row,diagonal", "line 2: in `b_layout`: `diagonal` is neither row nor col"),
             (b"s,a,1,2,3,4,row", "line 2: `b_layout` is missing"),
             (b"s,a,1,2,3,4,096,row,row", "line 2: it has more fields than the header"),

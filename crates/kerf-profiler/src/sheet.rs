@@ -20,11 +20,19 @@ impl Row<'_> {
     }
 }
 
+/// A whole number as a spreadsheet may write it: `4096`, `4096.0` or `4.096E+03`.
+pub fn whole(text: &str) -> Result<usize> {
+    // `1.000` is a thousand where a point separates thousands.
+    let is_ambiguous = text.split_once('.').is_some_and(|(high, low)| high.len() <= 3 && low == "000");
+    ensure!(!is_ambiguous, "`{text}` may have a thousands separator: write the number without one");
+    let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..2f64.powi(53)).contains(number);
+    let number =
+        text.parse().ok().filter(is_whole).with_context(|| format!("`{text}` is not a whole number"))?;
+    Ok(number as usize)
+}
+
 pub fn size(text: &str) -> Result<usize> {
-    text.parse()
-        .ok()
-        .filter(|&size| size > 0)
-        .with_context(|| format!("`{text}` is not a positive whole number"))
+    Some(whole(text)?).filter(|&size| size > 0).with_context(|| format!("`{text}` is not above zero"))
 }
 
 /// The rows that are not blank.

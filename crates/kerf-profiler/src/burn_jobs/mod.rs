@@ -21,7 +21,8 @@ use burn::{
 };
 use clap::{Args, Subcommand};
 use cubecl::logging::LaunchObservation;
-use kerf_gemm::{DType, compiles};
+use kerf_core::compile::statistics;
+use kerf_gemm::DType;
 use observers::{KernelTimes, Launches, PeakMemory};
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -138,7 +139,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     println!("{}", burn_kerf::report());
     if options.compile_again {
-        let (kernels, slowest, together) = kerf_gemm::compile::time_again();
+        let (kernels, slowest, together) = kerf_core::compile::time_again();
         println!(
             "{kernels} kernels compile in {together:.2?} together, and the slowest in {slowest:.2?} alone"
         );
@@ -213,12 +214,12 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
     println!("peak device memory in use: {in_use} MiB");
 
     if lengths > 0 {
-        let before = compiles::kernels();
+        let before = statistics::kernels();
         (0..lengths).for_each(|index| _ = step(&input(tokens - (index + 1) * (tokens - 1) / (lengths + 1))));
         device.sync()?;
         println!(
             "{lengths} shorter lengths compiled {} more of Kerf's kernels",
-            compiles::kernels() - before
+            statistics::kernels() - before
         );
     }
     soak(device, options.soak, || step(&x))
@@ -254,7 +255,7 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
     };
     device.sync()?;
     let (first_seconds, first) = burst(1)?;
-    let (kerf_seconds, kernels) = (compiles::time().as_secs_f64(), compiles::kernels());
+    let (kerf_seconds, kernels) = (statistics::time().as_secs_f64(), statistics::kernels());
     println!(
         "first call {first_seconds:.1} s, of which Kerf took {kerf_seconds:.1} s and compiled {kernels} kernels"
     );

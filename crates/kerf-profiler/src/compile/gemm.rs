@@ -36,6 +36,12 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     };
     let tensor_cores = || vec![MainLoop::TensorOp, MainLoop::Hopper];
     let mut problems = vec![("bf16-mn".to_owned(), plain(DType::BF16, size, true), tensor_cores())];
+    if sm < 80 {
+        problems.extend([
+            ("f32".to_owned(), plain(DType::F32, size, false), vec![MainLoop::Simt]),
+            ("one-row".to_owned(), thin(1, size), vec![MainLoop::Vector]),
+        ]);
+    }
     // The other cards run the same code as these two, so one problem shows that it builds for them.
     if matches!(sm, 80 | 90) {
         problems.extend([

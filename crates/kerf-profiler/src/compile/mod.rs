@@ -8,13 +8,15 @@ mod unit;
 use crate::{DeviceName, progress_bar};
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
-use kerf_gemm::{Device, compile::cuda::nvrtc::Toolkit};
+use kerf_core::compile::cuda::nvrtc::Toolkit;
+use kerf_gemm::Device;
 use rayon::prelude::*;
 use std::{collections::HashSet, path::PathBuf};
 use unit::{Unit, compile};
 
 /// The compute capability and the multiprocessors of one card of each architecture.
-const CARDS: [(u32, usize); 5] = [(80, 108), (86, 82), (89, 128), (90, 132), (120, 170)];
+const CARDS: [(u32, usize); 8] =
+    [(61, 20), (75, 40), (80, 108), (86, 82), (89, 128), (90, 132), (100, 148), (120, 170)];
 
 #[derive(Args)]
 pub struct Options {

@@ -75,8 +75,8 @@ fn embedding_backward(count: usize, rows: usize, columns: usize) -> RowSums {
 /// Each with the number of such problems in a launch.
 fn problems(sm: u32) -> Vec<(&'static str, Problem, usize)> {
     let mut problems = vec![("softmax", softmax(1024, false), 1)];
-    // Every card runs the same code, so one problem shows that it builds for the others.
-    if sm == 90 {
+    // Cards before Ampere run one form of the code and later cards another, so one problem stands for the rest on each.
+    if matches!(sm, 75 | 90) {
         problems.extend([
             ("softmax-vocabulary", softmax(50_257, false), 1),
             ("softmax-dropout", softmax(1024, true), 1),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use cubecl::{ir::attributes::BufferIOAttr, prelude::CubeKernel};
-use kerf_gemm::compile::cuda::{nvrtc::Toolkit, source::Source};
+use kerf_core::compile::cuda::{nvrtc::Toolkit, source::Source};
 use std::{path::Path, time::Instant};
 
 pub struct Unit {
@@ -33,6 +33,12 @@ pub fn compile(unit: &Unit, toolkit: &Toolkit, folder: Option<&Path>) -> Result<
     let compiled = toolkit.compile(&source.text, &options).map_err(|error| anyhow!(error))?;
     keep("ptx", compiled.ptx.as_bytes())?;
     keep("cubin", &compiled.cubin)?;
+    let copies_over_loads =
+        ["cp.async.bulk.shared", "ld.shared"].iter().all(|name| compiled.ptx.contains(name));
+    ensure!(
+        !copies_over_loads || compiled.ptx.contains("fence.proxy.async"),
+        "a bulk copy overwrites shared memory that threads have read, with no proxy fence between"
+    );
     let log = compiled.log.lines().filter(|line| line.starts_with("ptxas")).collect::<Vec<_>>().join("\n");
     ensure!(log.contains(" 0 bytes stack frame, 0 bytes spill stores"), "registers spill:\n{log}");
     // This is how ptxas reports both serialised wgmmas and an ignored setmaxnreg.

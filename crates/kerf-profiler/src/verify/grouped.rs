@@ -10,10 +10,8 @@ use super::{
 };
 use anyhow::{Result, ensure};
 use cubecl::{prelude::Client, server::Handle};
-use kerf_gemm::{
-    Buffers, Device, Error, GroupedGemm, GroupedPlan, MainLoop, Plan, Split, TensorLayout,
-    compile::{self, Urgency},
-};
+use kerf_core::compile::{self, Urgency};
+use kerf_gemm::{Buffers, Device, Error, GroupedGemm, GroupedPlan, MainLoop, Plan, Split, TensorLayout};
 use std::fmt;
 
 /// The M, N and K of each: experts with one empty, and a few that differ in everything.

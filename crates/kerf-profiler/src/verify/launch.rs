@@ -1,7 +1,8 @@
 //! What a case needs of a plan, be it a product's or a convolution's.
 
 use cubecl::prelude::Client;
-use kerf_gemm::{Buffers, ConvolutionPlan, Error, Plan, compile::Urgency};
+use kerf_core::compile::Urgency;
+use kerf_gemm::{Buffers, ConvolutionPlan, Error, Plan};
 use std::fmt::Display;
 
 pub trait Launch: Display {
