@@ -32,7 +32,6 @@ pub struct Config {
     pub fusion: bool,
     /// Whether attention runs on fused kernels, which do not store its scores. On by default.
     /// `KERF_ATTENTION` overrides it.
-    #[serde(skip_serializing_if = "bool::clone")]
     pub attention: bool,
     /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
     pub force: bool,
@@ -40,12 +39,10 @@ pub struct Config {
     /// it. On by default. `KERF_KERNEL_CACHE` overrides it.
     pub kernel_cache: bool,
     /// Whether a wait for kernels of over two seconds is shown. On by default. `KERF_PROGRESS` overrides it.
-    #[serde(skip_serializing_if = "is_on")]
     pub progress: bool,
     /// Whether to print the report to standard error at exit. `KERF_REPORT` overrides it.
     pub report_at_exit: bool,
     /// Whether to print each window's program to standard error when it is compiled. `KERF_PRINT_PROGRAMS` overrides it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub print_programs: bool,
 }
 
@@ -57,7 +54,7 @@ pub struct Config {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Mode {
-    /// Matmuls run on Kerf, and what it cannot run goes to Burn.
+    /// Kerf compiles each step, and what it cannot run goes to Burn.
     #[default]
     On,
     /// Nothing is installed. This is exactly stock Burn.
@@ -212,11 +209,6 @@ impl Switch {
     fn is_on(self) -> bool {
         matches!(self, Self::One | Self::On | Self::True)
     }
-}
-
-/// A key that the first release lacks is written only if it is not the default, so that release can read the file.
-fn is_on(switch: &bool) -> bool {
-    *switch
 }
 
 /// A name in any letter case.

@@ -4,12 +4,9 @@ use crate::{
     Config, DeviceSelector, Fallback, InstallError, Kernel, KernelKind, Mode, Operation, Pattern, Report,
     start::Start,
 };
+use kerf_core::compile::statistics;
 use kerf_fusion::{Checks, Kind, RegistryError, Settings};
-use kerf_gemm::compiles;
 use std::cmp::Reverse;
-
-/// For Kerf's own tests: with this variable set, kernels are computed on the host.
-const INTERPRET: &str = "KERF_TEST_INTERPRET";
 
 pub fn register(config: &Config) -> Result<(), InstallError> {
     let devices = config.devices.clone();
@@ -23,7 +20,6 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
         attention: config.attention,
         force: config.force,
         checks: match config.mode {
-            _ if std::env::var_os(INTERPRET).is_some() => Checks::Interpret,
             Mode::Strict => Checks::Strict,
             Mode::Verify => Checks::Verify,
             Mode::On | Mode::Off => Checks::None,
@@ -83,6 +79,7 @@ pub fn report() -> Report {
         simplified_away: ledger.ran.removed,
         left_to_burn,
         stored_attention,
+        skipped_steps: ledger.skipped_steps,
         matmuls: ledger.matmuls,
         on_kerf: ledger.ran.on_kerf,
         fused_ops: ledger.ran.fused_ops,
@@ -91,9 +88,9 @@ pub fn report() -> Report {
         convolutions: ledger.convolutions,
         attention_calls: ledger.attention_calls,
         other_fallbacks,
-        kernels_compiled: compiles::kernels(),
-        kernels_loaded: compiles::loaded(),
-        kernel_wait_ms: compiles::time().as_millis() as u64,
-        notes: compiles::notes(),
+        kernels_compiled: statistics::kernels(),
+        kernels_loaded: statistics::loaded(),
+        kernel_wait_ms: statistics::time().as_millis() as u64,
+        notes: statistics::notes(),
     }
 }

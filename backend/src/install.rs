@@ -3,7 +3,7 @@
 use crate::{Config, InstallError, Mode, fuser, reporter};
 use std::sync::{Mutex, PoisonError};
 
-/// Makes Kerf run Burn's matmuls for the rest of the process, with the default [`Config`].
+/// Makes Kerf compile Burn's operations for the rest of the process, with the default [`Config`].
 ///
 /// Call it before the first tensor operation. Calling it again does nothing.
 ///

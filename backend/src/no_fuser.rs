@@ -7,22 +7,5 @@ pub fn register(_: &Config) -> Result<(), InstallError> {
 }
 
 pub fn report() -> Report {
-    Report {
-        matmuls: 0,
-        on_kerf: 0,
-        fused_ops: 0,
-        patterns: Vec::new(),
-        fallbacks: Vec::new(),
-        convolutions: 0,
-        attention_calls: 0,
-        other_fallbacks: Vec::new(),
-        kernels_compiled: 0,
-        kernels_loaded: 0,
-        kernel_wait_ms: 0,
-        notes: Vec::new(),
-        kernels: Vec::new(),
-        simplified_away: 0,
-        left_to_burn: Vec::new(),
-        stored_attention: Vec::new(),
-    }
+    Report::default()
 }

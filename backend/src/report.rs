@@ -4,7 +4,7 @@ use serde::Serialize;
 use std::fmt;
 
 /// What Kerf has done in this process. It prints as a short table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The matmuls that Burn recorded.
@@ -39,6 +39,8 @@ pub struct Report {
     pub left_to_burn: Vec<Operation>,
     /// Why attention stored its scores, though it is [fused](crate::Config::attention) where it can be.
     pub stored_attention: Vec<Fallback>,
+    /// The optimizer steps that were skipped, because a gradient failed.
+    pub skipped_steps: u64,
 }
 
 /// Kernels that computed the same kind of thing.
@@ -109,11 +111,18 @@ pub struct Fallback {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "Kerf ran {} of {} matmuls, with {} other operations fused in",
-            self.on_kerf, self.matmuls, self.fused_ops
-        )?;
+        let convolutions = self.convolutions_on_kerf();
+        match (self.matmuls, self.convolutions) {
+            (0, 0) if !self.kernels.is_empty() => write!(f, "Kerf is in use, and Burn recorded no matmuls")?,
+            (0, recorded @ 1..) => write!(f, "Kerf ran {convolutions} of {recorded} convolutions")?,
+            (matmuls, recorded) => {
+                let (ran, fused) = (self.on_kerf, self.fused_ops);
+                write!(f, "Kerf ran {ran} of {matmuls} matmuls, with {fused} other operations fused in")?;
+                if recorded > 0 {
+                    write!(f, ", and {convolutions} of {recorded} convolutions")?;
+                }
+            }
+        }
         write_fallbacks(f, &self.fallbacks)?;
         let ran = self.on_kerf + self.fallbacks.iter().map(|fallback| fallback.count).sum::<u64>();
         if ran < self.matmuls {
@@ -128,6 +137,9 @@ impl fmt::Display for Report {
         for Fallback { reason, count, first } in &self.stored_attention {
             write!(f, "\nAttention stored its scores {count} times, because {reason} (first: {first})")?;
         }
+        if self.skipped_steps > 0 {
+            write!(f, "\nKerf skipped {} optimizer steps, whose gradients had failed", self.skipped_steps)?;
+        }
         let (compiled, loaded) = (self.kernels_compiled, self.kernels_loaded);
         if compiled + loaded > 0 {
             let seconds = self.kernel_wait_ms as f64 / 1000.0;
@@ -141,6 +153,14 @@ impl fmt::Display for Report {
 }
 
 impl Report {
+    fn convolutions_on_kerf(&self) -> u64 {
+        self.kernels
+            .iter()
+            .filter(|kernel| kernel.kind == KernelKind::Convolution)
+            .map(|kernel| kernel.count)
+            .sum()
+    }
+
     fn write_shares(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let on_kerf = self.kernels.iter().map(|kernel| kernel.operations).sum::<u64>() + self.simplified_away;
         let all = on_kerf + self.left_to_burn.iter().map(|operation| operation.count).sum::<u64>();

@@ -3,7 +3,7 @@
 #[cfg(not(target_family = "wasm"))]
 use crate::cubecl_settings;
 use crate::{Config, InstallError};
-use kerf_gemm::compile;
+use kerf_core::compile;
 
 /// What is to be done as each device starts.
 pub struct Start {

@@ -2,7 +2,7 @@
 
 use crate::InstallError;
 use cudarc::driver::{result, sys};
-use kerf_gemm::compile::cuda::nvrtc::{Toolkit, Version};
+use kerf_core::compile::cuda::nvrtc::{Toolkit, Version};
 
 /// The first toolkit for each card that CUDA 12.0 does not know.
 const FIRST_TOOLKITS: [(u32, &str); 5] =
@@ -44,7 +44,7 @@ pub fn check(cards: &[Card]) -> Result<Toolkit, InstallError> {
     if problems.len() == cards.len() {
         return Err(InstallError::CudaMismatch { problem: problems[0].clone() });
     }
-    problems.into_iter().for_each(kerf_gemm::compiles::note);
+    problems.into_iter().for_each(kerf_core::compile::statistics::note);
     Ok(toolkit)
 }
 

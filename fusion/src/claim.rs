@@ -1,7 +1,7 @@
 //! A window's operations, and what differs from one call of them to the next.
 
 use crate::{
-    operation::{AdamW, ElementWise, Function, Meaning, View, ViewKind, meaning},
+    operation::{AdamW, ElementWise, Function, Meaning, View, ViewKind, meaning, updated},
     quantized::Packed,
 };
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
@@ -97,6 +97,14 @@ impl Claim {
         let tensors = operations.iter().flat_map(OperationIr::nodes);
         let extents = tensors.flat_map(|tensor| tensor.shape.iter()).max().map_or(0, |last| last + 1);
         Self { operations, meanings, inputs, consumed, with_scalars, ranges, extents }
+    }
+
+    /// Whether it has an optimizer's update.
+    pub fn updates_weights(&self) -> bool {
+        let is_update = |at: usize| {
+            updated(self.operations[..at].last(), &self.operations[at], &self.meanings[at]).is_some()
+        };
+        (0..self.operations.len()).any(is_update)
     }
 
     /// One call's sizes, and its scalars.

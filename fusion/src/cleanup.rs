@@ -3,7 +3,7 @@
 //! Burn makes parameters in a pool that nothing else uses, and the first update moves them all out of it. That would
 //! leave a whole model's worth reserved for good, besides any scores that the first step had to store.
 
-use crate::{claim::Claim, operation::Meaning, window::updated};
+use crate::{claim::Claim, operation::Meaning};
 use cubecl::prelude::Client;
 use std::cell::Cell;
 
@@ -26,15 +26,9 @@ pub struct Signs {
 }
 
 impl Signs {
-    pub fn of(Claim { operations, meanings, .. }: &Claim) -> Self {
-        let is_update =
-            |at: usize| updated(operations[..at].last(), &operations[at], &meanings[at]).is_some();
-        Self {
-            multiplies: meanings
-                .iter()
-                .any(|meaning| matches!(meaning, Meaning::Matmul(_) | Meaning::Convolution(_))),
-            updates: (0..operations.len()).any(is_update),
-        }
+    pub fn of(claim: &Claim) -> Self {
+        let multiplies = |meaning: &Meaning| matches!(meaning, Meaning::Matmul(_) | Meaning::Convolution(_));
+        Self { multiplies: claim.meanings.iter().any(multiplies), updates: claim.updates_weights() }
     }
 
     /// The first product after an update belongs to the second step.

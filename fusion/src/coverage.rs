@@ -1,9 +1,9 @@
 //! What Kerf takes on a device, whatever the sizes are.
 
 use crate::{
-    operation::{kerf_dtype, multiplied_types},
+    operation::{Meaning, SWEEP, kerf_dtype, multiplied_types},
     reason::Reason,
-    settings::{Checks, Settings},
+    settings::{Checks, Settings, settings},
 };
 use burn_cubecl::fusion::CubeFusionHandle;
 use burn_ir::{MatmulOpIr, OperationIr};
@@ -13,7 +13,7 @@ use kerf_core::launch::DeviceThread;
 use kerf_gemm::{F32Policy, Gemm, TensorLayout};
 use std::{
     collections::HashMap,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 /// One operation reads up to three tensors, and writes one.
@@ -43,11 +43,30 @@ pub struct Coverage {
     pub thread: Option<DeviceThread>,
     pub target: Target,
     /// The types of operand that Burn's kernels can give to matrix units.
-    unit_types: Vec<ElemType>,
+    pub unit_types: Vec<ElemType>,
+    is_cpu: bool,
     refusals: Mutex<HashMap<DType, Option<Reason>>>,
 }
 
+/// Whether Burn pads the rows of its results on the runtime of this name.
+fn has_pitched_allocator(runtime: &str) -> bool {
+    matches!(runtime, "cuda" | "hip")
+}
+
 impl Coverage {
+    /// That of `device`, under the process's settings.
+    pub fn of(device: &cubecl::Device) -> Arc<Self> {
+        static KNOWN: Mutex<Vec<Arc<Coverage>>> = Mutex::new(Vec::new());
+        let lock = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = lock().iter().find(|known| known.device == *device).cloned();
+        known.unwrap_or_else(|| {
+            // This may start the device, so no lock is held meanwhile.
+            let new = Arc::new(Self::new(device, settings()));
+            lock().push(new.clone());
+            new
+        })
+    }
+
     pub fn new(device: &cubecl::Device, settings: &'static Settings) -> Self {
         let client = device.client();
         let units = &client.features().matmul;
@@ -55,7 +74,7 @@ impl Coverage {
         let pads_rows = described.has_tensor_core_kernels() || settings.force;
         let alignment = client.properties().memory.alignment as usize;
         let shares_allocations = (pads_rows && !cfg!(target_family = "wasm")).then_some(alignment);
-        let burns_alignment = (client.name() == "cuda").then_some(alignment);
+        let burns_alignment = has_pitched_allocator(client.name()).then_some(alignment);
         Self {
             device: device.clone(),
             settings,
@@ -69,6 +88,7 @@ impl Coverage {
                 always_groups: settings.force && !described.has_tensor_core_kernels(),
             },
             unit_types: units.cmma.iter().chain(&units.mma).map(|unit| unit.a_type).collect(),
+            is_cpu: client.properties().hardware.num_cpu_cores.is_some(),
             client: client.clone(),
             thread: DeviceThread::of(&client),
             refusals: Mutex::default(),
@@ -95,13 +115,28 @@ impl Coverage {
         self.settings.fusion && self.is_kerfs() && kerf_nn::max_tensors(&self.target.device) >= MIN_TENSORS
     }
 
-    /// Whether a window can start with `operation`. Burn keeps the work in a type whose matmuls it keeps. It also
-    /// keeps the drops between windows: gradients are dropped in a random order, which would make each window new.
-    pub fn starts_at(&self, operation: &OperationIr) -> bool {
+    /// Whether a window can start with `operation`. Burn keeps the work in a type whose matmuls it keeps, except for
+    /// AdamW, which Burn cannot fuse. It also keeps the drops between windows: gradients are dropped in a random order,
+    /// which would make each window new.
+    pub fn starts_at(&self, operation: &OperationIr, meaning: &Meaning) -> bool {
         let is_burns = |dtype| matches!(self.refusal_of(dtype), Some(Reason::MatrixUnits(_)));
         self.is_kerfs()
-            && !matches!(operation, OperationIr::Drop(_))
-            && !operation.nodes().iter().any(|tensor| is_burns(tensor.dtype))
+            && match (operation, meaning) {
+                (_, Meaning::AdamW(_)) => true,
+                (OperationIr::Drop(_), _) => false,
+                (OperationIr::Custom(custom), _) if custom.id == SWEEP => false,
+                _ => !operation.nodes().iter().any(|tensor| is_burns(tensor.dtype)),
+            }
+    }
+
+    /// Why Burn runs an operation of this meaning, if it is a product that Burn has better kernels for.
+    pub fn refusal_in_window(&self, meaning: &Meaning) -> Option<Reason> {
+        match meaning {
+            Meaning::Matmul(matmul) => self.refusal(matmul),
+            Meaning::Convolution(convolve) => self.refusal_of(convolve.out.dtype),
+            Meaning::Attention(call) => self.refusal_of(call.out.dtype),
+            _ => None,
+        }
     }
 
     /// `memory` as one of Burn's tensors on this device.
@@ -129,6 +164,9 @@ impl Coverage {
         if !(self.settings.selects)(&self.device) {
             return Err(Reason::DeviceNotSelected);
         }
+        if self.is_cpu && !self.settings.force {
+            return Err(Reason::Cpu);
+        }
         // Burn multiplies flex32 on the units for f16.
         let multiplied = if dtype == DType::Flex32 { kerf_gemm::DType::F16 } else { stored };
         let has_units = stored.is_float() && self.unit_types.contains(&multiplied.into());
@@ -147,12 +185,10 @@ impl Coverage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stream::coverage;
+    use crate::stream::{Stream, coverage, with_units};
 
     fn with_f16_units(sm: u32, force: bool) -> Coverage {
-        let own = coverage(|settings| settings.force = force);
-        let target = Target { device: kerf_gemm::Device::nvidia(sm, 40), ..own.target };
-        Coverage { target, unit_types: vec![kerf_gemm::DType::F16.into()], ..own }
+        with_units(sm, force, DType::F16)
     }
 
     #[test]
@@ -164,6 +200,36 @@ mod tests {
         for taking in [with_f16_units(75, true), with_f16_units(80, false)] {
             assert_eq!([DType::F16, DType::Flex32].map(|dtype| taking.refusal_of(dtype)), [None, None]);
         }
+    }
+
+    #[test]
+    fn an_attention_call_in_such_a_type_is_left_to_burn_inside_a_window_too() {
+        for (dtype, expected) in [(DType::F16, Some(Reason::MatrixUnits("f16"))), (DType::F32, None)] {
+            let mut stream = Stream { dtype, ..Stream::default() };
+            stream.attention(0.5);
+            let meaning = crate::operation::meaning(&stream.operations[0]);
+            assert_eq!(with_f16_units(75, false).refusal_in_window(&meaning), expected);
+        }
+    }
+
+    /// Metal lists f32 under Burn's `metal` feature.
+    #[test]
+    fn a_device_with_matrix_units_for_f32_is_left_to_burn_whole() {
+        assert!(!with_units(75, false, DType::F32).is_kerfs() && with_units(75, true, DType::F32).is_kerfs());
+    }
+
+    #[test]
+    fn a_cpu_is_left_to_burn_unless_forced() {
+        let on_cpu = |force| Coverage { is_cpu: true, ..coverage(|settings| settings.force = force) };
+        assert_eq!(
+            [false, true].map(|force| on_cpu(force).refusal_of(DType::F32)),
+            [Some(Reason::Cpu), None]
+        );
+    }
+
+    #[test]
+    fn burn_pads_rows_on_cuda_and_on_rocm() {
+        assert_eq!(["cuda", "hip", "wgpu<wgsl>"].map(has_pitched_allocator), [true, true, false]);
     }
 
     /// WGSL has no 8-bit integers.

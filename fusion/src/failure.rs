@@ -4,7 +4,7 @@
 //! writes is lost. That can be the last step's update of the weights, or weights that are made on first use.
 //! So nothing unwinds out of a window, and an operation whose input has failed passes that on instead of running.
 
-use crate::coverage::Coverage;
+use crate::{coverage::Coverage, tensor::allocation};
 use burn_cubecl::fusion::CubeFusionHandle;
 use burn_fusion::{ExecutionError, stream::Context};
 use burn_ir::{TensorError, TensorIr};
@@ -14,7 +14,7 @@ use kerf_core::launch::mark_unwritten_by;
 use lru::LruCache;
 use std::{any::Any, cell::RefCell, num::NonZeroUsize};
 
-type Tensors = Context<CubeFusionHandle>;
+pub type Tensors = Context<CubeFusionHandle>;
 
 thread_local! {
     /// The buffers that were last found to have failed. Asking the device about every buffer would wait for it.
@@ -49,25 +49,25 @@ impl Failure {
             tensor between forward and backward";
         let marked = coverage.client.empty(size_of::<u64>());
         mark_unwritten_by(&coverage.client, &[&marked], NAME);
-        FAILED.with_borrow_mut(|failed| failed.put(number(&marked), true));
+        FAILED.with_borrow_mut(|failed| failed.put(allocation(&marked), true));
         Self::of_buffer(coverage, &marked)
     }
 
     pub fn is_of_stored_scores(&self) -> bool {
         let Self::Buffer(marked) = self else { return false };
-        FAILED.with_borrow(|failed| failed.peek(&number(&marked.handle)) == Some(&true))
+        FAILED.with_borrow(|failed| failed.peek(&allocation(&marked.handle)) == Some(&true))
     }
 
     /// The failure of `tensor`, if it is known to have one.
     pub fn known(tensor: &CubeFusionHandle) -> Option<Self> {
         FAILED
-            .with_borrow(|failed| !failed.is_empty() && failed.contains(&number(&tensor.handle)))
+            .with_borrow(|failed| !failed.is_empty() && failed.contains(&allocation(&tensor.handle)))
             .then(|| Self::of_tensor(tensor))?
     }
 
     fn of_tensor(tensor: &CubeFusionHandle) -> Option<Self> {
         tensor.client.check([&tensor.handle]).err()?;
-        FAILED.with_borrow_mut(|failed| _ = failed.get_or_insert(number(&tensor.handle), || false));
+        FAILED.with_borrow_mut(|failed| _ = failed.get_or_insert(allocation(&tensor.handle), || false));
         Some(Self::Buffer(Box::new(tensor.clone())))
     }
 
@@ -101,8 +101,4 @@ impl Failure {
             }
         }
     }
-}
-
-fn number(buffer: &Handle) -> usize {
-    buffer.memory.descriptor().id.value
 }

@@ -10,19 +10,17 @@
 
 use crate::{
     coverage::Coverage,
-    operation::{Meaning, all_reduced, meaning},
+    operation::{Meaning, all_reduced, has_grouped_heads, meaning},
     repeats::Allowance,
-    run::Optimization,
+    run::{Isolated, Optimization},
+    variants::Prefix,
     watcher,
     window::{Place, Window},
 };
 use burn_cubecl::fusion::CubeOptimization;
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::OperationIr;
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 /// Higher than any score of Burn's own fusers.
 const SCORE: u64 = 1 << 40;
@@ -37,16 +35,23 @@ pub struct Fuser {
 struct State {
     window: Window,
     is_wanted: bool,
-    /// Whether the last operation starts the next window.
-    is_cut: bool,
-    /// Of the operations so far.
-    hasher: DefaultHasher,
+    end: Option<End>,
+    prefix: Prefix,
     allowance: Allowance,
 }
 
+/// Where a window has ended.
+#[derive(Clone, Copy)]
+enum End {
+    /// After this many operations.
+    After(usize),
+    /// After its only operation, whose parameters keep changing.
+    Isolated,
+}
+
 impl Fuser {
-    pub fn new(coverage: Coverage) -> Self {
-        Self { state: State::new(&coverage), coverage: Arc::new(coverage) }
+    pub fn new(coverage: Arc<Coverage>) -> Self {
+        Self { state: State::new(&coverage), coverage }
     }
 }
 
@@ -66,28 +71,47 @@ impl OperationFuser<CubeOptimization> for Fuser {
             watcher::leave_to_burn(matmul, reason);
             is_burns = true;
         }
-        let is_first = state.window.operations.is_empty();
+        if state.end.is_some() {
+            return;
+        }
+        let (before, was_wanted) = (state.window.operations.len(), state.is_wanted);
+        // An all-reduce's layout must not depend on where Kerf runs, and Burn gets grouped heads wrong.
+        let needs_kerf = all_reduced(operation).is_some()
+            || matches!(&meaning, Meaning::Attention(call) if has_grouped_heads(call));
+        state.is_wanted |= !is_burns
+            && (is_matmul || needs_kerf || (before == 0 && coverage.starts_at(operation, &meaning)));
         let place = state.window.push(operation, &meaning);
-        if state.is_wanted && coverage.is_kerfs() {
-            operation.hash(&mut state.hasher);
-            // Without fusion, a matmul at the start of its window finds its operands' strides known.
-            state.is_cut = is_burns
+        if !state.is_wanted || !coverage.is_kerfs() {
+            return;
+        }
+        let is_admitted = state.prefix.push(operation);
+        // Without fusion, a matmul at the start of its window finds its operands' strides known.
+        let mut is_cut = || {
+            is_burns
                 || place == Place::End
                 || if coverage.fuses() {
-                    place == Place::Owing && !state.allowance.passes(state.hasher.finish())
+                    place == Place::Owing && !state.allowance.passes(state.prefix.place())
                 } else {
                     is_matmul
-                };
-        }
-        // An all-reduce's layout must not depend on where Kerf runs.
-        state.is_wanted |= !is_burns
-            && (is_matmul || all_reduced(operation).is_some() || (is_first && coverage.starts_at(operation)));
+                }
+        };
+        state.end = if was_wanted && is_cut() {
+            Some(End::After(state.window.len_when_cut()))
+        } else if !is_admitted {
+            Some(if before == 0 { End::Isolated } else { End::After(before) })
+        } else {
+            state.window.is_abandoned().then_some(End::After(before + 1))
+        };
     }
 
     fn finish(&mut self) -> CubeOptimization {
-        let operations = self.state.window.operations[..self.len()].to_vec();
+        let (coverage, mut operations) =
+            (self.coverage.clone(), self.state.window.operations[..self.len()].to_vec());
         self.state.allowance.pay(operations.len());
-        CubeOptimization::new(Optimization::new(self.coverage.clone(), operations))
+        match self.state.end {
+            Some(End::Isolated) => CubeOptimization::new(Isolated::new(coverage, operations.remove(0))),
+            _ => CubeOptimization::new(Optimization::new(coverage, operations)),
+        }
     }
 
     fn reset(&mut self) {
@@ -95,7 +119,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn status(&self) -> FuserStatus {
-        let is_open = self.state.is_wanted && !self.state.is_cut && self.coverage.is_kerfs();
+        let is_open = self.state.is_wanted && self.state.end.is_none() && self.coverage.is_kerfs();
         if is_open { FuserStatus::Open } else { FuserStatus::Closed }
     }
 
@@ -104,8 +128,11 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn len(&self) -> usize {
-        let window = &self.state.window;
-        if self.state.is_cut { window.len_when_cut() } else { window.operations.len() }
+        match self.state.end {
+            Some(End::After(length)) => length,
+            Some(End::Isolated) => 1,
+            None => self.state.window.operations.len(),
+        }
     }
 
     fn clone_dyn(&self) -> Box<dyn OperationFuser<CubeOptimization>> {
@@ -118,13 +145,18 @@ mod tests {
     use super::*;
     use crate::{
         settings::{Checks, Settings},
-        stream::{Stream, coverage},
+        stream::{Stream, coverage, with_units},
     };
+    use burn_std::DType;
 
     fn is_ready(change: impl FnOnce(&mut Settings), stream: &Stream) -> bool {
-        let mut fuser = Fuser::new(coverage(change));
+        shown(coverage(change), stream).properties().ready
+    }
+
+    fn shown(coverage: Coverage, stream: &Stream) -> Fuser {
+        let mut fuser = Fuser::new(Arc::new(coverage));
         stream.operations.iter().for_each(|operation| fuser.fuse(operation));
-        fuser.properties().ready
+        fuser
     }
 
     fn deselect(settings: &mut Settings) {
@@ -144,6 +176,39 @@ mod tests {
             settings.checks = Checks::Strict;
         };
         assert!(is_ready(strict, &stream));
+    }
+
+    #[test]
+    fn adamw_starts_a_window_in_a_type_that_burn_keeps() {
+        let turing = || with_units(75, false, DType::F16);
+        let [mut sum, mut update] = [(); 2].map(|()| Stream { dtype: DType::F16, ..Stream::default() });
+        let [x] = sum.inputs();
+        sum.add(&x, &x);
+        update.adamw();
+        assert_eq!([sum, update].map(|stream| shown(turing(), &stream).properties().ready), [false, true]);
+    }
+
+    #[test]
+    fn a_window_ends_once_all_that_it_makes_is_dropped() {
+        let mut stream = Stream::default();
+        let [x] = stream.inputs();
+        let floor = stream.floor(&x);
+        assert_eq!(shown(coverage(|_| ()), &stream).status(), FuserStatus::Open);
+        stream.drop(floor);
+        let fuser = shown(coverage(|_| ()), &stream);
+        assert_eq!((fuser.status(), fuser.len()), (FuserStatus::Closed, 2));
+    }
+
+    #[test]
+    fn a_scale_that_keeps_changing_ends_the_window_before_it_and_the_first_ones_stay_inside() {
+        let length = |scale: usize| {
+            let mut stream = Stream::default();
+            let [x] = stream.inputs();
+            stream.floor(&x);
+            stream.attention(scale as f64);
+            shown(coverage(|_| ()), &stream).len()
+        };
+        assert_eq!(Vec::from_iter((0..10).chain([3]).map(length)), [2, 2, 2, 2, 2, 2, 2, 2, 1, 1, 2]);
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub struct Ledger {
     pub attention_calls: u64,
     /// Convolutions and `attention` calls that ran on Burn, by reason.
     pub other_fallbacks: BTreeMap<String, Fallback>,
+    /// Optimizer steps that were skipped, because their gradients had failed.
+    pub skipped_steps: u64,
     /// What all runs of programs did.
     pub ran: Tally,
 }
@@ -109,6 +111,10 @@ pub(crate) fn ran(tally: &Tally) {
             None => _ = ledger.kernels.insert(kernel.clone(), *counts),
         }
     }
+}
+
+pub(crate) fn skipped_step() {
+    lock().skipped_steps += 1;
 }
 
 pub(crate) fn recorded_matmul() {

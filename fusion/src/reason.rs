@@ -22,6 +22,10 @@ pub enum Reason {
     Convolution,
     #[error("Kerf does not compile for this device, or its `attention` or `fusion` setting is off")]
     Attention,
+    #[error("Kerf's kernels are written for GPUs; the `force` setting overrides this")]
+    Cpu,
+    #[error("its tensors do not fit together: {0}")]
+    Shapes(String),
     #[error(transparent)]
     Unfused(#[from] Stored),
     #[error(transparent)]
@@ -42,8 +46,13 @@ pub enum Stored {
     #[error("the kernels refuse it: {0}")]
     Refused(String),
     #[error(
-        "something else reads them: the program keeps the weights, wants a bias's gradient, or reads a tensor between \
-         forward and backward, as a parameter's first use does"
+        "they outlive their window: the program holds the weights, or reads a tensor or makes a parameter before backward"
+    )]
+    Kept,
+    #[error("a bias on the scores needs a gradient")]
+    Bias,
+    #[error(
+        "another result is computed from the weights, such as a second loss or a gradient that a `detach` changes"
     )]
     Read,
 }

@@ -21,13 +21,14 @@ const INTEREST: usize = 512;
 struct Account {
     /// In operations that have run.
     credit: usize,
+    operations_run: u64,
     /// A hash of the operations up to each place that a window has passed.
     passed: BTreeSet<u64>,
 }
 
 fn account() -> MutexGuard<'static, Account> {
     static ACCOUNT: Mutex<Account> =
-        Mutex::new(Account { credit: CREDIT * INTEREST, passed: BTreeSet::new() });
+        Mutex::new(Account { credit: CREDIT * INTEREST, operations_run: 0, passed: BTreeSet::new() });
     ACCOUNT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -59,4 +60,10 @@ impl Allowance {
 pub fn ran(operations: usize) {
     let mut account = account();
     account.credit = (account.credit + operations).min(CREDIT * INTEREST);
+    account.operations_run += operations as u64;
+}
+
+/// The operations of all windows that have run.
+pub fn operations_run() -> u64 {
+    account().operations_run
 }

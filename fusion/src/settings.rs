@@ -1,7 +1,10 @@
 //! What the application chose.
 
 use kerf_gemm::F32Policy;
-use std::sync::OnceLock;
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 /// What happens besides running matmuls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,8 +15,6 @@ pub enum Checks {
     Strict,
     /// Samples of each new problem are compared with f64.
     Verify,
-    /// For tests of the compiler: every kernel is computed on the host, in f64, and none is compiled.
-    Interpret,
 }
 
 /// The settings of a process.
@@ -47,4 +48,15 @@ pub(crate) fn if_set() -> Option<&'static Settings> {
 /// It waits, because another thread can reach a fuser between its registration and `set`.
 pub(crate) fn settings() -> &'static Settings {
     SETTINGS.wait()
+}
+
+static INTERPRETS: AtomicBool = AtomicBool::new(false);
+
+/// For tests of the compiler: from now on every kernel is computed on the host, in f64, and none is compiled.
+pub fn interpret_kernels() {
+    INTERPRETS.store(true, Relaxed);
+}
+
+pub(crate) fn interprets() -> bool {
+    INTERPRETS.load(Relaxed)
 }

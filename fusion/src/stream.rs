@@ -2,6 +2,7 @@
 
 use crate::{
     coverage::Coverage,
+    operation::{ADAMW, kerf_dtype},
     settings::{Checks, Settings},
 };
 use burn_ir::*;
@@ -22,22 +23,36 @@ pub fn coverage(change: impl FnOnce(&mut Settings)) -> Coverage {
     Coverage::new(&cubecl::Device::wgpu(Default::default()).unwrap(), Box::leak(Box::new(settings)))
 }
 
+/// The same for an NVIDIA card on which Burn has matrix units for `dtype`.
+pub fn with_units(sm: u32, force: bool, dtype: DType) -> Coverage {
+    let mut coverage = coverage(|settings| settings.force = force);
+    coverage.target.device = kerf_gemm::Device::nvidia(sm, 40);
+    coverage.unit_types = vec![kerf_dtype(dtype).unwrap().into()];
+    coverage
+}
+
 /// `tensor` at its last use.
 pub fn last(tensor: TensorIr) -> TensorIr {
     TensorIr { status: TensorStatus::ReadWrite, ..tensor }
 }
 
-#[derive(Default)]
 pub struct Stream {
     pub operations: Vec<OperationIr>,
-    tensors: u64,
+    pub dtype: DType,
+    pub tensors: u64,
+}
+
+impl Default for Stream {
+    fn default() -> Self {
+        Self { operations: Vec::new(), dtype: DType::F32, tensors: 0 }
+    }
 }
 
 impl Stream {
     pub fn input(&mut self, shape: [usize; 2]) -> TensorIr {
         self.tensors += 1;
         let id = TensorId::new(self.tensors);
-        TensorIr { id, shape: shape.into(), status: TensorStatus::ReadOnly, dtype: DType::F32 }
+        TensorIr { id, shape: shape.into(), status: TensorStatus::ReadOnly, dtype: self.dtype }
     }
 
     /// Square matrices, like every result.
@@ -88,6 +103,23 @@ impl Stream {
     pub fn transpose(&mut self, input: &TensorIr) -> TensorIr {
         let swap = |out| SwapDimsOpIr { input: input.clone(), out, dim1: 0, dim2: 1 };
         self.record(|out| OperationIr::BaseFloat(BaseOperationIr::SwapDims(swap(out))))
+    }
+
+    pub fn attention(&mut self, scale: f64) -> TensorIr {
+        let [query, key, value] = self.inputs();
+        let options =
+            AttentionOptionsIr { scale: Some(ScalarIr::Float(scale)), softcap: None, is_causal: false };
+        let call = |out| AttentionOpIr { query, key, value, mask: None, attn_bias: None, options, out };
+        self.record(|out| OperationIr::Module(ModuleOperationIr::Attention(call(out))))
+    }
+
+    pub fn adamw(&mut self) -> TensorIr {
+        let inputs: [_; 5] = self.inputs();
+        self.record(|out| OperationIr::Custom(CustomOpIr::new(ADAMW[0], &inputs, &[out])))
+    }
+
+    pub fn drop(&mut self, tensor: TensorIr) {
+        self.operations.push(OperationIr::Drop(last(tensor)));
     }
 
     pub fn all_reduce(&mut self, tensor: &TensorIr) -> TensorIr {

@@ -5,6 +5,7 @@ use crate::{
     operation::{Convolve, as_attention, as_convolution, as_matmul, is_deformable},
     reason::Reason,
     settings::{Checks, settings},
+    streams,
 };
 use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
 use burn_ir::{AttentionOpIr, MatmulOpIr, OperationIr};
@@ -54,6 +55,7 @@ struct Watcher {
 impl FusionObserver for Watcher {
     fn registered(&self, operation: &OperationIr) {
         backlog::start_if_idle();
+        streams::recorded();
         if as_matmul(operation).is_some() {
             ledger::recorded_matmul();
         } else if as_attention(operation).is_some() {
@@ -80,6 +82,7 @@ impl FusionObserver for Watcher {
     }
 
     fn block_starts(&self, block: BlockOperations<'_>) {
+        streams::ran(block.iter().len());
         // Kerf outscores Burn's fusers wherever it takes a matmul. If it does not run such a block of several
         // operations, Burn has skipped the block for a failed input.
         let may_run_on_burn = |matmul: &&MatmulOpIr| {

@@ -77,6 +77,16 @@ impl Optimizer for AdamW {
         let inputs: Vec<_> =
             [parameter, Held::Tensor(gradient).on(&device, dtype)].into_iter().chain(state).collect();
 
+        for input in &inputs[1..] {
+            assert!(
+                input.shape() == inputs[0].shape(),
+                "AdamW has a gradient or a state of {:?} for a parameter of {:?}: give a parameter whose shape has changed a \
+                 new id",
+                input.dims(),
+                inputs[0].dims()
+            );
+        }
+
         let time = time + 1;
         let average = |beta: f32| {
             let beta = f64::from(beta);

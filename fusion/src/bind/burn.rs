@@ -1,25 +1,22 @@
 //! The steps that Burn runs.
 
-use super::{Run, Slot, Tensors, Unfused, call::take};
+use super::{Run, Slot, Tensors, Unfused, call::take, mended};
 use crate::{
     failure::Failure,
     graph::ForBurn,
     ledger,
-    operation::{Meaning, ONE, all_reduced, as_convolution, as_matmul},
+    operation::{Meaning, all_reduced, as_convolution, as_matmul},
     program::{Buffer, Step},
+    reason::Reason,
     settings::Checks,
     strides::{Map, burns_pitch, channels_last_order},
+    tensor::{self, cube_tensor},
 };
 use burn_backend::ops::FloatTensorOps;
-use burn_cubecl::{
-    CubeBackend,
-    fusion::CubeFusionHandle,
-    kernel::{into_contiguous, prng::random_uniform, untile},
-    tensor::CubeTensor,
-};
-use burn_ir::{BackendIr, CatOpIr, OperationIr, TensorHandle, TensorIr};
+use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::prng::random_uniform};
+use burn_ir::{BackendIr, CatOpIr, TensorIr};
 use burn_std::DType;
-use cubecl::{server::Handle, std::tensor::copy_into};
+use cubecl::server::Handle;
 use kerf_nn::random::KEY_WORDS;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -35,6 +32,9 @@ impl Run<'_> {
             return self.fail(step, &failure);
         }
         let operation = &self.claim.operations[burns.position];
+        if let Some(reason @ Reason::Shapes(_)) = &burns.reason {
+            return self.fail(step, &Failure::new(format!("`attention` cannot run, because {reason}")));
+        }
         if let Some(reason) = &burns.reason {
             let operands = [0, 1].map(|side| &context.tensors[&burns.inputs[side].tensor.id]);
             let is_matmul = as_matmul(operation).is_some();
@@ -57,13 +57,16 @@ impl Run<'_> {
         burns.inputs.iter().for_each(|input| self.register(input, context));
         // With no other handle to an input, Burn can work in place.
         self.free(&step.freed);
-        reduced(operation).into_iter().for_each(|tensor| put_in_order(context, tensor));
+        let lent = self.captured.as_mut().and_then(|captured| captured.lend(operation, context));
         let held = all_reduced(operation).and_then(|tensor| memory_to_copy_for_sending(context, tensor));
         let outcome = catch_unwind(AssertUnwindSafe(|| match &self.claim.meanings[burns.position] {
             Meaning::Cat(cat) if burns.joins_images => join_images(context, cat),
-            _ => unfused(burns.position).run(context),
+            _ => mended::run(operation, context, |context| unfused(burns.position).run(context)),
         }));
         drop(held);
+        if let Some((captured, lent)) = self.captured.as_mut().zip(lent) {
+            captured.take_back(lent, operation, context);
+        }
 
         let failure = outcome.err().map(|panic| Failure::of_panic(context, operation.inputs(), &*panic));
         for input in operation.inputs().filter(|input| self.claim.consumed.contains(&input.id)) {
@@ -85,9 +88,7 @@ impl Run<'_> {
             let (client, strides) = (&self.coverage.client, layout.layout(*dtype, shape));
             let memory = client.empty(layout.span(shape).saturating_mul(dtype.size()).max(*bytes));
             let copy = self.coverage.tensor(memory.clone(), tensor.dtype, strides.strides());
-            let [from, to] =
-                [untile(cube_tensor(tensor, shape)), cube_tensor(&copy, shape)].map(CubeTensor::binding);
-            copy_into(client, from, to, (*dtype).into());
+            tensor::copy(tensor, &copy, shape);
             memory
         };
         self.slots[to] = match &self.slots[from] {
@@ -107,10 +108,6 @@ impl Run<'_> {
     }
 }
 
-pub(super) fn cube_tensor(tensor: &CubeFusionHandle, shape: &[usize]) -> CubeTensor {
-    CubeBackend::float_tensor(TensorHandle { handle: tensor.clone(), shape: shape.to_vec().into() })
-}
-
 /// Burn's `cat` makes rows, so it is given the pieces with their channels last.
 fn join_images(context: &mut Tensors, cat: &CatOpIr) {
     let order = channels_last_order(cat.out.shape.len());
@@ -125,26 +122,6 @@ fn join_images(context: &mut Tensors, cat: &CatOpIr) {
     context
         .handles
         .register_handle(context.tensors[&cat.out.id].id, CubeBackend::float_tensor_handle(joined));
-}
-
-/// The tensor that `operation` reduces along some axes, as far as shapes can tell.
-fn reduced(operation: &OperationIr) -> Option<&TensorIr> {
-    let (input, output) = (operation.inputs().next()?, operation.outputs().next()?);
-    let is_kept_or_one =
-        input.shape.iter().zip(output.shape.iter()).all(|(from, to)| from == to || *to == ONE);
-    (input.shape != output.shape && input.shape.len() == output.shape.len() && is_kept_or_one)
-        .then_some(input)
-}
-
-/// Burn 0.22.1's reductions can go wrong on a permuted tensor, and Kerf's results keep the order of their inputs.
-fn put_in_order(context: &mut Tensors, tensor: &TensorIr) {
-    let tensor = &context.tensors[&tensor.id];
-    let Some(handle) = context.handles.get_handle_ref(&tensor.id) else { return };
-    let is_plain = handle.qparams.is_none() && handle.tiles.is_none() && !tensor.shape.contains(&0);
-    if is_plain && !Map::new(&tensor.shape, &handle.strides).order().is_sorted() {
-        let dense = into_contiguous(cube_tensor(handle, &tensor.shape));
-        context.handles.register_handle(tensor.id, CubeBackend::float_tensor_handle(dense));
-    }
 }
 
 /// All-reduce sends a buffer with its padding, so every rank needs the same. Burn sends a dense tensor as it is, and

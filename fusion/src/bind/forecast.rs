@@ -3,7 +3,7 @@
 use crate::{
     coverage::Coverage,
     program::{Program, Work},
-    settings::Checks,
+    settings::interprets,
     strides::Map,
 };
 use kerf_core::{
@@ -15,7 +15,7 @@ use std::collections::HashSet;
 
 pub fn compile_ahead(program: &Program, coverage: &Coverage) {
     let client = &coverage.client;
-    if coverage.settings.checks == Checks::Interpret || !compile::compiles_ahead(client) {
+    if interprets() || !compile::compiles_ahead(client) {
         return;
     }
     let start = |gemm: &Gemm, urgency| {

@@ -11,7 +11,7 @@ use crate::{
     failure::Failure,
     graph::Scalar,
     program::{Allocation, Output, Step},
-    settings::Checks,
+    settings::{Checks, interprets},
 };
 use cubecl::server::Handle;
 use kerf_nn::Buffers;
@@ -21,7 +21,9 @@ impl Run<'_> {
     pub(super) fn launch(&mut self, number: usize) {
         let (step, coverage) = (&self.program.steps[number], self.coverage);
         let is_whole = step.inputs.iter().all(|&buffer| self.slots[buffer].failure().is_none());
-        if let Some(thread) = coverage.thread.as_ref().filter(|_| is_whole && step.loaded.get().is_some()) {
+        // A waiting job holds its buffers, which would keep Burn from writing to a captured one in place.
+        let defers = is_whole && step.loaded.get().is_some() && self.captured.is_none();
+        if let Some(thread) = coverage.thread.as_ref().filter(|_| defers) {
             let allocations = self.allocate(step, |bytes| thread.promise(bytes));
             let (handles, scalars) = (self.handles(step).cloned().collect(), self.scalars(step));
             self.jobs.push(Job { step: number, allocations, handles, scalars });
@@ -116,7 +118,7 @@ impl Run<'_> {
     fn compute(&self, step: &Step, buffers: &Buffers) -> Result<(), Stop> {
         let (client, work) = (&self.coverage.client, &step.work);
         match self.coverage.settings.checks {
-            Checks::Interpret => host::interpret(work, client, buffers).map_err(Stop::Failed),
+            _ if interprets() => host::interpret(work, client, buffers).map_err(Stop::Failed),
             Checks::Verify if step.loaded.get().is_none() && !client.is_capturing() && host::is_new(work) => {
                 // The launch may overwrite them.
                 let inputs = host::read(client, buffers.inputs);

@@ -2,14 +2,17 @@
 
 mod burn;
 mod call;
+mod capture;
 mod deferred;
 mod enqueue;
 mod forecast;
 mod host;
 mod kernels;
+mod mended;
 mod quantized;
 
 pub use call::call;
+pub use capture::{Captured, Successor, successors};
 pub use forecast::compile_ahead;
 
 use crate::{
@@ -20,13 +23,12 @@ use crate::{
     program::{Program, Step, Work},
 };
 use burn_cubecl::fusion::{CubeFusionHandle, FallbackOperation};
-use burn_fusion::stream::Context;
 use cubecl::server::Handle;
 use deferred::Job;
 use kerf_core::compile::is_out_of_memory;
 use std::{cell::LazyCell, sync::Arc};
 
-pub type Tensors = Context<CubeFusionHandle>;
+pub use crate::failure::Tensors;
 /// Builds Burn's own form of the operation at a position of the claim.
 pub type Unfused<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
 
@@ -50,10 +52,12 @@ pub struct Run<'a> {
     pub scalars: Vec<f32>,
     /// Launches that are yet to be sent to the device's thread.
     pub jobs: Vec<Job>,
+    /// Set if a captured graph reads one of its inputs.
+    pub captured: Option<Captured>,
 }
 
 impl Run<'_> {
-    pub fn run(mut self, context: &mut Tensors, unfused: Unfused) {
+    pub fn run(mut self, context: &mut Tensors, unfused: Unfused) -> Option<Captured> {
         let program = self.program;
         // Backward runs out of memory for the same reason as its forward did.
         let advises = program.could_store_less
@@ -76,6 +80,7 @@ impl Run<'_> {
             self.advise();
         }
         program.results.iter().for_each(|result| self.register(result, context));
+        self.captured
     }
 
     /// Gives the results that found no memory an error which names the remedy.

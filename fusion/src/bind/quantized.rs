@@ -1,7 +1,7 @@
 //! The steps on quantized tensors that launch none of Kerf's kernels.
 
-use super::{Run, Slot, burn::cube_tensor};
-use crate::{failure::Failure, graph::Conversion, program::Step, strides::Map};
+use super::{Run, Slot, mended::quantize_dynamic};
+use crate::{failure::Failure, graph::Conversion, program::Step, strides::Map, tensor::cube_tensor};
 use burn_backend::ops::QTensorOps;
 use burn_cubecl::CubeBackend;
 use burn_ir::BackendIr;
@@ -20,7 +20,7 @@ impl Run<'_> {
                 let rows = Map::dense(&buffer.shape).layout(buffer.dtype, &buffer.shape);
                 let floats =
                     cube_tensor(&self.coverage.tensor(memory.clone(), float, rows.strides()), &buffer.shape);
-                Slot::Tensor(Box::new(CubeBackend::quantized_tensor_handle(CubeBackend::quantize_dynamic(
+                Slot::Tensor(Box::new(CubeBackend::quantized_tensor_handle(quantize_dynamic(
                     floats, &scheme,
                 ))))
             }

@@ -1,18 +1,20 @@
 //! Reductions, and operations that pick elements by their positions, as values.
 
-use super::{Scalar, Source, View, values::Values};
+use super::{Scalar, Source, Value, View, values::Values};
 use crate::{
     operation::Fold,
     strides::{Map, elements},
 };
 use kerf_core::{
     DType,
-    expr::{Binary, Node, Unary},
+    expr::{Binary, Unary},
 };
 use kerf_nn::{Reduction, random};
 
 /// An f32 holds every position up to this.
 pub const MAX_POSITION: usize = 1 << 24;
+/// The most functions that a gather or a sum is moved past. A longer search would make a long program quadratic.
+const MAX_CHAIN: usize = 32;
 
 /// `x` folded over the axes that `shape` lacks.
 pub fn fold(values: &mut Values, fold: Fold, x: &View, dtype: DType, shape: &[usize]) -> View {
@@ -35,7 +37,9 @@ pub fn fold(values: &mut Values, fold: Fold, x: &View, dtype: DType, shape: &[us
     if matches!(fold, Fold::Max | Fold::Min) {
         values.pin(x);
     }
-    let reduced = values.reduce(reduction, &terms, shape);
+    // A mean's sum is no tensor of the program, and may be too large for its type.
+    let wide = if fold == Fold::Mean { DType::F32 } else { values.dtype };
+    let reduced = values.with_dtype(wide, |values| values.reduce(reduction, &terms, shape));
     match fold {
         Fold::Mean => {
             let count = values.scalar(Scalar::Known((elements(&x.shape) / elements(shape)) as f32), shape);
@@ -50,10 +54,10 @@ pub fn fold(values: &mut Values, fold: Fold, x: &View, dtype: DType, shape: &[us
 pub fn index_of(values: &mut Values, x: &View, extreme: &View, axis: usize) -> View {
     let candidates = values.with_dtype(DType::F32, |values| {
         let (position, none) = (values.position(&x.shape, axis), values.constant(f32::INFINITY, &x.shape));
-        let (is_extreme, is_number) =
-            (values.binary(Binary::Equal, x, &extreme.expand(&x.shape)), values.binary(Binary::Equal, x, x));
+        let (is_extreme, is_nan) =
+            (values.binary(Binary::Equal, x, &extreme.expand(&x.shape)), values.unary(Unary::IsNan, x));
         let if_extreme = values.select(&is_extreme, &position, &none);
-        values.select(&is_number, &if_extreme, &position)
+        values.select(&is_nan, &position, &if_extreme)
     });
     values.reduce(Reduction::Min, &candidates, &extreme.shape)
 }
@@ -61,17 +65,12 @@ pub fn index_of(values: &mut Values, x: &View, extreme: &View, axis: usize) -> V
 /// One element of each line along `axis`, as a sum, so that `x` need not be stored.
 pub fn gather(values: &mut Values, x: &View, indices: &View, axis: usize) -> View {
     // Picking first spares a pass along the lines, since `x` may need their maximum or their sum.
-    if let Some((node, operands, 1)) = function_along(values, x, axis) {
-        let pick = |operand: &View| match operand.map.strides[axis] {
-            0 => operand.clone().narrow(axis, 0, 1, 1),
-            _ => gather(values, operand, indices, axis),
-        };
-        let picked: Vec<_> = operands.iter().map(pick).collect();
-        return values.apply(node, &picked.iter().collect::<Vec<_>>());
-    }
+    let (chain, x) = Chain::behind(values, x, axis);
     let (is_named, zero) = (is_named(values, indices, &x.shape, axis), values.constant(0.0, &x.shape));
-    let picked = values.select(&is_named, x, &zero);
-    values.reduce(Reduction::Sum, &picked, &indices.shape)
+    let terms = values.select(&is_named, &x, &zero);
+    let dtype = values.graph.values[x.value].dtype;
+    let picked = values.with_dtype(dtype, |values| values.reduce(Reduction::Sum, &terms, &indices.shape));
+    chain.applied_to(values, picked)
 }
 
 /// `x`, with a term added to one element of each line along `axis`.
@@ -136,15 +135,56 @@ fn is_named(values: &mut Values, indices: &View, shape: &[usize], axis: usize) -
     is_named
 }
 
-/// If `x` is all of a function's values: that function, its operands, and how many of them vary along `axis`.
-fn function_along(values: &Values, x: &View, axis: usize) -> Option<(Node, Vec<View>, usize)> {
-    let value = &values.graph.values[x.value];
-    let Source::Apply { node, operands, .. } = &value.source else { return None };
-    let varying = operands
-        .iter()
-        .filter(|operand| operand.map.strides.get(axis).is_some_and(|&stride| stride > 0))
-        .count();
-    (*x == values.graph.whole(x.value) && !value.is_pinned).then(|| (*node, operands.to_vec(), varying))
+/// Element-wise functions, from the outermost in. Each has one operand that varies along an axis: the next one's result.
+struct Chain {
+    links: Vec<Value>,
+    axis: usize,
+}
+
+impl Chain {
+    /// The chain that ends in `x`, and the operand that it starts from.
+    fn behind(values: &Values, x: &View, axis: usize) -> (Self, View) {
+        let (mut links, mut x) = (Vec::new(), x);
+        while links.len() < MAX_CHAIN && values.one_hot.get(&x.value) != Some(&axis) {
+            let value = &values.graph.values[x.value];
+            let is_function =
+                matches!(value.source, Source::Apply { .. }) && *x == values.graph.whole(x.value);
+            let mut varying = value.operands().iter().filter(|operand| varies(operand, axis));
+            match (is_function && !value.is_pinned && !value.is_kept, varying.next(), varying.next()) {
+                (true, Some(operand), None) => x = operand,
+                _ => break,
+            }
+            links.push(value.clone());
+        }
+        (Self { links, axis }, x.clone())
+    }
+
+    /// The same functions of `start`, which has one element for each line.
+    fn applied_to(&self, values: &mut Values, start: View) -> View {
+        self.links.iter().rev().fold(start, |x, link| {
+            let Source::Apply { node, operands, is_coarse } = &link.source else {
+                unreachable!("a chain has only functions")
+            };
+            let narrowed = |operand: &View| {
+                if varies(operand, self.axis) {
+                    x.clone()
+                } else {
+                    operand.clone().narrow(self.axis, 0, 1, 1)
+                }
+            };
+            let operands: Vec<_> = operands.iter().map(narrowed).collect();
+            let was_coarse = std::mem::replace(&mut values.is_coarse, *is_coarse);
+            let result = values
+                .with_dtype(link.dtype, |values| values.apply(*node, &operands.iter().collect::<Vec<_>>()));
+            values.is_coarse = was_coarse;
+            values.graph.values[result.value].needs_snap |= link.needs_snap;
+            result
+        })
+    }
+}
+
+fn varies(view: &View, axis: usize) -> bool {
+    view.map.strides.get(axis).is_some_and(|&stride| stride > 0)
 }
 
 /// The sum over one axis of lines that have one number at an index and another elsewhere, as the gradient of a gather
@@ -152,24 +192,15 @@ fn function_along(values: &Values, x: &View, axis: usize) -> Option<(Node, Vec<V
 fn sum_of_scattered(values: &mut Values, x: &View, shape: &[usize]) -> Option<View> {
     let mut axes = (0..shape.len()).filter(|&axis| shape[axis] != x.shape[axis]);
     let axis = axes.next().filter(|_| axes.next().is_none())?;
-    let [named, others] = two_valued(values, x, axis)?;
+    let (chain, start) = Chain::behind(values, x, axis);
+    if values.one_hot.get(&start.value) != Some(&axis) || start != values.graph.whole(start.value) {
+        return None;
+    }
+    let [named, others] = [1.0, 0.0].map(|truth| {
+        let truth = values.constant(truth, shape);
+        chain.applied_to(values, truth)
+    });
     let count = values.scalar(Scalar::Known((x.shape[axis] - 1) as f32), shape);
     let rest = values.binary(Binary::Mul, &others, &count);
     Some(values.binary(Binary::Add, &named, &rest))
-}
-
-/// What each line of `x` has at its index, and elsewhere.
-fn two_valued(values: &mut Values, x: &View, axis: usize) -> Option<[View; 2]> {
-    let line = x.clone().narrow(axis, 0, 1, 1);
-    let (node, operands, varying) = function_along(values, x, axis)?;
-    if values.one_hot.get(&x.value) == Some(&axis) {
-        return Some([1.0, 0.0].map(|truth| values.constant(truth, &line.shape)));
-    }
-    (varying == 1).then_some(())?;
-    let both = |operand: &View| match operand.map.strides[axis] {
-        0 => Some([(); 2].map(|()| operand.clone().narrow(axis, 0, 1, 1))),
-        _ => two_valued(values, operand, axis),
-    };
-    let operands = operands.iter().map(both).collect::<Option<Vec<_>>>()?;
-    Some([0, 1].map(|side| values.apply(node, &operands.iter().map(|both| &both[side]).collect::<Vec<_>>())))
 }

@@ -56,6 +56,11 @@ pub struct Value {
     pub origin: usize,
     /// Whether all that read it must see the same bits, so that it may be computed only once.
     pub is_pinned: bool,
+    /// Whether the program keeps it in 16 bits. Every reader then gets it rounded, as the program will.
+    pub is_kept: bool,
+    /// Whether it is a quotient or a root that a device may approximate. Such a value must still be exact where 16 bits
+    /// would be, or `1 - x / x` could fall below zero.
+    pub needs_snap: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use kerf_core::{
     expr::{Binary, Node, Unary},
 };
 use kerf_nn::Reduction;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Shorter rows of bytes stay dense, since padding would more than double them.
 const MIN_PADDED_PRODUCT: usize = 8;
@@ -24,6 +24,8 @@ pub struct Values {
     pub is_coarse: bool,
     /// The values that are true for one element of each line, each with the lines' axis.
     pub one_hot: HashMap<usize, usize>,
+    /// The values that are computed from constants alone.
+    literals: HashSet<usize>,
     known: HashMap<(Node, Operands, DType, bool), usize>,
     reduced: HashMap<(Reduction, View, Dims, DType), usize>,
 }
@@ -37,6 +39,7 @@ impl Values {
             dtype: DType::F32,
             is_coarse: false,
             one_hot: HashMap::new(),
+            literals: HashSet::new(),
             known: HashMap::new(),
             reduced: HashMap::new(),
         }
@@ -55,6 +58,8 @@ impl Values {
             dtype,
             origin,
             is_pinned: false,
+            is_kept: false,
+            needs_snap: false,
         });
         self.graph.whole(self.graph.values.len() - 1)
     }
@@ -97,14 +102,43 @@ impl Values {
     }
 
     pub fn unary(&mut self, function: Unary, x: &View) -> View {
-        self.apply(Node::Unary(function, 0), &[x])
+        let result = self.apply(Node::Unary(function, 0), &[x]);
+        self.graph.values[result.value].needs_snap |= self.is_coarse && function == Unary::Sqrt;
+        result
     }
 
+    /// CubeCL and Vulkan drivers simplify `x - x`, `x / x`, `x == x` and `0 * x` as if no number were infinite or NaN. So
+    /// none of those forms reaches a kernel.
     pub fn binary(&mut self, function: Binary, x: &View, y: &View) -> View {
-        let is_one = |view| matches!(self.source(view), Source::Apply { node: ONE, .. });
-        match function {
-            Binary::Mul if is_one(x) => y.clone(),
-            Binary::Mul if is_one(y) => x.clone(),
+        let is_one = |view: &View| matches!(self.source(view), Source::Apply { node: ONE, .. });
+        let is_literal = |view: &View| self.literals.contains(&view.value) && !is_one(view);
+        let pair = |values: &mut Self, function, x: &View, y: &View| {
+            values.apply(Node::Binary(function, 0, 1), &[x, y])
+        };
+        let result = match function {
+            Binary::Mul if is_one(x) => return y.clone(),
+            Binary::Mul if is_one(y) => return x.clone(),
+            Binary::Mul | Binary::Div if is_literal(x) => {
+                let hidden = self.hidden(x);
+                pair(self, function, &hidden, y)
+            }
+            Binary::Mul if is_literal(y) => {
+                let hidden = self.hidden(y);
+                pair(self, function, x, &hidden)
+            }
+            Binary::Sub if x == y => {
+                let zero = self.scalar(Scalar::Known(0.0), &x.shape);
+                let signed_zero = pair(self, Binary::Mul, x, &zero);
+                pair(self, Binary::Add, &signed_zero, &zero)
+            }
+            Binary::Div if x == y => {
+                let hidden = self.hidden(y);
+                pair(self, function, x, &hidden)
+            }
+            Binary::Equal | Binary::LessOrEqual if x == y => {
+                let is_nan = self.unary(Unary::IsNan, x);
+                self.not(&is_nan)
+            }
             // A thread computes the reciprocal once for several elements.
             Binary::Div
                 if self.is_coarse
@@ -112,12 +146,20 @@ impl Values {
                     && !matches!(self.source(y), Source::Scalar(_)) =>
             {
                 let one = self.constant(1.0, &y.shape);
-                let reciprocal = self.with_dtype(DType::F32, |values| values.binary(Binary::Div, &one, y));
-                self.binary(Binary::Mul, x, &reciprocal)
+                let reciprocal = self.with_dtype(DType::F32, |values| pair(values, Binary::Div, &one, y));
+                pair(self, Binary::Mul, x, &reciprocal)
             }
             _ if x == y => self.apply(Node::Binary(function, 0, 0), &[x]),
-            _ => self.apply(Node::Binary(function, 0, 1), &[x, y]),
-        }
+            _ => pair(self, function, x, y),
+        };
+        self.graph.values[result.value].needs_snap |= self.is_coarse && function == Binary::Div;
+        result
+    }
+
+    /// The same numbers, which no compiler can know to be the same.
+    fn hidden(&mut self, x: &View) -> View {
+        let one = self.scalar(Scalar::Known(1.0), &x.shape);
+        self.apply(Node::Binary(Binary::Mul, 0, 1), &[x, &one])
     }
 
     pub fn select(&mut self, condition: &View, then: &View, otherwise: &View) -> View {
@@ -144,6 +186,17 @@ impl Values {
             return x.clone();
         }
         self.with_dtype(dtype, |values| values.apply(Node::Round(dtype, 0), &[x]))
+    }
+
+    /// `x` as a tensor that the program keeps in the current type.
+    pub fn keep(&mut self, x: &View) -> View {
+        let (original, dtype) = (self.original(x), self.dtype);
+        let value = &mut self.graph.values[original];
+        if value.dtype != dtype || value.is_virtual() {
+            return self.round(x, dtype);
+        }
+        value.is_kept = dtype.is_half() && !value.is_foreign();
+        x.clone()
     }
 
     /// Over the axes that `shape` lacks.
@@ -217,7 +270,11 @@ impl Values {
 
     /// The value that `view` is a copy of.
     fn original(&self, view: &View) -> usize {
-        if let Source::Copy(copied) = self.source(view) { self.original(copied) } else { view.value }
+        let mut value = view.value;
+        while let Source::Copy(copied) = &self.graph.values[value].source {
+            value = copied.value;
+        }
+        value
     }
 
     /// The operands have one shape. The result lies in the order that all of them have which are not broadcast.
@@ -241,6 +298,31 @@ impl Values {
             None => self.in_rows(source, &shape),
         };
         self.known.insert(key, view.value);
+        if operands.iter().all(|operand| self.literals.contains(&operand.value)) {
+            self.literals.insert(view.value);
+        }
         view.expand(full)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Metal's compiler takes a value to equal itself, so such a comparison would never find a NaN.
+    #[test]
+    fn no_value_is_compared_with_itself() {
+        let mut values = Values::new(false);
+        let x = values.add(Source::Input(16), &[4], Map::dense(&[4]));
+        for comparison in [Binary::Equal, Binary::LessOrEqual] {
+            values.binary(comparison, &x, &x);
+        }
+        let nodes = values.graph.values.iter().filter_map(|value| match value.source {
+            Source::Apply { node, .. } => Some(node),
+            _ => None,
+        });
+        let nodes: Vec<_> = nodes.collect();
+        assert!(nodes.contains(&Node::Unary(Unary::IsNan, 0)), "{nodes:?}");
+        assert!(!nodes.iter().any(|node| matches!(node, Node::Binary(_, 0, 0))), "{nodes:?}");
     }
 }

@@ -128,9 +128,7 @@ fn float(operation: &FloatOperationIr) -> Option<Meaning> {
         Recip(op) => unary("recip", Function::Reciprocal, op),
         Powf(op) => binary("powf", Function::Arithmetic(Binary::Pow), op),
         PowfScalar(op) => scalar("powf_scalar", Function::Arithmetic(Binary::Pow), op),
-        IsNan(op) => {
-            element_wise("is_nan", compare(Binary::Equal, false, true), &[&op.input, &op.input], &[], &op.out)
-        }
+        IsNan(op) => unary("is_nan", Function::Unary(Unary::IsNan), op),
         Random(RandomOpIr { out, distribution: Distribution::Bernoulli(probability) })
             if fits_f32(out.dtype) =>
         {
@@ -193,7 +191,10 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
     let view = |input: &TensorIr, out: &TensorIr, kind| {
         Some(Meaning::View(View { input: input.clone(), out: out.clone(), kind }))
     };
-    let adds = |tensor: &TensorIr, update| fits_f32(tensor.dtype) && update == IndexingUpdateOp::Add;
+    // Adding Bools is an `or`, which a sum is not.
+    let adds = |tensor: &TensorIr, update| {
+        fits_f32(tensor.dtype) && tensor.dtype.is_float() && update == IndexingUpdateOp::Add
+    };
     match operation {
         Reshape(op) => view(&op.input, &op.out, ViewKind::Reshape),
         Expand(op) => view(&op.input, &op.out, ViewKind::Expand),

@@ -1,8 +1,10 @@
 //! What each of Burn's operations means to Kerf.
 
+mod attention;
 mod convolution;
 mod meaning;
 
+pub use attention::{check_attention, has_grouped_heads};
 pub use convolution::{Convolve, Geometry, as_convolution, is_deformable};
 pub use meaning::meaning;
 
@@ -164,6 +166,9 @@ impl Meaning {
     }
 }
 
+/// The name of an operation that does nothing, which Kerf records to reach the stream of a thread that has ended.
+pub const SWEEP: &str = "kerf_sweep";
+
 /// Shapes in the stream are relative: equal lengths have equal numbers, and length 1 has this one.
 pub const ONE: usize = 0;
 
@@ -203,6 +208,25 @@ pub fn as_attention(operation: &OperationIr) -> Option<&AttentionOpIr> {
 pub fn all_reduced(operation: &OperationIr) -> Option<&TensorIr> {
     match operation {
         OperationIr::Distributed(DistributedOperationIr::AllReduce(reduce)) => Some(&reduce.tensor),
+        _ => None,
+    }
+}
+
+/// What `operation` makes, if it looks like a parameter's update. Every optimizer ends a parameter's work by subtracting
+/// a step that it has just multiplied by the learning rate.
+pub fn updated(
+    previous: Option<&OperationIr>,
+    operation: &OperationIr,
+    meaning: &Meaning,
+) -> Option<TensorId> {
+    use {NumericOperationIr::*, OperationIr::NumericFloat};
+    match (previous, operation, meaning) {
+        (Some(NumericFloat(_, MulScalar(step))), NumericFloat(_, Sub(update)), _)
+            if update.rhs.id == step.out.id =>
+        {
+            Some(update.out.id)
+        }
+        (.., Meaning::AdamW(update)) => Some(update.outputs[0].id),
         _ => None,
     }
 }

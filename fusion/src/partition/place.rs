@@ -114,13 +114,25 @@ impl Placer<'_> {
         }
     }
 
+    /// Places `member`, after any inlined values that turn out to need storing first.
     fn place_member(&mut self, member: usize) {
-        let (alone, accesses) = loop {
-            match self.alone(member) {
-                Ok(kernel) => break kernel,
-                Err(stored) => stored.into_iter().for_each(|value| self.store(value)),
+        let mut pending = vec![member];
+        while let Some(&next) = pending.last() {
+            match self.alone(next) {
+                Ok((alone, accesses)) => {
+                    pending.pop();
+                    self.join_or_start(next, alone, accesses);
+                }
+                Err(stored) => {
+                    let first = *stored.first().expect("the error names a value");
+                    (self.members.is_inlined[first], self.members.is_required[first]) = (false, true);
+                    pending.push(first);
+                }
             }
-        };
+        }
+    }
+
+    fn join_or_start(&mut self, member: usize, alone: Kernel, accesses: Vec<Access>) {
         let recent = || self.open.iter().rev().take(RECENT).copied();
         let makes_a_leaf = |&index: &usize| accesses.iter().any(|&(leaf, _)| self.homes[leaf] == Some(index));
         let candidates: Vec<_> =
@@ -140,14 +152,6 @@ impl Placer<'_> {
             }
         }
         self.start(member, Piece::Kernel(alone.into()));
-    }
-
-    /// Makes an inlined value a member after all.
-    fn store(&mut self, value: usize) {
-        if std::mem::take(&mut self.members.is_inlined[value]) {
-            self.members.is_required[value] = true;
-            self.place_member(value);
-        }
     }
 
     /// A kernel for `member` alone, and what it reads. The error has inlined values that must be stored first.
@@ -229,7 +233,11 @@ impl Placer<'_> {
         };
         let (reads, stores) = (self.reads(kernel).count(), stored().count());
         // A member can take a scalar and a node more when it is lowered.
-        let nodes = kernel.terms.len() + kernel.members().count();
+        let applied = kernel.terms.iter().filter(|term| matches!(term.role, Role::Apply(_)));
+        let roundings = applied.map(|term| &self.graph.values[term.value]);
+        let roundings: usize =
+            roundings.map(|value| usize::from(value.needs_snap) + usize::from(value.is_kept)).sum();
+        let nodes = kernel.terms.len() + kernel.members().count() + roundings;
         if kernel.product.is_none() {
             return nodes <= limits::NODES
                 && reads + stores <= max_tensors(self.device)

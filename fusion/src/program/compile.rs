@@ -26,7 +26,7 @@ impl Program {
             match steps::program(claim, &graph, &partition, target) {
                 Ok(mut program) => {
                     order::order(&mut program, claim, target);
-                    memory::plan(&mut program, claim.inputs.len(), target);
+                    memory::plan(&mut program, claim.inputs.len(), claim.updates_weights(), target);
                     return program;
                 }
                 Err(Refusal::Gemm { position, has_epilogue: true, error }) => {

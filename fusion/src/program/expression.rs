@@ -5,7 +5,7 @@ use crate::{
     partition::{Kernel, Partition, Role, Term},
 };
 use kerf_core::{
-    DType,
+    DType, Device,
     expr::{Binary, Node, Unary},
 };
 use kerf_nn::Reduction;
@@ -41,7 +41,7 @@ pub struct Store<'a> {
 pub fn stored_dtype(graph: &Graph, partition: &Partition, kernel: &Kernel, member: &Term) -> DType {
     let value = &graph.values[member.value];
     let is_small = matches!(value.source, Source::Reduce(..)) || kernel.is_row_shaped(&member.map);
-    if is_small && !partition.is_required[member.value] && !value.is_pinned {
+    if is_small && !partition.is_required[member.value] && !value.is_pinned && !value.is_kept {
         DType::F32
     } else {
         value.dtype
@@ -49,7 +49,7 @@ pub fn stored_dtype(graph: &Graph, partition: &Partition, kernel: &Kernel, membe
 }
 
 impl<'a> Expression<'a> {
-    pub fn new(graph: &Graph, partition: &Partition, kernel: &'a Kernel) -> Self {
+    pub fn new(graph: &Graph, partition: &Partition, kernel: &'a Kernel, device: &Device) -> Self {
         let mut expression = Self { lines: Vec::new(), stores: Vec::new() };
         let mut lines: Vec<usize> = Vec::with_capacity(kernel.terms.len());
         for term in &kernel.terms {
@@ -63,7 +63,11 @@ impl<'a> Expression<'a> {
                 (Role::Apply(node), source) => {
                     let is_coarse =
                         matches!(source, Source::Apply { is_coarse: true, .. }) && has_approximation(node);
-                    expression.push(Line::Node(node.map(|operand| lines[operand]), is_coarse))
+                    let mut line = expression.push(Line::Node(node.map(|operand| lines[operand]), is_coarse));
+                    if value.needs_snap {
+                        line = expression.push(Line::Node(Node::Unary(Unary::Snap, line), false));
+                    }
+                    if value.is_kept { expression.rounded(line, value.dtype) } else { line }
                 }
                 (Role::Reduce(operand), &Source::Reduce(reduction, _)) if kernel.is_row_shaped(&term.map) => {
                     expression.push(Line::Reduce(reduction, lines[operand]))
@@ -75,19 +79,26 @@ impl<'a> Expression<'a> {
                         &Source::Reduce(reduction, _) if !kernel.is_row_shaped(&term.map) => Some(reduction),
                         _ => None,
                     };
-                    if partition.is_stored(term.value) {
-                        let line =
-                            if total.is_some() { line } else { expression.before_rounding(line, dtype) };
+                    let is_stored = partition.is_stored(term.value);
+                    let rounded = (dtype.is_half() && (is_stored || value.is_pinned || value.is_kept))
+                        .then(|| expression.rounded(line, dtype));
+                    if is_stored {
+                        // Off CUDA a store may round to f16 either way, and so is given a value that needs no rounding.
+                        let is_plain_product = kernel.product.is_some() && kernel.members().count() == 1;
+                        let line = match rounded {
+                            _ if total.is_some() => line,
+                            Some(rounded) if dtype == DType::F16 && !device.is_cuda && !is_plain_product => {
+                                rounded
+                            }
+                            _ => expression.before_rounding(line, dtype),
+                        };
                         expression.stores.push(Store { line, term, total });
                     }
-                    match (dtype.is_half(), partition.is_read[term.value], value.is_pinned) {
-                        // Every reader sees the bits that those in other kernels will.
-                        (true, true, _) | (true, _, true) => expression.push(Line::Node(
-                            Node::Round(dtype, expression.before_rounding(line, dtype)),
-                            false,
-                        )),
+                    match (rounded, value.is_pinned) {
+                        // Every reader sees the bits that other kernels and the program will.
+                        (Some(rounded), _) => rounded,
                         // This changes no number, but keeps a compiler from fusing a product with a later sum.
-                        (false, _, true) => {
+                        (None, true) => {
                             let zero = expression.push(Line::Scalar(Scalar::Known(-0.0)));
                             expression.push(Line::Node(Node::Binary(Binary::Add, line, zero), false))
                         }
@@ -133,10 +144,18 @@ impl<'a> Expression<'a> {
         self.lines.len() - 1
     }
 
-    fn before_rounding(&self, line: usize, dtype: DType) -> usize {
-        match self.lines[line] {
-            Line::Node(Node::Round(own, operand), _) if own == dtype => operand,
-            _ => line,
+    fn rounded(&mut self, line: usize, dtype: DType) -> usize {
+        self.push(Line::Node(Node::Round(dtype, self.before_rounding(line, dtype)), false))
+    }
+
+    /// `line`, without the last steps that rounding it to `dtype` makes needless.
+    fn before_rounding(&self, mut line: usize, dtype: DType) -> usize {
+        loop {
+            line = match self.lines[line] {
+                Line::Node(Node::Round(own, operand), _) if own == dtype => operand,
+                Line::Node(Node::Unary(Unary::Snap, operand), _) if dtype.is_half() => operand,
+                _ => return line,
+            }
         }
     }
 

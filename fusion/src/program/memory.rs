@@ -5,6 +5,9 @@
 //!
 //! Nothing takes the place of a window's input. CubeCL makes another thread wait only for a buffer's allocation, and
 //! not for a later write, so that thread could read a weight in mid-update.
+//!
+//! Burn works in place only on a tensor that has its allocation to itself. So the tensors that the program keeps share
+//! allocations only in a window that updates weights, where they are many.
 
 use super::{Allocation, Program, Rows, Step, Work};
 use crate::coverage::Target;
@@ -18,7 +21,7 @@ const MAX_SHARED: usize = 2 << 20;
 const MAX_KEPT: usize = 16;
 
 /// The first `inputs` buffers are the window's.
-pub fn plan(program: &mut Program, inputs: usize, target: &Target) {
+pub fn plan(program: &mut Program, inputs: usize, updates_weights: bool, target: &Target) {
     let mut last_use = vec![None; program.buffers.len()];
     // Whether Burn never sees it.
     let mut is_private = vec![true; program.buffers.len()];
@@ -46,7 +49,8 @@ pub fn plan(program: &mut Program, inputs: usize, target: &Target) {
         work_in_place(&mut program.steps[index], is_spare, &target.device, &mut known);
         let outputs = program.steps[index].outputs.clone();
         for buffer in outputs.into_iter().filter(|output| output.over.is_none()).map(|output| output.buffer) {
-            let alignment = target.shares_allocations.filter(|_| (1..=SMALL).contains(&bytes[buffer]));
+            let may_share = (1..=SMALL).contains(&bytes[buffer]) && (is_private[buffer] || updates_weights);
+            let alignment = target.shares_allocations.filter(|_| may_share);
             let kind = (!is_private[buffer]).then_some(bytes[buffer]);
             let fits = |&&(step, place): &&(usize, usize)| {
                 let Allocation { bytes: taken, parts } = &program.steps[step].allocations[place];

@@ -72,7 +72,7 @@ pub fn program(
     let could_store_less = graph
         .stored_attention
         .iter()
-        .any(|(why, shape)| *why == Stored::Read && elements(shape) >= LARGE_SCORES);
+        .any(|(why, shape)| matches!(why, Stored::Kept | Stored::Read) && elements(shape) >= LARGE_SCORES);
     let (buffers, unread, tally) = (writer.buffers, Vec::new(), accounts.finish());
     Ok(Program { steps, results, buffers, unread, tally, assumed, could_store_less })
 }
@@ -84,7 +84,7 @@ fn step(work: Work, inputs: Vec<usize>, outputs: Vec<Output>, scalars: Vec<Scala
 
 impl Writer<'_> {
     fn kernel(&mut self, kernel: &Kernel) -> Result<Step, Refusal> {
-        let expression = Expression::new(self.graph, self.partition, kernel);
+        let expression = Expression::new(self.graph, self.partition, kernel, &self.target.device);
         let operands = kernel.product.iter().flatten().map(|operand| operand.value);
         let sources = expression.sources(operands.clone().count());
         let scales = match self.graph.values[kernel.terms[0].value].source {

@@ -109,6 +109,17 @@ impl<'a> Accounts<'a> {
         names
     }
 
+    /// Whether `kernel` takes a mean over the outermost axis in memory, as a batch norm does and a layer norm does not.
+    fn averages_the_batch(&self, kernel: &Kernel) -> bool {
+        kernel.terms.iter().any(|term| {
+            let origin = &self.claim.meanings[self.graph.values[term.value].origin];
+            matches!(term.role, Role::Reduce(_))
+                && origin.name() == Some("mean")
+                && term.map.strides[0] == 0
+                && term.map.reach(&kernel.domain) > 1
+        })
+    }
+
     fn kernel(&mut self, kernel: &Kernel) -> (Kind, String, u64) {
         let mut origins = BTreeSet::new();
         for value in kernel
@@ -155,7 +166,11 @@ impl<'a> Accounts<'a> {
                     .map_or(product.to_owned(), |epilogue| format!("{product} + {epilogue}")),
             )
         } else if kernel.columns.is_some() {
-            (Kind::Rows, find(&REDUCTIONS).unwrap_or("reduction").to_owned())
+            let name = match find(&REDUCTIONS) {
+                Some("layer norm" | "RMS norm") | None if self.averages_the_batch(kernel) => "batch norm",
+                name => name.unwrap_or("reduction"),
+            };
+            (Kind::Rows, name.to_owned())
         } else {
             (
                 Kind::Pointwise,

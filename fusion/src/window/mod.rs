@@ -23,8 +23,8 @@
 
 mod weights;
 
-use crate::operation::{ElementWise, Meaning, meaning};
-use burn_ir::{BaseOperationIr, MatmulOpIr, NumericOperationIr, OperationIr, TensorId, TensorStatus};
+use crate::operation::{ElementWise, Meaning, meaning, updated};
+use burn_ir::{BaseOperationIr, MatmulOpIr, OperationIr, TensorId, TensorStatus};
 use std::collections::HashSet;
 use weights::Weights;
 
@@ -42,6 +42,8 @@ const MAX_OPERATIONS: usize = 1 << 15;
 #[derive(Clone, Default)]
 pub struct Window {
     pub operations: Vec<OperationIr>,
+    /// What it has made and the program still holds.
+    alive: HashSet<TensorId>,
     matmuls: usize,
     updates: usize,
     uploads: usize,
@@ -95,8 +97,17 @@ impl Window {
         self.follow_debts(operation, meaning);
         self.follow_experts(operation, meaning);
         self.weights.iter_mut().for_each(|weights| weights.follow(operation, meaning, &self.statistics));
+        for input in operation.inputs().filter(|input| input.status == TensorStatus::ReadWrite) {
+            self.alive.remove(&input.id);
+        }
+        self.alive.extend(operation.outputs().map(|output| output.id));
         self.operations.push(operation.clone());
         place
+    }
+
+    /// Whether the program has dropped all that the window makes. No read will then end it, and its thread may be ending.
+    pub fn is_abandoned(&self) -> bool {
+        self.alive.is_empty()
     }
 
     /// How many operations come before the last one and the views of other windows' tensors that lead up to it.
@@ -220,25 +231,6 @@ impl Window {
                 self.last_change = Some(self.operations.len());
             }
         }
-    }
-}
-
-/// What `operation` makes, if it looks like a parameter's update. Every optimizer ends a parameter's work by subtracting
-/// a step that it has just multiplied by the learning rate.
-pub fn updated(
-    previous: Option<&OperationIr>,
-    operation: &OperationIr,
-    meaning: &Meaning,
-) -> Option<TensorId> {
-    use {NumericOperationIr::*, OperationIr::NumericFloat};
-    match (previous, operation, meaning) {
-        (Some(NumericFloat(_, MulScalar(step))), NumericFloat(_, Sub(update)), _)
-            if update.rhs.id == step.out.id =>
-        {
-            Some(update.out.id)
-        }
-        (.., Meaning::AdamW(update)) => Some(update.outputs[0].id),
-        _ => None,
     }
 }
 

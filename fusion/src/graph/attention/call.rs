@@ -111,7 +111,17 @@ impl Call {
 
     fn new(values: &mut Values, target: &Target, shape: &[usize], operands: [&View; 3]) -> Self {
         let dtype = values.dtype;
-        let [query, key, value] = operands.map(|operand| in_batch(operand, shape));
+        // The kernels read one head of keys and values for each group of queries.
+        let has_groups = |operand: &View| {
+            shape.len() == 4 && !matches!(operand.shape[1], heads if heads == 1 || heads == shape[1])
+        };
+        let [query, key, value] = operands.map(|operand| {
+            if has_groups(operand) {
+                operand.expand(&[&shape[..1], &operand.shape[1..]].concat())
+            } else {
+                in_batch(operand, shape)
+            }
+        });
         let [key, value] = match [&key, &value].map(|operand| without_repeats(values, operand)) {
             [Some(key), Some(value)] if key.shape[1] == value.shape[1] => [key, value],
             _ => [key, value],

@@ -39,6 +39,8 @@ struct Found {
     product: Option<usize>,
     /// For each gradient of its output: that, the kernel's value, and the gradients of query, key and value.
     backwards: Vec<(View, usize, [View; 3])>,
+    /// The matmuls that those have replaced.
+    gradients: usize,
 }
 
 /// A matmul that gives one of the three gradients.
@@ -84,7 +86,18 @@ impl<'a> Finder<'a> {
         let is_needed = if self.found.is_empty() { Vec::new() } else { graph.needed() };
         let stored =
             self.found.iter().filter(|found| found.product.is_some_and(|product| is_needed[product]));
-        graph.stored_attention.extend(stored.map(|found| (Stored::Read, found.operands[0].shape.clone())));
+        let cause = |found: &Found| {
+            let reason = if found.is_kept(graph) {
+                Stored::Kept
+            } else if found.has_bias_gradient() {
+                Stored::Bias
+            } else {
+                Stored::Read
+            };
+            (reason, found.operands[0].shape.clone())
+        };
+        let causes: Vec<_> = stored.map(cause).collect();
+        graph.stored_attention.extend(causes);
     }
 
     fn forward(
@@ -96,7 +109,8 @@ impl<'a> Finder<'a> {
     ) -> Result<View, Stored> {
         let ([scores, value], dtype) = (operands, values.dtype);
         let mut reader = Reader::new(&values.graph, self.scalars, dtype);
-        let weights = Weights::read(&mut reader, scores)?;
+        let weights = Weights::read(&mut reader, scores)
+            .map_err(|why| if reader.met_kept { Stored::Kept } else { why })?;
         let evidence = reader.evidence;
         let has_its_type = |operand: &View| values.graph.values[operand.value].dtype == dtype;
         if !weights.scores.operands.iter().all(has_its_type)
@@ -110,7 +124,15 @@ impl<'a> Finder<'a> {
         let is_its = matches!(&values.graph.values[product].source,
             Source::Matmul { operands, .. } if *operands == weights.scores.operands);
         let (operands, product) = (operands.clone(), is_its.then_some(product));
-        self.found.push(Found { operands, weights, call, forward, product, backwards: Vec::new() });
+        self.found.push(Found {
+            operands,
+            weights,
+            call,
+            forward,
+            product,
+            backwards: Vec::new(),
+            gradients: 0,
+        });
         Ok(output)
     }
 
@@ -130,6 +152,7 @@ impl<'a> Finder<'a> {
             found.backwards.push((gradient.of_output, kernel, results));
         }
         let (_, kernel, results) = found.backwards[known.unwrap_or(found.backwards.len() - 1)].clone();
+        found.gradients += 1;
         evidence.origins.push(values.origin);
         self.rely_on(&mut values.graph, kernel, evidence);
         let result = &results[gradient.operand];
@@ -147,6 +170,25 @@ impl<'a> Finder<'a> {
 }
 
 impl Found {
+    /// Whether a tensor of the scores' size that comes of them outlives the window.
+    fn is_kept(&self, graph: &Graph) -> bool {
+        let (Some(product), size) = (self.product, elements(&self.operands[0].shape)) else { return false };
+        let mut descends = vec![false; graph.values.len()];
+        descends[product] = true;
+        for (index, value) in graph.values.iter().enumerate().skip(product + 1) {
+            descends[index] = value.operands().iter().any(|operand| descends[operand.value]);
+        }
+        // A gradient comes after the forward kernel.
+        let is_early = |value: usize| value < self.forward || self.backwards.is_empty();
+        let mut results = graph.results.iter().map(|result| result.value);
+        results.any(|value| descends[value] && is_early(value) && graph.values[value].elements() == size)
+    }
+
+    /// Whether the kernels give all three gradients, though the scores have a bias, whose own gradient they lack.
+    fn has_bias_gradient(&self) -> bool {
+        self.gradients >= 3 && !self.weights.scores.biases.is_empty()
+    }
+
     fn gradient(&self, reader: &mut Reader, [left, right]: &[View; 2]) -> Option<Gradient> {
         let ([query, keys], [weights, value]) = (&self.weights.scores.operands, &self.operands);
         if right.shape.last() == value.shape.last() && reader.same(&left.transposed(), weights) {

@@ -2,13 +2,15 @@
 
 use super::reader::{Formula, Reader};
 use crate::{graph::View, reason::Stored};
-use kerf_core::expr::{Binary::*, Unary::*};
+use burn_std::{bf16, f16};
+use kerf_core::{
+    DType,
+    expr::{Binary::*, Unary::*},
+};
 use kerf_nn::{Reduction, attention::Softmax};
 
 /// The most operations between the product and the softmax. Both sides of a sum are tried, so this bounds the search.
 const MAX_STEPS: usize = 10;
-/// A floor under a row's maximum is there for minus infinity if it is no higher than the lowest f16.
-const HIGHEST_FLOOR: f32 = -65_504.0;
 
 /// `weights = factor * kept * exponentials / divisor`.
 #[derive(Clone)]
@@ -94,9 +96,15 @@ fn read_softmax(
 ) -> Option<(View, Softmax, Vec<View>)> {
     let Formula::Unary(Exp, shifted) = reader.formula(exponentials) else { return None };
     let Formula::Binary(Sub, scores, shift) = reader.formula(&shifted) else { return None };
+    // A floor under the maximum changes only a row of minus infinities if no finite score can lie below it.
+    let lowest: f32 = match reader.dtype_of(&shift) {
+        DType::F16 => f16::MIN.into(),
+        DType::BF16 => bf16::MIN.into(),
+        _ => f32::MIN,
+    };
     let is_infinite = |test, limit: f32, other: f32| match test {
         Equal => limit == f32::NEG_INFINITY && other.is_finite(),
-        _ => test == Less && limit == other && (f32::MIN..=HIGHEST_FLOOR).contains(&limit),
+        _ => test == Less && limit == other && limit == lowest,
     };
     let shift_guard = read_guarded(reader, &shift, Reduction::Max, &scores, is_infinite)?;
     if let Formula::Binary(Add, sum, extra) = reader.formula(divisor) {

@@ -6,6 +6,7 @@ use kerf_core::{
     expr::{Binary, Node, Unary},
 };
 use kerf_nn::Reduction;
+use std::collections::HashSet;
 
 /// What each element of a view is. The operands have the view's shape.
 pub enum Formula {
@@ -39,17 +40,20 @@ pub struct Reader<'a> {
     /// Rounding to it is passed over, since the kernels only keep more bits.
     dtype: DType,
     pub evidence: Evidence,
+    /// Whether a reading stopped at a value that the program keeps, whose rounding the kernels would pass over.
+    pub met_kept: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(graph: &'a Graph, scalars: &'a [f32], dtype: DType) -> Self {
-        Self { graph, scalars, dtype, evidence: Evidence::default() }
+        Self { graph, scalars, dtype, evidence: Evidence::default(), met_kept: false }
     }
 
     pub fn formula(&mut self, view: &View) -> Formula {
         let view = self.original(view);
         let value = &self.graph.values[view.value];
-        if !self.is_in_place(&view) {
+        self.met_kept |= value.is_kept;
+        if !self.is_in_place(&view) || value.is_kept {
             return Formula::Other;
         }
         self.evidence.origins.push(value.origin);
@@ -80,6 +84,11 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The type of the tensor that `view` is.
+    pub fn dtype_of(&self, view: &View) -> DType {
+        self.graph.values[view.value].dtype
+    }
+
     pub fn number(&mut self, view: &View) -> Option<f32> {
         self.attempt(
             |reader| if let Formula::Number(number) = reader.formula(view) { Some(number) } else { None },
@@ -103,26 +112,33 @@ impl<'a> Reader<'a> {
     }
 
     fn are_equal(&mut self, first: &View, second: &View) -> bool {
-        let [first, second] = [first, second].map(|view| self.original(view));
-        let [ours, theirs] = [&first, &second].map(|view| &self.graph.values[view.value]);
-        if (&first.shape, &first.map, &ours.shape, &ours.layout)
-            != (&second.shape, &second.map, &theirs.shape, &theirs.layout)
-        {
-            return false;
+        let (mut pending, mut compared) = (vec![[first.clone(), second.clone()]], HashSet::new());
+        while let Some(pair) = pending.pop() {
+            let [first, second] = pair.map(|view| self.original(&view));
+            let [ours, theirs] = [&first, &second].map(|view| &self.graph.values[view.value]);
+            if (&first.shape, &first.map, &ours.shape, &ours.layout)
+                != (&second.shape, &second.map, &theirs.shape, &theirs.layout)
+            {
+                return false;
+            }
+            if first.value == second.value || !compared.insert([first.value, second.value]) {
+                continue;
+            }
+            let is_alike = match (&ours.source, &theirs.source) {
+                (&Source::Scalar(ours), &Source::Scalar(theirs)) => {
+                    self.value_of(ours) == self.value_of(theirs)
+                }
+                (Source::Apply { node: ours, .. }, Source::Apply { node: theirs, .. }) => ours == theirs,
+                (Source::Copy(_), Source::Copy(_)) => true,
+                _ => false,
+            };
+            if !is_alike {
+                return false;
+            }
+            let operands = ours.operands().iter().zip(theirs.operands());
+            pending.extend(operands.map(|(ours, theirs)| [ours.clone(), theirs.clone()]));
         }
-        let is_alike = match (&ours.source, &theirs.source) {
-            _ if first.value == second.value => return true,
-            (&Source::Scalar(ours), &Source::Scalar(theirs)) => self.value_of(ours) == self.value_of(theirs),
-            (Source::Apply { node: ours, .. }, Source::Apply { node: theirs, .. }) => ours == theirs,
-            (Source::Copy(_), Source::Copy(_)) => true,
-            _ => false,
-        };
-        is_alike
-            && ours
-                .operands()
-                .iter()
-                .zip(theirs.operands())
-                .all(|(ours, theirs)| self.are_equal(ours, theirs))
+        true
     }
 
     fn value_of(&mut self, scalar: Scalar) -> f32 {
@@ -137,16 +153,18 @@ impl<'a> Reader<'a> {
 
     /// What `view` is a copy or a rounding of.
     fn original(&self, view: &View) -> View {
-        let value = &self.graph.values[view.value];
-        let repeats = match value.source {
-            Source::Apply { node: Node::Round(dtype, _), .. } => dtype == self.dtype,
-            Source::Copy(_) => true,
-            _ => false,
-        };
-        if repeats && self.is_in_place(view) {
-            self.original(&value.operands()[0].expand(&view.shape))
-        } else {
-            view.clone()
+        let mut view = view.clone();
+        loop {
+            let value = &self.graph.values[view.value];
+            let repeats = match value.source {
+                Source::Apply { node: Node::Round(dtype, _), .. } => dtype == self.dtype,
+                Source::Copy(_) => true,
+                _ => false,
+            };
+            if !repeats || value.is_kept || !self.is_in_place(&view) {
+                return view;
+            }
+            view = value.operands()[0].expand(&view.shape);
         }
     }
 

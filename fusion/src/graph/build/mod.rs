@@ -15,7 +15,9 @@ use super::{
 use crate::{
     claim::{Claim, Form, Sizes},
     coverage::Target,
-    operation::{self, ElementWise, Meaning, Reduce, ViewKind, as_dequantize, fits_f32, kerf_dtype},
+    operation::{
+        self, ElementWise, Function, Meaning, Reduce, ViewKind, as_dequantize, fits_f32, kerf_dtype,
+    },
     quantized::Packed,
     reason::Reason,
     strides::{Map, elements},
@@ -50,6 +52,8 @@ struct Entry {
     export: Option<Export>,
     /// Whether Burn's own would be broadcast too.
     is_expanded: bool,
+    /// The tensor that it is a view of, whose memory Burn's own would share.
+    base: Option<TensorId>,
     /// The quantized input that it is, or whose floats it is.
     packed: Option<(usize, Packed)>,
 }
@@ -61,6 +65,10 @@ struct Builder<'a> {
     values: Values,
     entries: HashMap<TensorId, Entry>,
     attention: Option<Finder<'a>>,
+    /// The tensors that the program keeps, and those that it keeps a view of.
+    kept: HashSet<TensorId>,
+    /// For each value that outlives the window, the tensor whose memory it is.
+    owners: HashMap<usize, TensorId>,
 }
 
 pub fn build(
@@ -72,13 +80,17 @@ pub fn build(
 ) -> Graph {
     let attention = (target.fuses_attention && !exceptions.gemms_only).then(|| Finder::new(target, scalars));
     let values = Values::new(target.pads_rows);
-    let mut builder = Builder { claim, sizes, target, values, entries: HashMap::new(), attention };
+    let (entries, owners, kept) = (HashMap::new(), HashMap::new(), kept(claim));
+    let mut builder = Builder { claim, sizes, target, values, entries, attention, kept, owners };
     for (tensor, input) in claim.inputs.iter().zip(&sizes.inputs) {
         let shape = sizes.shape(tensor);
         let layout =
             input.as_ref().map_or_else(|| Map::dense(&shape), |input| Map::new(&shape, &input.strides));
         let view =
             builder.foreign(tensor, Source::Input(input.as_ref().map_or(0, |input| input.bytes)), layout);
+        if builder.kept.contains(&tensor.id) {
+            builder.owners.insert(view.value, tensor.id);
+        }
         builder.entries.entry(tensor.id).and_modify(|entry| {
             match input.as_ref().map(|input| &input.packed) {
                 Some(Some(packed)) => entry.packed = Some((view.value, Packed::clone(packed))),
@@ -90,9 +102,9 @@ pub fn build(
         builder.values.origin = position;
         let outcome = match (meaning, exceptions.for_burn.get(&position)) {
             (Meaning::Upload | Meaning::Drop, _) => continue,
+            (Meaning::Attention(call), refusal) => builder.attention(call, refusal).map_err(Some),
             (_, Some(reason)) => Err(Some(reason.clone())),
             (Meaning::Matmul(matmul), _) => builder.matmul(matmul, !exceptions.gemms_only).map_err(Some),
-            (Meaning::Attention(call), _) => builder.attention(call).map_err(Some),
             (Meaning::Convolution(_), _) if exceptions.gemms_only => Err(Some(Reason::Convolution)),
             (Meaning::Convolution(convolve), _) => builder.convolution(convolve).map_err(Some),
             _ if let Some(dequantize) = as_dequantize(operation) => {
@@ -113,12 +125,25 @@ pub fn build(
             builder.follow_packed(view);
         }
         for output in operation.outputs().filter(|output| !claim.consumed.contains(&output.id)) {
-            let result = builder.export(output);
+            let result = builder.result(output);
             builder.values.graph.results.push(result);
         }
     }
     builder.attention.into_iter().for_each(|finder| finder.finish(&mut builder.values.graph));
     builder.values.graph
+}
+
+fn kept(claim: &Claim) -> HashSet<TensorId> {
+    let tensors = claim.operations.iter().flat_map(|operation| operation.nodes()).map(|tensor| tensor.id);
+    let mut kept: HashSet<_> = tensors.filter(|id| !claim.consumed.contains(id)).collect();
+    for meaning in claim.meanings.iter().rev() {
+        if let Meaning::View(view) = meaning
+            && kept.contains(&view.out.id)
+        {
+            kept.insert(view.input.id);
+        }
+    }
+    kept
 }
 
 impl Builder<'_> {
@@ -189,9 +214,13 @@ impl Builder<'_> {
             let refined = &refinement.shape(shape);
             let mut arguments: Vec<_> =
                 tensors.iter().map(|tensor| refinement.view(values, &tensor.expand(shape))).collect();
+            // Arithmetic gets its scalar with all the bits of an f32.
+            let of_scalars =
+                if matches!(operation.function, Function::Arithmetic(_)) { DType::F32 } else { dtype };
             for place in first..first + operation.scalars.len() {
-                arguments
-                    .push(values.with_dtype(dtype, |values| values.scalar(Scalar::Given(place), refined)));
+                arguments.push(
+                    values.with_dtype(of_scalars, |values| values.scalar(Scalar::Given(place), refined)),
+                );
             }
             let result = element_wise::lower(values, (operation.function, form), &arguments, dtype, refined);
             if refined == shape { result } else { values.reshape(&result, shape) }
@@ -247,7 +276,10 @@ impl Builder<'_> {
             ViewKind::Permute(_) => self.entries[&operation.input.id].is_expanded,
             _ => false,
         };
-        self.entries.entry(operation.out.id).and_modify(|entry| entry.is_expanded = is_expanded);
+        let base = self.entries[&operation.input.id].base.or(Some(operation.input.id));
+        self.entries
+            .entry(operation.out.id)
+            .and_modify(|entry| (entry.is_expanded, entry.base) = (is_expanded, base));
         Some(())
     }
 
@@ -313,7 +345,7 @@ impl Builder<'_> {
         self.start(tensor);
         let view = self.values.add(source, &self.sizes.shape(tensor), layout);
         let export = Some(Export { tensor: tensor.clone(), value: view.value, strides: None });
-        self.entries.insert(tensor.id, Entry { view: None, export, is_expanded: true, packed: None });
+        self.entries.insert(tensor.id, Entry { export, is_expanded: true, ..Entry::default() });
         view
     }
 
@@ -325,6 +357,7 @@ impl Builder<'_> {
     fn define(&mut self, tensor: &TensorIr, lower: impl FnOnce(&mut Values, &Dims) -> View) {
         self.start(tensor);
         let view = lower(&mut self.values, &self.sizes.shape(tensor));
+        let view = if self.kept.contains(&tensor.id) { self.values.keep(&view) } else { view };
         self.entries.insert(tensor.id, Entry { view: Some(view), ..Entry::default() });
     }
 
@@ -338,6 +371,20 @@ impl Builder<'_> {
         };
         let view = entry.view.clone().unwrap_or_else(conformed);
         entry.view.insert(view).clone()
+    }
+
+    /// Two results share memory only if Burn's own would. A captured graph may count on writing to one in place.
+    fn result(&mut self, tensor: &TensorIr) -> Export {
+        let (export, entry) = (self.export(tensor), &self.entries[&tensor.id]);
+        let base = entry.base.unwrap_or(tensor.id);
+        match entry.view.clone() {
+            Some(view) if *self.owners.entry(export.value).or_insert(base) != base && self.takes(tensor) => {
+                let view = self.values.with_dtype(dtype(tensor), |values| values.copy(&view));
+                let strides = Some(view.map.layout(dtype(tensor), &view.shape).strides().into());
+                Export { value: view.value, strides, ..export }
+            }
+            _ => export,
+        }
     }
 
     /// Burn gets a view only if that is all of a value, and is broadcast only where its own would be.

@@ -3,7 +3,7 @@
 use super::{Builder, dtype};
 use crate::{
     graph::{Source, convolution, indexed},
-    operation::{Convolve, fits_f32, is_quantized},
+    operation::{Convolve, check_attention, fits_f32, is_quantized},
     reason::Reason,
     strides::elements,
 };
@@ -68,7 +68,12 @@ impl Builder<'_> {
         Ok(())
     }
 
-    pub(super) fn attention(&mut self, call: &AttentionOpIr) -> Result<(), Reason> {
+    /// `refusal` is why Burn had better run it.
+    pub(super) fn attention(&mut self, call: &AttentionOpIr, refusal: Option<&Reason>) -> Result<(), Reason> {
+        check_attention(call, |tensor| self.sizes.shape(tensor)).map_err(Reason::Shapes)?;
+        if let Some(refusal) = refusal {
+            return Err(refusal.clone());
+        }
         let (operands, others) = ([&call.query, &call.key, &call.value], [&call.mask, &call.attn_bias]);
         if !operands.into_iter().chain(others.into_iter().flatten()).all(|tensor| self.takes(tensor)) {
             return Err(Reason::Empty);

@@ -1,0 +1,28 @@
+//! The shapes of Burn's `attention` call, which Burn does not check.
+
+use super::ONE;
+use burn_ir::{AttentionOpIr, TensorIr};
+use kerf_core::Dims;
+
+/// Whether groups of its queries' heads share a head of keys. Burn's kernels then read past the keys' last head.
+pub fn has_grouped_heads(call: &AttentionOpIr) -> bool {
+    ![ONE, call.query.shape[1]].contains(&call.key.shape[1])
+}
+
+/// Says what is wrong, unless the tensors fit together.
+pub fn check_attention(call: &AttentionOpIr, shape: impl Fn(&TensorIr) -> Dims) -> Result<(), String> {
+    let [query, key, value] = [&call.query, &call.key, &call.value].map(&shape);
+    let fits = |own: usize, whole: usize| own == whole || own == 1;
+    let has_groups = key[1] == value[1] && query[1].is_multiple_of(key[1]);
+    let agree =
+        [&key, &value].iter().all(|own| fits(own[0], query[0]) && (has_groups || fits(own[1], query[1])));
+    if !agree || key[3] != query[3] || key[2] != value[2] {
+        return Err(format!("the queries are {query:?}, the keys {key:?} and the values {value:?}"));
+    }
+    let scores = [query[0], query[1], query[2], key[2]];
+    let mut others = [&call.mask, &call.attn_bias].into_iter().flatten().map(shape);
+    match others.find(|own| !own.iter().zip(scores).all(|(&own, whole)| fits(own, whole))) {
+        Some(own) => Err(format!("a mask or a bias is {own:?}, and the scores are {scores:?}")),
+        None => Ok(()),
+    }
+}
