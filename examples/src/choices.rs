@@ -3,9 +3,11 @@
 use anyhow::{Context, Result};
 use burn::{
     remote::RemoteHost,
-    tensor::{Device, DeviceKind, DeviceType, FloatDType},
+    tensor::{DType, Device, DeviceKind, DeviceType, FloatDType, Tensor},
 };
+use burn_cubecl::Cube;
 use clap::ValueEnum;
+use cubecl::prelude::Client;
 use serde::Deserialize;
 use std::{fmt, str::FromStr};
 
@@ -55,6 +57,13 @@ impl TryFrom<String> for Precision {
 
     fn try_from(text: String) -> Result<Self, String> {
         by_name(&text)
+    }
+}
+
+impl Precision {
+    /// The type in which Kerf trains fastest on `card`. Every NVIDIA card stores bf16, but only some multiply it quickly.
+    pub fn fastest(card: Option<&kerf_gemm::Device>) -> Self {
+        if card.is_some_and(kerf_gemm::Device::has_tensor_core_kernels) { Self::Bf16 } else { Self::F32 }
     }
 }
 
@@ -108,6 +117,12 @@ impl DeviceName {
                 .with_context(|| format!("cannot connect to {url}")),
         }
     }
+}
+
+/// CubeCL's client of `device`, if it is a GPU of this machine.
+pub fn client(device: &Device) -> Option<Client> {
+    let tensor = Tensor::<1>::from_data([0.0f32], (device, DType::F32)).try_into_primitive::<Cube>().ok()?;
+    Some(tensor.client.device().client())
 }
 
 impl FromStr for DeviceName {

@@ -59,8 +59,10 @@ pub fn generate(options: &Options) -> Result<()> {
     let run = options.from.as_deref().map(Run);
     let settings = run.as_ref().map(Run::settings).transpose()?;
     let name = settings.as_ref().map(|settings| &settings.model).or(options.model.as_ref());
-    let files = Files::new(name.map_or(options.hardware.model(), String::as_str))?;
+    let commit = settings.as_ref().and_then(|settings| settings.commit.clone());
+    let files = Files::at(name.map_or(options.hardware.model(), String::as_str), commit)?;
     let (sizes, tokenizer) = (Sizes::read(&files)?, files.tokenizer()?);
+    options.hardware.check_size(&device, sizes)?;
     let prompt = prompt(options, sizes, &tokenizer)?;
 
     let model = Gpt2::new(sizes, 0.0, &device);

@@ -1,16 +1,17 @@
 //! The device and the precision, and the model that suits them.
 
 use anyhow::{Result, ensure};
-use burn::tensor::{Device, FloatDType, IntDType};
+use burn::tensor::{DType, Device, FloatDType, IntDType};
 use clap::Args;
-use kerf_examples::choices::{DeviceName, Precision};
+use kerf_examples::choices::{DeviceName, Precision, client};
+use kerf_finetune::Sizes;
 
 #[derive(Args)]
 pub struct Hardware {
     /// auto, cuda, cuda:INDEX, wgpu, wgpu:INDEX or cpu [default: the GPU, or cpu if there is none]
     #[arg(long, value_name = "DEVICE", value_parser = named, default_value = "auto", hide_default_value = true)]
     device: DeviceName,
-    /// [default: bf16 on CUDA, f32 elsewhere]
+    /// [default: bf16 on CUDA from Ampere on, f32 elsewhere]
     #[arg(long, value_enum, ignore_case = true)]
     dtype: Option<Precision>,
 }
@@ -35,7 +36,26 @@ impl Hardware {
     }
 
     pub fn dtype(&self) -> FloatDType {
-        self.dtype.unwrap_or(self.choose(Precision::Bf16, Precision::F32)).into()
+        let card = || {
+            let DeviceName::Cuda(index) = self.device else { return None };
+            Some(kerf_gemm::Device::of(&kerf_gemm::cubecl::Device::cuda(index).ok()?.client()))
+        };
+        self.dtype.unwrap_or_else(|| Precision::fastest(card().as_ref())).into()
+    }
+
+    /// Refuses a model whose table of words is larger than any buffer of `device`.
+    pub fn check_size(&self, device: &Device, sizes: Sizes) -> Result<()> {
+        let table = sizes.vocabulary * sizes.width * DType::from(self.dtype()).size();
+        let largest =
+            client(device).map_or(usize::MAX, |client| client.properties().memory.max_page_size as usize);
+        ensure!(
+            table <= largest,
+            "the model's table of words takes {} MiB, and the largest buffer of {} has {} MiB: try --device cpu",
+            table.div_ceil(1 << 20),
+            self.device,
+            largest >> 20
+        );
+        Ok(())
     }
 
     pub fn open(&self) -> Result<Device> {

@@ -36,6 +36,9 @@ pub struct Settings {
     pub context: usize,
     pub learning_rate: f64,
     pub dropout: f64,
+    /// That of a model from the hub, which may change there. It has no flag, and an older run lacks it.
+    #[serde(default)]
+    pub commit: Option<String>,
 }
 
 impl Settings {
@@ -94,7 +97,7 @@ impl Run<'_> {
         let saved = json!(self.settings()?);
         for (flag, before) in saved.as_object().expect("settings are a struct") {
             let now = &wanted[flag];
-            if now != before {
+            if now != before && flag != "commit" {
                 let before = if before.is_null() {
                     format!("without --{flag}")
                 } else {

@@ -77,7 +77,7 @@ impl Options {
         })
     }
 
-    fn settings(&self, model: String, sizes: Sizes) -> Result<Settings> {
+    fn settings(&self, model: String, commit: Option<String>, sizes: Sizes) -> Result<Settings> {
         let hardware = &self.hardware;
         let count = |given: Option<NonZeroU16>| given.map(|count| usize::from(count.get()));
         let settings = Settings {
@@ -89,6 +89,7 @@ impl Options {
             context: self.context.map_or(hardware.choose(1024, 64).min(sizes.positions), NonZeroUsize::get),
             learning_rate: self.learning_rate.unwrap_or(if self.lora.is_some() { 5e-4 } else { 5e-5 }),
             dropout: self.dropout,
+            commit,
         };
         let Sizes { positions, width, .. } = sizes;
         ensure!(settings.context <= positions, "--context is over the model's limit of {positions} tokens");
@@ -106,9 +107,11 @@ pub fn train(options: &Options) -> Result<()> {
     let text = kerf_examples::text::read(&options.text)?;
     let device = options.hardware.open()?.autodiff();
     let model = options.model()?;
-    let files = Files::new(&model)?;
+    let begun = Run(&options.out).settings().ok().filter(|begun| begun.model == model);
+    let files = Files::at(&model, begun.and_then(|begun| begun.commit))?;
     let sizes = Sizes::read(&files)?;
-    let settings = options.settings(model, sizes)?;
+    options.hardware.check_size(&device, sizes)?;
+    let settings = options.settings(model, files.commit(), sizes)?;
     let Settings { steps, batch, context, .. } = settings;
 
     let mut tokens = tokenize(&text, &files.tokenizer()?)?;

@@ -3,6 +3,7 @@
 use burn::prelude::*;
 use burn_store::{ModuleSnapshot, SafetensorsStore};
 use kerf_examples::{
+    choices::Precision,
     hub::Files,
     testing::{Printed, assert_all_on_kerf, assert_quiet_without_a_reader, run},
 };
@@ -10,15 +11,18 @@ use kerf_finetune::{Gpt2, Sizes};
 use serde_json::json;
 use std::{fs, path::PathBuf, process::Command, sync::Mutex};
 use tempfile::TempDir;
-use tokenizers::{Tokenizer, models::bpe::BPE, pre_tokenizers::byte_level::ByteLevel};
+use tokenizers::{
+    PaddingParams, PaddingStrategy, Tokenizer, TruncationParams, models::bpe::BPE,
+    pre_tokenizers::byte_level::ByteLevel,
+};
 
 const LINE: &str = "A kerf is the slot of a saw.\n";
 const TRAIN: &str = "train text --model tiny --context 16 --batch 4 --dropout 0 --learning-rate 0.004";
 
-struct Folder(TempDir);
+pub struct Folder(TempDir);
 
 impl Folder {
-    fn new() -> Self {
+    pub fn new() -> Self {
         burn_kerf::install().unwrap();
         let folder = Self(tempfile::tempdir().unwrap());
         fs::write(folder.path("text"), LINE.repeat(20)).unwrap();
@@ -44,7 +48,7 @@ impl Folder {
         folder
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
@@ -56,7 +60,7 @@ impl Folder {
         fs::write(self.path("tiny/config.json"), config.to_string()).unwrap();
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_finetune"));
         command.current_dir(&self.0).args(arguments.split_whitespace());
         command
@@ -175,7 +179,8 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_lost() {
 
     for (file, bytes, cause) in [
         ("text", &b"short"[..], "has 5 tokens"),
-        ("text", b"\xff\xfeA\0", "UTF-8"),
+        ("text", b"\xff\xfeA\0", "text is not UTF-8 text: save it again"),
+        ("text", b"caf\xe9", "text is not UTF-8 text: save it again"),
         ("text", LINE.repeat(21).as_bytes(), "another text"),
         ("run/checkpoint/optim-1.bpk", b"cut", "optim-1.bpk"),
         ("run/run.json", br#"{"format": 2}"#, "has format 2"),
@@ -192,4 +197,48 @@ fn bad_input_is_refused_with_its_cause_and_nothing_is_lost() {
     assert!(!folder.path("new").exists());
     assert!(folder.train("--out run --steps 1 --epochs 2 --device cpu").out.contains("from epoch 2"));
     assert_quiet_without_a_reader(&mut folder.command("generate A --from run --tokens 2 --device cpu"));
+}
+
+#[test]
+fn a_tokenizers_stored_limit_and_padding_change_no_token() {
+    let folder = Folder::new();
+    folder.train("--out plain --steps 1 --epochs 1 --device cpu");
+    let mut tokenizer = Tokenizer::from_file(folder.path("tiny/tokenizer.json")).unwrap();
+    let padding = PaddingParams { strategy: PaddingStrategy::Fixed(300), ..Default::default() };
+    tokenizer.with_truncation(Some(TruncationParams { max_length: 100, ..Default::default() })).unwrap();
+    tokenizer.with_padding(Some(padding)).save(folder.path("tiny/tokenizer.json"), false).unwrap();
+    folder.train("--out limited --steps 1 --epochs 1 --device cpu");
+    let [plain, limited] =
+        ["plain", "limited"].map(|run| fs::read(folder.path(run).join("tokens.json")).unwrap());
+    assert!(plain == limited);
+}
+
+#[test]
+fn a_table_that_fits_no_buffer_is_named() {
+    let folder = Folder::new();
+    let config = fs::read_to_string(folder.path("tiny/config.json")).unwrap();
+    fs::write(folder.path("tiny/config.json"), config.replace("257", "2000000000")).unwrap();
+    let errors = run(&mut folder.command("generate hi --model tiny --tokens 2 --device wgpu"), false).errors;
+    assert!(
+        errors.contains("table of words takes 488282 MiB") && errors.contains("--device cpu"),
+        "{errors}"
+    );
+}
+
+#[test]
+fn bf16_is_the_default_only_on_tensor_cores() {
+    let fastest = |sm| Precision::fastest(Some(&kerf_gemm::Device::nvidia(sm, 40)));
+    assert_eq!([75, 80].map(fastest), [Precision::F32, Precision::Bf16]);
+}
+
+#[test]
+fn a_run_whose_settings_have_no_commit_goes_on() {
+    let folder = Folder::new();
+    folder.train("--out run --steps 1 --epochs 1 --device cpu");
+    let first_format = json!({
+        "format": 1, "model": fs::canonicalize(folder.path("tiny")).unwrap(), "lora": null, "dtype": "f32", "steps": 1,
+        "batch": 4, "context": 16, "learning-rate": 0.004, "dropout": 0.0,
+    });
+    fs::write(folder.path("run/run.json"), first_format.to_string()).unwrap();
+    assert!(folder.train("--out run --steps 1 --epochs 2 --device cpu").out.contains("from epoch 2"));
 }
