@@ -1,4 +1,4 @@
-"""The charts' reader, on the first release's JSON."""
+"""The charts' reader, on stored JSON of format 1."""
 
 import json
 import unittest
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from results import compared_rows
 
-SWEEP = Path(__file__).resolve().parent.parent / "tests" / "release" / "sweep.json"
+SWEEP = Path(__file__).resolve().parent.parent / "tests" / "stored" / "sweep_1.json"
 
 
-class FirstRelease(unittest.TestCase):
+class FirstFormat(unittest.TestCase):
     def test_its_file_opens(self) -> None:
         first, _, _ = compared_rows(json.loads(SWEEP.read_text(encoding="utf-8")))
         self.assertEqual(first.name, "bert_attn_pv_and_dQ")

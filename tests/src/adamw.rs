@@ -136,3 +136,28 @@ fn it_loads_its_first_format_and_what_burns_adamw_saves() {
     let mut loaded = burn_kerf::adamw(&config).from_bytes(Bytes::from_bytes_vec(SAVED.to_vec())).unwrap();
     assert_rounded(&train(&mut loaded, halfway, 2..12, 1e-2), &expected, DType::BF16);
 }
+
+#[test]
+#[should_panic(expected = "a state of [40] for a parameter of [30]")]
+fn state_of_another_shape_is_refused() {
+    let (_turn, mut optimizer) = (take_turn(), burn_kerf::adamw(&AdamWConfig::new()));
+    let weight = train(&mut optimizer, start(&device(), DType::F32), 0..1, 1e-3);
+    let shorter = weight.map(|weight| weight.narrow(0, 0, 30).detach().require_grad());
+    let mut gradients = GradientsParams::new();
+    gradients.register(shorter.id, Tensor::<1>::ones([30], &device()));
+    optimizer.step(1e-3, shorter, gradients);
+}
+
+/// A Vulkan driver may drop a cast to f16 and back, or round a store towards zero. The master weight would then look stale.
+#[test]
+fn steps_too_small_for_f16_add_up_through_wgpu() {
+    let (_turn, device) = (take_turn(), crate::harness::wgpu());
+    let mut optimizer = burn_kerf::adamw(&AdamWConfig::new().with_weight_decay(0.0));
+    let mut weight = weight(|_| 1.0, &device, DType::F16);
+    for _ in 0..1000 {
+        let mut gradients = GradientsParams::new();
+        gradients.register(weight.id, Tensor::<1>::from_data([1.0; ELEMENTS], (&device, DType::F16)));
+        weight = optimizer.step(1e-5, weight, gradients);
+    }
+    assert!(numbers(&weight).iter().all(|weight| (weight - 0.99).abs() < 5e-4), "{:?}", numbers(&weight));
+}

@@ -210,3 +210,15 @@ fn batch_norm_and_pooling_between_convolutions_give_the_right_gradients() {
         weights.iter().for_each(|weight| run.keep(weight.grad(&gradients).unwrap()));
     });
 }
+
+/// Flex gives 1, 2, 3, 4 here, and so is no reference for a grouped, strided convolution along one axis.
+#[test]
+fn the_weights_gradient_of_a_grouped_strided_line() {
+    let (_turn, device) = (crate::harness::take_turn(), crate::harness::device().autodiff());
+    let (x, weight) = (
+        Tensor::from_data([[[1.0, 2.0], [3.0, 4.0]]], &device),
+        Tensor::ones([4, 1, 1], &device).require_grad(),
+    );
+    let gradients = module::conv1d(x, weight.clone(), None, ConvOptions::new([2], [0], [1], 2)).backward();
+    assert_eq!(weight.grad(&gradients).unwrap().try_into_vec_as::<f32>().unwrap(), [1.0, 1.0, 3.0, 3.0]);
+}

@@ -13,26 +13,35 @@
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
 //! | `neighbours` | Burn's own operations in a window with a matmul |
 //! | `extremes` | each element-wise operation against Burn's, at NaN, infinities, zeros and underflow |
+//! | `rounding` | that no rewrite changes what a program says in its own types |
+//! | `recovery` | that a step which fails leaves the weights and the optimizer as they were |
 //! | `failures` | that a failure, such as a batch that does not fit, spoils only what depends on it |
-//! | `training` | whole models, threads, checkpointing and graph capture |
+//! | `training` | whole models, threads and checkpointing |
+//! | `capture` | Burn's graph capture, with state that is updated in place |
+//! | `leaks` | that long programs, schedules and threads that end exhaust no memory and no stack |
 //! | `windows` | that windows repeat, and that values are right wherever one ends |
 //! | `adamw` | Kerf's AdamW, and what it saves |
 //! | `memory` | that device memory stays near what is needed |
-//! | `settings` | `install`, `Config` and the environment, each in a process of its own |
+//! | `settings`, `variables` | `install`, `Config` and the environment, each in a process of its own |
 //! | `start` | the caches, and the application's own settings for CubeCL |
 //! | `refusals` | that `kerf-gemm`'s safe API cannot leave a buffer |
+//! | `epilogues`, `layout` | the kernel crates' own APIs, as a user's code calls them |
 
 #![cfg(test)]
 
 mod adamw;
 mod attention;
+mod capture;
 mod convolutions;
+mod epilogues;
 mod extremes;
 mod failures;
 mod faults;
 mod graphs;
 mod harness;
 mod layers;
+mod layout;
+mod leaks;
 mod memory;
 mod model;
 mod neighbours;
@@ -40,9 +49,12 @@ mod patterns;
 mod pretrained;
 mod process;
 mod quantized;
+mod recovery;
 mod refusals;
+mod rounding;
 mod settings;
 mod siblings;
 mod start;
 mod training;
+mod variables;
 mod windows;

@@ -2,12 +2,11 @@
 
 use crate::{
     faults::product,
-    harness::{Run, Tolerance, compare, device, exact, take_turn, wgpu},
-    process::passes,
+    harness::{Run, Tolerance, compare, device, dtypes, exact, take_turn},
 };
 use burn::{
     prelude::*,
-    tensor::{DType, Distribution},
+    tensor::{DType, Distribution, IndexingUpdateOp},
 };
 
 /// 1, 2, ..., 7, 1, 2, ...
@@ -41,22 +40,6 @@ fn a_sum_of_one_element_does_not_pass_a_transposed_column_on() {
         let sum = view.sum_dim(1);
         run.start();
         run.keep((sum + row) * 2.0);
-    });
-}
-
-/// When this fails, Burn is mended, and the troubleshooting page can drop this fault.
-#[test]
-fn stock_burn_still_gets_a_transposed_column_wrong_in_place() {
-    passes(&[], || {
-        let values = |device: &Device| {
-            let numbers = |count: i64| Tensor::<1, Int>::arange(0..count, device).float().into_data();
-            let column = || Tensor::<1>::from_data(numbers(16), device).reshape([2, 8, 1]).transpose();
-            let (view, other) = (column(), column());
-            let row = Tensor::<1>::from_data(numbers(8), device).reshape([1, 1, 8]);
-            device.sync().unwrap();
-            ((view * row + other) * 2.0).try_into_vec_as::<f32>().unwrap()
-        };
-        assert_ne!(values(&wgpu()), values(&Device::flex()));
     });
 }
 
@@ -150,4 +133,49 @@ fn random_numbers_are_drawn_in_the_programs_order() {
     let (p, first) = (product(), draw());
     let second = (0..600).fold(p * draw(), |x, _| x + 0.0);
     assert_eq!([first, second].map(read), expected, "with the first unused in a long segment");
+}
+
+/// Burn's own fusers panic on these.
+#[test]
+fn a_reduction_of_a_tensor_that_was_just_selected_from() {
+    for dtype in dtypes() {
+        compare(dtype, Tolerance::Exact, |run| {
+            let (x, rows) = (counting(run, [4, 6]), Tensor::from_data([2, 0, 2], &run.device));
+            let columns = Tensor::from_data([[1], [5], [0], [2]], &run.device);
+            run.start();
+            run.keep(x.clone().select(0, rows));
+            run.keep(x.clone().sum_dim(1));
+            run.keep(x.clone().gather(1, columns));
+            run.keep(x.max_dim(0));
+        });
+    }
+}
+
+#[test]
+fn the_largest_few_of_a_transposed_tensor() {
+    for dtype in dtypes() {
+        compare(dtype, Tolerance::Exact, |run| {
+            let mut next = (0..).map(|index: u32| (index * 37 % 251) as f32);
+            let x = run.values([4, 2, 5, 6], |_| next.next().unwrap()).transpose();
+            for axis in 0..4 {
+                let (largest, places) = x.clone().topk_with_indices(2, axis);
+                run.keep(x.clone().topk(2, axis));
+                run.keep((x.clone() * 2.0).int().topk(2, axis).float().cast(run.dtype));
+                run.keep(largest);
+                run.keep(places.float());
+            }
+        });
+    }
+}
+
+#[test]
+fn adding_true_to_true_gives_true() {
+    let _turn = take_turn();
+    let truths = |columns| Tensor::<2>::ones([2, columns], &device()).greater_elem(0.0);
+    let scattered =
+        truths(3).scatter(1, Tensor::from_data([[0], [2]], &device()), truths(1), IndexingUpdateOp::Add);
+    let rows = Tensor::from_data([1, 1], &device());
+    for result in [scattered, truths(3).select_assign(0, rows, truths(3), IndexingUpdateOp::Add)] {
+        assert_eq!(result.float().try_into_vec_as::<f32>().unwrap(), [1.0; 6]);
+    }
 }

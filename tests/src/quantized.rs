@@ -131,3 +131,36 @@ fn other_schemes_and_a_quantized_left_operand_are_dequantized_first() {
         run.keep(weight.clone().matmul(weight.transpose()));
     });
 }
+
+/// Burn's kernel packs along the last axis whatever the scheme says, and leaves most scales unwritten.
+#[test]
+fn weights_that_are_packed_along_k_keep_their_values_through_a_slice() {
+    let along_k = int4().with_store(QuantStore::PackedU32(1)).per_block([32, 8], ScaleDtype::F32);
+    type Cut = fn(Tensor<2>) -> Tensor<2>;
+    let cuts: [Cut; 4] = [
+        |weight| weight,
+        |weight| weight.narrow(0, 32, 32),
+        |weight| weight.narrow(1, 8, 64),
+        |weight| {
+            let rows = Tensor::arange(0..32, &weight.device()) + 32;
+            weight.select(0, rows)
+        },
+    ];
+    for (dtype, cut) in dtypes().into_iter().flat_map(|dtype| cuts.map(|cut| (dtype, cut))) {
+        crate::harness::compare(dtype, Tolerance::Exact, |run| {
+            // Each block has -7 and 7, so it is quantized exactly, and so is any run of whole blocks.
+            let mut next = (0..).map(|index| (index * 4 + index / 96) % 15 - 7);
+            let floats = run.values([64, 96], |_| next.next().unwrap() as f32 / 4.0);
+            let is_kerfs = run.device != Device::flex();
+            let quantized = if is_kerfs { floats.quantize_dynamic(&along_k) } else { floats };
+            for rows in [1, 3, 70] {
+                let weight = cut(quantized.clone());
+                let x = run.tensor([rows, weight.dims()[0]]);
+                if rows == 3 {
+                    run.start();
+                }
+                run.keep(x.matmul(weight));
+            }
+        });
+    }
+}

@@ -294,3 +294,57 @@ fn a_stored_config_opens_whole() {
     assert!(open(r#"{"mode":"fast"}"#).unwrap_err().contains("on, off, strict, verify"));
     assert!(open(r#"{"devices":["tpu"]}"#).unwrap_err().contains("use cuda, cuda:INDEX or wgpu"));
 }
+
+#[test]
+fn the_files_of_an_application_that_stored_its_settings_open_whole() {
+    #[derive(serde::Deserialize)]
+    struct Application {
+        kerf: Config,
+    }
+    let config = Config::default()
+        .with_mode(Mode::Strict)
+        .with_devices([DeviceSelector::Wgpu, DeviceSelector::Cuda(1), DeviceSelector::AllCuda])
+        .with_f32(F32Policy::Ieee)
+        .with_force(true);
+    assert_eq!(serde_json::from_str::<Config>(include_str!("../stored/settings_1.json")).unwrap(), config);
+    assert_eq!(
+        toml::from_str::<Application>(include_str!("../stored/settings_1.toml")).unwrap().kerf,
+        config
+    );
+}
+
+#[test]
+fn each_switch_has_its_own_key() {
+    let config = Config::default().with_attention(false).with_progress(false).with_print_programs(true);
+    let keys = r#"{"attention":false,"progress":false,"print_programs":true}"#;
+    assert_eq!(serde_json::from_str::<Config>(keys).unwrap(), config);
+}
+
+#[test]
+fn a_variable_of_the_tests_does_nothing_in_a_program() {
+    passes(&[("KERF_TEST_INTERPRET", "0")], || {
+        burn_kerf::install().unwrap();
+        let (_, launches) = execute(wgpu(), DType::F32, |run| {
+            let x = run.tensor([4, 4]);
+            run.keep(x.exp());
+        });
+        assert!(
+            !launches.is_empty() && launches.iter().all(|kernel| kernel.starts_with("kerf_")),
+            "{launches:?}"
+        );
+    });
+}
+
+#[test]
+fn the_report_of_a_model_without_matmuls_names_its_convolutions_and_its_batch_norm() {
+    passes(&[], || {
+        burn_kerf::install().unwrap();
+        let device = crate::harness::device().autodiff();
+        let convolution = burn::nn::conv::Conv2dConfig::new([3, 8], [3, 3]).init(&device);
+        let norm = burn::nn::BatchNormConfig::new(8).init(&device);
+        norm.forward(convolution.forward(Tensor::ones([4, 3, 9, 9], &device))).into_data();
+        let report = burn_kerf::report().to_string();
+        assert!(report.starts_with("Kerf ran 1 of 1 convolutions\n"), "{report}");
+        assert!(report.contains("batch norm") && !report.contains("layer norm"), "{report}");
+    });
+}

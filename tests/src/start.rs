@@ -106,7 +106,7 @@ fn kernels_are_compiled_once_and_a_bad_cache_costs_only_time() {
         let x = Tensor::<2>::from_data([[1.0; 256]; 256], (&device(), DType::BF16));
         assert_eq!(x.clone().matmul(x).try_into_vec_as::<f32>().unwrap(), [256.0; 256 * 256]);
         if std::env::var_os(CASE).is_none() {
-            kerf_gemm::compile::finish();
+            kerf_core::compile::finish();
         }
         println!("{}", burn_kerf::report());
     });

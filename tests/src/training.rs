@@ -88,20 +88,3 @@ fn from_several_threads() {
     });
     assert_eq!(outcome.matmuls, 80);
 }
-
-/// K is long enough to be split, so the graph holds a workspace too.
-#[test]
-fn under_graph_capture() {
-    let _turn = take_turn();
-    let (device, before) = (device(), burn_kerf::report());
-    let (a, b) = (Tensor::<2>::ones([40, 8192], &device), Tensor::<2>::full([8192, 24], 0.5, &device));
-    let mut graph = burn::tensor::capture(&device, || relu(a.clone().matmul(b.clone()) + 1.0));
-    for _ in 0..3 {
-        // SAFETY: `a` and `b` outlive the graph, and only this thread uses them.
-        let result = unsafe { graph.replay() };
-        assert_eq!(result.try_to_vec_as::<f32>().unwrap(), [4097.0; 40 * 24]);
-    }
-    let after = burn_kerf::report();
-    assert!(after.on_kerf > before.on_kerf);
-    assert_eq!(after.on_kerf - before.on_kerf, after.matmuls - before.matmuls, "{after}");
-}

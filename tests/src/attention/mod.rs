@@ -1,6 +1,7 @@
 //! Attention under an unchanged model: its values, that it is fused, and what the report says where it is not.
 
 mod modules;
+mod pairs;
 mod written;
 
 use crate::harness::{Run, Tolerance, compare};

@@ -2,7 +2,7 @@
 
 use super::{Fate, INTERPRETED, Mode};
 use crate::{
-    harness::{Run, device, dtypes, has_cuda, take_turn},
+    harness::{Run, Tolerance, agree, device, dtypes, execute, has_cuda, take_turn},
     model::Trainer,
     process,
 };
@@ -142,12 +142,12 @@ fn weights_that_are_kept_or_a_read_in_mid_step_cost_only_speed() {
                 output.context
             });
             let fate = Fate::of_program(DType::F32, program);
-            assert!(fate.is_stored_because("something else reads them"), "{fate:?}");
+            assert!(fate.is_stored_because("they outlive their window"), "{fate:?}");
         }
         assert!(
             burn_kerf::report()
                 .to_string()
-                .contains("Attention stored its scores 3 times, because something")
+                .contains("Attention stored its scores 3 times, because they outlive")
         );
     });
 }
@@ -178,4 +178,37 @@ fn a_first_step_that_does_not_fit_names_the_remedy() {
         let error = gradient.try_into_data().expect_err("it fitted").to_string();
         assert!(error.contains("allocate") && error.contains("burn_kerf::materialize(&model)"), "{error}");
     });
+}
+
+/// The keys and values lie in larger tensors, so reading too many heads finds numbers.
+fn check_grouped_heads(device: fn() -> Device, dtype: DType) {
+    let _turn = take_turn();
+    let [found, expected] = [(device(), dtype), (Device::flex(), DType::F32)].map(|(device, dtype)| {
+        let program = |run: &mut Run| {
+            let query = run.tensor([2, 4, 5, 8]);
+            let [key, value] = [(); 2].map(|()| run.tensor([2, 4, 6, 8]).narrow(1, 0, 2));
+            let options = AttentionModuleOptions { scale: Some(0.5), ..Default::default() };
+            run.keep(module::attention(query, key, value, None, None, options));
+        };
+        execute(device, dtype, program).0.remove(0).1
+    });
+    let allowed = Tolerance::Rounding.allowed(dtype, &expected);
+    assert!(
+        found.iter().zip(&expected).all(|(&ours, &theirs)| agree(ours, theirs, allowed(theirs))),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn groups_of_queries_share_a_head_of_keys_in_burns_attention() {
+    dtypes().into_iter().for_each(|dtype| check_grouped_heads(device, dtype));
+    let (_turn, ones) = (take_turn(), |heads| Tensor::<4>::ones([1, heads, 5, 8], &device()));
+    let error = module::attention(ones(4), ones(3), ones(3), None, None, Default::default()).try_into_data();
+    assert!(error.unwrap_err().to_string().contains("the queries are [1, 4, 5, 8], the keys [1, 3, 5, 8]"));
+}
+
+/// On wgpu, where Burn tunes its matmuls in seconds.
+#[test]
+fn so_they_do_where_burn_runs_it() {
+    process::passes(&[("KERF_ATTENTION", "off")], || check_grouped_heads(crate::harness::wgpu, DType::F32));
 }

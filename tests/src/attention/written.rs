@@ -120,7 +120,7 @@ fn a_gradient_that_a_detach_changes_is_computed_as_it_was_written() {
                 (if detaches_sum { terms / sum.detach() } else { terms.detach() / sum }).matmul(value)
             };
             let fate = Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form));
-            assert!(fate.backward == 1 && fate.is_stored_because("something else reads them"), "{fate:?}");
+            assert!(fate.backward == 1 && fate.is_stored_because("another result is computed"), "{fate:?}");
         }
     });
 }
@@ -228,5 +228,30 @@ fn random_programs_near_attention_agree_with_flex() {
             fused += Fate::of_program(DType::F32, program).backward;
         }
         assert!(fused >= seeds.count() as u64 / 10, "only {fused} gradients were fused");
+    });
+}
+
+#[test]
+fn a_floor_under_the_maximum_that_a_score_can_pass_is_computed_as_it_was_written() {
+    process::passes(&INTERPRETED, || {
+        let form = |run: &mut Run, [query, key, value]: [Heads; 3]| {
+            let scores =
+                products(query, key).mask_fill(run.mask(SCORES).slice_fill(s![.., .., 2, ..], true), -1e9);
+            let terms = (scores.clone() - scores.detach().max_dim(3).clamp_min(-1e5)).exp();
+            (terms.clone() / terms.sum_dim(3).clamp_min(1e-6)).matmul(value)
+        };
+        assert_eq!(Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form)).forward, 0);
+    });
+}
+
+#[test]
+fn the_report_names_a_bias_that_needs_a_gradient() {
+    process::passes(&INTERPRETED, || {
+        let program = Mode::Training
+            .program([HEADS, HEADS, HEADS, [1, 4, 6, 6]], |_, [query, key, value, bias]| {
+                softmax(products(query, key) + bias, 3).matmul(value)
+            });
+        let fate = Fate::of_program(DType::F32, program);
+        assert!(fate.is_stored_because("a bias on the scores needs a gradient"), "{fate:?}");
     });
 }

@@ -1,5 +1,5 @@
 //! Seeded random programs, against Flex. A mismatch is excused only where stock Burn, on the same
-//! device, gives the same value as Kerf.
+//! device, gives the same value as Kerf, and only in one program of a hundred.
 
 mod program;
 
@@ -7,10 +7,7 @@ use crate::{
     harness::{Tolerance, Values, agree, all_dtypes, device, execute, execute_on_kerf, take_turn},
     process,
 };
-use burn::{
-    prelude::*,
-    tensor::{DType, Distribution},
-};
+use burn::{prelude::*, tensor::DType};
 use program::Draws;
 use std::{cell::RefCell, collections::VecDeque, ops::Range, thread};
 
@@ -41,8 +38,8 @@ impl Case {
         self.seed << 2 | u64::from(self.autodiff) << 1 | u64::from(self.dtype != DType::F32)
     }
 
-    /// Returns how many operations were fused.
-    fn check(self) -> u64 {
+    /// Returns how many operations were fused, and whether a mismatch was excused.
+    fn check(self) -> (u64, bool) {
         let _turn = take_turn();
         let draws = RefCell::new(Draws::Made(Vec::new()));
         let (found, outcome) = execute_on_kerf(self.dtype, self.program(&draws));
@@ -84,30 +81,22 @@ impl Case {
         if stock.is_some() {
             println!("{self:?} differs from Flex as stock Burn does");
         }
-        outcome.fused_ops
+        (outcome.fused_ops, stock.is_some())
     }
 
     /// The numbers that the program must have drawn.
     fn draw_one_by_one(self, draws: Draws) -> VecDeque<TensorData> {
         let Draws::Made(shapes) = draws else { unreachable!("the device draws its own") };
         device().seed(self.generator_seed());
-        let draw =
-            |shape| Tensor::<3>::random(shape, Distribution::Default, (&device(), self.dtype)).into_data();
+        let draw = |(shape, distribution)| {
+            Tensor::<3>::random(shape, distribution, (&device(), self.dtype)).into_data()
+        };
         shapes.into_iter().map(draw).collect()
     }
 
-    fn restart_on_stock(self) -> (bool, String) {
-        process::restart(&[("KERF_MATMUL", "off"), (SEEDS, &format!("{}..{}", self.seed, self.seed + 1))])
-    }
-
-    fn makes_stock_fusers_panic(self) -> bool {
-        let (passed, printed) = self.restart_on_stock();
-        !passed
-            && printed.lines().any(|line| line.contains("panicked at") && line.contains("burn-cubecl-fusion"))
-    }
-
     fn on_stock(self) -> Vec<Values> {
-        let (passed, printed) = self.restart_on_stock();
+        let seed = format!("{}..{}", self.seed, self.seed + 1);
+        let (passed, printed) = process::restart(&[("KERF_MATMUL", "off"), (SEEDS, &seed)]);
         assert!(passed, "stock Burn failed: {printed}");
         let results = printed.lines().find_map(|line| line.strip_prefix("results ")).unwrap();
         let results: Vec<(Vec<usize>, Vec<u32>)> = serde_json::from_str(results).unwrap();
@@ -134,19 +123,22 @@ impl Case {
 fn check_all(dtypes: &[DType], autodiff: bool) {
     let case = |seed| Case { seed, dtype: dtypes[seed as usize % dtypes.len()], autodiff };
     process::inside(|| case(seeds().start).print_results());
-    let (mut fused, mut failed) = (0, Vec::new());
+    let (mut fused, mut excused, mut failed) = (0, Vec::new(), Vec::new());
     for case in seeds().map(case) {
         println!("{case:?}");
-        // After a panic in one of Burn's fusers, that thread's stream fails every operation.
+        // A seed that fails leaves its queue behind, so each has a thread and a stream of its own.
         let thread = thread::Builder::new().name(thread::current().name().unwrap().to_owned());
         match thread.spawn(move || case.check()).unwrap().join() {
-            Ok(operations) => fused += operations,
-            Err(_) if case.makes_stock_fusers_panic() => println!("{case:?} panics as stock Burn does"),
+            Ok((operations, is_excused)) => {
+                fused += operations;
+                excused.extend(is_excused.then_some(case.seed));
+            }
             Err(_) => failed.push(case.seed),
         }
     }
     assert!(failed.is_empty(), "seeds {failed:?} failed; {SEEDS}=N..N+1 runs one again");
     let programs = seeds().count() as u64;
+    assert!(excused.len() as u64 <= programs / 100, "seeds {excused:?} are wrong, as they are in stock Burn");
     assert!(programs < 10 || fused > programs, "only {fused} operations were fused");
 }
 
@@ -167,11 +159,18 @@ fn gradients() {
     check_all(&[DType::F32], true);
 }
 
+#[test]
+fn gradients_in_16_bits() {
+    check_all(&all_dtypes()[1..], true);
+}
+
 /// The same compiler with no kernel to compile, so that many more programs fit the time.
 #[test]
 fn interpreted_on_the_host() {
     let seeds = std::env::var(SEEDS).unwrap_or(INTERPRETED.to_owned());
-    for test in ["graphs::forward", "graphs::forward_in_16_bits", "graphs::gradients"] {
+    for test in
+        ["graphs::forward", "graphs::forward_in_16_bits", "graphs::gradients", "graphs::gradients_in_16_bits"]
+    {
         process::test_passes(test, &[("KERF_TEST_INTERPRET", "1"), (SEEDS, &seeds)]);
     }
 }

@@ -6,7 +6,13 @@
 use crate::harness::Run;
 use burn::{
     prelude::*,
-    tensor::{DType, Distribution, IndexingUpdateOp::Add, activation::*},
+    tensor::{
+        DType, Distribution,
+        IndexingUpdateOp::Add,
+        activation::*,
+        module,
+        ops::{ConvOptions, ConvTransposeOptions},
+    },
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use std::{any::Any, cell::RefCell, collections::VecDeque};
@@ -19,8 +25,8 @@ type Value = Tensor<3>;
 
 /// Flex has another generator than the GPUs, so it is given their numbers.
 pub enum Draws {
-    /// The device draws, and the shapes are noted.
-    Made(Vec<[usize; 3]>),
+    /// The device draws, and the shapes and distributions are noted.
+    Made(Vec<([usize; 3], Distribution)>),
     Given(VecDeque<TensorData>),
 }
 
@@ -98,7 +104,7 @@ impl Program<'_> {
 
     fn step(&mut self, step: usize) {
         let x = self.operand();
-        let result = match self.below(20) {
+        let result = match self.below(24) {
             _ if step == 0 => self.matmul(x),
             0..4 => self.matmul(x),
             4..7 => self.unary(x),
@@ -106,7 +112,11 @@ impl Program<'_> {
             11..13 => self.masked(x),
             13..16 => self.view(x),
             16..18 => self.indexed(x),
-            _ => self.reduced(x),
+            18..20 => self.reduced(x),
+            20 => self.convolved(x),
+            21 => self.counted(x),
+            22 if self.below(8) == 0 => self.chained(x),
+            _ => self.kept_and_read(x),
         };
         if self.below(10) == 0 && !self.is_rehearsal() {
             self.run.read(result.clone());
@@ -121,6 +131,74 @@ impl Program<'_> {
         let [batch, _, k] = x.dims();
         let shape = [[1, batch][self.below(2)], k, self.size()];
         x.matmul(self.partner(shape, |[own, rows, _]| rows == k && (own == 1 || batch == 1 || own == batch)))
+    }
+
+    /// Flex's weight gradient is wrong with both groups and a stride, so these have one or the other.
+    fn convolved(&mut self, x: Value) -> Value {
+        let ([_, channels, _], taps) = (x.dims(), 1 + self.below(3));
+        let (outputs, stride, padding) = (self.size(), 1 + self.below(2), [taps / 2]);
+        match self.below(3) {
+            0 => {
+                let weight = self.leaf([outputs, channels, taps]);
+                module::conv1d(x, weight, None, ConvOptions::new([stride], padding, [1], 1))
+            }
+            1 => {
+                let (weight, bias) =
+                    (self.leaf([channels, 1, taps]), self.leaf([1, 1, channels]).flatten(0, 2));
+                module::conv1d(x, weight, Some(bias), ConvOptions::new([1], padding, [1], channels))
+            }
+            _ => {
+                let weight = self.leaf([channels, outputs, taps]);
+                module::conv_transpose1d(
+                    x,
+                    weight,
+                    None,
+                    ConvTransposeOptions::new([stride], [0], [0], [1], 1),
+                )
+            }
+        }
+    }
+
+    /// `x` plus a count that comes of Bool and integer work alone.
+    fn counted(&mut self, x: Value) -> Value {
+        let (own, axis) = (x.dims(), self.below(3));
+        let mut line = own;
+        line[axis] = 1;
+        let (first, second, numbers) = (self.mask(own), self.mask(own), self.integers(own, 7));
+        let count = match self.below(7) {
+            0 => first.bool_xor(second).any_dim(axis).int(),
+            1 => first.bool_or(numbers.lower_elem(5)).all_dim(axis).int(),
+            2 => first.bool_not().scatter(axis, self.integers(line, own[axis]), self.mask(line), Add).int(),
+            3 => first.bool_not().gather(axis, self.integers(line, own[axis])).int(),
+            4 => (numbers.clone() % 3).mask_where(first.equal(second), -numbers).max_dim(axis),
+            5 => Tensor::cat(vec![first.bool_not(), second], axis)
+                .flip([axis])
+                .narrow(axis, 1, own[axis])
+                .int(),
+            _ => (numbers.cumsum(axis) / 2).clamp(1, 6),
+        };
+        let dtype = x.dtype();
+        x + count.float().cast(dtype) * 0.125
+    }
+
+    /// Thousands of operations, in which errors die away.
+    fn chained(&mut self, x: Value) -> Value {
+        let (scalar, axis) = (self.scalar() / 2.0, self.below(3));
+        let link = |y: Value, number: usize| {
+            tanh(if number.is_multiple_of(64) { y.mean_dim(axis).expand(x.dims()) } else { y } * scalar)
+        };
+        (0..1024).fold(x.clone(), |y, number| link(y, number) + 0.25) + x.clone()
+    }
+
+    /// A kept tensor less its rounded self is exactly zero. The factor would show any bit that the first reader had more.
+    fn kept_and_read(&mut self, x: Value) -> Value {
+        let (kept, dtype) = (tanh(x) * self.scalar(), self.run.dtype);
+        if !self.is_rehearsal() {
+            self.run.keep(kept.clone());
+        }
+        let (value, own) = (kept.clone().detach(), kept.dtype());
+        let wide = if dtype == DType::F64 { own } else { DType::F32 };
+        kept + (value.clone() - value.cast(wide).cast(own)) * 256.0
     }
 
     fn unary(&mut self, x: Value) -> Value {
@@ -344,12 +422,20 @@ impl Program<'_> {
     }
 
     fn draw(&mut self, shape: [usize; 3]) -> Value {
+        // The parameters differ from round to round.
+        let (kind, scalar) = (self.below(4), f64::from(self.scalar()));
+        let distribution = match kind {
+            0 => Distribution::Default,
+            1 => Distribution::Uniform(scalar, scalar + 1.0),
+            2 => Distribution::Normal(0.0, scalar.abs() / 2.0),
+            _ => Distribution::Bernoulli(scalar.abs()),
+        };
         let options = (&self.run.device, self.run.dtype);
         match &mut *self.draws.borrow_mut() {
             _ if self.is_rehearsal() => Value::zeros(shape, &Device::flex()),
             Draws::Made(shapes) => {
-                shapes.push(shape);
-                Value::random(shape, Distribution::Default, options)
+                shapes.push((shape, distribution));
+                Value::random(shape, distribution, options)
             }
             Draws::Given(numbers) => Value::from_data(numbers.pop_front().unwrap(), options),
         }

@@ -1,6 +1,5 @@
 //! The environment variables. Kerf reads them once, so each setting gets a process of its own.
 
-use crate::backend::advice;
 use burn::{prelude::*, tensor::DeviceKind};
 use burn_kerf::{Config, Mode};
 use std::process::Command;
@@ -15,7 +14,7 @@ fn printed(mode: Mode, variables: &str) -> String {
                 let x = Tensor::<2>::ones([2, 2], &Device::wgpu(DeviceKind::DefaultDevice));
                 assert_eq!((x.clone().matmul(x) + 1.0).try_into_vec_as::<f32>().unwrap(), [3.0; 4]);
             }
-            Err(error) => eprintln!("{}", advice(&error)),
+            Err(error) => eprintln!("{error}"),
         }
         std::process::exit(0);
     }
@@ -28,13 +27,13 @@ fn printed(mode: Mode, variables: &str) -> String {
 }
 
 #[test]
-fn every_variable_is_still_read() {
+fn every_variable_is_read() {
     let all = "KERF_MATMUL=verify KERF_F32=ieee KERF_FUSION=off KERF_FORCE=1 KERF_KERNEL_CACHE=false KERF_REPORT=on";
     let report = printed(Mode::Off, all);
     assert!(report.contains("Kerf ran 1 of 1 matmuls, with 0 other"), "{report}");
     for (name, _) in all.split(' ').filter_map(|variable| variable.split_once('=')) {
         let refusal = printed(Mode::On, &format!("{name}=maybe"));
-        assert!(refusal.starts_with(&format!("{name}=maybe: ")), "{refusal}");
+        assert!(refusal.starts_with(&format!("{name} is `maybe`")), "{refusal}");
     }
 }
 

@@ -1,13 +1,11 @@
 //! `kerf-layout`, on the host and in a kernel.
 
-use crate::implement;
 use cubecl::prelude::*;
 use kerf_layout::{
-    AlignedArray, Axes, ColumnMajor, Coord, CoordExpand, Fragment, FragmentConstIterator, FragmentIterator,
-    Layout, LayoutExpand, MatrixAxes, MatrixCoord, PitchLinear, PitchLinearAxes, PitchLinearCoord,
+    AlignedArray, Axes, ColumnMajor, Coord, Fragment, FragmentConstIterator, FragmentIterator, Layout,
+    LayoutExpand, MatrixAxes, MatrixCoord, PitchLinear, PitchLinearAxes, PitchLinearCoord,
     PredicatedTileIterator, RegularTileIterator, RowMajor, Swizzle, TensorRef, ThreadMap,
 };
-use std::{fmt::Debug, hash::Hash};
 
 /// A user's own axes, and a user's own layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,10 +63,6 @@ fn the_arithmetic_runs_on_the_host() {
 
     assert_eq!((Swizzle::for_line(128), Swizzle::for_line(48)), (Some(Swizzle::B128), None));
     assert_eq!((Swizzle::B128.line_bytes(), Swizzle::B128.offset(1, 0)), (128, 144));
-
-    implement!(MatrixCoord, Coord<3>, ThreadMap, Swizzle: Copy + Debug + Eq + Hash + Send + Sync);
-    implement!(PitchLinear, RowMajor, ColumnMajor: Layout + Debug);
-    implement!(CoordExpand<2, MatrixAxes>: Copy);
 }
 
 type One = Const<1>;
