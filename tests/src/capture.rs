@@ -118,7 +118,7 @@ impl Model {
     }
 }
 
-/// The losses of SGD with momentum. Two steps come before any capture.
+/// The losses of SGD with momentum. Two steps come before any capture. Burn captures only on the inner device.
 fn losses(captures: bool) -> Vec<f32> {
     let device = device().autodiff();
     let x = Tensor::<2>::from_data([[1.0, -2.0, 0.5, 3.0], [0.0, 1.0, -1.0, 2.0]], (&device, DType::F32));
@@ -135,7 +135,7 @@ fn losses(captures: bool) -> Vec<f32> {
     if !captures {
         return (0..6).map(|_| step().into_scalar()).collect();
     }
-    let mut graph = capture(&device, step);
+    let mut graph = capture(&device.inner(), step);
     assert!(graph.is_hardware());
     // SAFETY: the closure owns or outlives all that it uses, and only this thread runs it.
     (0..6).map(|_| numbers(unsafe { graph.replay() })[0]).collect()
@@ -162,7 +162,8 @@ fn a_graph_reads_the_weights_that_an_optimizer_updates_between_replays() {
     };
     let evaluate = || model.borrow().as_ref().unwrap().valid().loss(&x.clone().inner());
     train();
-    let (mut graph, mut last) = (capture(&device, evaluate), f32::INFINITY);
+    let (mut graph, mut last) = (capture(&device.inner(), evaluate), f32::INFINITY);
+    assert!(graph.is_hardware());
     for _ in 0..3 {
         train();
         // SAFETY: the model and the input outlive the graph, and only this thread uses them.

@@ -150,6 +150,9 @@ pub enum Tolerance {
     Exact,
     /// Within a few roundings.
     Rounding,
+    /// The same for a difference of sums that can cancel whole, as attention's gradient does in a row with one key. The
+    /// sums are then as large as the largest element, and so any element may err as that one does.
+    Cancelling,
 }
 
 impl Tolerance {
@@ -160,11 +163,12 @@ impl Tolerance {
         let mean = (sizes().sum::<f32>() / sizes().count() as f32).max(1e-2);
         move |element| match (self, dtype) {
             (Self::Exact, _) => 0.0,
-            (Self::Rounding, DType::F32) => 1e-4 * largest,
+            (_, DType::F32) => 1e-4 * largest,
             // An element is rounded itself, and so were the terms of its sum, which are of the usual size.
-            (Self::Rounding, _) => {
+            _ => {
                 let rounding = if dtype == DType::F16 { 1.0 / 2048.0 } else { 1.0 / 256.0 };
-                rounding * (2.0 * element.abs() + 6.0 * mean).min(5.0 * largest)
+                let terms = if matches!(self, Self::Cancelling) { f32::INFINITY } else { 6.0 * mean };
+                rounding * (2.0 * element.abs() + terms).min(5.0 * largest)
             }
         }
     }

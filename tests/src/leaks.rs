@@ -52,6 +52,9 @@ fn growth(steps: usize, mut step: impl FnMut(usize)) -> [isize; 2] {
 /// Burn keeps a few copies of each operation that has a new parameter, with or without Kerf.
 const BURNS_SHARE: isize = 8 * size_of::<burn_ir::OperationIr>() as isize;
 
+/// After this many steps, CubeCL's pool of streams and its cache of launches' scalars are full.
+const CACHES: usize = 512;
+
 #[test]
 fn a_schedule_of_noise_or_of_dropout_leaks_no_window() {
     passes(&[], || {
@@ -71,7 +74,8 @@ fn a_schedule_of_noise_or_of_dropout_leaks_no_window() {
                 let gradients = forward(step).square().mean().backward();
                 norms[0].gamma.grad(&gradients).unwrap().into_data();
             });
-            assert!(host <= 2 * BURNS_SHARE && on_device <= 0);
+            // The cache of scalars is still filling, by less than one tensor.
+            assert!(host <= 2 * BURNS_SHARE && on_device < 4 * 8 * 4);
         }
     });
 }
@@ -81,7 +85,7 @@ fn a_schedule_of_attentions_scale_leaks_no_window() {
     passes(&[], || {
         let _turn = take_turn();
         let x = Tensor::<4>::random([1, 2, 4, 8], Distribution::Default, &device());
-        let [host, on_device] = growth(128, |step| {
+        let [host, on_device] = growth(CACHES, |step| {
             let options =
                 AttentionModuleOptions { scale: Some(0.5 + step as f64 / 512.0), ..Default::default() };
             (attention(x.clone() * 2.0, x.clone(), x.clone(), None, None, options) + 1.0).into_data();
@@ -97,10 +101,11 @@ fn threads_that_end_with_work_queued_leak_nothing() {
         let _turn = take_turn();
         let flipped =
             || Tensor::<2>::from_data(TensorData::new(vec![1f32; 1 << 16], [256, 256]), &device()).flip([0]);
-        let [host, on_device] = growth(128, |_| {
+        let [host, on_device] = growth(CACHES, |_| {
             std::thread::spawn(move || drop(flipped().slice_fill(s![..1], 2.0))).join().unwrap()
         });
-        assert!(host < 1024 && on_device <= 0);
+        // Some twenty streams wait to be emptied at any time. One that leaked would cost over 10 KB.
+        assert!(host < 4096 && on_device <= 0);
         // A result that nobody reads keeps its thread's queue, until enough other threads have started.
         let [host, on_device] = growth(128, |_| drop(std::thread::spawn(flipped).join().unwrap()));
         assert!(host < 4096 && on_device < 1 << 15);

@@ -126,7 +126,7 @@ fn a_quotient_or_a_root_that_is_exact_in_16_bits_stays_exact() {
             &|| x.clone() / x.clone().max_dim(1),
             &|| x.clone() / largest.clone(),
             &|| in_an_epilogue.clone() / largest.clone(),
-            &|| x.clone() / x.clone().square().max_dim(1).sqrt(),
+            &|| x.clone() / x.clone().square().sqrt().max_dim(1),
             &|| x.clone().clamp_max(41.0).slice_fill(s![.., ..1], 41.0) / 41.0,
         ] as [&dyn Fn() -> Tensor<2>; 5];
         for (number, quotient) in quotients.iter().enumerate() {

@@ -108,7 +108,7 @@ fn a_text_is_the_same_however_it_was_saved() {
 #[test]
 fn explains_a_text_or_devices_that_it_cannot_use() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for (contents, expected) in [(&b"short"[..], "has 5 characters"), (b"caf\xe9", "valid UTF-8")] {
+    for (contents, expected) in [(&b"short"[..], "has 5 characters"), (b"caf\xe9", "is not UTF-8 text")] {
         std::fs::write(&file, contents).unwrap();
         let printed = gpt(&format!("--device wgpu --text {}", file.path().display()), false);
         assert!(printed.errors.contains(expected), "{printed:?}");

@@ -131,6 +131,10 @@ impl Captured {
 
     /// Moves each result into the memory of the input that it replaces.
     pub fn write_back(mut self, successors: &[Successor], context: &mut Tensors) {
+        // The device's thread holds an old weight until it knows that the step has not failed.
+        if let Some(input) = self.0.values().next() {
+            _ = input.client.check([]);
+        }
         for Successor { input, result, .. } in successors {
             let (old, new) = (&context.tensors[input], &context.tensors[result]);
             let (Some(target), Some(source)) = (self.0.get(input), context.handles.get_handle_ref(&new.id))

@@ -2,7 +2,8 @@
 //!
 //! | Operation | Fault | Form |
 //! |---|---|---|
-//! | a reduction or a `topk` | it reads a permuted tensor wrongly | the tensor is copied into rows first |
+//! | a reduction | it reads a permuted tensor wrongly | the tensor is copied into rows first |
+//! | `topk` | it is right only along the last axis of rows | that axis is made the last |
 //! | `attention` | it reads past the keys' last head if queries share heads | the heads are repeated |
 //! | quantizing, which a slice or a gather of a quantized tensor does too | it always packs along the last axis | the packed axis is made the last |
 
@@ -26,27 +27,54 @@ use burn_std::{
 
 /// Runs `operation`, whose inputs are in `context`. `unchanged` is Burn's own way.
 pub fn run(operation: &OperationIr, context: &mut Tensors, unchanged: impl FnOnce(&mut Tensors)) {
-    let result = match operation {
+    let results = match operation {
         OperationIr::Module(ModuleOperationIr::Attention(call)) if has_grouped_heads(call) => {
-            Some(attention(call, context))
+            vec![attention(call, context)]
         }
-        OperationIr::Float(_, FloatOperationIr::Quantize(quantize)) => quantized(quantize, context),
-        OperationIr::BaseFloat(operation) => requantized(operation, context),
-        _ => None,
+        OperationIr::Float(_, FloatOperationIr::Quantize(quantize)) => {
+            Vec::from_iter(quantized(quantize, context))
+        }
+        OperationIr::BaseFloat(operation) => Vec::from_iter(requantized(operation, context)),
+        OperationIr::NumericFloat(_, operation) | OperationIr::NumericInt(_, operation) => {
+            largest(operation, context)
+        }
+        _ => Vec::new(),
     };
-    match result.zip(operation.outputs().next()) {
-        Some((result, out)) => {
-            context
-                .handles
-                .register_handle(context.tensors[&out.id].id, CubeBackend::float_tensor_handle(result));
+    if results.is_empty() {
+        if let Some(tensor) = reduced(operation) {
+            put_in_order(context, tensor);
         }
-        None => {
-            if let Some(tensor) = reduced(operation) {
-                put_in_order(context, tensor);
-            }
-            unchanged(context);
-        }
+        return unchanged(context);
     }
+    for (result, out) in results.into_iter().zip(operation.outputs()) {
+        context
+            .handles
+            .register_handle(context.tensors[&out.id].id, CubeBackend::float_tensor_handle(result));
+    }
+}
+
+/// The results of any kind of `topk`. Burn's kernels take their types from the tensors, so integers pass as floats.
+fn largest(operation: &NumericOperationIr, context: &Tensors) -> Vec<CubeTensor> {
+    let (tensor, axis, values, indices) = match operation {
+        NumericOperationIr::TopK(top) => (&top.input, top.axis, Some(&top.out), None),
+        NumericOperationIr::ArgTopK(top) => (&top.input, top.axis, None, Some(&top.out)),
+        NumericOperationIr::TopKWithIndices(top) => {
+            (&top.tensor, top.dim, Some(&top.out), Some(&top.out_indices))
+        }
+        _ => return Vec::new(),
+    };
+    let out = values.or(indices).expect("it has a result");
+    let (count, last) = (context.tensors[&out.id].shape[axis], out.shape.len() - 1);
+    let rows = into_contiguous(CubeBackend::float_swap_dims(get(context, tensor), axis, last));
+    let results = match (values, indices) {
+        (_, None) => vec![CubeBackend::float_topk(rows, last, count)],
+        (None, Some(indices)) => vec![CubeBackend::float_argtopk(rows, last, count, indices.dtype.into())],
+        (_, Some(indices)) => {
+            <[_; 2]>::from(CubeBackend::float_topk_with_indices(rows, last, count, indices.dtype.into()))
+                .into()
+        }
+    };
+    results.into_iter().map(|result| CubeBackend::float_swap_dims(result, axis, last)).collect()
 }
 
 fn get(context: &Tensors, tensor: &TensorIr) -> CubeTensor {
@@ -56,17 +84,11 @@ fn get(context: &Tensors, tensor: &TensorIr) -> CubeTensor {
 
 /// The tensor that `operation` gives to Burn's kernels for reductions.
 fn reduced(operation: &OperationIr) -> Option<&TensorIr> {
-    use {NumericOperationIr::*, OperationIr::*};
     let (input, output) = (operation.inputs().next()?, operation.outputs().next()?);
     let is_kept_or_one =
         input.shape.iter().zip(output.shape.iter()).all(|(from, to)| from == to || *to == ONE);
     let shrinks = input.shape != output.shape && input.shape.len() == output.shape.len() && is_kept_or_one;
-    let picks = matches!(
-        operation,
-        NumericFloat(_, TopK(_) | ArgTopK(_) | TopKWithIndices(_))
-            | NumericInt(_, TopK(_) | ArgTopK(_) | TopKWithIndices(_))
-    );
-    (shrinks || picks).then_some(input)
+    shrinks.then_some(input)
 }
 
 fn put_in_order(context: &mut Tensors, tensor: &TensorIr) {

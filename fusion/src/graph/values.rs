@@ -159,7 +159,7 @@ impl Values {
     /// The same numbers, which no compiler can know to be the same.
     fn hidden(&mut self, x: &View) -> View {
         let one = self.scalar(Scalar::Known(1.0), &x.shape);
-        self.apply(Node::Binary(Binary::Mul, 0, 1), &[x, &one])
+        self.select(&one, x, &one)
     }
 
     pub fn select(&mut self, condition: &View, then: &View, otherwise: &View) -> View {

@@ -144,9 +144,13 @@ impl<'a> Reader<'a> {
             self.operation(position, operation, meaning);
         }
         let is_result = |id: &TensorId| !claim.consumed.contains(id);
-        let weights: HashSet<_> = (self.roles.values())
-            .filter_map(|role| if let Role::New(Kind::Weight, old) = role { Some(*old) } else { None })
-            .collect();
+        let [weights, averages]: [HashSet<_>; 2] = [Kind::Weight, Kind::Average].map(|wanted| {
+            let replaced = |role: &Role| match *role {
+                Role::New(kind, old) if kind == wanted => Some(old),
+                _ => None,
+            };
+            self.roles.values().filter_map(replaced).collect()
+        });
         let inputs: HashMap<_, _> = claim.inputs.iter().map(|input| (input.id, input)).collect();
         for result in
             claim.operations.iter().flat_map(OperationIr::outputs).filter(|result| is_result(&result.id))
@@ -156,6 +160,8 @@ impl<'a> Reader<'a> {
                 Role::New(Kind::State, _) if !self.analysis.stage.has_updated => None,
                 // Weight decay adds the weight to a gradient.
                 Role::New(Kind::State, old) if weights.contains(&old) => Some((Kind::State, None)),
+                // Burn keeps a copy of the last average, which may come from the kernel that fails to make the next.
+                Role::Of(old) if averages.contains(&old) => Some((Kind::Average, Some(old))),
                 Role::New(kind, old) => (inputs[&old].dtype == result.dtype).then_some((kind, Some(old))),
                 _ => self.created.contains(&result.id).then_some((Kind::State, None)),
             };
@@ -204,7 +210,7 @@ impl<'a> Reader<'a> {
         };
         for output in operation.outputs() {
             self.roles.insert(output.id, role);
-            if is_scalar(output) && !role.is_gradient() {
+            if is_scalar(output) && !role.is_gradient() && operation.inputs().next().is_some() {
                 (self.analysis.scalar, self.analysis.stage.has_loss) = (Some(output.id), true);
             }
         }
@@ -212,7 +218,9 @@ impl<'a> Reader<'a> {
 
     fn is_seed(&self, step: &ElementWise) -> bool {
         let Stage { has_loss, is_near_seed, .. } = self.analysis.stage;
-        step.function == Function::Constant(1.0) && is_scalar(&step.out) && (has_loss || !is_near_seed)
+        // A second loss's backward pass follows the first one's with no new scalar. Losses have one axis.
+        let follows_loss = has_loss || (!is_near_seed && step.out.shape.len() == 1);
+        step.function == Function::Constant(1.0) && is_scalar(&step.out) && follows_loss
     }
 
     fn start_backward(&mut self, seed: &TensorIr) {
