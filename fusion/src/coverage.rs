@@ -3,7 +3,7 @@
 use crate::{
     operation::{Meaning, SWEEP, kerf_dtype, multiplied_types},
     reason::Reason,
-    settings::{Checks, Settings, settings},
+    settings::{Checks, Settings, settings, simulation},
 };
 use burn_cubecl::fusion::CubeFusionHandle;
 use burn_ir::{MatmulOpIr, OperationIr};
@@ -18,6 +18,8 @@ use std::{
 
 /// One operation reads up to three tensors, and writes one.
 const MIN_TENSORS: usize = 4;
+/// The alignment of CubeCL's buffers on CUDA, in bytes.
+const CUDA_ALIGNMENT: usize = 512;
 
 /// What a program is compiled for.
 #[derive(Clone, Copy)]
@@ -70,11 +72,14 @@ impl Coverage {
     pub fn new(device: &cubecl::Device, settings: &'static Settings) -> Self {
         let client = device.client();
         let units = &client.features().matmul;
-        let described = kerf_gemm::Device::of(&client);
+        let described =
+            simulation().map_or_else(|| kerf_gemm::Device::of(&client), |simulation| simulation.device);
         let pads_rows = described.has_tensor_core_kernels() || settings.force;
-        let alignment = client.properties().memory.alignment as usize;
+        let alignment =
+            simulation().map_or(client.properties().memory.alignment as usize, |_| CUDA_ALIGNMENT);
         let shares_allocations = (pads_rows && !cfg!(target_family = "wasm")).then_some(alignment);
-        let burns_alignment = has_pitched_allocator(client.name()).then_some(alignment);
+        let burns_alignment =
+            (described.is_cuda || has_pitched_allocator(client.name())).then_some(alignment);
         Self {
             device: device.clone(),
             settings,

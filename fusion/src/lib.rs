@@ -68,4 +68,4 @@ pub use operation::ADAMW;
 #[doc(hidden)]
 pub use register::{RegistryError, compiles, register};
 #[doc(hidden)]
-pub use settings::{Checks, Settings, interpret_kernels};
+pub use settings::{Checks, Settings, interpret_kernels, simulate};

@@ -9,7 +9,9 @@ use crate::{
     ledger,
     program::Program,
     recovery::Updates,
-    repeats, streams, watcher,
+    repeats,
+    settings::simulation,
+    streams, watcher,
 };
 use burn_cubecl::fusion::FusedOperation;
 use burn_ir::OperationIr;
@@ -92,6 +94,9 @@ impl FusedOperation for Optimization {
             }
         };
         ledger::ran(&program.tally);
+        if let Some(simulation) = simulation() {
+            (simulation.show)(&program.outline());
+        }
         let run = Run { coverage, claim, program: &program, slots, scalars, jobs: Vec::new(), captured };
         let captured = run.run(context, unfused);
         if let Some(guard) = guard {

@@ -60,3 +60,22 @@ pub fn interpret_kernels() {
 pub(crate) fn interprets() -> bool {
     INTERPRETS.load(Relaxed)
 }
+
+/// A card that is not here, and a function that is shown each program which that card would run.
+#[derive(Clone, Copy)]
+pub(crate) struct Simulation {
+    pub device: kerf_gemm::Device,
+    pub show: fn(&str),
+}
+
+static SIMULATION: OnceLock<Simulation> = OnceLock::new();
+
+/// For tools: programs are compiled for `device`, and their outlines go to `show`. None of Kerf's kernels runs, so
+/// results have no values.
+pub fn simulate(device: kerf_gemm::Device, show: fn(&str)) {
+    SIMULATION.get_or_init(|| Simulation { device, show });
+}
+
+pub(crate) fn simulation() -> Option<Simulation> {
+    SIMULATION.get().copied()
+}

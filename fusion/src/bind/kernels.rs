@@ -11,7 +11,7 @@ use crate::{
     failure::Failure,
     graph::Scalar,
     program::{Allocation, Output, Step},
-    settings::{Checks, interprets},
+    settings::{Checks, interprets, simulation},
 };
 use cubecl::server::Handle;
 use kerf_nn::Buffers;
@@ -118,6 +118,7 @@ impl Run<'_> {
     fn compute(&self, step: &Step, buffers: &Buffers) -> Result<(), Stop> {
         let (client, work) = (&self.coverage.client, &step.work);
         match self.coverage.settings.checks {
+            _ if simulation().is_some() => Ok(()),
             _ if interprets() => host::interpret(work, client, buffers).map_err(Stop::Failed),
             Checks::Verify if step.loaded.get().is_none() && !client.is_capturing() && host::is_new(work) => {
                 // The launch may overwrite them.

@@ -4,9 +4,12 @@ mod bandwidth;
 mod matmuls;
 mod models;
 mod observers;
+mod programs;
 
 use crate::{
-    DeviceName, named,
+    DeviceName,
+    cards::Card,
+    named,
     shapes::{Shape, ShapeOptions},
 };
 use anyhow::{Result, bail, ensure};
@@ -77,6 +80,16 @@ enum Job {
         #[command(flatten)]
         additions: models::Additions,
     },
+    /// The programs that a card would run for a step of a model. That card need not be here.
+    Programs {
+        /// As for `model`.
+        model: models::Spec,
+        /// Such as h100 or rtx4090.
+        #[arg(long)]
+        card: Card,
+        #[command(flatten)]
+        additions: models::Additions,
+    },
     /// How fast norms, softmax, cross-entropy and AdamW move their bytes, beside a copy.
     Bandwidth,
 }
@@ -100,6 +113,9 @@ struct Training {
 const NORMAL: Distribution = Distribution::Normal(0.0, 1.0);
 
 pub fn run(options: &Options) -> Result<()> {
+    if let Job::Programs { card, .. } = options.job {
+        programs::simulate(card);
+    }
     burn_kerf::install()?;
     let mut device = options.device.burn()?;
     let default = if device.supports_dtype(FloatDType::BF16) { DType::BF16 } else { DType::F32 };
@@ -112,8 +128,10 @@ pub fn run(options: &Options) -> Result<()> {
     };
     ensure!(device.supports_dtype(float), "this device has no {dtype}: try --dtype {default}");
     device.configure((float, IntDType::I32))?;
-    if let Job::Matmuls(shapes) = &options.job {
-        return matmuls::run(&device, shapes);
+    match &options.job {
+        Job::Matmuls(shapes) => return matmuls::run(&device, shapes),
+        Job::Programs { model, additions, .. } => return programs::print(*model, *additions, &device),
+        _ => {}
     }
     println!("{} in {dtype}", options.device.client()?.properties().identity.name);
 
@@ -134,7 +152,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
         Job::Model { model, additions } => whole_model(&device, options, *model, *additions)?,
-        Job::Matmuls(_) => unreachable!("it prints only its table"),
+        Job::Matmuls(_) | Job::Programs { .. } => unreachable!("these print no report"),
         Job::Bandwidth => bandwidth::run(&device)?,
     }
     println!("{}", burn_kerf::report());

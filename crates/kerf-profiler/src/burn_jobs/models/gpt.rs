@@ -12,11 +12,10 @@ use burn::{
 };
 
 const DROPOUT: f64 = 0.1;
+pub const SMALL: Initializer = Initializer::Normal { mean: 0.0, std: 0.02 };
 
 pub fn table(rows: usize, width: usize, device: &Device) -> Embedding {
-    EmbeddingConfig::new(rows, width)
-        .with_initializer(Initializer::Normal { mean: 0.0, std: 0.02 })
-        .init(device)
+    EmbeddingConfig::new(rows, width).with_initializer(SMALL).init(device)
 }
 
 pub fn projection(from: usize, to: usize, device: &Device) -> Linear {

@@ -17,21 +17,24 @@ fn padding(each: usize) -> PaddingConfig2d {
     PaddingConfig2d::Explicit(each, each, each, each)
 }
 
+/// A square kernel, padded so that a stride of 1 keeps the image's size.
+pub fn convolution(from: usize, to: usize, kernel: usize, stride: usize) -> Conv2dConfig {
+    Conv2dConfig::new([from, to], [kernel; 2]).with_stride([stride; 2]).with_padding(padding(kernel / 2))
+}
+
 #[derive(Module, Debug)]
-struct ConvNorm {
+pub struct ConvNorm {
     conv: Conv2d,
     norm: BatchNorm,
 }
 
 impl ConvNorm {
-    fn new(from: usize, to: usize, kernel: usize, stride: usize, device: &Device) -> Self {
-        let conv = Conv2dConfig::new([from, to], [kernel; 2])
-            .with_stride([stride; 2])
-            .with_padding(padding(kernel / 2));
-        Self { conv: conv.with_bias(false).init(device), norm: BatchNormConfig::new(to).init(device) }
+    pub fn new(conv: Conv2dConfig, device: &Device) -> Self {
+        let norm = BatchNormConfig::new(conv.channels[1]).init(device);
+        Self { conv: conv.with_bias(false).init(device), norm }
     }
 
-    fn forward(&self, x: Tensor<4>) -> Tensor<4> {
+    pub fn forward(&self, x: Tensor<4>) -> Tensor<4> {
         self.norm.forward(self.conv.forward(x))
     }
 }
@@ -48,9 +51,9 @@ impl Block {
     fn new(to: usize, halves: bool, device: &Device) -> Self {
         let (from, stride) = if halves { (to / 2, 2) } else { (to, 1) };
         Self {
-            first: ConvNorm::new(from, to, 3, stride, device),
-            second: ConvNorm::new(to, to, 3, 1, device),
-            shortcut: halves.then(|| ConvNorm::new(from, to, 1, stride, device)),
+            first: ConvNorm::new(convolution(from, to, 3, stride), device),
+            second: ConvNorm::new(convolution(to, to, 3, 1), device),
+            shortcut: halves.then(|| ConvNorm::new(convolution(from, to, 1, stride), device)),
         }
     }
 
@@ -78,7 +81,7 @@ impl ResNet {
             Block::new(channels << (index / per_stage), index > 0 && index.is_multiple_of(per_stage), device)
         };
         Self {
-            stem: ConvNorm::new(3, channels, 7, 2, device),
+            stem: ConvNorm::new(convolution(3, channels, 7, 2), device),
             pool: MaxPool2dConfig::new([3; 2]).with_strides([2; 2]).with_padding(padding(1)).init(),
             blocks: (0..STAGES * per_stage).map(block).collect(),
             average: AdaptiveAvgPool2dConfig::new([1; 2]).init(),

@@ -3,16 +3,42 @@
 use anyhow::{Context, Result, bail, ensure};
 use std::str::FromStr;
 
-const FORMS: &str = "gpt, llama or decode:BATCHxTOKENSxWIDTHxLAYERSxVOCABULARY, bert:BATCHxTOKENSxWIDTHxLAYERS, \
-                         resnet:BATCHxPIXELSxBLOCKS[xCHANNELS], mlp:BATCHxWIDTHxLAYERS or lstm:BATCHxTOKENSxWIDTH";
+/// The side of a vision transformer's patches, and the groups of a U-Net's norms.
+pub const PATCH: usize = 16;
+pub const GROUPS: usize = 32;
+
+const FORMS: &str = "gpt, llama, nano or decode:BATCHxTOKENSxWIDTHxLAYERSxVOCABULARY, \
+    bert:BATCHxTOKENSxWIDTHxLAYERS, seq2seq:BATCHxTOKENSxTARGET_TOKENSxWIDTHxLAYERSxVOCABULARY, \
+    vit:BATCHxPIXELSxWIDTHxLAYERS, resnet:BATCHxPIXELSxBLOCKS[xCHANNELS], unet:BATCHxPIXELSxCHANNELS, \
+    mobile:BATCHxPIXELS[xSTAGES], mlp:BATCHxWIDTHxLAYERS or lstm:BATCHxTOKENSxWIDTH";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spec {
-    /// These three have a vocabulary of that size.
+    /// These four have a vocabulary of that size.
     Gpt(Transformer, usize),
     Llama(Transformer, usize),
     Decode(Transformer, usize),
+    Nano(Transformer, usize),
     Bert(Transformer),
+    Seq2Seq {
+        sizes: Transformer,
+        target_tokens: usize,
+        vocabulary: usize,
+    },
+    Vit {
+        sizes: Transformer,
+        pixels: usize,
+    },
+    Unet {
+        batch: usize,
+        pixels: usize,
+        channels: usize,
+    },
+    Mobile {
+        batch: usize,
+        pixels: usize,
+        stages: usize,
+    },
     ResNet {
         batch: usize,
         pixels: usize,
@@ -69,6 +95,29 @@ impl FromStr for Spec {
             ("gpt", &[_, _, _, _, vocabulary]) => Self::Gpt(Transformer::new(&sizes)?, vocabulary),
             ("llama", &[_, _, _, _, vocabulary]) => Self::Llama(Transformer::new(&sizes)?, vocabulary),
             ("decode", &[_, _, _, _, vocabulary]) => Self::Decode(Transformer::new(&sizes)?, vocabulary),
+            ("nano", &[_, _, _, _, vocabulary]) => Self::Nano(Transformer::new(&sizes)?, vocabulary),
+            ("seq2seq", &[batch, tokens, target_tokens, width, layers, vocabulary]) => {
+                ensure!(vocabulary > 1, "the vocabulary needs a word besides the padding");
+                Self::Seq2Seq {
+                    sizes: Transformer::new(&[batch, tokens, width, layers])?,
+                    target_tokens,
+                    vocabulary,
+                }
+            }
+            ("vit", &[batch, pixels, width, layers]) => {
+                ensure!(pixels.is_multiple_of(PATCH), "{pixels} pixels do not make whole patches of {PATCH}");
+                Self::Vit {
+                    sizes: Transformer::new(&[batch, (pixels / PATCH).pow(2) + 1, width, layers])?,
+                    pixels,
+                }
+            }
+            ("unet", &[batch, pixels, channels]) => {
+                ensure!(pixels.is_multiple_of(4), "{pixels} pixels cannot be halved twice");
+                ensure!(channels.is_multiple_of(GROUPS), "{channels} channels do not make {GROUPS} groups");
+                Self::Unet { batch, pixels, channels }
+            }
+            ("mobile", &[batch, pixels]) => Self::Mobile { batch, pixels, stages: usize::MAX },
+            ("mobile", &[batch, pixels, stages]) => Self::Mobile { batch, pixels, stages },
             ("bert", [_, _, _, _]) => Self::Bert(Transformer::new(&sizes)?),
             ("resnet", &[batch, pixels, blocks]) => Self::ResNet { batch, pixels, blocks, channels: 64 },
             ("resnet", &[batch, pixels, blocks, channels]) => {

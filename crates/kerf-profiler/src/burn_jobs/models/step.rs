@@ -3,16 +3,25 @@
 use super::{
     gpt::{Gpt, encoder},
     llama::{Cache, Llama},
+    mobile::MobileNet,
+    nano::Nano,
     resnet::{CLASSES, ResNet},
+    seq2seq::{PAD, Seq2Seq},
     spec::{Spec, Transformer},
+    unet::Unet,
+    vit::Vit,
 };
 use burn::{
+    grad_clipping::GradientClippingConfig,
     nn::{
         Linear, LinearConfig, Lstm, LstmConfig,
         loss::{CrossEntropyLossConfig, MseLoss, Reduction},
         transformer::TransformerEncoderInput,
     },
-    optim::{AdamConfig, AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig, momentum::MomentumConfig},
+    optim::{
+        AdamConfig, AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig, decay::WeightDecayConfig,
+        momentum::MomentumConfig,
+    },
     prelude::*,
     tensor::{Distribution, FloatDType, activation::relu},
 };
@@ -69,12 +78,24 @@ pub fn step(spec: Spec, additions: Additions, device: &Device) -> Step {
         Spec::ResNet { batch, pixels, blocks, channels } => {
             let (images, labels) =
                 (normal([batch, 3, pixels, pixels], autodiff), ids(batch, CLASSES, 1, autodiff));
-            let optimizer =
-                SgdConfig::new().with_momentum(Some(MomentumConfig::new().with_dampening(0.0))).init();
-            training(ResNet::new(blocks, channels, autodiff), optimizer, 1e-2, move |model| {
+            training(ResNet::new(blocks, channels, autodiff), sgd().init(), 1e-2, move |model| {
                 cross_entropy(model.forward(images.clone()), labels.clone())
             })
         }
+        Spec::Mobile { batch, pixels, stages } => {
+            let (images, labels) =
+                (normal([batch, 3, pixels, pixels], autodiff), ids(batch, CLASSES, 1, autodiff));
+            let optimizer = sgd().with_weight_decay(Some(WeightDecayConfig::new(4e-5))).init();
+            training(MobileNet::new(stages, autodiff), optimizer, 1e-2, move |model| {
+                cross_entropy(model.forward(images.clone()), labels.clone())
+            })
+        }
+        Spec::Nano(sizes, vocabulary) => nano(sizes, vocabulary, autodiff),
+        Spec::Seq2Seq { sizes, target_tokens, vocabulary } => {
+            seq2seq(sizes, target_tokens, vocabulary, autodiff)
+        }
+        Spec::Vit { sizes, pixels } => vit(sizes, pixels, autodiff),
+        Spec::Unet { batch, pixels, channels } => unet([batch, 3, pixels, pixels], channels, autodiff),
         Spec::Mlp { batch, width, layers } => {
             let [x, y] = [(); 2].map(|()| normal([batch, width], autodiff));
             let model: Vec<_> = (0..layers).map(|_| LinearConfig::new(width, width).init(autodiff)).collect();
@@ -127,6 +148,54 @@ fn language_model<M: Module + 'static>(
     let tokens = tokens.reshape([sizes.batch, sizes.tokens]);
     training(model, optimizer, 3e-4, move |model| {
         cross_entropy(forward(model, tokens.clone()).flatten(0, 1), targets.clone())
+    })
+}
+
+fn sgd() -> SgdConfig {
+    SgdConfig::new().with_momentum(Some(MomentumConfig::new().with_dampening(0.0)))
+}
+
+fn nano(sizes: Transformer, vocabulary: usize, device: &Device) -> Step {
+    let shape = [sizes.batch, sizes.tokens];
+    let [tokens, targets] =
+        [0, 1].map(|salt| ids(sizes.batch * sizes.tokens, vocabulary, salt, device).reshape(shape));
+    let optimizer = AdamWConfig::new()
+        .with_beta_2(0.95)
+        .with_weight_decay(0.1)
+        .with_grad_clipping(Some(GradientClippingConfig::Norm(1.0)));
+    training(Nano::new(sizes, vocabulary, device), optimizer.init(), 3e-4, move |model| {
+        model.loss(tokens.clone(), targets.clone())
+    })
+}
+
+fn seq2seq(sizes: Transformer, target_tokens: usize, vocabulary: usize, device: &Device) -> Step {
+    let [source, target] = [(sizes.tokens, 0), (target_tokens + 1, 1)].map(|(tokens, salt)| {
+        let words =
+            ids(sizes.batch * tokens, vocabulary - 1, salt, device).reshape([sizes.batch, tokens]) + 1;
+        words.mask_fill(padding_mask(Transformer { tokens, ..sizes }, device), PAD as i64)
+    });
+    let model =
+        Seq2Seq::new(Transformer { tokens: sizes.tokens.max(target_tokens), ..sizes }, vocabulary, device);
+    training(model, AdamConfig::new().with_beta_2(0.98).init(), 3e-4, move |model| {
+        model.loss(source.clone(), target.clone())
+    })
+}
+
+fn vit(sizes: Transformer, pixels: usize, device: &Device) -> Step {
+    let (images, labels) =
+        (normal([sizes.batch, 3, pixels, pixels], device), ids(sizes.batch, CLASSES, 1, device));
+    // The logits stay in the device's type, because Burn makes the smoothed targets in it.
+    let criterion = CrossEntropyLossConfig::new().with_smoothing(Some(0.1)).init(device);
+    training(Vit::new(sizes, device), AdamWConfig::new().with_weight_decay(0.05).init(), 3e-4, move |model| {
+        criterion.forward(model.forward(images.clone()), labels.clone())
+    })
+}
+
+fn unet(images: [usize; 4], channels: usize, device: &Device) -> Step {
+    let (noise, time) = (normal(images, device), normal([images[0], channels], device));
+    let noisy = normal(images, device) * 0.6 + noise.clone() * 0.8;
+    training(Unet::new(channels, device), AdamWConfig::new().init(), 2e-4, move |model| {
+        MseLoss::new().forward(model.forward(noisy.clone(), time.clone()), noise.clone(), Reduction::Mean)
     })
 }
 

@@ -1,0 +1,47 @@
+//! The programs that an H100 gets for whole models. A lost fusion, group or reuse of memory shows as a changed line.
+//!
+//! After a change for the better, run this with `KERF_SAVE_PROGRAMS=1`, and give the reason in the commit.
+
+use std::{fs, path::Path, process::Command};
+
+fn check(name: &str, arguments: &str) {
+    let output = Command::new(env!("CARGO_BIN_EXE_kerf-profiler"))
+        .args("burn --device wgpu --dtype f16 programs --card h100".split(' ').chain(arguments.split(' ')))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let found = String::from_utf8(output.stdout).unwrap();
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/programs/{name}.txt"));
+    if std::env::var_os("KERF_SAVE_PROGRAMS").is_some() {
+        fs::write(&path, &found).unwrap();
+    }
+    let saved = fs::read_to_string(&path).unwrap();
+    for (number, (found, saved)) in found.lines().zip(saved.lines()).enumerate() {
+        assert_eq!(found, saved, "line {} of {}", number + 1, path.display());
+    }
+    assert_eq!(found.lines().count(), saved.lines().count(), "the lines of {}", path.display());
+}
+
+macro_rules! programs {
+    ($($name:ident: $arguments:literal),* $(,)?) => {$(
+        #[test]
+        fn $name() {
+            check(stringify!($name), $arguments);
+        }
+    )*};
+}
+
+programs! {
+    gpt: "gpt:4x512x256x2x4099",
+    llama: "llama:4x512x512x2x4096 --kerf-adamw",
+    decode: "decode:1x512x512x2x4096",
+    bert: "bert:8x256x256x2",
+    nano: "nano:4x512x256x2x4096",
+    vit: "vit:8x224x256x2",
+    seq2seq: "seq2seq:8x128x96x256x1x4096",
+    resnet: "resnet:8x64x1x32",
+    unet: "unet:4x32x64",
+    mobile: "mobile:8x64x2",
+    mlp: "mlp:1024x1024x3",
+    lstm: "lstm:64x4x256",
+}
