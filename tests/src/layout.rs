@@ -127,6 +127,7 @@ fn copy(
 
 #[test]
 fn tiles_move_in_a_kernel() {
+    let _turn = crate::harness::take_turn();
     let client = cubecl::Device::wgpu(Default::default()).unwrap().client();
     let source = client.create_from_slice(f32::as_bytes(&[1., 2., 3., 4., 5., 6., 7., 8., 9.]));
     let target = client.create_from_slice(f32::as_bytes(&[-1.0; 16]));

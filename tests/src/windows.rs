@@ -107,7 +107,9 @@ fn they_repeat_with_replicas_on_other_threads() {
         || device().autodiff(),
         |trainer| {
             let replica = || {
-                let (model, device) = (trainer.model.clone(), trainer.device.clone());
+                // Two threads that share autodiff's leaves can consume each other's tape.
+                let device = trainer.device.clone();
+                let model = trainer.model.clone().map(|model| model.fork(&device));
                 std::thread::spawn(move || {
                     Trainer { model, optimizer: AdamWConfig::new().init(), device }.gradients().0
                 })
