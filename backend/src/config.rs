@@ -44,6 +44,10 @@ pub struct Config {
     pub report_at_exit: bool,
     /// Whether to print each window's program to standard error when it is compiled. `KERF_PRINT_PROGRAMS` overrides it.
     pub print_programs: bool,
+    /// The passes of the compiler whose results are printed there too, such as `simplify`. `fuse` also says why values did
+    /// not fuse. `KERF_PRINT_PASSES` overrides it, with commas between the names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub print_passes: Vec<String>,
 }
 
 /// Whether Kerf is used, and what it checks.
@@ -115,6 +119,7 @@ impl Default for Config {
             progress: true,
             report_at_exit: false,
             print_programs: false,
+            print_passes: Vec::new(),
         }
     }
 }
@@ -170,6 +175,11 @@ impl Config {
         Self { print_programs, ..self }
     }
 
+    /// Sets [`Self::print_passes`].
+    pub fn with_print_passes(self, passes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { print_passes: passes.into_iter().map(Into::into).collect(), ..self }
+    }
+
     pub(crate) fn overridden_by_environment(self) -> Result<Self, InstallError> {
         let switch = |name, default| Ok(variable::<Switch>(name)?.map_or(default, Switch::is_on));
         let mode = match variable::<Switch>("KERF_MATMUL") {
@@ -177,6 +187,9 @@ impl Config {
             Ok(Some(_)) => Mode::Off,
             _ => variable("KERF_MATMUL")?.unwrap_or(self.mode),
         };
+        let passes = text_of("KERF_PRINT_PASSES");
+        let passes =
+            Vec::from_iter(passes.split([',', ' ']).filter(|name| !name.is_empty()).map(str::to_owned));
         Ok(Self {
             mode,
             f32: variable("KERF_F32")?.unwrap_or(self.f32),
@@ -187,6 +200,7 @@ impl Config {
             progress: switch("KERF_PROGRESS", self.progress)?,
             report_at_exit: switch("KERF_REPORT", self.report_at_exit)?,
             print_programs: switch("KERF_PRINT_PROGRAMS", self.print_programs)?,
+            print_passes: if passes.is_empty() { self.print_passes } else { passes },
             devices: self.devices,
         })
     }
@@ -219,9 +233,13 @@ fn by_name<'de, D: Deserializer<'de>, T: FromStr + VariantNames>(from: D) -> Res
 
 /// An empty variable counts as unset.
 fn variable<T: FromStr + VariantNames>(name: &'static str) -> Result<Option<T>, InstallError> {
-    let value = std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().to_owned();
+    let value = text_of(name);
     if value.is_empty() {
         return Ok(None);
     }
     value.parse().map(Some).map_err(|_| InstallError::Variable { name, value, allowed: T::VARIANTS })
+}
+
+fn text_of(variable: &str) -> String {
+    std::env::var_os(variable).unwrap_or_default().to_string_lossy().trim().to_owned()
 }

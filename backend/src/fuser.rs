@@ -5,7 +5,7 @@ use crate::{
     start::Start,
 };
 use kerf_core::compile::statistics;
-use kerf_fusion::{Checks, Kind, RegistryError, Settings};
+use kerf_fusion::{Checks, Kind, PASSES, RegistryError, Settings};
 use std::cmp::Reverse;
 
 pub fn register(config: &Config) -> Result<(), InstallError> {
@@ -13,6 +13,15 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
     let selects = move |device: &cubecl::Device| {
         devices.as_ref().is_none_or(|devices| devices.iter().any(|selector| selects(*selector, device)))
     };
+    let pass = |name: &String| {
+        let known = PASSES.into_iter().find(|pass| pass.eq_ignore_ascii_case(name));
+        known.ok_or_else(|| InstallError::Variable {
+            name: "KERF_PRINT_PASSES",
+            value: name.clone(),
+            allowed: &PASSES,
+        })
+    };
+    let printed_passes = config.print_passes.iter().map(pass).collect::<Result<_, _>>()?;
     let start = Start::check(&selects)?;
     let settings = Settings {
         f32_policy: config.f32,
@@ -25,6 +34,7 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
             Mode::On | Mode::Off => Checks::None,
         },
         prints_programs: config.print_programs,
+        printed_passes,
         selects: Box::new(selects),
     };
     kerf_fusion::register(settings).map_err(|error| match error {
@@ -45,11 +55,11 @@ fn selects(selector: DeviceSelector, device: &cubecl::Device) -> bool {
 }
 
 pub fn report() -> Report {
-    let ledger = kerf_fusion::ledger();
+    let totals = kerf_fusion::totals();
     let mut patterns: Vec<_> =
-        ledger.ran.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
+        totals.ran.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
     patterns.sort_by_key(|pattern| Reverse(pattern.count));
-    let tables = [ledger.fallbacks, ledger.other_fallbacks, ledger.ran.stored_attention];
+    let tables = [totals.fallbacks, totals.other_fallbacks, totals.ran.stored_attention];
     let [fallbacks, other_fallbacks, stored_attention] = tables.map(|by_reason| {
         let mut fallbacks: Vec<_> = by_reason
             .into_iter()
@@ -69,24 +79,24 @@ pub fn report() -> Report {
         };
         Kernel { kind, name, count, operations }
     };
-    let mut kernels: Vec<_> = ledger.ran.kernels.into_iter().map(kernel).collect();
+    let mut kernels: Vec<_> = totals.ran.kernels.into_iter().map(kernel).collect();
     kernels.sort_by_key(|kernel| Reverse(kernel.operations));
     let mut left_to_burn: Vec<_> =
-        ledger.ran.on_burn.into_iter().map(|(name, count)| Operation { name, count }).collect();
+        totals.ran.external.into_iter().map(|(name, count)| Operation { name, count }).collect();
     left_to_burn.sort_by_key(|operation| Reverse(operation.count));
     Report {
         kernels,
-        simplified_away: ledger.ran.removed,
+        simplified_away: totals.ran.removed,
         left_to_burn,
         stored_attention,
-        skipped_steps: ledger.skipped_steps,
-        matmuls: ledger.matmuls,
-        on_kerf: ledger.ran.on_kerf,
-        fused_ops: ledger.ran.fused_ops,
+        skipped_steps: totals.skipped_steps,
+        matmuls: totals.matmuls,
+        on_kerf: totals.ran.matmuls,
+        fused_ops: totals.ran.fused_ops,
         patterns,
         fallbacks,
-        convolutions: ledger.convolutions,
-        attention_calls: ledger.attention_calls,
+        convolutions: totals.convolutions,
+        attention_calls: totals.attention_calls,
         other_fallbacks,
         kernels_compiled: statistics::kernels(),
         kernels_loaded: statistics::loaded(),

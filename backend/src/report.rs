@@ -9,7 +9,7 @@ use std::fmt;
 pub struct Report {
     /// The matmuls that Burn recorded.
     pub matmuls: u64,
-    /// Those that ran on Kerf's kernels.
+    /// The matmuls that ran on Kerf's kernels.
     pub on_kerf: u64,
     /// The other operations that were computed inside those kernels. Views do not count.
     pub fused_ops: u64,
@@ -25,7 +25,7 @@ pub struct Report {
     pub other_fallbacks: Vec<Fallback>,
     /// Kerf's kernels that were compiled. Some are compiled ahead, and may never run.
     pub kernels_compiled: u64,
-    /// Those that came from Kerf's disk cache.
+    /// The kernels that came from Kerf's disk cache.
     pub kernels_loaded: u64,
     /// How long launches waited for them, in milliseconds.
     pub kernel_wait_ms: u64,

@@ -1,5 +1,7 @@
 //! Why something does not run as it might have.
 
+use kerf_compiler::ir::Stored;
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Reason {
     #[error("an operand is empty, or of a type that Kerf cannot read on this device")]
@@ -26,33 +28,10 @@ pub enum Reason {
     Cpu,
     #[error("its tensors do not fit together: {0}")]
     Shapes(String),
+    #[error("no kernel takes another part of its window: {0}")]
+    Window(String),
     #[error(transparent)]
     Unfused(#[from] Stored),
     #[error(transparent)]
     Refused(#[from] kerf_gemm::Error),
-}
-
-/// Why attention stores its scores.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Stored {
-    #[error(
-        "more than a scale, a soft cap, masks of one value and a bias lies between the product and the softmax"
-    )]
-    Scores,
-    #[error("the weights are more than a softmax along the keys, with dropout")]
-    Weights,
-    #[error("the operands differ in type, or the values have a larger batch than the weights")]
-    Operands,
-    #[error("the kernels refuse it: {0}")]
-    Refused(String),
-    #[error(
-        "they outlive their window: the program holds the weights, or reads a tensor or makes a parameter before backward"
-    )]
-    Kept,
-    #[error("a bias on the scores needs a gradient")]
-    Bias,
-    #[error(
-        "another result is computed from the weights, such as a second loss or a gradient that a `detach` changes"
-    )]
-    Read,
 }

@@ -31,6 +31,8 @@ pub struct Settings {
     pub checks: Checks,
     /// Whether each new program is printed to standard error.
     pub prints_programs: bool,
+    /// The passes whose results are printed there too.
+    pub printed_passes: Vec<&'static str>,
     /// Whether Kerf is used on a device.
     pub selects: Box<dyn Fn(&cubecl::Device) -> bool + Send + Sync>,
 }

@@ -204,7 +204,7 @@ fn the_report_names_kernels_in_words_and_what_is_left_to_burn() {
         assert!(report.to_string().contains("7.1%  left to Burn: Floor of f32, 1 times"), "{report}");
     });
     assert!(
-        printed.contains("gemm         Linear + GELU(b") && printed.contains("burn         Floor of f32("),
+        printed.contains("gemm         Linear + GELU(b") && printed.contains("external     Floor of f32("),
         "{printed}"
     );
 }
@@ -311,6 +311,27 @@ fn the_files_of_an_application_that_stored_its_settings_open_whole() {
         toml::from_str::<Application>(include_str!("../stored/settings_1.toml")).unwrap().kerf,
         config
     );
+}
+
+#[test]
+fn the_named_passes_are_printed() {
+    let printed = passes(&[("KERF_PRINT_PASSES", "Layout, fuse")], || {
+        burn_kerf::install().unwrap();
+        let x = Tensor::<2>::from_data([[1.0, 2.0], [3.0, 4.0]], &device());
+        activation::softmax(x.clone().matmul(x), 1).into_data();
+    });
+    for part in ["after layout:\nv0 = input(): f32[2, 2]", "does not fuse with v1: an epilogue cannot reduce"]
+    {
+        assert!(printed.contains(part) && !printed.contains("after simplify"), "{printed}");
+    }
+}
+
+#[test]
+fn an_unknown_pass_is_refused_with_the_list() {
+    passes(&[], || {
+        let error = Config::default().with_print_passes(["fusion"]).install().unwrap_err().to_string();
+        assert!(error.contains("fusion") && error.contains("simplify, attention"), "{error}");
+    });
 }
 
 #[test]

@@ -36,6 +36,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `planned` | gives every plan the interface that a compiled program launches |
 //! | `grouped` | shares a device and a launch among several products |
 //! | `convolution` | turns a [`Convolution`] into products |
 //! | `launch` | binds [`Buffers`] to a [`Plan`], and queues its kernels |
@@ -65,6 +66,7 @@ pub mod limits;
 mod mainloop;
 mod operand;
 mod plan;
+mod planned;
 mod problem;
 mod quantization;
 #[doc(hidden)]

@@ -31,11 +31,11 @@ impl Reference<'_> {
         }
         let (a, b, rank) = (&self.gemm.a, &self.gemm.b, position.len());
         let extent = |layout: &TensorLayout, axis: usize| {
-            (axis + layout.shape().len()).checked_sub(rank).map_or(1, |own| layout.shape()[own])
+            (axis + layout.shape().len()).checked_sub(rank).map_or(1, |place| layout.shape()[place])
         };
         let summed = |axis| {
             if axis + 2 < rank && self.gemm.outputs[0].shape()[axis] == 1 {
-                Some(extent(a, axis)).filter(|&own| own != 1).unwrap_or(extent(b, axis))
+                Some(extent(a, axis)).filter(|&length| length != 1).unwrap_or(extent(b, axis))
             } else {
                 1
             }
@@ -95,7 +95,7 @@ impl Reference<'_> {
         self.buffers_of(bytes, |position| self.product(position))
     }
 
-    /// The same where `product` gives the element at a position, before the epilogue.
+    /// The buffer of each output, where `product` gives the element at a position before the epilogue.
     pub(crate) fn buffers_of(
         &self,
         bytes: impl IntoIterator<Item = usize>,
@@ -117,7 +117,7 @@ impl Reference<'_> {
         self.check_samples_against(outputs, |position| self.product(position))
     }
 
-    /// The same where `product` gives the element at a position, before the epilogue.
+    /// Checks samples of the outputs, where `product` gives the element at a position before the epilogue.
     pub(crate) fn check_samples_against(
         &self,
         outputs: &[&[u8]],

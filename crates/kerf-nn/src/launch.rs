@@ -14,19 +14,10 @@ use cubecl_common::device::ServiceId;
 use kerf_core::{
     DType,
     global::{BufferLaunch, WIDEST_ACCESS},
-    launch::{MAX_BLOCKS, Queue},
+    launch::{Buffers, MAX_BLOCKS, Queue},
 };
 use smallvec::SmallVec;
 use std::{cell::RefCell, collections::HashSet, sync::Arc};
-
-/// The memory and the scalars for one launch, in the order in which the problem got them.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Buffers<'a> {
-    pub inputs: &'a [&'a Handle],
-    pub outputs: &'a [&'a Handle],
-    pub scalars: &'a [f32],
-}
 
 /// Plans that share a launch, each with its buffers: one of any kind, or several [that can](Plan::can_share) and whose
 /// [`Identity`] is the same.
@@ -69,7 +60,7 @@ impl Launch<'_> {
         Ok(())
     }
 
-    /// The same for plans that have run together on `client`, with less work for the host.
+    /// Queues plans that have run together on `client`, with less work for the host.
     ///
     /// # Errors
     ///
@@ -84,7 +75,7 @@ impl Launch<'_> {
         let is_valid = |(plan, buffers): &(&Plan, Buffers)| {
             plan.fits(client, buffers) && (self.0.len() == 1 || plan.problem.is_pointwise())
         };
-        let threads = |(plan, _): &(&Plan, Buffers)| plan.deal.threads;
+        let threads = |(plan, _): &(&Plan, Buffers)| plan.mapping.threads;
         let agree = self.0.iter().all(|slot| threads(slot) == threads(&self.0[0]));
         if agree && self.0.iter().all(is_valid) { Ok(()) } else { Err(Error::Buffers) }
     }
@@ -107,7 +98,7 @@ impl Launch<'_> {
         let slots = SlotsLaunch { each: each.collect() };
 
         let (first, buffers) = &self.0[0];
-        let (threads, width) = (first.deal.threads.count, first.deal.threads.width);
+        let (threads, width) = (first.mapping.threads.count, first.mapping.threads.width);
         let is_huge = self.0.iter().any(|(plan, _)| plan.is_huge());
         if first.problem.is_pointwise() {
             queue.launch(Rows::<true> { threads, width }, blocks, is_huge, slots);
@@ -166,7 +157,6 @@ impl Plan {
             && problem.in_place.iter().all(is_shared)
     }
 
-    /// Whether it needs 64-bit indices. Threads count a little past the last row and column.
     fn arguments(&self, walk: WalkLaunch, buffers: &Buffers, targets: &[Handle]) -> ArgumentsLaunch {
         let (inputs, outputs) = self.bindings.split_at(buffers.inputs.len());
         let bound =
@@ -195,26 +185,26 @@ impl Plan {
     }
 
     fn walk(&self, first_block: usize, max_blocks: usize) -> WalkLaunch {
-        let (problem, deal) = (&self.problem, &self.deal);
+        let (problem, mapping) = (&self.problem, &self.mapping);
         let (&line, outer) = problem.column_shape().split_last().expect("a merged problem has a column axis");
-        let items = deal.slabs * deal.parts;
+        let items = mapping.slabs * mapping.parts;
         WalkLaunch {
             row_extents: problem.row_shape().iter().rev().copied().collect(),
-            column_extents: [line.div_ceil(deal.threads.width)]
+            column_extents: [line.div_ceil(mapping.threads.width)]
                 .into_iter()
                 .chain(outer.iter().rev().copied())
                 .collect(),
-            rows: deal.rows,
-            accesses: deal.accesses,
+            rows: mapping.rows,
+            accesses: mapping.accesses,
             line,
-            group_bits: deal.group.ilog2() as usize,
-            steps: deal.steps,
-            chunks: deal.chunks,
-            parts: deal.parts,
+            group_bits: mapping.group.ilog2() as usize,
+            steps: mapping.steps,
+            chunks: mapping.chunks,
+            parts: mapping.parts,
             items,
             first_block,
-            blocks: if deal.threads.has_one_item { items } else { items.min(max_blocks) },
-            threads: deal.threads,
+            blocks: if mapping.threads.has_one_item { items } else { items.min(max_blocks) },
+            threads: mapping.threads,
         }
     }
 

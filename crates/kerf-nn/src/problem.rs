@@ -61,7 +61,7 @@ impl Tensor {
         Self { dtype: layout.dtype(), offset: layout.offset(), strides, bytes }
     }
 
-    /// The same places in no buffer.
+    /// The indices of `layout`, with no buffer behind them.
     fn counter(layout: &TensorLayout) -> Self {
         Self::new(layout, usize::MAX)
     }
@@ -113,7 +113,7 @@ pub struct Problem {
     pub(crate) row_axes: usize,
     pub(crate) graph: Graph,
     pub(crate) leaves: Vec<Leaf>,
-    /// Each with the node that it reduces.
+    /// The reductions along rows, each with the node that it reduces.
     pub(crate) reductions: Vec<(Reduction, usize)>,
     pub(crate) inputs: Vec<Tensor>,
     pub(crate) outputs: Vec<(Target, Tensor)>,
@@ -149,9 +149,9 @@ impl Problem {
         self.graph.nodes.len() - 1
     }
 
-    /// The same for a result that needs only 16 bits. NVIDIA GPUs then use their approximate functions.
-    pub fn push_coarse(&mut self, node: Node) -> usize {
-        self.graph.coarse.push(self.graph.nodes.len());
+    /// Adds a function whose result needs only 16 bits. NVIDIA GPUs then use their approximate functions.
+    pub fn push_approximate(&mut self, node: Node) -> usize {
+        self.graph.approximate.push(self.graph.nodes.len());
         self.push(node)
     }
 
@@ -269,7 +269,7 @@ impl Problem {
     }
 
     /// With the checks of a launch, this is what keeps the kernel inside its buffers.
-    pub(crate) fn check(&self, max_tensors: usize) -> Result<(), Error> {
+    pub(crate) fn check_tensors(&self, max_tensors: usize) -> Result<(), Error> {
         if self.shape.contains(&0) || self.outputs.is_empty() {
             return Err(Error::Empty);
         }

@@ -79,7 +79,7 @@ impl RowSums {
     }
 
     /// The table's buffer, given those of the indices and the values. It adds in f32 and in the kernel's order.
-    pub fn on_host(&self, indices: &[u8], values: &[u8]) -> Vec<u8> {
+    pub fn table_on_host(&self, indices: &[u8], values: &[u8]) -> Vec<u8> {
         let mut sums = vec![0f32; self.rows * self.columns];
         for item in 0..self.count {
             let row = decode(self.indices.dtype, indices, self.indices.index(&[item]));
@@ -102,7 +102,7 @@ impl RowSums {
     ///
     /// One is wrong, with both values.
     pub fn check(&self, [indices, values, found]: [&[u8]; 3]) -> Result<(), String> {
-        let expected = self.on_host(indices, values);
+        let expected = self.table_on_host(indices, values);
         for at in (0..self.rows).flat_map(|row| (0..self.columns).map(move |column| [row, column])) {
             let [expected, found] =
                 [&expected[..], found].map(|table| decode(self.table.dtype, table, self.table.index(&at)));

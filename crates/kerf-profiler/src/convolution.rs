@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use cubecl::prelude::Client;
 use kerf_core::compile::Urgency;
-use kerf_gemm::{Buffers, Convolution, ConvolutionPlan, DType, Device, TensorLayout};
+use kerf_core::launch::{HostBuffers, Planned};
+use kerf_gemm::{Buffers, ConvolutionPlan, DType, Device, TensorLayout};
 use std::path::PathBuf;
 
 const RESNET_50: &str = include_str!("../convolutions.csv");
@@ -100,7 +101,7 @@ pub fn run(options: &Options) -> Result<()> {
             let plan =
                 convolution.plan(&Device::of(&client)).with_context(|| format!("in {}", row(layer)))?;
             plan.compile_ahead(&client, Urgency::Needed);
-            anyhow::Ok((convolution, plan))
+            anyhow::Ok(plan)
         };
         let plans = DIRECTIONS.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
         work.push((layer, layouts, plans));
@@ -111,10 +112,10 @@ pub fn run(options: &Options) -> Result<()> {
     for (layer, layouts, plans) in work {
         let data = [0, 1, 2]
             .map(|role| pools[role].upload(&client, layouts[role].buffer_bytes().next_multiple_of(4)));
-        for (direction, (convolution, plan)) in DIRECTIONS.into_iter().zip(plans) {
+        for (direction, plan) in DIRECTIONS.into_iter().zip(plans) {
             let ([a, b, _], [.., result]) =
                 (Layer::arrange(direction, data.each_ref()), Layer::arrange(direction, layouts.each_ref()));
-            let time = time(&client, &convolution, &plan, [a, b], result)
+            let time = time(&client, &plan, [a, b], result)
                 .with_context(|| format!("in the {direction} of {}", row(layer)))?;
             println!("{},{direction},{time:.1},\"{plan}\"", row(layer));
         }
@@ -122,20 +123,17 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn time(
-    client: &Client,
-    convolution: &Convolution,
-    plan: &ConvolutionPlan,
-    [a, b]: [&Data; 2],
-    result: &TensorLayout,
-) -> Result<f64> {
+fn time(client: &Client, plan: &ConvolutionPlan, [a, b]: [&Data; 2], result: &TensorLayout) -> Result<f64> {
     let output = client.empty(result.buffer_bytes().next_multiple_of(4));
     let outputs = [&output];
     let buffers = Buffers::new(&a.0, &b.0, &outputs);
     plan.launch(client, &buffers)?;
-    convolution
-        .check_samples(&[&a.1, &b.1], &[], &[&client.read_one(output.clone())?])
-        .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
+    plan.verify(&HostBuffers {
+        inputs: &[&a.1, &b.1],
+        outputs: &[&client.read_one(output.clone())?],
+        scalars: &[],
+    })
+    .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
     microseconds(client, || Ok(plan.launch_again(client, &buffers)?))
 }
 

@@ -20,8 +20,7 @@ mod progress;
 mod results;
 mod shapes;
 mod sheet;
-#[doc(hidden)]
-pub mod verify;
+mod verify;
 
 use clap::{Parser, Subcommand};
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};

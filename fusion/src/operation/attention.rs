@@ -12,17 +12,18 @@ pub fn has_grouped_heads(call: &AttentionOpIr) -> bool {
 /// Says what is wrong, unless the tensors fit together.
 pub fn check_attention(call: &AttentionOpIr, shape: impl Fn(&TensorIr) -> Dims) -> Result<(), String> {
     let [query, key, value] = [&call.query, &call.key, &call.value].map(&shape);
-    let fits = |own: usize, whole: usize| own == whole || own == 1;
+    let fits = |extent: usize, whole: usize| extent == whole || extent == 1;
     let has_groups = key[1] == value[1] && query[1].is_multiple_of(key[1]);
-    let agree =
-        [&key, &value].iter().all(|own| fits(own[0], query[0]) && (has_groups || fits(own[1], query[1])));
+    let agree = [&key, &value]
+        .iter()
+        .all(|tensor| fits(tensor[0], query[0]) && (has_groups || fits(tensor[1], query[1])));
     if !agree || key[3] != query[3] || key[2] != value[2] {
         return Err(format!("the queries are {query:?}, the keys {key:?} and the values {value:?}"));
     }
     let scores = [query[0], query[1], query[2], key[2]];
     let mut others = [&call.mask, &call.attn_bias].into_iter().flatten().map(shape);
-    match others.find(|own| !own.iter().zip(scores).all(|(&own, whole)| fits(own, whole))) {
-        Some(own) => Err(format!("a mask or a bias is {own:?}, and the scores are {scores:?}")),
+    match others.find(|tensor| !tensor.iter().zip(scores).all(|(&extent, whole)| fits(extent, whole))) {
+        Some(tensor) => Err(format!("a mask or a bias is {tensor:?}, and the scores are {scores:?}")),
         None => Ok(()),
     }
 }

@@ -1,36 +1,16 @@
 //! Burn's convolutions of every rank, transposed or not, and their gradients, as one description.
 
 use burn_ir::{ModuleOperationIr, OperationIr, TensorIr};
-use kerf_core::{Dims, TensorLayout};
-use kerf_gemm::{Convolution, Direction};
+use kerf_compiler::ir::Geometry;
+use kerf_gemm::Direction;
 
 #[derive(Clone, Debug)]
 pub struct Convolve {
     pub geometry: Geometry,
-    /// A and B of [`Convolution`].
+    /// A and B of [`kerf_gemm::Convolution`].
     pub operands: [TensorIr; 2],
     pub bias: Option<TensorIr>,
     pub out: TensorIr,
-}
-
-/// All of a convolution but its tensors.
-#[derive(Clone, Debug)]
-pub struct Geometry {
-    pub direction: Direction,
-    stride: Dims,
-    dilation: Dims,
-    padding: Vec<(usize, usize)>,
-    groups: usize,
-}
-
-impl Geometry {
-    pub fn convolution(&self, a: TensorLayout, b: TensorLayout, outputs: Vec<TensorLayout>) -> Convolution {
-        Convolution::in_direction(self.direction, a, b, outputs)
-            .with_stride(&self.stride)
-            .with_dilation(&self.dilation)
-            .with_padding(&self.padding)
-            .with_groups(self.groups)
-    }
 }
 
 /// Burn gives some paddings as one number for both ends.

@@ -1,10 +1,9 @@
 //! From Burn's IR to a [`Meaning`].
 
-use super::{
-    ADAMW, AdamW, ElementWise, Fold, Function, Meaning, Reduce, View, ViewKind, as_convolution, fits_f32,
-};
+use super::{ADAMW, AdamW, ElementWise, Function, Meaning, Reduce, View, ViewKind, as_convolution, fits_f32};
 use burn_ir::*;
 use burn_std::{Distribution, IndexingUpdateOp};
+use kerf_compiler::ops::Fold;
 use kerf_core::expr::{Binary, Unary};
 
 pub fn meaning(operation: &OperationIr) -> Meaning {

@@ -3,13 +3,15 @@
 mod attention;
 mod convolution;
 mod meaning;
+pub mod quantized;
 
 pub use attention::{check_attention, has_grouped_heads};
-pub use convolution::{Convolve, Geometry, as_convolution, is_deformable};
+pub use convolution::{Convolve, as_convolution, is_deformable};
 pub use meaning::meaning;
 
 use burn_ir::*;
 use burn_std::{BoolStore, DType};
+use kerf_compiler::ops::Fold;
 use kerf_core::{
     DType as KerfType,
     expr::{Binary, Unary},
@@ -25,7 +27,7 @@ pub enum Meaning {
     View(View),
     Cat(CatOpIr),
     Gather(GatherOpIr),
-    /// These two add.
+    /// Kerf takes these two only where they add.
     Scatter(ScatterOpIr),
     SelectAssign(SelectAssignOpIr),
     /// Ones with this probability, and zeros.
@@ -91,18 +93,6 @@ pub struct Reduce {
     pub index: Option<TensorIr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fold {
-    Sum,
-    Mean,
-    Product,
-    Max,
-    Min,
-    MaxAbs,
-    Any,
-    All,
-}
-
 impl Reduce {
     /// Whether it takes only axes that count matrices.
     pub fn is_over_batch(&self) -> bool {
@@ -116,7 +106,7 @@ pub struct AdamW {
     /// The parameter, its gradient, and its state in f32: both moments, the master weights if the parameter has 16
     /// bits, and the largest second moment under AMSGrad.
     pub inputs: Vec<TensorIr>,
-    /// The same, without the gradient.
+    /// The new parameter and the new state.
     pub outputs: Vec<TensorIr>,
     /// For each moment, the weights of its old value and of the new term, and the factor that corrects its bias. Then
     /// epsilon, the learning rate, and the share of the weights that decays.
@@ -148,6 +138,11 @@ pub enum ViewKind {
 }
 
 impl Meaning {
+    /// Whether it is a matmul, a convolution or an `attention` call.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::Matmul(_) | Self::Convolution(_) | Self::Attention(_))
+    }
+
     /// What Burn calls it, if Kerf can compute it.
     pub fn name(&self) -> Option<&'static str> {
         Some(match self {

@@ -1,18 +1,19 @@
 //! Where a window can end. A window is the run of operations that Kerf takes from Burn at one time.
 //!
-//! That depends only on the operations so far, so windows repeat from step to step. One can end just before:
+//! The cut points depend only on the operations so far, so windows repeat from step to step. A window can end just before:
 //!
 //! - a matmul, unless an earlier one's result still *waits* for its epilogue;
 //! - whatever follows an optimizer's last update, or the first update after a backward pass, or a group of updates;
 //! - an upload, if it holds several already.
 //!
-//! It goes on all the same while it has a *debt*: a statistic of rows or a dropout mask that something has read and the
-//! program still holds, as autodiff does until backward. So forward and backward are one window, and what backward
-//! needs of a norm or a softmax can be computed again and not stored. Attention's [`weights`] count as debts too.
-//! So, for a while, does a product of selected rows: that is an expert, and the layer's others can share its launch.
+//! A window goes on all the same while it has a *saved tensor*: a statistic of rows or a dropout mask that something has
+//! read and the program still holds, as autodiff does until backward. So forward and backward are one window, and what
+//! backward needs of a norm or a softmax can be computed again and not stored. Attention's [`weights`] count as saved too.
+//! So, for a while, does a product of selected rows: that is an expert, and the layer's other experts can share its launch.
+//! [`budget`] and [`variants`] can end a window sooner.
 //!
 //! ```text
-//! operation          waiting   debts   a window can end before it
+//! operation          waiting   saved   a window can end before it
 //! p = x @ w          p
 //! s = p + b          s
 //! q = s @ v          q                 yes: s has found its reader
@@ -21,6 +22,8 @@
 //! z = y @ u          z         l       only if long windows do not repeat
 //! ```
 
+pub mod budget;
+pub mod variants;
 mod weights;
 
 use crate::operation::{ElementWise, Meaning, meaning, updated};
@@ -35,14 +38,15 @@ const UPLOADS: usize = 4;
 /// The operations for which a result waits for a reader. An activation's derivative comes some twenty after the input
 /// gradient that it multiplies.
 const PATIENCE: usize = 48;
-/// After this many operations that neither end an update nor make or pay a debt, it can end anywhere, and after twice as many it does.
+/// A window may end after this many operations with no optimizer update and no change to the saved tensors. It must end
+/// after twice as many.
 const QUIET: usize = 512;
 const MAX_OPERATIONS: usize = 1 << 15;
 
 #[derive(Clone, Default)]
 pub struct Window {
     pub operations: Vec<OperationIr>,
-    /// What it has made and the program still holds.
+    /// The window's tensors that the program still holds.
     alive: HashSet<TensorId>,
     matmuls: usize,
     updates: usize,
@@ -51,15 +55,15 @@ pub struct Window {
     waiting: Vec<(TensorId, usize)>,
     /// The operands of the last matmul, unless it shared one with the matmul before it.
     unpaired: Option<[TensorId; 2]>,
-    /// What the last operation but for drops made, if it looks like a parameter's update.
+    /// The result of the last operation that is no drop, if it looks like a parameter's update.
     updated: Option<TensorId>,
     last_update: usize,
-    /// What would be a debt once it is read and kept.
+    /// The tensors that count as saved once they are read and kept.
     statistics: HashSet<TensorId>,
-    debts: HashSet<TensorId>,
-    /// If attention is fused.
+    saved: HashSet<TensorId>,
+    /// It is `None` unless attention is fused.
     weights: Option<Weights>,
-    /// When a debt was last made or paid.
+    /// When the saved tensors last changed.
     last_change: Option<usize>,
     /// The rows that were last selected from a tensor, and when such rows were last multiplied.
     selected: Option<TensorId>,
@@ -70,8 +74,8 @@ pub struct Window {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
     Inside,
-    /// It could end there, but for its debts, or for a result that may yet find its epilogue.
-    Owing,
+    /// A cut point that the window had better pass, for a saved tensor or for a result that may yet find its epilogue.
+    Passable,
     End,
 }
 
@@ -89,14 +93,16 @@ impl Window {
         let place = match if is_boundary { Place::End } else { product } {
             _ if now == 0 => Place::Inside,
             _ if quiet >= 2 * QUIET || now >= MAX_OPERATIONS => Place::End,
-            Place::End if !self.debts.is_empty() || self.awaits_weights() || self.awaits_experts() => {
-                Place::Owing
+            Place::End if !self.saved.is_empty() || self.awaits_weights() || self.awaits_experts() => {
+                Place::Passable
             }
             place => place,
         };
-        self.follow_debts(operation, meaning);
+        self.follow_saved(operation, meaning);
         self.follow_experts(operation, meaning);
-        self.weights.iter_mut().for_each(|weights| weights.follow(operation, meaning, &self.statistics));
+        if let Some(weights) = &mut self.weights {
+            weights.follow(operation, meaning, &self.statistics);
+        }
         for input in operation.inputs().filter(|input| input.status == TensorStatus::ReadWrite) {
             self.alive.remove(&input.id);
         }
@@ -115,7 +121,7 @@ impl Window {
         self.len_before_views(self.operations.len() - 1).max(1)
     }
 
-    /// The same for the first `length` operations.
+    /// How many of the first `length` operations come before the views of other windows' tensors that end them.
     fn len_before_views(&self, length: usize) -> usize {
         let operations = &self.operations[..length];
         let is_ours = |id| operations.iter().flat_map(OperationIr::outputs).any(|tensor| tensor.id == id);
@@ -123,7 +129,7 @@ impl Window {
         length - operations.iter().rev().take_while(leads_up).count()
     }
 
-    /// Those that outlive backward are kept for good.
+    /// Stop waiting for attention's weights once the optimizer starts, since the program is keeping them.
     fn awaits_weights(&self) -> bool {
         self.updates == 0 && self.weights.as_ref().is_some_and(Weights::are_alive)
     }
@@ -176,7 +182,7 @@ impl Window {
             _ if self.waiting.is_empty() => Place::End,
             (_, true) => Place::Inside,
             (matmuls, _) if matmuls > MATMULS || is_new_call => Place::End,
-            _ => Place::Owing,
+            _ => Place::Passable,
         }
     }
 
@@ -188,7 +194,7 @@ impl Window {
         let follows = self.updated.is_some_and(|updated| operation.inputs().all(|input| input.id != updated));
         if follows {
             self.updates += 1;
-            self.last_update = if self.debts.is_empty() { self.operations.len() } else { self.last_update };
+            self.last_update = if self.saved.is_empty() { self.operations.len() } else { self.last_update };
         }
         self.updated = updated(self.operations.last(), operation, meaning);
         follows && (self.updates >= UPDATES || self.matmuls > 0 || self.last_change.is_some())
@@ -198,7 +204,7 @@ impl Window {
     fn is_break(&mut self, meaning: &Meaning) -> bool {
         // Autodiff drops its unused branches in an order that differs from step to step.
         let is_after_backward =
-            self.last_change.is_some() && self.debts.is_empty() && self.operations.len() > QUIET;
+            self.last_change.is_some() && self.saved.is_empty() && self.operations.len() > QUIET;
         match meaning {
             Meaning::Upload => {
                 self.uploads += 1;
@@ -215,7 +221,7 @@ impl Window {
         }
     }
 
-    fn follow_debts(&mut self, operation: &OperationIr, meaning: &Meaning) {
+    fn follow_saved(&mut self, operation: &OperationIr, meaning: &Meaning) {
         let made = match meaning {
             Meaning::Reduce(reduce) if reduce.axes.is_some() => reduce.out.as_ref(),
             Meaning::Bernoulli(mask, _) => Some(mask),
@@ -227,7 +233,9 @@ impl Window {
         self.statistics.extend(made.map(|made| made.id));
         for input in operation.inputs().filter(|input| self.statistics.contains(&input.id)) {
             let is_kept = input.status == TensorStatus::ReadOnly;
-            if if is_kept { self.debts.insert(input.id) } else { self.debts.remove(&input.id) } {
+            let has_changed =
+                if is_kept { self.saved.insert(input.id) } else { self.saved.remove(&input.id) };
+            if has_changed {
                 self.last_change = Some(self.operations.len());
             }
         }
@@ -237,7 +245,7 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::{Place::*, *};
-    use crate::stream::{Stream, last};
+    use crate::fixture::{Stream, last};
 
     fn places(stream: &Stream) -> (Vec<Place>, Window) {
         let mut window = Window::default();
@@ -271,11 +279,11 @@ mod tests {
         let z = stream.matmul(&last(y), &w);
         let gradient = stream.add(&last(z), &last(total));
         stream.matmul(&last(gradient), &w);
-        assert_eq!(places(&stream).0, [Inside, Inside, Inside, Owing, Inside, End]);
+        assert_eq!(places(&stream).0, [Inside, Inside, Inside, Passable, Inside, End]);
     }
 
     #[test]
-    fn a_debt_that_is_never_paid_does_not_hold_it_for_good() {
+    fn a_saved_tensor_that_is_never_dropped_does_not_hold_it_for_good() {
         let mut stream = Stream::default();
         let [x] = stream.inputs();
         let total = stream.sum_rows(&x);

@@ -50,8 +50,8 @@ impl Mode {
     }
 
     /// What `count` attentions come to if all goes well.
-    fn fused(self, count: u64) -> Fate {
-        Fate {
+    fn fused(self, count: u64) -> Outcome {
+        Outcome {
             forward: count,
             backward: if self == Self::Inference { 0 } else { count },
             reasons: Vec::new(),
@@ -61,13 +61,13 @@ impl Mode {
 
 /// The launches of fused kernels, and why scores were stored.
 #[derive(Debug, PartialEq)]
-struct Fate {
+struct Outcome {
     forward: u64,
     backward: u64,
     reasons: Vec<String>,
 }
 
-impl Fate {
+impl Outcome {
     fn of(work: impl FnOnce()) -> Self {
         let before = burn_kerf::report();
         work();

@@ -1,6 +1,6 @@
 //! Burn's own modules and its `attention`.
 
-use super::{Fate, INTERPRETED, Mode};
+use super::{INTERPRETED, Mode, Outcome};
 use crate::{
     harness::{Run, Tolerance, agree, device, dtypes, execute, has_cuda, take_turn},
     model::Trainer,
@@ -54,14 +54,14 @@ fn multi_head(run: &mut Run, x: Tensor<3>, is_quiet: bool) -> burn::nn::attentio
 fn check_modules(mode: Mode) {
     for is_quiet in [false, true] {
         let program = mode.program([TOKENS], |run, [x]| multi_head(run, x, is_quiet).context);
-        assert_eq!(Fate::of_program(DType::F32, program), mode.fused(1), "{mode:?}");
+        assert_eq!(Outcome::of_program(DType::F32, program), mode.fused(1), "{mode:?}");
     }
     let cross = mode.program([TOKENS, CONTEXT], |run, [x, context]| {
         let config = CrossAttentionConfig::new(WIDTH, WIDTH, 4, 2, 8).with_dropout(0.0);
         let attention = filled(run, config.init(&run.device.clone()));
         attention.forward(x, context, Some(left_padding(CONTEXT[1], &run.device)))
     });
-    assert_eq!(Fate::of_program(DType::F32, cross), mode.fused(1), "{mode:?}");
+    assert_eq!(Outcome::of_program(DType::F32, cross), mode.fused(1), "{mode:?}");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_decoder_is_fused() {
                 let mask = generate_autoregressive_mask(2, TOKENS[1], &run.device);
                 decoder.forward(TransformerDecoderInput::new(x, memory).target_mask_attn(mask))
             });
-            assert_eq!(Fate::of_program(DType::F32, program), mode.fused(4), "{mode:?}");
+            assert_eq!(Outcome::of_program(DType::F32, program), mode.fused(4), "{mode:?}");
         }
     });
 }
@@ -116,7 +116,7 @@ fn burns_attention_is_fused_with_every_option() {
                     )
                 });
             assert_eq!(
-                Fate::of_program(dtype, program),
+                Outcome::of_program(dtype, program),
                 mode.fused(1),
                 "{mode:?} in {dtype:?} with {options:05b}"
             );
@@ -141,7 +141,7 @@ fn weights_that_are_kept_or_a_read_in_mid_step_cost_only_speed() {
                 }
                 output.context
             });
-            let fate = Fate::of_program(DType::F32, program);
+            let fate = Outcome::of_program(DType::F32, program);
             assert!(fate.is_stored_because("they outlive their window"), "{fate:?}");
         }
         assert!(
@@ -158,7 +158,7 @@ fn an_encoder_with_dropout_trains_fused_from_its_first_step_on() {
     let mut trainer = Trainer::new(&device().autodiff(), 2, AdamWConfig::new().init());
     burn_kerf::materialize(trainer.model.as_ref().unwrap());
     let mut losses = Vec::new();
-    let fate = Fate::of(|| losses.extend((0..20).map(|_| trainer.step().into_scalar::<f32>())));
+    let fate = Outcome::of(|| losses.extend((0..20).map(|_| trainer.step().into_scalar::<f32>())));
     assert_eq!(fate, Mode::Training.fused(40));
     assert!(losses[19] < losses[0] / 2.0, "{losses:?}");
 }

@@ -1,6 +1,6 @@
 //! Every pair of the options that the guide lists, with gradients, on the device's kernels.
 
-use super::{Fate, Mode};
+use super::{Mode, Outcome};
 use crate::harness::{Run, Tolerance, compare, device, dtypes};
 use burn::{
     prelude::*,
@@ -113,7 +113,7 @@ fn each_pair_of_options_is_fused_and_right_both_ways() {
             println!("{case:?}: {mode:?} in {dtype:?}");
             let shapes = [[2, 4, 7, 16], [2, 4, 10, 16], [2, 4, 10, 16]];
             let program = mode.program(shapes, |run, all| attention(run, case, all));
-            assert_eq!(Fate::of(|| _ = compare(dtype, Tolerance::Cancelling, program)), mode.fused(1));
+            assert_eq!(Outcome::of(|| _ = compare(dtype, Tolerance::Cancelling, program)), mode.fused(1));
         }
     });
 }

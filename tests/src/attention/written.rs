@@ -1,6 +1,6 @@
 //! Attention as people write it by hand, and what only looks like it.
 
-use super::{Fate, INTERPRETED, Mode};
+use super::{INTERPRETED, Mode, Outcome};
 use crate::{
     harness::{Run, device, dtypes, execute, take_turn},
     process,
@@ -93,7 +93,7 @@ fn usual_forms_are_fused() {
         for (dtype, mode) in dtypes().into_iter().flat_map(|dtype| Mode::ALL.map(|mode| (dtype, mode))) {
             for (name, form) in FUSED_FORMS {
                 println!("{name}: {mode:?} in {dtype:?}");
-                assert_eq!(Fate::of_program(dtype, mode.program([HEADS; 3], form)), mode.fused(1));
+                assert_eq!(Outcome::of_program(dtype, mode.program([HEADS; 3], form)), mode.fused(1));
             }
         }
     });
@@ -103,7 +103,7 @@ fn usual_forms_are_fused() {
 fn the_report_says_why_another_is_not() {
     process::passes(&INTERPRETED, || {
         for (cause, form) in STORED_FORMS {
-            let fate = Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form));
+            let fate = Outcome::of_program(DType::F32, Mode::Training.program([HEADS; 3], form));
             assert!(fate.forward == 0 && fate.is_stored_because(cause), "{cause}: {fate:?}");
         }
     });
@@ -119,7 +119,7 @@ fn a_gradient_that_a_detach_changes_is_computed_as_it_was_written() {
                 let sum = terms.clone().sum_dim(3);
                 (if detaches_sum { terms / sum.detach() } else { terms.detach() / sum }).matmul(value)
             };
-            let fate = Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form));
+            let fate = Outcome::of_program(DType::F32, Mode::Training.program([HEADS; 3], form));
             assert!(fate.backward == 1 && fate.is_stored_because("another result is computed"), "{fate:?}");
         }
     });
@@ -133,7 +133,7 @@ fn a_scale_may_change_from_call_to_call() {
             let form = |_: &mut Run, [query, key, value]: [Heads; 3]| {
                 softmax(query.matmul(key.transpose()) * scale, 3).matmul(value)
             };
-            assert_eq!(Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form)).forward, 1);
+            assert_eq!(Outcome::of_program(DType::F32, Mode::Training.program([HEADS; 3], form)).forward, 1);
         }
     });
 }
@@ -149,7 +149,7 @@ fn dropout_has_the_mask_that_it_would_have_unfused() {
             (if is_fused { weights } else { weights * ones }).matmul(value)
         });
         let mut results = Vec::new();
-        let fate = Fate::of(|| results = execute(device(), DType::F32, program).0);
+        let fate = Outcome::of(|| results = execute(device(), DType::F32, program).0);
         assert_eq!(fate.backward, u64::from(is_fused));
         results.into_iter().flat_map(|(_, values)| values).collect::<Vec<_>>()
     });
@@ -225,7 +225,7 @@ fn random_programs_near_attention_agree_with_flex() {
             println!("seed {seed}");
             let program =
                 Mode::ALL[seed as usize % 3].program([[3; 4]; 3], |run, all| near_attention(run, seed, all));
-            fused += Fate::of_program(DType::F32, program).backward;
+            fused += Outcome::of_program(DType::F32, program).backward;
         }
         assert!(fused >= seeds.count() as u64 / 10, "only {fused} gradients were fused");
     });
@@ -240,7 +240,7 @@ fn a_floor_under_the_maximum_that_a_score_can_pass_is_computed_as_it_was_written
             let terms = (scores.clone() - scores.detach().max_dim(3).clamp_min(-1e5)).exp();
             (terms.clone() / terms.sum_dim(3).clamp_min(1e-6)).matmul(value)
         };
-        assert_eq!(Fate::of_program(DType::F32, Mode::Training.program([HEADS; 3], form)).forward, 0);
+        assert_eq!(Outcome::of_program(DType::F32, Mode::Training.program([HEADS; 3], form)).forward, 0);
     });
 }
 
@@ -251,7 +251,7 @@ fn the_report_names_a_bias_that_needs_a_gradient() {
             .program([HEADS, HEADS, HEADS, [1, 4, 6, 6]], |_, [query, key, value, bias]| {
                 softmax(products(query, key) + bias, 3).matmul(value)
             });
-        let fate = Fate::of_program(DType::F32, program);
+        let fate = Outcome::of_program(DType::F32, program);
         assert!(fate.is_stored_because("a bias on the scores needs a gradient"), "{fate:?}");
     });
 }

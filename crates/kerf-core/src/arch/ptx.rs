@@ -35,7 +35,7 @@ pub fn fresh_thread_index() -> usize {
     thread as usize
 }
 
-/// The same for this block's index.
+/// This block's index, read again so that no register must keep it.
 #[cube]
 pub fn fresh_block_index() -> usize {
     let block: u32;
@@ -455,7 +455,7 @@ pub fn wgmma(
     );
 }
 
-/// The same, with each warp's 16 rows of A in registers.
+/// A `wgmma` whose A is in registers, with 16 rows for each warp.
 #[cube]
 pub fn wgmma_from_registers(
     #[comptime] bank: &str,

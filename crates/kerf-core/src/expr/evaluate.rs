@@ -63,7 +63,7 @@ impl Evaluator {
 
     fn node(&self, inputs: &Sequence<f32>, values: &Sequence<f32>, #[comptime] index: usize) -> f32 {
         let node = comptime![self.graph.nodes[index]];
-        let approximate = comptime![self.approximate || self.graph.coarse.contains(&index)];
+        let approximate = comptime![self.approximate || self.graph.approximate.contains(&index)];
         match node {
             Node::Input(index) => inputs[index],
             Node::Scalar(index) => self.scalars[index],

@@ -14,7 +14,7 @@ pub struct Graph {
     pub inputs: usize,
     pub scalars: usize,
     /// The nodes that may use NVIDIA's approximate functions even where the others may not, in ascending order.
-    pub coarse: Vec<usize>,
+    pub approximate: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,8 +84,9 @@ impl Graph {
             moved.push(nodes.len());
             nodes.extend(is_needed.then(|| node.map(|operand| moved[operand])));
         }
-        let coarse = self.coarse.iter().filter(|&&node| is_needed[node]).map(|&node| moved[node]).collect();
-        Self { nodes, outputs: outputs.iter().map(|&node| moved[node]).collect(), coarse, ..*self }
+        let approximate =
+            self.approximate.iter().filter(|&&node| is_needed[node]).map(|&node| moved[node]).collect();
+        Self { nodes, outputs: outputs.iter().map(|&node| moved[node]).collect(), approximate, ..*self }
     }
 }
 

@@ -4,7 +4,7 @@ use super::graph::{Binary, Graph, Node, Unary};
 use crate::host::round;
 
 /// A value in f64, and how far from it a correct kernel's may be.
-type Bounded = (f64, f64);
+pub type Bounded = (f64, f64);
 
 /// The relative error of one operation in f32, and of a library function.
 const ROUNDING: f64 = f32::EPSILON as f64;
@@ -18,33 +18,43 @@ impl Graph {
     pub fn interpret(&self, inputs: &[Bounded], scalars: &[f32], approximate: bool) -> Vec<Bounded> {
         let mut values: Vec<Bounded> = Vec::with_capacity(self.nodes.len());
         for (index, node) in self.nodes.iter().enumerate() {
-            let approximate = approximate || self.coarse.contains(&index);
+            let approximate = approximate || self.approximate.contains(&index);
             values.push(match *node {
                 Node::Input(index) => inputs[index],
                 Node::Scalar(index) => (scalars[index].into(), 0.0),
-                Node::Constant(bits) => (f32::from_bits(bits).into(), 0.0),
-                Node::Unary(function, x) => bounded_unary(function, values[x], approximate),
-                Node::Binary(function, x, y) => bounded_binary(function, values[x], values[y]),
-                Node::Select(condition, then, otherwise) => {
-                    let (value, error) = values[condition];
-                    let (taken, other) = if value != 0.0 {
-                        (values[then], values[otherwise])
-                    } else {
-                        (values[otherwise], values[then])
-                    };
-                    let in_doubt = error > 0.0 && error >= value.abs();
-                    if in_doubt {
-                        widen(taken.0, [taken.0 + taken.1, other.0 - other.1, other.0 + other.1], 0.0)
-                    } else {
-                        taken
-                    }
-                }
-                Node::Round(dtype, x) => {
-                    widen(round(dtype, values[x].0), ends(values[x]).map(|x| round(dtype, x)), 0.0)
-                }
+                node => node.interpret(&values, approximate),
             });
         }
         self.outputs.iter().map(|&node| values[node]).collect()
+    }
+}
+
+impl Node {
+    /// The value of a constant, or of a function of `values`, with a bound on its error in a kernel.
+    pub fn interpret(self, values: &[Bounded], approximate: bool) -> Bounded {
+        match self {
+            Node::Input(_) | Node::Scalar(_) => unreachable!("the graph has its leaves' values"),
+            Node::Constant(bits) => (f32::from_bits(bits).into(), 0.0),
+            Node::Unary(function, x) => bounded_unary(function, values[x], approximate),
+            Node::Binary(function, x, y) => bounded_binary(function, values[x], values[y]),
+            Node::Select(condition, then, otherwise) => {
+                let (value, error) = values[condition];
+                let (taken, other) = if value != 0.0 {
+                    (values[then], values[otherwise])
+                } else {
+                    (values[otherwise], values[then])
+                };
+                let in_doubt = error > 0.0 && error >= value.abs();
+                if in_doubt {
+                    widen(taken.0, [taken.0 + taken.1, other.0 - other.1, other.0 + other.1], 0.0)
+                } else {
+                    taken
+                }
+            }
+            Node::Round(dtype, x) => {
+                widen(round(dtype, values[x].0), ends(values[x]).map(|x| round(dtype, x)), 0.0)
+            }
+        }
     }
 }
 

@@ -7,3 +7,4 @@ mod round;
 
 pub use evaluate::{Evaluator, EvaluatorExpand, EvaluatorLaunch, constant};
 pub use graph::{Binary, Graph, Node, Unary};
+pub use host::Bounded;

@@ -28,7 +28,8 @@ impl Slabs<'_> {
     fn inner(self, values: &[usize], missing: usize) -> Coord<KERNEL_AXES> {
         let inner = &values[self.outer_axes()..];
         let own_axis = |axis: usize| (axis + inner.len()).checked_sub(KERNEL_AXES);
-        std::array::from_fn(|axis| own_axis(axis).map_or(missing, |own| inner[own])).into()
+        std::array::from_fn(|axis| own_axis(axis).map_or(missing, |axis_of_batch| inner[axis_of_batch]))
+            .into()
     }
 }
 

@@ -101,7 +101,7 @@ impl MappedSpec {
         }
     }
 
-    /// The same for the patches of one matrix, whose lines are the pixels of images. A box is one swizzled line wide.
+    /// A tensor map for the patches of one matrix, whose lines are the pixels of images. A box is one swizzled line wide.
     pub fn of_patches(
         tensor: MatrixBatch,
         major: Major,

@@ -18,7 +18,7 @@ impl Merger {
             let ids = |member| {
                 Queue::kernels(queue.client(), |dry| enqueue(dry, member))
                     .iter()
-                    .map(|own| own.id())
+                    .map(|kernel| kernel.id())
                     .collect()
             };
             order((0..members).map(ids).collect())
@@ -41,11 +41,13 @@ impl Merger {
 fn order<Id: PartialEq + Clone>(mut members: Vec<VecDeque<Id>>) -> Vec<Vec<usize>> {
     let mut order = Vec::new();
     loop {
-        let is_ready = |id: &&Id| members.iter().all(|own| own.front() == Some(id) || !own.contains(id));
+        let is_ready =
+            |id: &&Id| members.iter().all(|kernels| kernels.front() == Some(id) || !kernels.contains(id));
         let next = || members.iter().filter_map(VecDeque::front);
         let Some(id) = next().find(is_ready).or(next().next()).cloned() else { return order };
-        let takers: Vec<_> = (0..members.len()).filter(|&own| members[own].front() == Some(&id)).collect();
-        takers.iter().for_each(|&own| _ = members[own].pop_front());
+        let takers: Vec<_> =
+            (0..members.len()).filter(|&member| members[member].front() == Some(&id)).collect();
+        takers.iter().for_each(|&member| _ = members[member].pop_front());
         order.push(takers);
     }
 }

@@ -1,17 +1,19 @@
 //! Launching kernels.
 
 mod merger;
+mod planned;
 mod queue;
 mod thread;
 mod unwritten;
 
 pub use crate::compile::kernel::Kernel;
 pub use merger::Merger;
+pub use planned::{Buffers, HostBuffers, Planned, Stop};
 pub use queue::Queue;
 pub use thread::{DeviceThread, send_to};
 pub use unwritten::{mark_unwritten, mark_unwritten_by};
 
 /// The most blocks in a launch, on every runtime.
 pub const MAX_BLOCKS: usize = 65_535;
-/// The same on CUDA alone.
+/// The most blocks in a launch on CUDA.
 pub const MAX_CUDA_BLOCKS: usize = i32::MAX as usize;

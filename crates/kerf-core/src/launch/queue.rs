@@ -128,12 +128,12 @@ impl<'a> Queue<'a> {
                 launcher.register_scalar(blocks as FirstBlock);
             }
             blocks += member.size().0;
-            let own = member.register(&mut launcher, client);
+            let kernel = member.register(&mut launcher, client);
             assert!(
-                instance.as_ref().is_none_or(|first| first.id() == own.id()),
+                instance.as_ref().is_none_or(|first| first.id() == kernel.id()),
                 "a member has another kernel"
             );
-            instance = Some(own);
+            instance = Some(kernel);
         }
         if count > 1 {
             launcher.register_scalar(blocks as FirstBlock);

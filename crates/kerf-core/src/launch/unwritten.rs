@@ -11,7 +11,7 @@ pub fn mark_unwritten(client: &Client, outputs: &[&Handle]) {
     mark_unwritten_by(client, outputs, "in place of one of Kerf's, whose launch returned an error");
 }
 
-/// The same, where the error gives `name` as that of the kernel.
+/// Marks `outputs` as unwritten, with an error that gives `name` as the kernel's.
 pub fn mark_unwritten_by(client: &Client, outputs: &[&Handle], name: &'static str) {
     let bindings = outputs.iter().map(|&output| output.clone().binding()).collect();
     client.launch(

@@ -96,7 +96,7 @@ impl TileLoadSpec {
         Self::of(MappedSpec::new(operand, boxes.major, boxes.extent, boxes.swizzle()), boxes, offset)
     }
 
-    /// The same for the patches of `image`.
+    /// The loads for the patches of `image`.
     pub fn of_patches(image: MatrixBatch, im2col: &Im2col, boxes: Boxes, offset: usize) -> Self {
         Self::of(
             MappedSpec::of_patches(image, boxes.major, boxes.extent, boxes.swizzle(), im2col),

@@ -53,7 +53,7 @@ impl WarpgroupAccumulator {
         ptx::wgmma(comptime![self.bank], a, b, accumulate, comptime![self.columns], math, majors);
     }
 
-    /// The same, with this warp's rows of A in registers.
+    /// Multiplies with this warp's rows of A in registers.
     pub fn multiply_from_registers(
         &self,
         a: &Fragment<u32, Words>,

@@ -84,8 +84,9 @@ pub(super) fn check(convolution: &Convolution, device: &Device) -> Result<(), Er
             );
         }
     }
-    let count =
-        |first: usize, space: &[usize]| space.iter().fold(first, |count, &own| count.saturating_mul(own));
+    let count = |first: usize, space: &[usize]| {
+        space.iter().fold(first, |count, &extent| count.saturating_mul(extent))
+    };
     for image in [input, output] {
         Error::check_limit("the number of pixels in a batch", count(image[0], &image[2..]), limits::EXTENT)?;
     }

@@ -25,7 +25,9 @@ impl Convolution {
             && self.dilation.iter().all(|&dilation| dilation == 1)
             && self.padding.iter().all(|&padding| padding == (0, 0));
         let is_empty = self.roles().iter().any(|tensor| tensor.shape().contains(&0));
-        (tiles && !is_empty && self.groups == 1 && kernel.iter().any(|&taps| taps > 1)).then_some(())?;
+        if !tiles || is_empty || self.groups > 1 || kernel.iter().all(|&taps| taps == 1) {
+            return None;
+        }
 
         // A patch takes the order of the weight's memory, so that the weight is used as it lies.
         let mut order: Dims = (1..weight.shape().len()).filter(|&axis| weight.shape()[axis] > 1).collect();
@@ -66,8 +68,9 @@ impl Convolution {
             },
             Direction::InputGradient => {
                 let is_covered = input.shape().iter().product::<usize>() == pixels * length;
-                (is_covered && gemm.epilogue.is_identity() && input.dtype() == weight.dtype())
-                    .then_some(())?;
+                if !is_covered || !gemm.epilogue.is_identity() || input.dtype() != weight.dtype() {
+                    return None;
+                }
                 Problem {
                     k: channels,
                     operands: [gradient(Operand::A), in_place(weights.transposed())],

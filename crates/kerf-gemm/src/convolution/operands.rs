@@ -59,14 +59,14 @@ impl<'a> Grouped<'a> {
         }
     }
 
-    /// As it lies, if its rows are evenly spaced.
+    /// The tensor as matrices with no copy, if its rows are evenly spaced.
     pub fn even(&self) -> Option<Matrices> {
         single_stride(&self.rows).map(|pitch| self.matrices(&[self.groups], pitch))
     }
 
     /// As an operand. If it `needs_lines`, each row's channels become an aligned line.
     pub fn operand(&self, source: Operand, needs_lines: bool) -> StoredOperand {
-        match self.even().filter(|own| !needs_lines || own.is_wide(Major::Row, self.extent())) {
+        match self.even().filter(|matrices| !needs_lines || matrices.is_wide(Major::Row, self.extent())) {
             Some(matrices) => StoredOperand { source, packs: Vec::new(), matrices },
             None => {
                 let pitch = self.channels.0.next_multiple_of(WIDEST_ACCESS / self.layout.dtype().size());

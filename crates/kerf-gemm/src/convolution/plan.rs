@@ -18,6 +18,7 @@ use std::fmt;
 /// One way to run a [`Convolution`] on one [`Device`]: all of a launch but its buffers.
 #[derive(Clone, Debug)]
 pub struct ConvolutionPlan {
+    pub(crate) convolution: Convolution,
     products: Vec<Plan>,
 }
 
@@ -32,7 +33,13 @@ impl Convolution {
         Ok(self.plan_among(device, |_| true)?.expect("each product has a plan"))
     }
 
-    /// The same among the plans that are `wanted`. A product with nothing to multiply takes any.
+    /// Refuses what [`Self::plan`] would refuse for its tensors, at a small part of the cost.
+    #[doc(hidden)]
+    pub fn check(&self, device: &Device) -> Result<(), Error> {
+        check(self, device)
+    }
+
+    /// The plan that the cost model prefers among those that are `wanted`. A product with nothing to multiply takes any.
     #[doc(hidden)]
     pub fn plan_among(
         &self,
@@ -57,7 +64,7 @@ impl Convolution {
         let ways = plain.into_iter().chain([gathered]).map(complete).collect::<Result<Vec<_>, Error>>()?;
         let time = |products: &Vec<Plan>| products.iter().map(Plan::estimated_microseconds).sum::<f64>();
         let best = ways.into_iter().flatten().min_by(|first, second| time(first).total_cmp(&time(second)));
-        Ok(best.map(|products| ConvolutionPlan { products }))
+        Ok(best.map(|products| ConvolutionPlan { convolution: self.clone(), products }))
     }
 }
 
@@ -68,11 +75,11 @@ impl ConvolutionPlan {
     ///
     /// As for [`Plan::launch`].
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
-        self.compile_ahead(client, Urgency::Needed);
+        self.products.iter().for_each(|product| product.start_compiling(client, Urgency::Needed));
         self.products.iter().try_for_each(|product| product.launch(client, buffers))
     }
 
-    /// The same for a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
+    /// Queues a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
     /// output is the error.
     ///
     /// # Errors
@@ -80,12 +87,6 @@ impl ConvolutionPlan {
     /// The buffers do not fit the convolution.
     pub fn launch_again(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
         self.products.iter().try_for_each(|product| product.launch_again(client, buffers))
-    }
-
-    /// Starts to compile its kernels in the background, where that can be done.
-    #[doc(hidden)]
-    pub fn compile_ahead(&self, client: &Client, urgency: Urgency) {
-        self.products.iter().for_each(|product| product.compile_ahead(client, urgency));
     }
 
     /// The plans of its products. The gradient of an input has several under a stride.

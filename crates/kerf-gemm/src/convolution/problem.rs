@@ -48,7 +48,7 @@ pub enum Direction {
 pub struct Convolution {
     pub(super) direction: Direction,
     /// The tensors, the epilogue and the policy. Its shapes are no product's.
-    pub(super) parts: Gemm,
+    pub(crate) parts: Gemm,
     pub(super) stride: Dims,
     pub(super) dilation: Dims,
     pub(super) padding: Vec<(usize, usize)>,

@@ -1,31 +1,9 @@
 //! A convolution on the host, as a direct loop in f64.
 
 use super::problem::{Convolution, Direction};
-use crate::reference::{Product, Reference, decode, offset, position};
+use crate::reference::{Product, decode, offset, position};
 
 impl Convolution {
-    /// Checks samples of the outputs' buffers. `inputs` are those of A, B and the epilogue.
-    #[doc(hidden)]
-    pub fn check_samples(&self, inputs: &[&[u8]], scalars: &[f32], outputs: &[&[u8]]) -> Result<(), String> {
-        self.reference(inputs, scalars)
-            .check_samples_against(outputs, |at| self.product([inputs[0], inputs[1]], at))
-    }
-
-    /// The buffer of each output, of at least this many bytes.
-    #[doc(hidden)]
-    pub fn buffers(
-        &self,
-        inputs: &[&[u8]],
-        scalars: &[f32],
-        bytes: impl IntoIterator<Item = usize>,
-    ) -> Vec<Vec<u8>> {
-        self.reference(inputs, scalars).buffers_of(bytes, |at| self.product([inputs[0], inputs[1]], at))
-    }
-
-    fn reference<'a>(&'a self, inputs: &[&'a [u8]], scalars: &'a [f32]) -> Reference<'a> {
-        Reference { gemm: &self.parts, a: inputs[0], b: inputs[1], inputs: inputs[2..].to_vec(), scalars }
-    }
-
     /// The element at `at` of the outputs, before the epilogue.
     #[doc(hidden)]
     pub fn product(&self, [a, b]: [&[u8]; 2], at: &[usize]) -> Product {

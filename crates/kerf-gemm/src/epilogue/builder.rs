@@ -88,7 +88,7 @@ impl Builder {
 
     /// Writes `value` to the next output, rounded to that tensor's type.
     pub fn store(&self, value: Expr<'_>) {
-        let node = self.own(value);
+        let node = self.node_of(value);
         self.graph.borrow_mut().outputs.push(node);
     }
 
@@ -97,7 +97,7 @@ impl Builder {
         self.full_precision.set(true);
     }
 
-    fn own(&self, value: Expr<'_>) -> usize {
+    fn node_of(&self, value: Expr<'_>) -> usize {
         assert!(std::ptr::eq(self, value.builder), "a value of one epilogue was used in another");
         value.node
     }
@@ -121,12 +121,16 @@ impl<'b> Expr<'b> {
 
     /// `function(self, other)`.
     pub fn binary(self, function: Binary, other: Self) -> Self {
-        self.builder.push(Node::Binary(function, self.node, self.builder.own(other)))
+        self.builder.push(Node::Binary(function, self.node, self.builder.node_of(other)))
     }
 
     /// `then` where this is true, and `otherwise` elsewhere.
     pub fn select(self, then: Self, otherwise: Self) -> Self {
-        self.builder.push(Node::Select(self.node, self.builder.own(then), self.builder.own(otherwise)))
+        self.builder.push(Node::Select(
+            self.node,
+            self.builder.node_of(then),
+            self.builder.node_of(otherwise),
+        ))
     }
 
     /// The nearest f16.

@@ -49,7 +49,7 @@ impl Epilogue {
         outputs.into_iter().map(|(value, _)| value).collect()
     }
 
-    /// The same, with a bound on the accumulator's error and on each output's.
+    /// Each output with a bound on its error, given a bound on the accumulator's.
     pub(crate) fn evaluate_with_error(
         &self,
         accumulator: (f64, f64),

@@ -26,11 +26,11 @@ impl GroupedPlan {
         self.check(client, buffers)?;
         if let Some(together) = self.together_on(client) {
             let operands =
-                buffers.iter().flat_map(|own| [Operand::A, Operand::B].map(|side| own.handle(side)));
+                buffers.iter().flat_map(|set| [Operand::A, Operand::B].map(|side| set.handle(side)));
             let inputs: Vec<_> =
-                operands.chain(buffers.iter().flat_map(|own| own.inputs.iter().copied())).collect();
+                operands.chain(buffers.iter().flat_map(|set| set.inputs.iter().copied())).collect();
             let outputs: Vec<_> =
-                together.plans.iter().flat_map(|&(own, _)| buffers[own].outputs).copied().collect();
+                together.plans.iter().flat_map(|&(product, _)| buffers[product].outputs).copied().collect();
             match Queue::checked(client, &inputs, &outputs, |queue| together.enqueue(queue, buffers)) {
                 Err(Failure::Compile(reason)) => {
                     let first_line = reason.lines().next().unwrap_or_default();
@@ -42,11 +42,11 @@ impl GroupedPlan {
                 outcome => return outcome.map_err(Error::of_launch),
             }
         }
-        self.compile_ahead(client, Urgency::Needed);
+        self.start_compiling(client, Urgency::Needed);
         self.apart.iter().zip(buffers).try_for_each(|(plan, buffers)| plan.launch(client, buffers))
     }
 
-    /// The same for a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
+    /// Queues a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
     /// output is the error.
     ///
     /// # Errors
@@ -63,11 +63,10 @@ impl GroupedPlan {
     }
 
     /// Starts to compile its kernels in the background, where that can be done.
-    #[doc(hidden)]
-    pub fn compile_ahead(&self, client: &Client, urgency: Urgency) {
+    pub(crate) fn start_compiling(&self, client: &Client, urgency: Urgency) {
         match self.together_on(client) {
             Some(_) => compile::start(client, self.kernels(client), urgency),
-            None => self.apart.iter().for_each(|plan| plan.compile_ahead(client, urgency)),
+            None => self.apart.iter().for_each(|plan| plan.start_compiling(client, urgency)),
         }
     }
 
@@ -76,7 +75,7 @@ impl GroupedPlan {
     pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
         let Some(Together { plans, merger, .. }) = self.together.as_deref() else { return Vec::new() };
         Queue::kernels(client, |queue| {
-            merger.enqueue(queue, plans.len(), |queue, own| plans[own].1.enqueue_dry(queue))
+            merger.enqueue(queue, plans.len(), |queue, member| plans[member].1.enqueue_dry(queue))
         })
     }
 
@@ -99,7 +98,7 @@ impl GroupedPlan {
         }
         for &(product, ref span) in &all {
             if let Some((other_product, other)) =
-                all.iter().find(|(own, other)| *own != product && span.overwrites(other))
+                all.iter().find(|(owner, other)| *owner != product && span.overwrites(other))
             {
                 let (output, other_product, other) = (span.operand, *other_product, other.operand);
                 return Err(Error::GroupOverlap { product, output, other_product, other });
@@ -111,8 +110,8 @@ impl GroupedPlan {
 
 impl Together {
     fn enqueue(&self, queue: &mut Queue, buffers: &[Buffers]) {
-        self.merger.enqueue(queue, self.plans.len(), |queue, own| {
-            let (product, plan) = &self.plans[own];
+        self.merger.enqueue(queue, self.plans.len(), |queue, member| {
+            let (product, plan) = &self.plans[member];
             plan.enqueue(queue, &buffers[*product]);
         });
     }

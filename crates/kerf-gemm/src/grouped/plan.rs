@@ -22,7 +22,7 @@ const WORTHWHILE: f64 = 0.05;
 pub struct GroupedPlan {
     pub(super) device: Device,
     /// Each product's plan for the whole device.
-    pub(super) apart: Vec<Plan>,
+    pub(crate) apart: Vec<Plan>,
     pub(super) together: Option<Arc<Together>>,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Together {
     /// The number of each product that is not empty, and its plan for its share.
     pub plans: Vec<(usize, Plan)>,
     pub merger: Merger,
-    /// Whether they turned out not to make one kernel.
+    /// Whether the products turned out not to make one kernel.
     pub has_failed: AtomicBool,
 }
 
@@ -50,7 +50,7 @@ impl GroupedGemm {
         Ok(plan)
     }
 
-    /// The same among the plans that are `wanted`, in one launch wherever that can be done.
+    /// The best of the plans that are `wanted`, in one launch wherever that can be done.
     #[doc(hidden)]
     pub fn plan_together(
         &self,
@@ -75,11 +75,12 @@ impl GroupedGemm {
 }
 
 impl Gemm {
-    /// Whether they differ only in sizes, as far as can be told without a plan.
+    /// Whether two products differ only in sizes, as far as can be told without a plan.
     #[doc(hidden)]
     pub fn is_like(&self, other: &Self) -> bool {
         let kind = |(_, layout): (_, &TensorLayout)| (layout.dtype(), layout.strides().last() == Some(&1));
-        let format = |gemm: &Self| gemm.quantization.as_ref().map(|own| (own.values, own.axis, own.block));
+        let format =
+            |gemm: &Self| gemm.quantization.as_ref().map(|scheme| (scheme.values, scheme.axis, scheme.block));
         (&self.epilogue, self.f32_policy, format(self)) == (&other.epilogue, other.f32_policy, format(other))
             && self.tensors().map(kind).eq(other.tensors().map(kind))
     }
@@ -107,21 +108,24 @@ fn divide(products: &[&Gemm], device: &Device, wanted: impl Fn(&Plan) -> bool) -
     let times: Vec<_> = equal.iter().map(Plan::estimated_microseconds).collect();
     let mut shares = vec![1; products.len()];
     for _ in products.len()..pairs {
-        let neediest = longest((0..times.len()).map(|own| times[own] / shares[own] as f64));
+        let neediest = longest((0..times.len()).map(|product| times[product] / shares[product] as f64));
         shares[neediest] += 1;
     }
 
     // Tiles come in waves, so the slowest then takes pairs from those that can spare them.
     let (leader, mut known) = (&equal[longest(times.iter().copied())], HashMap::new());
-    let mut time = |own: usize, pairs: usize| {
-        let plan =
-            known.entry((products[own], pairs)).or_insert_with(|| best(products[own], pairs, Some(leader)));
+    let mut time = |product: usize, pairs: usize| {
+        let plan = known
+            .entry((products[product], pairs))
+            .or_insert_with(|| best(products[product], pairs, Some(leader)));
         plan.as_ref().map_or(f64::INFINITY, Plan::estimated_microseconds)
     };
     for _ in 0..products.len() {
-        let slowest = longest((0..shares.len()).map(|own| time(own, shares[own])));
-        let donors = (0..shares.len()).filter(|&own| own != slowest && shares[own] > 1);
-        let after = donors.map(|own| (time(own, shares[own] - 1), own)).min_by(|x, y| x.0.total_cmp(&y.0));
+        let slowest = longest((0..shares.len()).map(|product| time(product, shares[product])));
+        let donors = (0..shares.len()).filter(|&product| product != slowest && shares[product] > 1);
+        let after = donors
+            .map(|product| (time(product, shares[product] - 1), product))
+            .min_by(|x, y| x.0.total_cmp(&y.0));
         let Some((_, donor)) = after.filter(|&(after, _)| after < time(slowest, shares[slowest])) else {
             break;
         };

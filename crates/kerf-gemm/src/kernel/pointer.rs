@@ -46,7 +46,9 @@ impl ArgumentsSpec {
             let spec = GlobalSpec::new(operand, operand.vector_width(majors[side], widths[side]));
             (
                 spec,
-                problem.quantized_of(side).map_or(operand.extent, |own| operand.extent * own.format.word()),
+                problem
+                    .quantized_of(side)
+                    .map_or(operand.extent, |quantized| operand.extent * quantized.format.word()),
             )
         };
         Self {

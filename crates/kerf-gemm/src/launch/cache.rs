@@ -13,7 +13,12 @@ use kerf_core::{
     compile::{Failure, statistics},
 };
 use lru::LruCache;
-use std::{cell::RefCell, collections::HashMap, num::NonZeroUsize};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    iter::{once, once_with},
+    num::NonZeroUsize,
+};
 
 /// The plans that a thread remembers for each device.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -36,11 +41,22 @@ impl Gemm {
     /// As for [`Self::plan`] and [`Plan::launch`]. Only a plan's first launch waits to hear from the device.
     /// If a later one finds no memory for its workspace, reading an output is the error.
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
+        self.launch_preferring(None, client, buffers)
+    }
+
+    /// Does what `launch` does, for a caller that may have the preferred plan already.
+    pub(crate) fn launch_preferring(
+        &self,
+        preferred: Option<&Plan>,
+        client: &Client,
+        buffers: &Buffers,
+    ) -> Result<Plan, Error> {
         if let Some(plan) = with_plans(client, |plans| plans.get(self).cloned()) {
             return plan.launch_again(client, buffers).map(|()| plan);
         }
         let device = Device::of(client);
-        let plans = self.ranked(&device)?;
+        let first = preferred.map_or_else(|| self.plan(&device), |plan| Ok(plan.clone()))?;
+        let plans = once(first).chain(once_with(|| self.ranked(&device)).flatten().flatten());
         buffers.check(self, client)?;
         let plan = first_that_compiles(plans, |plan| plan.launch_checked(client, buffers))
             .map_err(Error::of_launch)?;

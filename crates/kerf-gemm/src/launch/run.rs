@@ -28,7 +28,7 @@ impl Plan {
         self.launch_checked(client, buffers).map_err(Error::of_launch)
     }
 
-    /// The same for a plan that has run on `client`. It does not wait.
+    /// Queues a plan that has run on `client`, without waiting.
     #[doc(hidden)]
     pub fn launch_again(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
         buffers.check(&self.problem.gemm, client)?;
@@ -37,8 +37,7 @@ impl Plan {
     }
 
     /// Starts to compile its kernels in the background, where that can be done.
-    #[doc(hidden)]
-    pub fn compile_ahead(&self, client: &Client, urgency: Urgency) {
+    pub(crate) fn start_compiling(&self, client: &Client, urgency: Urgency) {
         if compile::compiles_ahead(client) {
             compile::start(client, self.kernels(client), urgency);
         }

@@ -28,7 +28,7 @@ use kerf_core::{
 };
 use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor};
 
-/// They take all of a multiprocessor's registers, so that each has room for two steps.
+/// This many warps take all of a multiprocessor's registers, so that each has room for two steps.
 pub const WARPS: usize = 8;
 /// The K of one `mma.sync` that a lane has.
 const LANE_DEPTH: usize = 4;
@@ -215,7 +215,7 @@ impl<T: Numeric, S: Numeric, N: Size, W: Size> Patch<T, S, N, W> {
         pair_of::<T>(access.extract(first % width), access.extract(second % width))
     }
 
-    /// The same pair of row `n` of its weights, as floats.
+    /// Pair number `pair` of row `n` of the weights, as floats.
     fn weights(&self, #[comptime] n: usize, #[comptime] pair: usize) -> u32 {
         let code = comptime![self.code];
         let (per_word, bits) = comptime![(code.format.values.per_word(), code.format.bits())];

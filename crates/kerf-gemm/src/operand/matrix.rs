@@ -25,7 +25,7 @@ pub struct Matrix {
     pub scales: Sequence<Scales>,
 }
 
-/// The same, read by TMA.
+/// An operand's matrices, read by TMA.
 #[derive(CubeType, CubeLaunch)]
 pub struct MappedMatrix {
     pub tile: TileLoad,

@@ -47,14 +47,14 @@ pub struct Patches {
 pub struct PatchTiles<T: Numeric, S: Size, L: Layout<Axes = MatrixAxes>> {
     patches: Patches,
     image: TensorRef<T, S, L>,
-    /// Of this thread's first access.
+    /// The position of this thread's first access.
     at: PitchLinearCoord,
     #[cube(comptime)]
     map: ThreadMap,
 }
 
 impl PatchesLaunch {
-    /// Of an operand of `problem`: none or one.
+    /// The patches of one operand of `problem`, as a sequence of none or one.
     pub(crate) fn of(problem: &Problem, side: Side) -> SequenceArg<Patches> {
         let limbs = if problem.is_in_limbs() { LIMBS } else { 1 };
         let channels = problem.operand(side).extent[side.other()];

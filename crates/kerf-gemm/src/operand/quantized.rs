@@ -33,7 +33,7 @@ pub fn rounded<S: Numeric, T: Numeric>(scale: S) -> T {
 
 #[cube]
 impl Scales {
-    /// That of the value at `at`. `S` is the buffer's type.
+    /// The scale of the value at `at`. `S` is the buffer's type.
     pub fn stored<S: Numeric>(&self, at: MatrixCoord) -> S {
         let scales = self.global.matrix::<S, Const<1>, RowMajor>(Coord::<3>::new(0, 0, 0));
         scales.vector(scales.offset(at / comptime![self.format.block])).extract(0usize)

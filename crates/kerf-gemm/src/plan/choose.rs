@@ -12,7 +12,12 @@ use super::{
     specs::Specs,
     split, tensor_op, vector,
 };
-use crate::{error::Error, gemm::Gemm, limits, problem::Problem};
+use crate::{
+    error::Error,
+    gemm::Gemm,
+    limits,
+    problem::{Problem, check::product_shape},
+};
 use kerf_core::{
     DType, Device, F32Policy, Side,
     arch::{Math, limbs::LIMBS},
@@ -39,7 +44,13 @@ impl Gemm {
         Ok(self.ranked(device)?.collect())
     }
 
-    /// The same. Each is completed only when it is taken.
+    /// Refuses what [`Self::plan`] would refuse for its tensors, at a small part of the cost.
+    #[doc(hidden)]
+    pub fn check(&self, device: &Device) -> Result<(), Error> {
+        product_shape(self, device).map(drop)
+    }
+
+    /// The [candidates](Self::candidates). Each is completed only when it is taken.
     pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
         let problem = Problem::new(self, device)?;
         ranked(problem.dequantized().into_iter().chain([problem]).collect(), device)
@@ -79,7 +90,7 @@ pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Ite
 }
 
 impl Plan {
-    /// Those that it was chosen by.
+    /// The coefficients that the plan was chosen by.
     #[doc(hidden)]
     pub fn coefficients(&self) -> &'static Coefficients {
         Coefficients::of(&self.device)

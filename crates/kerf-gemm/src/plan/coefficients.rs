@@ -15,7 +15,7 @@ macro_rules! coefficients {
         }
 
         impl Coefficients {
-            /// Those that plans for `device` are chosen by.
+            /// The coefficients that plans for `device` are chosen by.
             pub fn of(device: &Device) -> &'static Self {
                 if device.has_hbm3e { &Self { $($name: $h200,)* } } else { &Self { $($name: $h100,)* } }
             }
@@ -54,9 +54,9 @@ coefficients! {
     bytes_per_clock_of_power: [22.7, 67.0],
     /// The weight in device memory's traffic of an operand that crosses between the halves of the L2.
     crossing: [0.0503, 0.0644],
-    /// That of an operand that stream-K reads again.
+    /// The weight in that traffic of an operand that stream-K reads again.
     scattered: [0.386, 0.412],
-    /// That of the epilogue's tensors.
+    /// The weight in that traffic of the epilogue's tensors.
     epilogue_traffic: [1.05, 0.921],
 
     // Packing, and the sum of split tiles.
@@ -71,7 +71,7 @@ coefficients! {
     reduce_start_microseconds: [2.45, 2.70],
     /// The weight of its traffic.
     reduce_traffic: [0.674, 0.950],
-    /// The same for a swapped product.
+    /// The weight of that sum's traffic for a swapped product.
     swapped_reduce_traffic: [2.93, 4.11],
     /// The bytes of partials that a block stores in a clock.
     partial_store_rate: [51.4, 48.4],
@@ -80,15 +80,15 @@ coefficients! {
 
     /// The way from a launch to the first step.
     hopper_start_microseconds: [2.73, 2.74],
-    /// The same under multicast.
+    /// The way from a launch to the first step, under multicast.
     multicast_start_microseconds: [2.68, 2.71],
     /// The shortest step.
     hopper_shortest_step: [224.3, 195.2],
-    /// The same under multicast.
+    /// The shortest step under multicast.
     multicast_shortest_step: [240.4, 217.0],
     /// The way from a stage's release to its next use.
     hopper_refill: [2089.5, 1673.6],
-    /// The same under multicast.
+    /// The way from a stage's release to its next use, under multicast.
     multicast_refill: [2643.1, 2224.8],
     /// What a stage takes on the tensor cores besides its multiplications.
     wgmma_overhead: [8.69, 8.48],
@@ -106,7 +106,7 @@ coefficients! {
     hopper_item: [252.0, 417.6],
     /// The bytes of output that a block stores in a clock.
     hopper_store_rate: [34.0, 27.9],
-    /// The same in the short lines of a swapped product.
+    /// The bytes that a block stores in a clock, in the short lines of a swapped product.
     swapped_store_rate: [19.8, 16.8],
     /// What two blocks take to add their sums up.
     exchange_start: [791.0, 860.5],
@@ -114,15 +114,15 @@ coefficients! {
     exchange_subtile: [239.8, 231.4],
     /// What a subtile of a light epilogue takes besides its arithmetic.
     light_subtile: [142.0, 140.9],
-    /// The same for a heavy epilogue.
+    /// What a subtile of a heavy epilogue takes besides its arithmetic.
     heavy_subtile: [350.0, 350.0],
     /// The share of a light epilogue that ping-pong hides.
     light_hidden: [0.478, 0.379],
-    /// The same for a heavy epilogue.
+    /// The share of a heavy epilogue that ping-pong hides.
     heavy_hidden: [0.62, 0.62],
     /// The instructions for each element of an output that TMA stores.
     mapped_output_instructions: [2.23, 2.13],
-    /// Those that it takes in addition if threads must copy it out.
+    /// The further instructions for each element of an output that threads must copy out.
     copied_output_instructions: [17.3, 22.0],
 
     // The tensor-op loop.

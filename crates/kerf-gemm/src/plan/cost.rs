@@ -39,17 +39,17 @@ pub(super) struct Profile {
     pub start_microseconds: f64,
     /// The kernels that it needs and a model is unlikely to have compiled already, with whole tiles and split ones.
     pub rare_kernels: [f64; 2],
-    pub deal: Deal,
+    pub assignment: Assignment,
 }
 
 /// How many workers a launch has.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Deal {
+pub(super) enum Assignment {
     /// One for each tile.
     Tiles,
     /// No more than are resident.
     Persistent,
-    /// The same, and none takes a second work item.
+    /// No more blocks than are resident, and none takes a second work item.
     OneItem,
 }
 

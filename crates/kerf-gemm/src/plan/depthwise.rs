@@ -1,7 +1,7 @@
 //! The tilings of the depthwise kernel. Its clocks are counted from its instructions, and not fitted.
 
 use super::{
-    cost::{Deal, Profile},
+    cost::{Assignment, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -25,7 +25,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, sums: Depthwise) -
     let threads = device.block_threads(MAX_THREADS);
     let tile = |bits: u32| MatrixCoord::new(threads >> bits, ACCESS << bits);
     let offer = |bits| Offer { problem: problem.clone(), tiling: Tiling::Depthwise(sums, tile(bits)) };
-    // Of those that cost the same, the widest reads the longest runs.
+    // Among tiles of equal cost, the widest reads the longest runs.
     (MIN_ACROSS.min(threads).ilog2()..=threads.ilog2()).rev().map(offer).collect()
 }
 
@@ -48,6 +48,6 @@ pub(super) fn profile(problem: &Problem, Machine { fitted, .. }: &Machine, tile:
         hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
         rare_kernels: [0.0; 2],
-        deal: Deal::Tiles,
+        assignment: Assignment::Tiles,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     coefficients::Coefficients,
-    cost::{Deal, Profile, softly_longer},
+    cost::{Assignment, Profile, softly_longer},
     offer::{Offer, Tiling, has_whole_stages, packed},
     rates::Machine,
 };
@@ -260,6 +260,10 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
             (false, true) => [0.0; 2],
             (false, false) => [0.0, 1.0],
         },
-        deal: if tiling.pairing == Pairing::AlongK { Deal::OneItem } else { Deal::Persistent },
+        assignment: if tiling.pairing == Pairing::AlongK {
+            Assignment::OneItem
+        } else {
+            Assignment::Persistent
+        },
     }
 }

@@ -21,7 +21,7 @@ mod tensor_op;
 mod tests;
 mod vector;
 
-use crate::{kernel::depthwise::DEPTH, problem::Problem, schedule::Distribution};
+use crate::{gemm::Gemm, kernel::depthwise::DEPTH, problem::Problem, schedule::Distribution};
 pub(crate) use choose::ranked;
 pub use coefficients::Coefficients;
 use cost::Estimate;
@@ -44,7 +44,7 @@ pub enum MainLoop {
     Hopper,
     /// Multiply-adds straight from memory, for a product with up to eight rows or columns. It runs everywhere.
     Vector,
-    /// The same for a convolution with one channel in each group.
+    /// Multiply-adds straight from memory, for a convolution with one channel in each group.
     Depthwise,
     /// `mma.sync` on quantized weights that become floats in registers, for a few rows of 16 bits. From Ampere on.
     Quantized,
@@ -65,7 +65,7 @@ pub enum Split {
     StreamK,
 }
 
-/// One way to run a [`Gemm`](crate::Gemm) on one [`Device`]: all of a launch but its buffers.
+/// One way to run a [`Gemm`] on one [`Device`]: all of a launch but its buffers.
 ///
 /// Its description, tile, stages and split are there to be shown. A later release may choose others.
 #[derive(Clone, Debug)]
@@ -80,6 +80,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The product that it computes.
+    #[doc(hidden)]
+    pub fn gemm(&self) -> &Gemm {
+        &self.problem.gemm
+    }
+
     /// The family of its kernel.
     pub fn main_loop(&self) -> MainLoop {
         match &self.tiling {

@@ -22,19 +22,19 @@ pub(crate) enum Tiling {
 impl Tiling {
     /// Whether its kernel has the registers to serve a group. The widest tensor-op tiles have none to spare.
     pub fn suits_a_group(&self) -> bool {
-        !matches!(self, Self::TensorOp(own) if own.warp.count() * (1 + usize::from(own.math.promotes())) > 64 * LANES)
+        !matches!(self, Self::TensorOp(tiling) if tiling.warp.count() * (1 + usize::from(tiling.math.promotes())) > 64 * LANES)
     }
 
     /// Whether both compile the same into a kernel.
     pub fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Simt(own), Self::Simt(other)) => own == other,
-            (Self::TensorOp(own), Self::TensorOp(other)) => own == other,
-            (Self::Hopper(own), Self::Hopper(other)) => {
-                (own.math, &own.routes) == (other.math, &other.routes)
+            (Self::Simt(tiling), Self::Simt(other)) => tiling == other,
+            (Self::TensorOp(tiling), Self::TensorOp(other)) => tiling == other,
+            (Self::Hopper(tiling), Self::Hopper(other)) => {
+                (tiling.math, &tiling.routes) == (other.math, &other.routes)
             }
-            (Self::Vector(own, _), Self::Vector(other, _)) => own == other,
-            (Self::Quantized(own), Self::Quantized(other)) => own == other,
+            (Self::Vector(tiling, _), Self::Vector(other, _)) => tiling == other,
+            (Self::Quantized(tiling), Self::Quantized(other)) => tiling == other,
             _ => false,
         }
     }

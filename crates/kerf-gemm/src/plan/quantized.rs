@@ -1,7 +1,7 @@
 //! The tiling of the loop for quantized weights.
 
 use super::{
-    cost::{Deal, Profile},
+    cost::{Assignment, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine},
 };
@@ -60,6 +60,6 @@ pub(super) fn profile(
         hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
         rare_kernels: [0.0; 2],
-        deal: Deal::Tiles,
+        assignment: Assignment::Tiles,
     }
 }

@@ -1,7 +1,7 @@
 //! The tilings of the SIMT loop.
 
 use super::{
-    cost::{Deal, Profile},
+    cost::{Assignment, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -90,6 +90,6 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &SimtTiling)
         start_microseconds: fitted.simt_start_microseconds,
         // Beside tensor cores, a model in 16 bits has neither this tiling's kernel nor that of any other.
         rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
-        deal: Deal::Tiles,
+        assignment: Assignment::Tiles,
     }
 }

@@ -5,7 +5,7 @@
 //! split-K on up to 126 workers. Or all their 1,152 steps are cut into 132 slices, which is stream-K.
 
 use super::{
-    cost::{Deal, Profile},
+    cost::{Assignment, Profile},
     rates::Machine,
 };
 use crate::{problem::Problem, schedule::Distribution};
@@ -39,7 +39,7 @@ pub(super) fn tiles(problem: &Problem, profile: &Profile) -> usize {
 pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Profile) -> Vec<Distribution> {
     let (grid, tiles, resident) =
         (grid(problem, profile), tiles(problem, profile), profile.workers(machine.device));
-    if tiles > if profile.deal == Deal::OneItem { resident } else { MAX_TILES } {
+    if tiles > if profile.assignment == Assignment::OneItem { resident } else { MAX_TILES } {
         return Vec::new();
     }
     let whole = Distribution {
@@ -47,7 +47,7 @@ pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Prof
         grid,
         batch: Slabs(&problem.batch).extent(),
         steps: problem.k.div_ceil(profile.depth),
-        workers: tiles.clamp(1, if profile.deal == Deal::Tiles { MAX_BLOCKS } else { resident }),
+        workers: tiles.clamp(1, if profile.assignment == Assignment::Tiles { MAX_BLOCKS } else { resident }),
         band: band(problem, machine, profile, grid),
         split_tiles: 0,
         slices: 0,
@@ -70,7 +70,7 @@ pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Prof
     };
     let feasible = |split: &Distribution| {
         split.slices > split_tiles
-            && !(profile.deal == Deal::OneItem && split.is_stream_k())
+            && !(profile.assignment == Assignment::OneItem && split.is_stream_k())
             && split.workspace() * problem.dtype().accumulator().size() <= MAX_WORKSPACE_BYTES
             && (split_tiles * whole.steps).saturating_mul(split.slices + 1) <= MAX_TILES
     };

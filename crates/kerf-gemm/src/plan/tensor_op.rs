@@ -1,7 +1,7 @@
 //! The tilings of the tensor-op loop.
 
 use super::{
-    cost::{Deal, Profile},
+    cost::{Assignment, Profile},
     offer::{Offer, Tiling, packed},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -105,6 +105,6 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
         hidden_clocks: 0.0,
         start_microseconds: fitted.tensor_op_start_microseconds,
         rare_kernels: [if device.sm == Some(90) { 1.0 } else { 0.0 }; 2],
-        deal: Deal::Tiles,
+        assignment: Assignment::Tiles,
     }
 }

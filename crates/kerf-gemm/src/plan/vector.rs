@@ -1,7 +1,7 @@
 //! The tilings of the matrix-vector loop.
 
 use super::{
-    cost::{Deal, Profile},
+    cost::{Assignment, Profile},
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -81,6 +81,6 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, t
         hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
         rare_kernels: [0.0; 2],
-        deal: Deal::Tiles,
+        assignment: Assignment::Tiles,
     }
 }

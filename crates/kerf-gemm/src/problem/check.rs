@@ -12,7 +12,7 @@ use kerf_core::{DType, Device, Dims, TensorLayout};
 const MAX_BUFFER_BYTES: usize = if usize::BITS >= 64 { (1u64 << 40) as usize } else { usize::MAX / 2 };
 
 /// Checks `gemm`, and returns the shape of `A x B` before any batch is summed.
-pub(super) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error> {
+pub(crate) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error> {
     check_tensors(gemm, device)?;
     let values = gemm.quantization.as_ref().map(|quantization| values_of(gemm, quantization)).transpose()?;
     let product = multiply_shapes(&gemm.a, values.as_ref().unwrap_or(&gemm.b))?;
@@ -135,7 +135,7 @@ fn multiply_shapes(a: &TensorLayout, b: &TensorLayout) -> Result<Dims, Error> {
     }
     let rank = a_batch.len().max(b_batch.len());
     let extent =
-        |batch: &[usize], axis: usize| (axis + batch.len()).checked_sub(rank).map_or(1, |own| batch[own]);
+        |batch: &[usize], axis: usize| (axis + batch.len()).checked_sub(rank).map_or(1, |place| batch[place]);
     let batch = (0..rank).map(|axis| match (extent(a_batch, axis), extent(b_batch, axis)) {
         (1, other) | (other, 1) => Ok(other),
         (ours, theirs) if ours == theirs => Ok(ours),
@@ -146,7 +146,7 @@ fn multiply_shapes(a: &TensorLayout, b: &TensorLayout) -> Result<Dims, Error> {
 
 fn broadcasts(shape: &[usize], target: &[usize]) -> bool {
     shape.len() <= target.len()
-        && shape.iter().rev().zip(target.iter().rev()).all(|(&own, &full)| own == full || own == 1)
+        && shape.iter().rev().zip(target.iter().rev()).all(|(&extent, &full)| extent == full || extent == 1)
 }
 
 pub(crate) fn wrong_shape(operand: Operand, layout: &TensorLayout, expected: String) -> Error {

@@ -301,6 +301,6 @@ pub(crate) fn single_stride(axes: &[(usize, usize)]) -> Option<usize> {
     let mut moving = axes.iter().rev().filter(|(extent, _)| *extent > 1);
     let Some(&(extent, stride)) = moving.next() else { return Some(0) };
     moving
-        .try_fold(extent * stride, |expected, &(extent, own)| (own == expected).then(|| own * extent))
+        .try_fold(extent * stride, |expected, &(extent, step)| (step == expected).then(|| step * extent))
         .map(|_| stride)
 }

@@ -26,7 +26,7 @@ pub struct Pack {
     pub quantized: Option<Quantized>,
     /// The lines of `to` are padded with zeros to a multiple of this many elements.
     pub padding: usize,
-    /// Of the workspace.
+    /// The size of the workspace.
     pub bytes: usize,
 }
 

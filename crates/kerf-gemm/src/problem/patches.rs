@@ -19,7 +19,7 @@ use kerf_layout::MatrixCoord;
 /// One spatial axis. Tap `t` of pixel `p` lies at `p * stride + start + t * step`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Axis {
-    /// Of the image.
+    /// The image's length along this axis.
     pub extent: usize,
     pub pixels: usize,
     pub taps: usize,

@@ -92,7 +92,7 @@ fn check_shapes(attention: &Attention) -> Result<(), Error> {
         has("output's gradient", of_output, [batch, heads, queries, value[3]])?;
     }
     attention.masks.iter().chain(&attention.bias).map(TensorLayout::shape).try_for_each(|shape| {
-        let broadcasts = shape.iter().zip(scores).all(|(&own, whole)| own == whole || own == 1);
+        let broadcasts = shape.iter().zip(scores).all(|(&extent, whole)| extent == whole || extent == 1);
         ensure(broadcasts, || format!("a mask or bias of {shape:?} does not fit scores of {scores:?}"))
     })
 }

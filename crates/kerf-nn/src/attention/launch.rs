@@ -47,7 +47,7 @@ impl Plan {
             .map_err(Error::Launch)
     }
 
-    /// The same for a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
+    /// Queues a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
     /// output is the error.
     ///
     /// # Errors
@@ -92,7 +92,7 @@ impl Plan {
             partials: self
                 .partials
                 .as_ref()
-                .map(|both| both.each_ref().map(|own| (own, queue.workspace(own.bytes)))),
+                .map(|both| both.each_ref().map(|workspace| (workspace, queue.workspace(workspace.bytes)))),
             copy: self.copy.as_ref().map(|copy| (copy, queue.workspace(copy.bytes))),
         };
         bound.make_map(queue);
@@ -194,7 +194,7 @@ impl Bound<'_> {
     fn merge(&self, queue: &mut Queue) {
         let Some(partials) = &self.partials else { return };
         let [partial_outputs, partial_statistics] =
-            partials.each_ref().map(|(own, handle)| own.spec.readable(handle, 0));
+            partials.each_ref().map(|(workspace, handle)| workspace.spec.readable(handle, 0));
         let (plan, shape) = (self.plan, self.plan.attention.output.shape());
         let count: usize = shape.iter().product();
         let merging = MergingLaunch {

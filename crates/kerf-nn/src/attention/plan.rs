@@ -27,7 +27,8 @@ const BUSY_WARPS: usize = 4;
 /// How an [`Attention`] runs on one kind of device.
 #[derive(Debug)]
 pub struct Plan {
-    /// As it runs. Its buffers are those of the problem that was given.
+    pub(crate) problem: Attention,
+    /// The problem as it runs, with the same buffers. A group of queries may have become rows.
     pub(super) attention: Attention,
     /// The bytes that each input needs, and then each output.
     pub(super) bytes: [Vec<usize>; 2],
@@ -108,7 +109,7 @@ impl Attention {
         });
 
         let (inputs, outputs) = (attention.inputs(), attention.outputs());
-        let workspaces = partials.iter().flatten().chain(&copy).map(|own| own.bytes);
+        let workspaces = partials.iter().flatten().chain(&copy).map(|workspace| workspace.bytes);
         let words = workspaces.chain(map.iter().map(|map| map.bytes)).map(|bytes| bytes / size_of::<f32>());
         let lengths =
             inputs.iter().chain(&outputs).map(|tensor| tensor.buffer_bytes() / tensor.dtype().size());
@@ -120,6 +121,7 @@ impl Attention {
         let given = attention.gradients.iter().flat_map(|all| [&attention.output, &all[GRADIENT]]);
         let width = if partials.is_some() { 1 } else { 2 };
         Ok(Plan {
+            problem: self.clone(),
             bytes,
             elements: inputs.iter().map(|input| global(input, 1)).collect(),
             statistics: global(&attention.statistics(), statistics::WIDTH),
@@ -151,7 +153,7 @@ fn with_groups_as_rows(attention: &Attention) -> Attention {
         turned.is_causal = false;
         let tensors = [&mut turned.operands[0], &mut turned.output].into_iter();
         for tensor in
-            tensors.chain(&mut turned.masks).chain(&mut turned.bias).filter(|own| own.shape()[1] > 1)
+            tensors.chain(&mut turned.masks).chain(&mut turned.bias).filter(|tensor| tensor.shape()[1] > 1)
         {
             let (shape, strides) = (tensor.shape(), tensor.strides());
             *tensor = TensorLayout::new(tensor.dtype(), &[shape[0], heads / group, group, shape[3]])

@@ -35,9 +35,9 @@ pub struct Attention {
     pub(super) softmax: Softmax,
     /// A weight is kept if its random number is below this.
     pub(super) threshold: Option<u32>,
-    /// Of the weights.
+    /// What the weights are multiplied by.
     pub(super) factor: Number,
-    /// Of the operands, and then of the output.
+    /// The gradients of the operands, and then that of the output.
     pub(super) gradients: Option<[TensorLayout; 4]>,
     pub(super) f32_policy: F32Policy,
     pub(super) engine: Option<Engine>,
@@ -125,7 +125,7 @@ impl Attention {
         Self { bias: Some(bias), masks_hide_bias: false, ..self }
     }
 
-    /// The same, before the masks.
+    /// Adds `bias` to the scores, before the masks.
     pub fn with_bias_under_masks(self, bias: TensorLayout) -> Self {
         Self { masks_hide_bias: true, ..self.with_bias(bias) }
     }
@@ -165,7 +165,7 @@ impl Attention {
 
     /// The gradients of query, key and value, given that of the output.
     ///
-    /// Those of key and value may both have the queries' heads. They are then not summed over each group.
+    /// The gradients of key and value may both have the queries' heads. They are then not summed over each group.
     pub fn backward(self, of_output: TensorLayout, [of_query, of_key, of_value]: [TensorLayout; 3]) -> Self {
         Self { gradients: Some([of_query, of_key, of_value, of_output]), ..self }
     }
@@ -184,10 +184,10 @@ impl Attention {
     /// What a launch reads, in order.
     pub(super) fn inputs(&self) -> Vec<TensorLayout> {
         let key = self.threshold.map(|_| TensorLayout::new(DType::F32, &[1, 1, 1, KEY_WORDS]));
-        let own = self.operands.iter().chain(&self.masks).chain(&self.bias).cloned().chain(key);
+        let forward = self.operands.iter().chain(&self.masks).chain(&self.bias).cloned().chain(key);
         let given =
             self.gradients.iter().flat_map(|all| [self.output.clone(), self.statistics(), all[3].clone()]);
-        own.chain(given).collect()
+        forward.chain(given).collect()
     }
 
     pub(super) fn outputs(&self) -> Vec<TensorLayout> {

@@ -168,9 +168,9 @@ impl<'a> Reference<'a> {
             return [(0.0, 0.0); 2];
         }
         let (kept, (slope, slope_error)) = (self.kept(row, key), score.slope);
-        let own = self.product((gradient, row), (VALUE, self.key_row(row, key)));
+        let of_weight = self.product((gradient, row), (VALUE, self.key_row(row, key)));
         let delta = self.product((gradient, row), (output, row));
-        let (lead, lead_error) = (kept * own.0 - delta.0, kept.abs() * own.1 + delta.1);
+        let (lead, lead_error) = (kept * of_weight.0 - delta.0, kept.abs() * of_weight.1 + delta.1);
         let widest = (weight + error) * (lead.abs() + lead_error) * (slope.abs() + slope_error);
         let exact = weight * lead * slope;
         [
@@ -222,7 +222,7 @@ impl<'a> Reference<'a> {
         if is_kept { self.attention.factor.0.into() } else { 0.0 }
     }
 
-    /// Of two rows, each of an input.
+    /// The dot product of two rows, each given with the number of its input.
     fn product(&self, first: (usize, Row), second: (usize, Row)) -> Bounded {
         let line = |(input, row): (usize, Row)| {
             (self.inputs[input], index(&self.layouts[input], row, 0), self.layouts[input].strides()[3])

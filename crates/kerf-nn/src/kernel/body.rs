@@ -89,21 +89,21 @@ fn rows<N: Size>(arguments: &Arguments, block: usize) {
                 #[unroll]
                 for pass in 0..comptime![arguments.code.passes().len()] {
                     let pass = comptime![arguments.code.passes().swap_remove(pass)];
-                    let mut own = arguments.identities(comptime![pass.reductions.clone()]);
-                    arguments.gather::<N>(&chunk, &reduced, &mut own, comptime![pass.clone()]);
-                    arguments.share(&mut own, &mut reduced, &mut exchange, pass);
+                    let mut partial = arguments.identities(comptime![pass.reductions.clone()]);
+                    arguments.gather::<N>(&chunk, &reduced, &mut partial, comptime![pass.clone()]);
+                    arguments.share(&mut partial, &mut reduced, &mut exchange, pass);
                 }
                 arguments.store::<N>(&chunk, &row, part, &reduced, &mut columns);
             } else {
                 #[unroll]
                 for pass in 0..comptime![arguments.code.passes().len()] {
                     let pass = comptime![arguments.code.passes().swap_remove(pass)];
-                    let mut own = arguments.identities(comptime![pass.reductions.clone()]);
+                    let mut partial = arguments.identities(comptime![pass.reductions.clone()]);
                     for index in 0..walk.chunks {
                         let chunk = arguments.load::<N>(&row, index);
-                        arguments.gather::<N>(&chunk, &reduced, &mut own, comptime![pass.clone()]);
+                        arguments.gather::<N>(&chunk, &reduced, &mut partial, comptime![pass.clone()]);
                     }
-                    arguments.share(&mut own, &mut reduced, &mut exchange, pass);
+                    arguments.share(&mut partial, &mut reduced, &mut exchange, pass);
                 }
                 for index in 0..walk.chunks {
                     let chunk = arguments.load::<N>(&row, index);
@@ -220,7 +220,7 @@ impl Arguments {
         &self,
         chunk: &Chunk<N>,
         reduced: &Array<f32>,
-        own: &mut Array<f32>,
+        partial: &mut Array<f32>,
         #[comptime] pass: Pass,
     ) {
         #[unroll]
@@ -247,7 +247,7 @@ impl Arguments {
                         );
                     }
                 }
-                own[index] = select(access.inside, combine(own[index], total, kind), own[index]);
+                partial[index] = select(access.inside, combine(partial[index], total, kind), partial[index]);
             }
         }
     }
@@ -255,16 +255,16 @@ impl Arguments {
     /// Ends a pass: the group's results become known to all of its threads.
     fn share(
         &self,
-        own: &mut Array<f32>,
+        partial: &mut Array<f32>,
         reduced: &mut Array<f32>,
         exchange: &mut Shared<[f32]>,
         #[comptime] pass: Pass,
     ) {
         let (kinds, threads) = comptime![(pass.kinds.clone(), self.code.threads)];
-        among_threads(own, exchange, 1usize, self.walk.group(), kinds, threads);
+        among_threads(partial, exchange, 1usize, self.walk.group(), kinds, threads);
         #[unroll]
         for index in 0..comptime![pass.reductions.len()] {
-            reduced[comptime![pass.reductions[index]]] = own[index];
+            reduced[comptime![pass.reductions[index]]] = partial[index];
         }
     }
 
@@ -338,21 +338,21 @@ impl Arguments {
             let (output, kind) = comptime![self.code.column_totals()[total]];
             #[unroll]
             for round in 0..threads.accesses {
-                let mut own = Array::<f32>::new(threads.width);
+                let mut partial = Array::<f32>::new(threads.width);
                 #[unroll]
                 for element in 0..threads.width {
-                    own[element] =
+                    partial[element] =
                         columns[comptime![(total * threads.accesses + round) * threads.width + element]];
                 }
                 let kinds = comptime![vec![kind; threads.width]];
-                among_threads(&mut own, exchange, self.walk.group(), threads.count, kinds, threads);
+                among_threads(&mut partial, exchange, self.walk.group(), threads.count, kinds, threads);
 
                 let access = self.walk.access(part * threads.accesses + round, threads.width);
                 if access.inside && (UNIT_POS_X as usize) < self.walk.group() {
                     let mut values = AlignedArray::<f32, N>::empty();
                     #[unroll]
                     for element in 0..threads.width {
-                        values.insert(element, own[element]);
+                        values.insert(element, partial[element]);
                     }
                     let tensor = &self.outputs[output];
                     tensor.write::<N>(tensor.offset + slab * tensor.partial_stride, &access, values);

@@ -9,7 +9,7 @@ use std::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
-    /// Of all the rest. Each launch hashes its kernel's code.
+    /// A hash of the other fields, because each launch hashes its kernel's code.
     hash: u64,
     pub graph: Graph,
     pub leaves: Vec<Leaf>,
@@ -63,7 +63,7 @@ impl Hash for Code {
 
 impl Code {
     pub fn new(problem: &Problem, threads: Threads, is_nvidia: bool) -> Self {
-        let coarse = if is_nvidia { problem.graph.coarse.clone() } else { Vec::new() };
+        let approximate = if is_nvidia { problem.graph.approximate.clone() } else { Vec::new() };
         let through = |input| problem.in_place.iter().find(|pair| pair[0] == input).map(|pair| pair[1]);
         let is_cached = |leaf: &Leaf| {
             let is_shared = |input: usize| {
@@ -74,7 +74,7 @@ impl Code {
         let code = Self {
             is_cached: problem.leaves.iter().map(is_cached).collect(),
             hash: 0,
-            graph: Graph { coarse, ..problem.graph.clone() },
+            graph: Graph { approximate, ..problem.graph.clone() },
             through: (0..problem.inputs.len()).map(through).collect(),
             leaves: problem.leaves.clone(),
             reductions: problem.reductions.clone(),

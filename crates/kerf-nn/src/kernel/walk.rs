@@ -47,7 +47,7 @@ pub struct Row {
 
 #[derive(CubeType)]
 pub struct Access {
-    /// Of its first element.
+    /// The position of its first element.
     pub position: Sequence<usize>,
     /// The elements from there to the end of the line.
     pub room: usize,

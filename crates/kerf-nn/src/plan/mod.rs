@@ -3,17 +3,17 @@
 //! Where several blocks share a reduction, each writes its partial result to a workspace in f32. Reducing that is a
 //! smaller problem of the same kind, with a plan of its own.
 
-mod deal;
+mod mapping;
 
-pub use deal::{holds_rows, suits_whole_rows};
+pub use mapping::{holds_rows, suits_whole_rows};
 
 use crate::{
     error::Error,
     kernel::code::Code,
     problem::{Problem, Reduction, Target, Tensor, limits},
 };
-use deal::Deal;
 use kerf_core::{DType, Device, TensorLayout, global::WIDEST_ACCESS};
+use mapping::ThreadMapping;
 use std::sync::Arc;
 
 /// A launch binds its scalars and the lengths of its buffers too.
@@ -27,13 +27,13 @@ pub fn max_tensors(device: &Device) -> usize {
 /// How a [`Problem`] runs on one kind of device.
 #[derive(Debug)]
 pub struct Plan {
-    /// Merged.
-    pub(crate) problem: Problem,
-    pub(crate) deal: Deal,
+    /// The problem, in the fewest axes.
+    pub problem: Problem,
+    pub(crate) mapping: ThreadMapping,
     pub(crate) code: Arc<Code>,
     /// The inputs, and then the outputs or their workspaces.
     pub(crate) bindings: Vec<Binding>,
-    /// Each with the outputs whose workspaces it reads, and which it writes.
+    /// The launches that reduce partial results, each with the outputs that it finishes.
     pub(crate) finishes: Vec<(Plan, Vec<usize>)>,
 }
 
@@ -46,20 +46,26 @@ pub(crate) struct Binding {
 }
 
 impl Problem {
+    /// Refuses what [`Self::plan`] would refuse for its size, types or strides, at a small part of the cost.
+    pub fn check(&self, device: &Device) -> Result<(), Error> {
+        self.check_tensors(max_tensors(device))?;
+        match self.tensors().find(|tensor| !device.supports(tensor.dtype)) {
+            Some(tensor) => Err(Error::Type(tensor.dtype)),
+            None => Ok(()),
+        }
+    }
+
     /// Its plan for `device`.
     ///
     /// # Errors
     ///
     /// It is empty or past a [limit](limits), the device lacks one of its types, or a tensor does not fit it.
     pub fn plan(&self, device: &Device) -> Result<Plan, Error> {
-        self.check(max_tensors(device))?;
-        if let Some(tensor) = self.tensors().find(|tensor| !device.supports(tensor.dtype)) {
-            return Err(Error::Type(tensor.dtype));
-        }
+        self.check(device)?;
         let problem = self.merged();
-        let deal = Deal::new(&problem, device)?;
+        let mapping = ThreadMapping::new(&problem, device)?;
         let bind = |tensor: &Tensor, partial_stride| Binding {
-            width: vector_width(tensor, &problem.shape, deal.threads.width, partial_stride),
+            width: vector_width(tensor, &problem.shape, mapping.threads.width, partial_stride),
             tensor: tensor.clone(),
             partial_stride,
         };
@@ -67,7 +73,7 @@ impl Problem {
 
         let mut finishes = Vec::new();
         for along_rows in [true, false] {
-            let partials = if along_rows { deal.parts } else { deal.slabs };
+            let partials = if along_rows { mapping.parts } else { mapping.slabs };
             let shared =
                 problem.outputs.iter().enumerate().filter_map(|(output, (target, _))| match target {
                     Target::Rows if along_rows => {
@@ -89,8 +95,8 @@ impl Problem {
                 ));
             }
         }
-        let code = Arc::new(Code::new(&problem, deal.threads, device.sm.is_some()));
-        let plan = Plan { code, problem, deal, bindings, finishes };
+        let code = Arc::new(Code::new(&problem, mapping.threads, device.sm.is_some()));
+        let plan = Plan { code, problem, mapping, bindings, finishes };
         if plan.is_huge() && !device.has_wide_indices { Err(Error::NarrowIndices) } else { Ok(plan) }
     }
 }
@@ -99,10 +105,10 @@ impl Plan {
     /// Whether it needs 64-bit indices.
     pub(crate) fn is_huge(&self) -> bool {
         let lengths = self.bindings.iter().map(|Binding { tensor, .. }| tensor.bytes / tensor.dtype.size());
-        let deal = &self.deal;
+        let mapping = &self.mapping;
         lengths
             .chain(self.problem.counters.iter().map(|counter| counter.last(&self.problem.shape)))
-            .chain([deal.rows, deal.accesses * deal.threads.width, deal.slabs * deal.parts])
+            .chain([mapping.rows, mapping.accesses * mapping.threads.width, mapping.slabs * mapping.parts])
             .any(|count| count > i32::MAX as usize)
     }
 

@@ -4,13 +4,14 @@ mod indexed;
 mod random;
 mod sharing;
 
-use crate::{Buffers, Error, Launch, Plan, Problem, Reduction, Target, Tensor, reference::Reference};
+use crate::{Error, Plan, Problem, Reduction, Target, Tensor, launch::Launch, reference::Reference};
 use cubecl::prelude::Client;
 use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Node, Unary},
     global::WIDEST_ACCESS,
     host::{decode, encode, position},
+    launch::Buffers,
 };
 
 /// Every byte of an output's buffer starts as this.
@@ -58,7 +59,7 @@ fn check(problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -> Vec<Vec<u8>>
         let mut rest = found.clone();
         for at in (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])) {
             if let Err(error) = reference.check(output, at, found) {
-                panic!("{error}, in {problem:?} as {:?}", plan.deal);
+                panic!("{error}, in {problem:?} as {:?}", plan.mapping);
             }
             let start = reference.index(output, at) * size;
             let padded = (start + size).next_multiple_of(WIDEST_ACCESS).min(rest.len());

@@ -135,17 +135,17 @@ fn the_usual_seeds_take_each_way_of_dealing() {
         let mut ways = HashSet::new();
         for seed in USUAL_SEEDS {
             let plan = Maker::new(seed, device).problem.plan(&device).unwrap();
-            let (deal, problem) = (&plan.deal, &plan.problem);
+            let (mapping, problem) = (&plan.mapping, &plan.problem);
             let finishes = |along_rows| {
                 plan.finishes.iter().any(|(plan, _)| plan.problem.reductions.is_empty() != along_rows)
             };
             let taken = [
                 ("pointwise", problem.is_pointwise()),
-                ("held rows", deal.threads.holds_row && problem.reads_reductions()),
-                ("rows read again", deal.chunks > 1),
+                ("held rows", mapping.threads.holds_row && problem.reads_reductions()),
+                ("rows read again", mapping.chunks > 1),
                 ("rows in parts", finishes(true)),
                 ("columns in slabs", finishes(false)),
-                ("columns in one slab", problem.column_totals() > 0 && deal.slabs == 1),
+                ("columns in one slab", problem.column_totals() > 0 && mapping.slabs == 1),
                 ("both ways at once", problem.column_totals() > 0 && problem.reads_reductions()),
                 (
                     "ragged vectors",

@@ -1,10 +1,11 @@
 //! Problems that share a launch, and outputs that share a buffer with an input.
 
 use super::{buffer, client, dense, floats};
-use crate::{Buffers, Error, Launch, Problem, Target};
+use crate::{Error, Problem, Target, launch::Launch};
 use kerf_core::{
     Device,
     expr::{Binary, Node},
+    launch::Buffers,
 };
 
 /// `x = x * scalar + y`, in place.

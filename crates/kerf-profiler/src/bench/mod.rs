@@ -26,7 +26,10 @@ use cubecl::prelude::Client;
 use cublas::Cublas;
 use graph::{in_turns, replay};
 use json_file::JsonFile;
-use kerf_core::compile::{self, Urgency};
+use kerf_core::{
+    compile::{self, Urgency},
+    launch::Planned,
+};
 use kerf_gemm::{Device, Plan};
 use std::{num::NonZeroUsize, path::PathBuf};
 use table::Table;

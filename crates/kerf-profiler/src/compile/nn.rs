@@ -24,7 +24,7 @@ fn softmax(columns: usize, has_dropout: bool) -> Problem {
     let shifted = problem.push(Node::Binary(Binary::Sub, x, largest));
     let weight = problem.push(Node::Unary(Unary::Exp, shifted));
     let sum = problem.reduce(Reduction::Sum, weight);
-    let mut share = problem.push_coarse(Node::Binary(Binary::Div, weight, sum));
+    let mut share = problem.push_approximate(Node::Binary(Binary::Div, weight, sum));
     if has_dropout {
         let (numbers, threshold) =
             (problem.random(&TensorLayout::new(DType::F32, &[ROWS, columns])), problem.scalar());

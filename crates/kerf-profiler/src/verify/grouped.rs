@@ -10,7 +10,10 @@ use super::{
 };
 use anyhow::{Result, ensure};
 use cubecl::{prelude::Client, server::Handle};
-use kerf_core::compile::{self, Urgency};
+use kerf_core::{
+    compile::{self, Urgency},
+    launch::Planned,
+};
 use kerf_gemm::{Buffers, Device, Error, GroupedGemm, GroupedPlan, MainLoop, Plan, Split, TensorLayout};
 use std::fmt;
 

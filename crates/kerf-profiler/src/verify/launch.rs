@@ -1,7 +1,7 @@
 //! What a case needs of a plan, be it a product's or a convolution's.
 
 use cubecl::prelude::Client;
-use kerf_core::compile::Urgency;
+use kerf_core::{compile::Urgency, launch::Planned};
 use kerf_gemm::{Buffers, ConvolutionPlan, Error, Plan};
 use std::fmt::Display;
 

@@ -48,7 +48,7 @@ impl Source {
     }
 }
 
-/// These must be the server's, which passes a launch's scalars as `grid_constants` says.
+/// The options of CubeCL's server, which passes a launch's scalars as `grid_constants` says.
 fn options(sm: u32) -> CompilationOptions {
     let supports_features = CppSupportedFeatures {
         fast_math: true,

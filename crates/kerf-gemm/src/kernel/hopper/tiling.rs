@@ -10,9 +10,9 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pairing {
     None,
-    /// They load this operand once for both.
+    /// The blocks load this operand once for both.
     Multicast(Side),
-    /// They take one tile and half of its steps each, and add their sums up.
+    /// The blocks take one tile and half of its steps each, and add their sums up.
     AlongK,
 }
 

@@ -35,7 +35,7 @@ pub struct Arguments {
     to: Lines,
     /// From the innermost out.
     axes: Sequence<Axis>,
-    /// Of a line, without its padding.
+    /// The length of a line, without its padding.
     length: usize,
     accesses: usize,
 }

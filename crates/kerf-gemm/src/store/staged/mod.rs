@@ -48,7 +48,7 @@ pub struct WarpTile {
     place: Place,
     /// The subtiles that are at least partly inside the output.
     subtiles: usize,
-    /// Those that TMA may write: all, or all but the last.
+    /// The subtiles that TMA may write: all, or all but the last.
     boxed_subtiles: usize,
     /// Two columns of each row vector, which this thread fetched for its warpgroup.
     rows: Sequence<f32>,

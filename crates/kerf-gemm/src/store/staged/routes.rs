@@ -23,9 +23,9 @@ const LIGHT_INSTRUCTIONS: usize = 4;
 pub enum Source {
     /// Through tensor map number `map`, to `offset` in a slot of inputs.
     Tma { map: usize, offset: usize },
-    /// The same for every row, so staged once for a tile, as row vector number `index`.
+    /// Equal in every row, and so staged once for a tile, as row vector number `index`.
     Row { index: usize },
-    /// The same for every column, so kept in registers, as column vector number `index`.
+    /// Equal in every column, and so kept in registers, as column vector number `index`.
     Column { index: usize },
     /// From global memory, an element at a time.
     Strided,

@@ -80,7 +80,7 @@ pub struct Scoring {
 #[expand(derive(Clone, Copy))]
 pub struct Tile {
     pub batch: usize,
-    /// Of the queries, and of the keys.
+    /// The queries' head, and then the keys' head.
     pub head: usize,
     pub key_head: usize,
     pub origin: MatrixCoord,

@@ -98,13 +98,14 @@ fn read_statistics<M: Multiplier>(arguments: &Arguments, engine: &mut M, item: I
     #[unroll]
     for line in 0..2 * code.down {
         let row = tile.origin.row() + corner(code).row() + comptime![row_step(line / 2, line % 2)];
-        let mut own = Vector::<f32, Width>::new(0.0f32);
-        own.insert(LOG_SUM, infinity());
+        let mut of_row = Vector::<f32, Width>::new(0.0f32);
+        of_row.insert(LOG_SUM, infinity());
         if row < arguments.sizes.queries {
-            own = read::<Width>(&arguments.given[STATISTICS], tile.matrix(), MatrixCoord::new(row, 0), WIDTH);
+            of_row =
+                read::<Width>(&arguments.given[STATISTICS], tile.matrix(), MatrixCoord::new(row, 0), WIDTH);
         }
-        is_exposed = is_exposed || own.extract(LARGEST) < arguments.scoring.exposed;
-        all.push(own);
+        is_exposed = is_exposed || of_row.extract(LARGEST) < arguments.scoring.exposed;
+        all.push(of_row);
     }
     if comptime![arguments.scoring.map.len() > 0] {
         is_exposed = engine.any(is_exposed);
@@ -143,13 +144,13 @@ fn complete_statistics<M: Multiplier>(
         #[unroll]
         for half in 0..2usize {
             let row = first.row() + comptime![row_step(down, half)];
-            let mut own = given[2 * down + half];
-            own.insert(DELTA, select(row < sizes.queries, deltas.extract(half), 0.0f32));
-            own.insert(IS_EXPOSED, f32::cast_from(is_exposed));
+            let mut of_row = given[2 * down + half];
+            of_row.insert(DELTA, select(row < sizes.queries, deltas.extract(half), 0.0f32));
+            of_row.insert(IS_EXPOSED, f32::cast_from(is_exposed));
             if first.column() == 0 {
-                write::<Width>(&arguments.statistics, tile.matrix(), MatrixCoord::new(row, 0), WIDTH, own);
+                write::<Width>(&arguments.statistics, tile.matrix(), MatrixCoord::new(row, 0), WIDTH, of_row);
             }
-            all.push(own);
+            all.push(of_row);
         }
     }
     all

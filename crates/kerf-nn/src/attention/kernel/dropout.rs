@@ -73,7 +73,7 @@ impl Dropout {
         kept
     }
 
-    /// That of the weight which lies so many queries and keys after this lane's first.
+    /// The random number of the weight that lies so many queries and keys after this lane's first.
     fn number(&self, #[comptime] queries: usize, #[comptime] keys: usize) -> u32 {
         let index = self.first + self.pitch * queries + keys;
         // Written so, neighbouring keys are seen to share a hash.

@@ -20,7 +20,7 @@ pub struct Merging {
     pub statistics: Global,
     pub splits: usize,
     pub heads: usize,
-    /// Of one matrix of the output, and the elements of all.
+    /// The extent of one matrix of the output, and then the elements of all matrices.
     pub extent: MatrixCoord,
     pub count: usize,
     pub unit: f32,
@@ -38,17 +38,22 @@ fn merge(merging: &Merging) {
 
         let mut largest = -infinity();
         for split in 0..merging.splits {
-            let own =
+            let statistics =
                 read::<Width>(&merging.partial_statistics, Coord::<3>::new(split, batch, head), row, WIDTH);
-            largest = select(own.extract(LOG_SUM) == infinity(), largest, max(largest, own.extract(LARGEST)));
+            largest = select(
+                statistics.extract(LOG_SUM) == infinity(),
+                largest,
+                max(largest, statistics.extract(LARGEST)),
+            );
         }
         let mut sum = 0.0f32;
         let mut total = 0.0f32;
         for split in 0..merging.splits {
             let part = Coord::<3>::new(split, batch, head);
-            let own = read::<Width>(&merging.partial_statistics, part, row, WIDTH);
-            let exponent = (own.extract(LARGEST) - largest) * merging.unit + own.extract(LOG_SUM) * LN_2;
-            let weight = select(own.extract(LOG_SUM) == infinity(), 0.0f32, exponent.exp());
+            let statistics = read::<Width>(&merging.partial_statistics, part, row, WIDTH);
+            let exponent =
+                (statistics.extract(LARGEST) - largest) * merging.unit + statistics.extract(LOG_SUM) * LN_2;
+            let weight = select(statistics.extract(LOG_SUM) == infinity(), 0.0f32, exponent.exp());
             sum += weight;
             total += weight * element(&merging.partial_outputs, part, at);
         }

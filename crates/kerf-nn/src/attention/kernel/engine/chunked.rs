@@ -277,7 +277,7 @@ fn add_product(
 
 /// Fills `count` lines with the chunk at `origin` of an operand. What lies outside is zero.
 ///
-/// They are its rows, or else its columns. The rows then come in the order of the weights' vectors.
+/// The lines are the chunk's rows, or else its columns. The rows then come in the order of the weights' vectors.
 #[cube]
 fn stage(
     lines: &mut Lines,

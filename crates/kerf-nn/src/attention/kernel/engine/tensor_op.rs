@@ -79,7 +79,7 @@ impl Multiplier for TensorOp {
         self.pipeline.commit();
     }
 
-    /// They are committed with the first tile.
+    /// The rows' loads are committed with the first tile.
     fn wait_for_rows(&self) {}
 
     fn acquire(&mut self) {

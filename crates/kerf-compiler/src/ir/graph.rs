@@ -1,0 +1,180 @@
+//! A graph and its values.
+
+use super::{
+    op::{Effect, Op},
+    strides::{Map, elements},
+    view::{ValueId, View},
+};
+use index_vec::{IndexVec, index_vec};
+use kerf_core::{DType, Dims, TensorLayout};
+use smallvec::SmallVec;
+use std::{collections::BTreeMap, ops::Index, sync::Arc};
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// Each value comes after its operands.
+    pub values: IndexVec<ValueId, Value>,
+    /// The name of each of the caller's operations that kernels compute, by origin.
+    pub names: Arc<[Option<&'static str>]>,
+    /// The scalars of one call. A pass that relies on one adds a guard.
+    pub scalars: Arc<[f32]>,
+    /// The graph serves only calls whose scalars at these places have these bits.
+    pub guards: BTreeMap<usize, u32>,
+    /// Whether small outputs may share an allocation. The caller then cannot write to one in place.
+    pub outputs_share_allocations: bool,
+    /// Each attention that stores its scores, with their shape.
+    pub stored_attention: Vec<(Stored, Dims)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub op: Op,
+    pub operands: Operands,
+    pub shape: Dims,
+    /// The type that it is stored in.
+    pub dtype: DType,
+    pub layout: Map,
+    /// The number of the caller's operation that it is a part of.
+    pub origin: usize,
+    /// Whether all its readers must see the same bits, so that it may be computed only once.
+    pub is_pinned: bool,
+    /// Whether the caller keeps it in 16 bits. Every reader then gets it rounded, as the caller will.
+    pub is_kept: bool,
+    pub accuracy: Accuracy,
+}
+
+pub type Operands = SmallVec<[View; 2]>;
+
+/// How closely a function is computed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Accuracy {
+    Full,
+    /// 16 bits of it are enough.
+    Approximate,
+    /// The same, but a result that 16 bits hold must be exact. Otherwise `1 - x / x` could fall below zero.
+    Snapped,
+}
+
+/// Why attention stores its scores.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Stored {
+    #[error(
+        "more than a scale, a soft cap, masks of one value and a bias lies between the product and the softmax"
+    )]
+    Scores,
+    #[error("the weights are more than a softmax along the keys, with dropout")]
+    Weights,
+    #[error("the operands differ in type, or the values have a larger batch than the weights")]
+    Operands,
+    #[error("the kernels refuse it: {0}")]
+    Refused(String),
+    #[error(
+        "they outlive their window: the program holds the weights, or reads a tensor or makes a parameter before backward"
+    )]
+    Kept,
+    #[error("a bias on the scores needs a gradient")]
+    Bias,
+    #[error(
+        "another result is computed from the weights, such as a second loss or a gradient that a `detach` changes"
+    )]
+    Read,
+}
+
+impl Value {
+    pub fn elements(&self) -> usize {
+        elements(&self.shape)
+    }
+
+    /// The size of its buffer, if that holds `dtype`.
+    pub fn bytes(&self, dtype: DType) -> usize {
+        match &self.op {
+            Op::Input(input) => input.bytes,
+            // The caller's tensor may end with its last element.
+            Op::Conform => self.layout.layout(dtype, &self.shape).buffer_bytes(),
+            _ => self.layout.span(&self.shape).saturating_mul(dtype.size()),
+        }
+    }
+
+    /// Whether a kernel that computes it can compute its operands too. Otherwise they must lie in memory.
+    pub fn is_fusible(&self) -> bool {
+        matches!(self.op, Op::Apply(_) | Op::Copy | Op::Reduce(_) | Op::Load { .. })
+    }
+
+    /// The operands that a kernel can compute together with it.
+    pub fn fusible_operands(&self) -> &[View] {
+        if self.is_fusible() { &self.operands } else { &[] }
+    }
+
+    /// The operands that must lie in memory.
+    pub fn stored_operands(&self) -> &[View] {
+        if self.is_fusible() { &[] } else { &self.operands }
+    }
+
+    /// Whether it lies in memory before any expression reads it, and no expression makes it.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.op, Op::Input(_) | Op::External(_) | Op::Result { .. } | Op::Conform)
+    }
+
+    /// Whether it exists only inside kernels.
+    pub fn is_virtual(&self) -> bool {
+        match self.op {
+            Op::Apply(_) => self.operands.is_empty(),
+            Op::Scalar(_) | Op::Position | Op::Random => true,
+            _ => false,
+        }
+    }
+}
+
+impl Graph {
+    /// All of a value.
+    pub fn whole(&self, value: ValueId) -> View {
+        View { value, shape: self[value].shape.clone(), map: self[value].layout.clone() }
+    }
+
+    /// A view of a value that is stored in its own type.
+    pub fn layout(&self, view: &View) -> TensorLayout {
+        view.map.layout(self[view].dtype, &view.shape)
+    }
+
+    /// The results of external work or of attention.
+    pub fn results(&self, of: ValueId) -> impl Iterator<Item = ValueId> {
+        let later = (of.index() + 1..self.values.len()).map(ValueId::new);
+        later.take_while(|&value| matches!(self[value].op, Op::Result { .. }))
+    }
+
+    /// Which values an output or an effect depends on. Inputs stay, and so do all results of work that stays.
+    pub fn needed(&self) -> IndexVec<ValueId, bool> {
+        let mut is_needed = index_vec![false; self.values.len()];
+        for (id, value) in self.values.iter_enumerated().rev() {
+            is_needed[id] |= match &value.op {
+                Op::Input(_) | Op::Output { .. } => true,
+                Op::External(external) => external.effect != Effect::None,
+                _ => false,
+            };
+            if is_needed[id] {
+                value.operands.iter().for_each(|operand| is_needed[operand.value] = true);
+                if matches!(value.op, Op::External(_) | Op::Attention(_)) {
+                    self.results(id).for_each(|result| is_needed[result] = true);
+                }
+            }
+        }
+        is_needed
+    }
+}
+
+impl Index<ValueId> for Graph {
+    type Output = Value;
+
+    fn index(&self, value: ValueId) -> &Value {
+        &self.values[value]
+    }
+}
+
+/// The value that a view reads.
+impl Index<&View> for Graph {
+    type Output = Value;
+
+    fn index(&self, view: &View) -> &Value {
+        &self.values[view.value]
+    }
+}

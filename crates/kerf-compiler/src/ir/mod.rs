@@ -1,0 +1,23 @@
+//! The compiler's IR: a graph of typed values.
+//!
+//! A value is read through a [`View`], which is a shape with strides over the value's layout. So permuting, slicing and
+//! broadcasting add no value. Every layout is row-major until the layout pass has run. An element-wise value has only the
+//! axes along which it varies, so `ones(shape) * row` is as small as `row`.
+//!
+//! A value holds the bits of an f32 until it is stored, and is then rounded to its type. Fusion decides what is stored,
+//! so a graph allows either result. A `round` node, [`Value::is_kept`] and [`Value::is_pinned`] take that freedom away.
+
+mod builder;
+mod check;
+mod graph;
+mod op;
+mod print;
+mod rewrite;
+pub mod strides;
+mod view;
+
+pub use builder::Builder;
+pub use graph::{Accuracy, Graph, Operands, Stored, Value};
+pub use op::{Attention, Effect, External, Geometry, Handover, Input, Op, Order, Product, Scalar};
+pub(crate) use rewrite::{Rewriter, rewrite};
+pub use view::{ValueId, View};

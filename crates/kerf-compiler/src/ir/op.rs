@@ -1,0 +1,161 @@
+//! The operations that make values. Each one's documentation names its operands in order.
+
+use super::strides::Map;
+use kerf_core::{Dims, expr::Node};
+use kerf_gemm::{Direction, Quantization};
+use kerf_nn::{Reduction, attention::Softmax};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// One of the caller's buffers. A graph's inputs are its first values.
+    Input(Input),
+    /// Gives its operand to the caller. Two outputs share memory only if they have the same `owner`.
+    Output {
+        handover: Handover,
+        owner: u64,
+    },
+    /// Work that the caller does. Its results are the values that follow it.
+    External(Arc<External>),
+    /// Attention, forward or backward. Its results follow it too.
+    Attention(Arc<Attention>),
+    /// One result of its operand. Without a `layout`, only the call will tell its strides.
+    Result {
+        number: usize,
+        layout: Option<Map>,
+    },
+    /// Its operand, whose strides only the call will tell, copied if it lacks this value's layout.
+    Conform,
+    Scalar(Scalar),
+    /// Each element is its own index.
+    Position,
+    /// The random number for each index, under the key that its operand holds.
+    Random,
+    /// An element-wise function. The node refers to the operands by their places, and they have the value's shape.
+    Apply(Node),
+    /// The numbers of its operand, in another layout or type.
+    Copy,
+    /// Its operand, reduced over the axes that the value lacks.
+    Reduce(Reduction),
+    /// Elements of a source, at the positions along `axis` that a tensor of integers gives. An index outside the source
+    /// gives an unspecified number.
+    Load {
+        axis: usize,
+    },
+    /// Of indices and terms. Row `r` is the sum of the rows of terms whose index is `r`.
+    ScatterRows,
+    /// Of A and B, summed over the batch axes that the value lacks. `origin` is the product's even after a sum has joined it.
+    Product {
+        kind: Product,
+        origin: usize,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    /// `None` where strides cannot describe it.
+    pub layout: Option<Map>,
+    pub bytes: usize,
+    /// As an output's. It is `None` if the caller gives the buffer up.
+    pub owner: Option<u64>,
+}
+
+/// The strides with which the caller can take a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Handover {
+    /// It came from the caller, and goes back as it is.
+    Unchanged,
+    /// Any that reach all of a buffer, and each element once.
+    Whole,
+    /// The same, or a broadcast of such strides.
+    Broadcast,
+    Dense,
+}
+
+#[derive(Clone, Debug)]
+pub struct External {
+    /// The caller's number for the work.
+    pub id: usize,
+    pub name: String,
+    /// Whether it counts as an operation that was left to the caller. A view does not.
+    pub is_counted: bool,
+    pub effect: Effect,
+    /// One for each operand.
+    pub handovers: Vec<Handover>,
+    pub order: Order,
+}
+
+/// What external work may do besides making its results.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Nothing, so it is dropped if nothing reads it.
+    None,
+    /// It draws a key from the caller's random generator.
+    DrawsKey,
+    /// It may draw from that generator.
+    MayDraw,
+    /// Anything, so no work moves past it.
+    Barrier,
+}
+
+/// How the results of external work are expected to lie. A wrong guess costs a copy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Dense,
+    /// These two may be padded.
+    Rows,
+    ChannelsLast,
+    /// The caller can make either of those. The layout pass chooses.
+    Either,
+}
+
+/// A number that a kernel gets as an argument.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar {
+    /// The call's scalar at `place`. A graph serves only calls in which that is subnormal, or only the others.
+    Given {
+        place: usize,
+        is_subnormal: bool,
+    },
+    Known(f32),
+}
+
+#[derive(Clone, Debug)]
+pub enum Product {
+    Matmul,
+    /// B holds words of quantized values, and a third operand holds their scales.
+    Quantized(Arc<Quantization>),
+    Convolution(Arc<Geometry>),
+}
+
+/// All of a convolution but its tensors.
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    pub direction: Direction,
+    pub stride: Dims,
+    pub dilation: Dims,
+    pub padding: Vec<(usize, usize)>,
+    pub groups: usize,
+}
+
+/// The options of [`kerf_nn::attention::Attention`], which also gives the order of the operands and of the results.
+#[derive(Clone, Debug, Default)]
+pub struct Attention {
+    /// The default is one over the root of the queries' size.
+    pub scale: Option<f32>,
+    pub cap: Option<f32>,
+    pub is_causal: bool,
+    pub masks: usize,
+    /// The default is minus infinity.
+    pub fill: Option<f32>,
+    pub has_bias: bool,
+    pub masks_hide_bias: bool,
+    pub softmax: Softmax,
+    /// Dropout keeps the weights whose random numbers are below this.
+    pub threshold: Option<u32>,
+    /// What the weights are multiplied by, if anything.
+    pub factor: Option<f32>,
+    pub is_backward: bool,
+    /// The origins of the values that it replaces.
+    pub origins: Vec<usize>,
+}

@@ -1,0 +1,74 @@
+//! Reading a value through strides.
+
+use super::strides::Map;
+use kerf_core::Dims;
+
+index_vec::define_index_type! {
+    pub struct ValueId = u32;
+    DISPLAY_FORMAT = "v{}";
+}
+
+/// A tensor whose elements lie in the layout of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    pub value: ValueId,
+    pub shape: Dims,
+    pub map: Map,
+}
+
+impl View {
+    pub fn varies(&self, axis: usize) -> bool {
+        self.map.strides.get(axis).is_some_and(|&stride| stride > 0)
+    }
+
+    /// Splits `axis` in two, of which the inner has length `inner`.
+    pub fn split(&mut self, axis: usize, inner: usize) {
+        self.map.split(axis, inner);
+        self.shape.insert(axis, self.shape[axis] / inner);
+        self.shape[axis + 1] = inner;
+    }
+
+    /// Broadcast to `shape`, with the last axes aligned.
+    pub fn expand(&self, shape: &[usize]) -> Self {
+        let added = std::iter::repeat_n(0, shape.len() - self.shape.len());
+        let strides = added.chain(self.map.strides.iter().copied()).collect();
+        Self { value: self.value, shape: shape.into(), map: Map { strides, ..self.map } }
+    }
+
+    pub fn permute(&self, axes: &[usize]) -> Self {
+        let pick = |dims: &Dims| axes.iter().map(|&axis| dims[axis]).collect();
+        Self {
+            value: self.value,
+            shape: pick(&self.shape),
+            map: Map { strides: pick(&self.map.strides), ..self.map },
+        }
+    }
+
+    /// With its last two axes swapped.
+    pub fn transposed(&self) -> Self {
+        let mut axes: Dims = (0..self.shape.len()).collect();
+        axes[self.shape.len() - 2..].reverse();
+        self.permute(&axes)
+    }
+
+    /// `length` elements along `axis`, `step` apart from `start` on.
+    pub fn narrow(mut self, axis: usize, start: usize, length: usize, step: usize) -> Self {
+        self.map.offset += start * self.map.strides[axis];
+        self.map.strides[axis] *= if length == 1 { 0 } else { step };
+        self.shape[axis] = length;
+        self
+    }
+
+    /// With a new, broadcast axis of `length` before `axis`.
+    pub fn stack(mut self, axis: usize, length: usize) -> Self {
+        self.shape.insert(axis, length);
+        self.map.strides.insert(axis, 0);
+        self
+    }
+
+    /// The same elements in `shape`, if strides can express that.
+    pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
+        let map = Map::dense(shape).compose(shape, &self.shape, &Map::dense(&self.shape), &self.map).ok()?;
+        Some(Self { value: self.value, shape: shape.into(), map })
+    }
+}

@@ -1,0 +1,73 @@
+//! An expression as the epilogue of a GEMM or of a convolution.
+
+use super::{
+    expression::{Expression, Line},
+    refusal::Refusal,
+};
+use crate::{ir::strides::Map, precision};
+use kerf_core::{DType, TensorLayout, expr::Node};
+use kerf_gemm::{Epilogue, Expr};
+
+/// The most terms of an epilogue. A longer one costs the main loop its registers.
+const MAX_TERMS: usize = 80;
+
+/// The tensors and the epilogue of a product.
+pub struct Parts {
+    pub operands: [TensorLayout; 2],
+    pub epilogue: Epilogue,
+    pub inputs: Vec<TensorLayout>,
+    pub outputs: Vec<TensorLayout>,
+}
+
+/// `has_lines` says whether the kernel writes whole lines of an output with these strides.
+pub fn suits(expression: &Expression, has_lines: impl Fn(&Map) -> bool) -> Result<(), Refusal> {
+    if expression.region.terms.len() > MAX_TERMS {
+        return Err(Refusal::Unsuited("a longer epilogue would cost the main loop its registers"));
+    }
+    if !expression.stores.iter().all(|store| has_lines(&store.term.map)) {
+        return Err(Refusal::Unsuited("its scattered stores would cost more than a copy"));
+    }
+    Ok(())
+}
+
+pub fn parts(expression: &Expression) -> Result<Parts, kerf_gemm::Error> {
+    let (region, mut inputs) = (expression.region, Vec::new());
+    let epilogue = Epilogue::build(|graph| {
+        let mut values: Vec<Expr> = Vec::new();
+        for line in &expression.lines {
+            values.push(match *line {
+                Line::Accumulator => graph.accumulator(),
+                Line::Read(term, dtype) => {
+                    inputs.push(term.map.layout(dtype, &term.map.distinct(&region.domain)));
+                    graph.input()
+                }
+                Line::Scalar(_) => graph.scalar(),
+                Line::Node { node, is_approximate } => {
+                    if precision::needs_full_precision(node, is_approximate) {
+                        graph.keep_full_precision();
+                    }
+                    match node {
+                        Node::Constant(bits) => graph.constant(f32::from_bits(bits)),
+                        Node::Unary(function, x) => values[x].unary(function),
+                        Node::Binary(function, x, y) => values[x].binary(function, values[y]),
+                        Node::Select(condition, x, y) => values[condition].select(values[x], values[y]),
+                        Node::Round(DType::F16, x) => values[x].round_to_f16(),
+                        Node::Round(_, x) => values[x].round_to_bf16(),
+                        Node::Input(_) | Node::Scalar(_) => unreachable!("leaves have lines of their own"),
+                    }
+                }
+                _ => unreachable!("an epilogue has no positions and no reductions"),
+            });
+        }
+        expression.stores.iter().for_each(|store| graph.store(values[store.line]));
+    })?;
+    let outputs =
+        expression.stores.iter().map(|store| store.term.map.layout(store.dtype, &region.domain)).collect();
+    let operands = region.product.as_ref().expect("an epilogue follows a product");
+    Ok(Parts {
+        operands: operands.each_ref().map(|operand| expression.graph.layout(operand)),
+        epilogue,
+        inputs,
+        outputs,
+    })
+}

@@ -1,0 +1,14 @@
+//! The kinds of kernel, one to a file. Each has `accepts`, which says why it refuses some work, and `lower`, which plans it.
+//!
+//! The kernel crates check their own limits. A file here adds only the rules about what is worth fusing.
+
+pub(crate) mod attention;
+pub mod convolution;
+mod epilogue;
+pub(crate) mod expression;
+pub mod gemm;
+mod refusal;
+pub(crate) mod rows;
+pub mod scatter;
+
+pub use refusal::Refusal;

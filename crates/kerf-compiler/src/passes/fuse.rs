@@ -1,0 +1,331 @@
+//! Groups values into kernels, and orders the kernels.
+//!
+//! A value is either [inlined](super::inline), or *materialized* by one kernel. Such a value joins a recent kernel that
+//! makes or reads one of its operands, or else starts one. It is stored only if something outside its kernel reads it.
+//! A layer norm with its backward:
+//!
+//! ```text
+//! value             shape   place
+//! s = sum(x, 1)     [m, 1]  starts a kernel over [m, n], whose columns are axis 1
+//! c = x - s / n     [m, n]  inlined: x is stored anyway, so backward computes it again
+//! v = sum(c * c, 1) [m, 1]  joins: a block has the whole row, so it can read s
+//! t = sum(g * c, 0) [1, n]  in backward, a total down the columns of another kernel
+//! ```
+
+use super::inline::{self, Inlining};
+use crate::{
+    ir::{
+        Effect, Graph, Op, Product, ValueId,
+        strides::{Map, elements},
+    },
+    kernels::{
+        Refusal, convolution,
+        expression::{Expression, Storage},
+        gemm, rows,
+    },
+    region::{FusionError, Origin, Region, Role, space},
+    target::Target,
+};
+use index_vec::{IndexVec, index_vec};
+use std::fmt;
+
+/// A value may join one of this many kernels before it. Joining an earlier one would keep the value in memory for long.
+const RECENT: usize = 8;
+
+pub struct Partition {
+    /// In the order in which they run.
+    pub(crate) pieces: Vec<Piece>,
+    /// Whether a piece reads a value from memory.
+    is_read: IndexVec<ValueId, bool>,
+    is_required: IndexVec<ValueId, bool>,
+    /// Each value that did not join the kernel of one of its operands, with that operand and the reason.
+    refusals: Vec<(ValueId, ValueId, Refusal)>,
+}
+
+pub enum Piece {
+    Region(Box<Region>),
+    /// A value that shares its launch with no other.
+    Alone(ValueId),
+}
+
+/// A value that a materialized one reads from memory, with the map of that read. The map is empty where it takes a split.
+type Access = (ValueId, Map);
+
+struct Placed {
+    piece: Piece,
+    turn: usize,
+    /// Whether another piece reads it. Until then it can wait for later pieces.
+    is_read: bool,
+}
+
+struct Placer<'a> {
+    graph: &'a Graph,
+    target: &'a Target,
+    inlining: Inlining,
+    /// For each value, the materialized values that have it as a leaf.
+    users: IndexVec<ValueId, Vec<ValueId>>,
+    /// For each value, the place of its piece in `placed`.
+    homes: IndexVec<ValueId, Option<usize>>,
+    is_read: IndexVec<ValueId, bool>,
+    placed: Vec<Placed>,
+    /// The regions since the last barrier, with the newest last.
+    open: Vec<usize>,
+    turns: usize,
+    refusals: Vec<(ValueId, ValueId, Refusal)>,
+}
+
+pub fn run(graph: &Graph, target: &Target) -> Partition {
+    let (inlining, count) = (inline::choose(graph), graph.values.len());
+    let materialized: Vec<_> =
+        graph.values.indices().filter(|&id| inlining.is_needed[id] && !inlining.is_inlined[id]).collect();
+    let mut users = index_vec![Vec::new(); count];
+    for &id in &materialized {
+        inlining.leaves[id].iter().for_each(|&leaf| users[leaf].push(id));
+    }
+    let (homes, is_read) = (index_vec![None; count], index_vec![false; count]);
+    let (placed, open, turns, refusals) = Default::default();
+    let mut placer = Placer { graph, target, inlining, users, homes, is_read, placed, open, turns, refusals };
+    materialized.into_iter().for_each(|id| placer.place(id));
+
+    let Placer { mut placed, is_read, inlining, refusals, .. } = placer;
+    placed.sort_by_key(|placed| placed.turn);
+    let pieces = placed.into_iter().map(|placed| placed.piece).collect();
+    Partition { pieces, is_read, is_required: inlining.is_required, refusals }
+}
+
+fn storage(is_required: bool, is_read: bool) -> Storage {
+    match (is_required, is_read) {
+        (true, _) => Storage::Required,
+        (_, true) => Storage::Private,
+        _ => Storage::None,
+    }
+}
+
+impl Partition {
+    pub(crate) fn storage(&self, value: ValueId) -> Storage {
+        storage(self.is_required[value], self.is_read[value])
+    }
+}
+
+/// A line for each piece, and then one for each pair of values that did not fuse.
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for piece in &self.pieces {
+            match piece {
+                Piece::Alone(value) => writeln!(f, "alone: {value}")?,
+                Piece::Region(region) => {
+                    let is_stored =
+                        |value| if self.storage(value) == Storage::None { "" } else { " (stored)" };
+                    let values =
+                        region.materialized().map(|term| format!("{}{}", term.value, is_stored(term.value)));
+                    let kind = if region.product.is_some() { "product" } else { "rows" };
+                    writeln!(f, "{kind} over {:?}: {}", region.domain, Vec::from_iter(values).join(", "))?;
+                }
+            }
+        }
+        self.refusals
+            .iter()
+            .try_for_each(|(value, operand, why)| writeln!(f, "{value} does not fuse with {operand}: {why}"))
+    }
+}
+
+impl Placer<'_> {
+    fn place(&mut self, id: ValueId) {
+        let value = &self.graph[id];
+        match &value.op {
+            Op::Input(_) | Op::Output { .. } => {}
+            Op::Result { .. } => self.homes[id] = self.homes[value.operands[0].value],
+            Op::Product { .. } => self.start(id, Piece::Region(Region::of_product(self.graph, id).into())),
+            _ if value.is_fusible() => self.place_fusible(id),
+            op => {
+                if matches!(op, Op::External(external) if external.effect == Effect::Barrier) {
+                    self.open.clear();
+                }
+                self.start(id, Piece::Alone(id));
+            }
+        }
+    }
+
+    /// Places a value, after any inlined values that turn out to need storing first.
+    fn place_fusible(&mut self, id: ValueId) {
+        let mut pending = vec![id];
+        while let Some(&next) = pending.last() {
+            match self.alone(next) {
+                Ok((alone, accesses)) => {
+                    pending.pop();
+                    self.join_or_start(next, alone, &accesses);
+                }
+                Err(inlined) => {
+                    (self.inlining.is_inlined[inlined], self.inlining.is_required[inlined]) = (false, true);
+                    pending.push(inlined);
+                }
+            }
+        }
+    }
+
+    fn join_or_start(&mut self, id: ValueId, alone: Region, accesses: &[Access]) {
+        let made_by =
+            |home: usize| accesses.iter().map(|&(leaf, _)| leaf).find(|&leaf| self.homes[leaf] == Some(home));
+        let mut candidates: Vec<_> =
+            self.open.iter().rev().take(RECENT).map(|&home| (home, made_by(home))).collect();
+        candidates.sort_by_key(|(_, operand)| operand.is_none());
+        for (home, operand) in candidates {
+            let is_late = |&(leaf, _): &Access| {
+                self.homes[leaf].is_some_and(|other| self.placed[other].turn > self.placed[home].turn)
+            };
+            let waits = accesses.iter().any(is_late);
+            let outcome = if waits && self.placed[home].is_read {
+                Err(Refusal::Unsuited("another operand is made only after that kernel's results are needed"))
+            } else {
+                self.joined(home, id, accesses)
+            };
+            match outcome {
+                Ok(region) => {
+                    self.placed[home].piece = Piece::Region(region.into());
+                    self.homes[id] = Some(home);
+                    return self.commit(home, waits);
+                }
+                Err(why) => self.refusals.extend(operand.map(|operand| (id, operand, why))),
+            }
+        }
+        self.start(id, Piece::Region(alone.into()));
+    }
+
+    /// A region for a value alone, and what that reads. The error is an inlined value that must be stored first.
+    fn alone(&self, id: ValueId) -> Result<(Region, Vec<Access>), ValueId> {
+        let (mut empty, mut place) = Region::around(self.graph, id);
+        let origin = |value| if self.inlining.is_inlined[value] { Origin::Inlined } else { Origin::Memory };
+        let region = loop {
+            let mut region = empty.clone();
+            match region.add(self.graph, id, &place, &origin) {
+                Ok(()) => break region,
+                Err(FusionError::Split { axis, inner }) => {
+                    empty.split(axis, inner).expect("only a GEMM refuses a split");
+                    place.split(axis, inner);
+                }
+                Err(FusionError::Tangled(value)) if value != id => return Err(value),
+                Err(_) => unreachable!("a value fits its own space"),
+            }
+        };
+        let operands = self.graph[id].operands.iter().map(|operand| operand.value);
+        let inlined = operands
+            .filter(|&value| self.inlining.is_inlined[value] && !self.graph[value].is_virtual())
+            .min();
+        if let Some(inlined) = inlined.filter(|_| self.accepts(&region, None).is_err()) {
+            return Err(inlined);
+        }
+        let (shape, layout) = space(self.graph, id);
+        let access = |map: &Map| layout.compose(&shape, &region.domain, &place, map).unwrap_or_default();
+        let accesses =
+            self.reads(&region).map(|(value, map)| (value, map.map(access).unwrap_or_default())).collect();
+        Ok((region, accesses))
+    }
+
+    /// The region at `home` with one more value, if one launch can compute that. They must share a tensor, which aligns them.
+    fn joined(&self, home: usize, id: ValueId, accesses: &[Access]) -> Result<Region, Refusal> {
+        let Piece::Region(original) = &self.placed[home].piece else { unreachable!("only regions are open") };
+        let origin = |value| match self.homes[value] {
+            Some(other) if other == home => Origin::ThisRegion,
+            _ if self.inlining.is_inlined[value] => Origin::Inlined,
+            _ => Origin::Memory,
+        };
+        let (shape, _) = space(self.graph, id);
+        let is_whole =
+            |access: &Map| access.strides.len() == shape.len() && access.reach(&shape) == elements(&shape);
+        let is_shared = |role| {
+            matches!(role, Role::Materialized(_)) || (role == Role::Read && original.product.is_none())
+        };
+        let pivots = accesses.iter().filter(|(_, access)| is_whole(access)).filter_map(|(leaf, access)| {
+            Some((
+                original.terms.iter().position(|term| term.value == *leaf && is_shared(term.role))?,
+                access,
+            ))
+        });
+        let attempt = |pivot: usize, access: &Map| {
+            let mut before = Region::clone(original);
+            loop {
+                let mut region = before.clone();
+                let place = region.align(self.graph, id, pivot, access);
+                let why = match place.and_then(|place| region.add(self.graph, id, &place, &origin)) {
+                    Ok(()) => return self.accepts(&region, Some((home, id))).map(|()| region),
+                    Err(FusionError::Split { axis, inner }) if before.split(axis, inner).is_some() => {
+                        continue;
+                    }
+                    Err(FusionError::Never(why)) => why,
+                    Err(_) => "strides cannot follow the views between them",
+                };
+                return Err(Refusal::Unsuited(why));
+            }
+        };
+        let mut outcome = Err(Refusal::Unsuited("it reads no tensor of that kernel element by element"));
+        for (pivot, access) in pivots.take(2) {
+            outcome = outcome.or_else(|_| attempt(pivot, access));
+        }
+        outcome
+    }
+
+    /// Asks the region's kind of kernel. `joining` is the region's home and its newest value. Every value that could yet
+    /// be read from elsewhere counts as stored.
+    fn accepts(&self, region: &Region, joining: Option<(usize, ValueId)>) -> Result<(), Refusal> {
+        let is_inside = |&user: &ValueId| {
+            joining.is_some_and(|(home, new)| user == new || self.homes[user] == Some(home))
+        };
+        let storage = |value: ValueId| {
+            storage(
+                self.inlining.is_required[value],
+                self.is_read[value] || !self.users[value].iter().all(is_inside),
+            )
+        };
+        let expression = Expression::new(self.graph, region, &self.target.device, storage, |value| {
+            self.graph[value].dtype
+        });
+        match &self.graph[region.terms[0].value].op {
+            _ if region.product.is_none() => rows::accepts(&expression, self.target),
+            Op::Product { kind: Product::Convolution(geometry), .. } => {
+                convolution::accepts(&expression, self.target, geometry)
+            }
+            _ => gemm::accepts(&expression, self.target),
+        }
+    }
+
+    /// The values that a region's expression reads from memory, each with its map unless it is a key.
+    fn reads<'r>(&self, region: &'r Region) -> impl Iterator<Item = (ValueId, Option<&'r Map>)> {
+        region.terms.iter().filter_map(|term| match (term.role, &self.graph[term.value]) {
+            (Role::Read, _) => Some((term.value, Some(&term.map))),
+            (Role::Virtual, value) => Some((value.operands.first()?.value, None)),
+            _ => None,
+        })
+    }
+
+    fn start(&mut self, id: ValueId, piece: Piece) {
+        self.homes[id] = Some(self.placed.len());
+        self.placed.push(Placed { piece, turn: 0, is_read: false });
+        self.commit(self.placed.len() - 1, true);
+    }
+
+    /// Notes what the piece at `home` reads. If it `waits`, it runs after all pieces that are placed.
+    fn commit(&mut self, home: usize, waits: bool) {
+        let operands = |id: ValueId| self.graph[id].operands.iter().map(|operand| operand.value);
+        let read: Vec<_> = match &self.placed[home].piece {
+            Piece::Region(region) => {
+                let of_product = region.product.iter().flat_map(|_| operands(region.terms[0].value));
+                self.reads(region).map(|(value, _)| value).chain(of_product).collect()
+            }
+            &Piece::Alone(id) => operands(id).collect(),
+        };
+        for value in read {
+            self.is_read[value] = true;
+            if let Some(maker) = self.homes[value] {
+                self.placed[maker].is_read = true;
+            }
+        }
+        if waits {
+            self.turns += 1;
+            self.placed[home].turn = self.turns;
+            if matches!(self.placed[home].piece, Piece::Region(_)) {
+                self.open.retain(|&open| open != home);
+                self.open.push(home);
+            }
+        }
+    }
+}

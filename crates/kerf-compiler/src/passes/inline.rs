@@ -1,0 +1,125 @@
+//! Which values are materialized, and which are inlined: computed again by every kernel that needs them.
+
+use crate::ir::{Graph, Op, Value, ValueId, strides::elements};
+use index_vec::{IndexVec, index_vec};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The most values, and the most tensors, that an inlined value brings into a kernel.
+const MAX_INLINED: usize = 48;
+const MAX_LEAVES: usize = 6;
+/// The instructions that cost a memory-bound kernel less than writing a tensor and reading it again.
+const MAX_REPEATED: usize = 48;
+/// The instructions of one random number.
+const RANDOM: usize = 12;
+
+pub struct Inlining {
+    pub is_needed: IndexVec<ValueId, bool>,
+    pub is_inlined: IndexVec<ValueId, bool>,
+    /// Whether a value must lie in memory whatever the kernels are, because the caller or a GEMM reads it.
+    pub is_required: IndexVec<ValueId, bool>,
+    /// The materialized values that a value is computed from.
+    pub leaves: IndexVec<ValueId, Vec<ValueId>>,
+}
+
+/// What a kernel must have to compute a value.
+#[derive(Clone, Default)]
+struct Needs {
+    inlined: BTreeSet<ValueId>,
+    /// Each leaf, with whether nothing else reads it, so that it would be stored only for this value.
+    leaves: BTreeMap<ValueId, bool>,
+}
+
+pub fn choose(graph: &Graph) -> Inlining {
+    let (is_needed, mut is_required) = (graph.needed(), index_vec![false; graph.values.len()]);
+    for (value, _) in graph.values.iter().zip(&is_needed).filter(|(_, is_needed)| **is_needed) {
+        value.stored_operands().iter().for_each(|operand| is_required[operand.value] = true);
+    }
+    let is_read_once = read_once(graph, &is_needed, &is_required);
+
+    let (mut is_inlined, mut all_needs) = (IndexVec::new(), IndexVec::<ValueId, Needs>::new());
+    for (id, value) in graph.values.iter_enumerated() {
+        let mut needs = Needs::default();
+        if let Op::Random = value.op {
+            needs.leaves.insert(value.operands[0].value, false);
+        }
+        for operand in value.fusible_operands().iter().filter(|_| is_needed[id]).map(|operand| operand.value)
+        {
+            let is_once = is_read_once[operand];
+            if is_inlined[operand] {
+                needs.inlined.extend(all_needs[operand].inlined.iter().chain([&operand]));
+                needs.leaves.extend(
+                    all_needs[operand].leaves.iter().map(|(&leaf, &is_alone)| (leaf, is_alone && is_once)),
+                );
+            } else {
+                // A reduction is small, and is often known only when its launch ends.
+                let is_made = !graph[operand].is_foreign() && !matches!(graph[operand].op, Op::Reduce(_));
+                needs.leaves.insert(operand, is_once && is_made);
+            }
+        }
+        let is_free = matches!(value.op, Op::Apply(_) | Op::Copy) && !is_required[id] && !value.is_pinned;
+        is_inlined.push(value.is_virtual() || (is_free && inlines(graph, value, &needs, is_read_once[id])));
+        all_needs.push(needs);
+    }
+    let leaves = all_needs.into_iter().map(|needs| needs.leaves.into_keys().collect()).collect();
+    Inlining { is_needed, is_inlined, is_required, leaves }
+}
+
+/// Whether computing a value where it is read computes each element once. That is so if its readers take parts of it, or
+/// if they all lead to one result, as the two uses of `x` in `x * erf(x)` do.
+fn read_once(
+    graph: &Graph,
+    is_needed: &IndexVec<ValueId, bool>,
+    is_required: &IndexVec<ValueId, bool>,
+) -> IndexVec<ValueId, bool> {
+    // For each value: the elements that its readers take, and the result that they all lead to, if there is one.
+    let (mut demand, mut ends) =
+        (index_vec![0usize; is_needed.len()], index_vec![None::<Option<ValueId>>; is_needed.len()]);
+    let mut is_once = index_vec![false; is_needed.len()];
+    for (id, value) in graph.values.iter_enumerated().rev().filter(|&(id, _)| is_needed[id]) {
+        let is_end = is_required[id] || value.is_pinned || matches!(value.op, Op::Reduce(_));
+        let end = ends[id].flatten().filter(|_| !is_end);
+        is_once[id] = !is_required[id] && (end.is_some() || demand[id] <= value.elements());
+        for operand in value.fusible_operands() {
+            let (read, taken) = (operand.value, elements(&operand.shape));
+            let leads_to = (taken == graph[read].elements()).then_some(end.unwrap_or(id));
+            demand[read] = demand[read].saturating_add(taken);
+            ends[read] = Some(leads_to.filter(|_| ends[read].is_none_or(|known| known == leads_to)));
+        }
+    }
+    is_once
+}
+
+fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> bool {
+    if needs.inlined.len() >= MAX_INLINED || needs.leaves.len() > MAX_LEAVES {
+        return false;
+    }
+    let is_large = |leaf: &Value| leaf.layout.reach(&leaf.shape) >= value.elements() && value.elements() > 1;
+    let large: Vec<_> = needs.leaves.iter().filter(|&(&leaf, _)| is_large(&graph[leaf])).collect();
+    let frees_a_leaf = large.iter().any(|&(_, &is_alone)| is_alone);
+    if is_read_once {
+        // A sum of products is best made in their epilogues, one term at a time.
+        return large.len() < 2 || !frees_a_leaf;
+    }
+    let cost: usize = needs
+        .inlined
+        .iter()
+        .map(|&inlined| &graph[inlined])
+        .chain([value])
+        .map(|part| instructions(part, value))
+        .sum();
+    let is_no_wider = |&(&leaf, _): &(&ValueId, &bool)| {
+        graph[leaf].dtype.size() <= value.dtype.size() || matches!(graph[leaf].op, Op::Reduce(_))
+    };
+    let reads_no_more = large.len() <= 1 && large.iter().all(is_no_wider);
+    cost == 0 || (cost <= MAX_REPEATED && reads_no_more && !frees_a_leaf)
+}
+
+/// What `part` adds to each element of `value`. A thread computes a smaller part once for several elements.
+fn instructions(part: &Value, value: &Value) -> usize {
+    match part.op {
+        Op::Apply(node) if part.elements() >= value.elements() => node.instructions(),
+        Op::Apply(node) => node.instructions().div_ceil(8),
+        Op::Random => RANDOM,
+        _ => 0,
+    }
+}

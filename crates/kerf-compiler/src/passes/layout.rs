@@ -1,0 +1,284 @@
+//! Choosing how each value lies in memory, and adding the copies that strides cannot replace.
+//!
+//! | Value | Layout |
+//! |---|---|
+//! | a convolution | channels last, except a weight's gradient, which lies as the weight does |
+//! | an element-wise function | that of its operands, where they agree |
+//! | attention | heads inside tokens, as projections have them |
+//! | a result of external work | a guess, which a `conform` makes true before a kernel reads it |
+//! | any other | in rows, which are padded for tensor cores |
+//!
+//! Group norm sees `[batch, channels, height, width]` as `[batch, groups, rest]`. With channels last, `rest` is no evenly
+//! spaced axis. Its readers then get the *refined* shape `[batch, groups, channels of a group, pixels]`, and need no copy.
+
+use crate::{
+    ir::{
+        Builder, External, Graph, Handover, Input, Op, Operands, Order, Product, Rewriter, Value, ValueId,
+        View, rewrite,
+        strides::{Map, Obstacle, channels_last_order, elements, long_axes, pitch},
+    },
+    target::Target,
+};
+use kerf_core::{Dims, Major, global::Matrices};
+use kerf_gemm::Direction;
+use std::{collections::HashMap, sync::Arc};
+
+/// A product's rows of fewer bytes stay dense, since padding would more than double them.
+const MIN_PADDED_PRODUCT: usize = 8;
+/// The same limit for other values, which a GEMM may never read.
+const MIN_PADDED_ROW: usize = 17;
+/// The orders of attention's axes in memory: heads inside tokens, or around them.
+const BY_TOKENS: [usize; 4] = [0, 2, 1, 3];
+const BY_HEADS: [usize; 4] = [0, 1, 2, 3];
+
+struct Layout<'a> {
+    target: &'a Target,
+    /// The copies in rows that have been made.
+    copies: HashMap<View, View>,
+    /// For each value that the caller has, the owner of its memory.
+    owners: HashMap<ValueId, u64>,
+}
+
+pub fn run(graph: &Graph, target: &Target) -> Graph {
+    let mut layout = Layout { target, copies: HashMap::new(), owners: HashMap::new() };
+    rewrite(graph, |rewriter, value| layout.value(rewriter, value))
+}
+
+impl Layout<'_> {
+    fn value(&mut self, rewriter: &mut Rewriter, value: &Value) -> View {
+        match &value.op {
+            &Op::Output { handover, owner } => self.output(rewriter, value, handover, owner),
+            Op::External(external) => self.external(rewriter, value, external),
+            Op::Attention(attention) => {
+                let mut operands = followed(rewriter, value);
+                let gradient = attention.is_backward.then(|| operands.len() - 1);
+                for place in (0..3).chain(gradient) {
+                    operands[place] = self.aligned(&mut rewriter.new, &operands[place]);
+                }
+                rewriter.rebuild(value, operands)
+            }
+            _ => {
+                let (operands, shape) = refined(rewriter, value);
+                if matches!(value.op, Op::Copy) && is_needless_copy(&rewriter.new.graph, value, &operands[0])
+                {
+                    return operands[0].clone();
+                }
+                let view =
+                    rewriter.rebuild(&Value { shape, operands: Operands::new(), ..value.clone() }, operands);
+                if let Op::Input(Input { owner: Some(owner), .. }) = value.op {
+                    self.owners.insert(view.value, owner);
+                }
+                self.lay_out(&mut rewriter.new, &view)
+            }
+        }
+    }
+
+    /// Gives the value that was just added its layout. `view` is all of it, or a broadcast of that.
+    fn lay_out(&self, builder: &mut Builder, view: &View) -> View {
+        builder.graph.values[view.value].layout = self.choose(&builder.graph, &builder.graph[view]);
+        builder.graph.whole(view.value).expand(&view.shape)
+    }
+
+    fn choose(&self, graph: &Graph, value: &Value) -> Map {
+        let shape = &value.shape;
+        let in_order = |order: &[usize]| Map::new(shape, &Map::in_order(shape, order).strides);
+        let in_rows = |shortest: usize| {
+            let is_long = shape.last().is_some_and(|&row| row > 1 && row * value.dtype.size() >= shortest);
+            if self.target.pads_rows && is_long { Map::padded(shape, value.dtype) } else { Map::dense(shape) }
+        };
+        match &value.op {
+            Op::Input(Input { layout: Some(layout), .. }) | Op::Result { layout: Some(layout), .. } => {
+                layout.clone()
+            }
+            &Op::Result { number, .. } => match &graph[&value.operands[0]] {
+                Value { op: Op::External(external), .. } => self.expected(external.order, value),
+                // A gradient lies as its operand does.
+                Value { op: Op::Attention(attention), operands, .. } if attention.is_backward => {
+                    let strides = &operands[number].map.strides;
+                    in_order(if strides[1] < strides[2] { &BY_TOKENS } else { &BY_HEADS })
+                }
+                _ => in_order(if number == 0 { &BY_TOKENS } else { &BY_HEADS }),
+            },
+            Op::Product { kind: Product::Convolution(geometry), .. }
+                if geometry.direction != Direction::WeightGradient =>
+            {
+                Map::channels_last(shape)
+            }
+            Op::Input(_) | Op::Position | Op::Random | Op::Product { kind: Product::Convolution(_), .. } => {
+                Map::dense(shape)
+            }
+            Op::Product { .. } => in_rows(MIN_PADDED_PRODUCT),
+            Op::Apply(_) if let Some(order) = order_of_operands(graph, value) => in_order(&order),
+            _ => in_rows(MIN_PADDED_ROW),
+        }
+    }
+
+    /// The layout that external work is expected to give `result`.
+    fn expected(&self, order: Order, result: &Value) -> Map {
+        let (shape, rank) = (&result.shape, result.shape.len());
+        let axes = if order == Order::ChannelsLast && rank > 2 {
+            channels_last_order(rank)
+        } else {
+            (0..rank).collect()
+        };
+        let mut padded = shape.clone();
+        if let (Some(&row), Some(alignment), false) =
+            (axes.last(), self.target.external_alignment, order == Order::Dense)
+        {
+            padded[row] = pitch(shape[row], result.dtype.size(), alignment);
+        }
+        Map::new(shape, &Map::in_order(&padded, &axes).strides)
+    }
+
+    fn copy(&self, builder: &mut Builder, view: &View) -> View {
+        let copy = builder.copy(view);
+        self.lay_out(builder, &copy)
+    }
+
+    /// A copy of `view` in rows, which all that need one share.
+    fn shared_copy(&mut self, builder: &mut Builder, view: &View) -> View {
+        let copy = self.copies.get(view).cloned().unwrap_or_else(|| self.copy(builder, view));
+        self.copies.entry(view.clone()).or_insert(copy).clone()
+    }
+
+    /// An operand of attention, in rows that tensor cores can load.
+    fn aligned(&mut self, builder: &mut Builder, operand: &View) -> View {
+        let (dtype, extent) = (builder.graph[operand].dtype, [operand.shape[2], operand.shape[3]].into());
+        let is_wide =
+            Matrices::new(&operand.map.layout(dtype, &operand.shape), 2).is_wide(Major::Row, extent);
+        if is_wide || !self.target.pads_rows || !dtype.is_half() {
+            operand.clone()
+        } else {
+            self.shared_copy(builder, operand)
+        }
+    }
+
+    /// An old view, with strides that the caller can take.
+    fn hand_over(&mut self, rewriter: &mut Rewriter, old: &View, handover: Handover) -> View {
+        if handover == Handover::Unchanged {
+            return rewriter
+                .new
+                .graph
+                .whole(unconformed(&rewriter.new.graph, rewriter.replacement(old.value)));
+        }
+        conform(rewriter, old);
+        let (view, builder) = (rewriter.follow(old), &mut rewriter.new);
+        let (value, reach) = (&builder.graph[&view], view.map.reach(&view.shape));
+        let is_whole = view.map.offset == 0 && reach == value.layout.reach(&value.shape);
+        match handover {
+            _ if view.shape.contains(&0) => view,
+            Handover::Dense if view.map != Map::dense(&view.shape) => builder.copy(&view),
+            _ if is_whole && (handover == Handover::Broadcast || reach == elements(&view.shape)) => view,
+            _ => self.shared_copy(builder, &view),
+        }
+    }
+
+    fn output(&mut self, rewriter: &mut Rewriter, value: &Value, handover: Handover, owner: u64) -> View {
+        let mut view = self.hand_over(rewriter, &value.operands[0], handover);
+        let memory = unconformed(&rewriter.new.graph, &view);
+        if *self.owners.entry(memory).or_insert(owner) != owner && handover != Handover::Unchanged {
+            view = self.copy(&mut rewriter.new, &view);
+        }
+        rewriter.rebuild(value, [view].into_iter().collect())
+    }
+
+    fn external(&mut self, rewriter: &mut Rewriter, value: &Value, external: &Arc<External>) -> View {
+        let operands = value.operands.iter().zip(&external.handovers);
+        let operands: Operands =
+            operands.map(|(old, &handover)| self.hand_over(rewriter, old, handover)).collect();
+        let mut external = external.clone();
+        if external.order == Order::Either {
+            let has_image = operands.iter().any(|operand| operand.map.has_channels_last());
+            Arc::make_mut(&mut external).order = if has_image { Order::ChannelsLast } else { Order::Rows };
+        }
+        rewriter.new.add(Op::External(external), operands, &[])
+    }
+}
+
+/// Makes the replacement of an old view's value a `conform`, if its layout is only a guess.
+fn conform(rewriter: &mut Rewriter, old: &View) {
+    let (graph, replacement) = (&rewriter.new.graph, rewriter.replacement(old.value).clone());
+    let Value { op, operands, dtype, shape, layout, .. } = graph[&replacement].clone();
+    let is_guess = match op {
+        Op::Input(input) => input.layout.is_none(),
+        Op::Result { layout, .. } => layout.is_none() && matches!(graph[&operands[0]].op, Op::External(_)),
+        _ => false,
+    };
+    if is_guess {
+        let builder = &mut rewriter.new;
+        let conformed =
+            builder.with_dtype(dtype, |builder| builder.add(Op::Conform, [replacement], &shape)).value;
+        builder.graph.values[conformed].layout = layout;
+        rewriter.replacements[old.value] = Some(builder.graph.whole(conformed));
+    }
+}
+
+/// The value whose memory `view` may read.
+fn unconformed(graph: &Graph, view: &View) -> ValueId {
+    if matches!(graph[view].op, Op::Conform) { graph[view].operands[0].value } else { view.value }
+}
+
+fn followed(rewriter: &mut Rewriter, value: &Value) -> Operands {
+    value.operands.iter().for_each(|operand| conform(rewriter, operand));
+    rewriter.operands(value)
+}
+
+/// The operands and the shape of an old value, with its axes split wherever that lets it read an image in place.
+fn refined(rewriter: &mut Rewriter, value: &Value) -> (Operands, Dims) {
+    if !value.is_fusible() {
+        return (followed(rewriter, value), value.shape.clone());
+    }
+    value.operands.iter().for_each(|operand| conform(rewriter, operand));
+    let (mut operands, mut shape) = (value.operands.clone(), value.shape.clone());
+    let split = |old: &View| match rewriter.try_follow(old) {
+        Err(Obstacle::Split { axis, inner })
+            if is_image(&rewriter.new.graph[rewriter.replacement(old.value)]) =>
+        {
+            Some((axis, inner))
+        }
+        _ => None,
+    };
+    while let Some((axis, inner)) = operands.iter().find_map(split) {
+        operands.iter_mut().for_each(|operand| operand.split(axis, inner));
+        // A reduced axis has length 1, and so have both its parts.
+        shape.insert(axis, shape[axis].div_ceil(inner));
+        shape[axis + 1] = shape[axis + 1].min(inner);
+    }
+    (operands.iter().map(|operand| rewriter.follow(operand)).collect(), shape)
+}
+
+/// Whether a value's last axis is not its innermost, as with channels last.
+fn is_image(value: &Value) -> bool {
+    let order = value.layout.order();
+    order.last() != order.iter().max()
+}
+
+/// Whether the readers of a copy had better try to read its operand `x`. A kernel that makes a permuted `x` can as well
+/// store it in rows, so that copy is free.
+fn is_needless_copy(graph: &Graph, copy: &Value, x: &View) -> bool {
+    let source = &graph[x];
+    source.dtype == copy.dtype
+        && !source.is_virtual()
+        && (x.map.order().is_sorted() || source.is_foreign() || is_image(source))
+}
+
+/// The order of axes that all full operands of a function have, unless that is row-major. Where every operand is
+/// broadcast, as the pieces of a `cat` are, an image among them decides.
+fn order_of_operands(graph: &Graph, value: &Value) -> Option<Dims> {
+    let (axes, stored) = (long_axes(&value.shape), value.operands.iter().filter(|x| !graph[*x].is_virtual()));
+    let mut full =
+        stored.clone().map(|operand| operand.map.order()).filter(|order| order.len() == axes.len());
+    if let Some(first) = full.next() {
+        return (!first.is_sorted() && full.all(|order| order == first)).then_some(first);
+    }
+    let mut order =
+        stored.map(|operand| operand.map.order()).find(|order| order.last() != order.iter().max())?;
+    // A missing axis goes just outside the one that follows it in the shape.
+    for (place, &axis) in axes.iter().enumerate().rev() {
+        if !order.contains(&axis) {
+            let next = order.iter().position(|other| Some(other) == axes.get(place + 1));
+            order.insert(next.unwrap_or(order.len()), axis);
+        }
+    }
+    Some(order)
+}

@@ -1,0 +1,147 @@
+//! From the pieces of a partition to steps, each with its plan.
+
+use super::{
+    fuse::{Partition, Piece},
+    names::Namer,
+};
+use crate::{
+    ir::{Graph, Handover, Input, Op, Product, Stored, ValueId, View, strides::elements},
+    kernels::{Refusal, attention, convolution, expression::Expression, gemm, rows, scatter},
+    program::{Buffer, BufferId, Handed, Output, Program, Step, Work},
+    region::Region,
+    target::Target,
+};
+use index_vec::IndexVec;
+use kerf_core::DType;
+use kerf_nn::Slots;
+use std::{collections::HashMap, sync::Arc};
+
+/// Fewer scores than this are not why memory runs out.
+const LARGE_SCORES: usize = 1 << 24;
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    partition: &'a Partition,
+    target: &'a Target,
+    buffers: IndexVec<BufferId, Buffer>,
+    /// The buffer of each value that has one so far.
+    numbers: HashMap<ValueId, BufferId>,
+    gemms: gemm::Plans,
+    convolutions: convolution::Plans,
+    rows: rows::Plans,
+}
+
+/// The steps are in the partition's order, and have no memory yet.
+pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Program, Refusal> {
+    let (buffers, numbers, gemms, convolutions, rows) = Default::default();
+    let mut lowering = Lowering { graph, partition, target, buffers, numbers, gemms, convolutions, rows };
+    for (id, value) in graph.values.iter_enumerated().filter(|(_, value)| matches!(value.op, Op::Input(_))) {
+        lowering.output(id, value.dtype, 0);
+    }
+    let (inputs, mut steps, mut namer) = (lowering.buffers.len(), Vec::new(), Namer::new(graph));
+    for piece in &partition.pieces {
+        let step = match piece {
+            Piece::Region(region) => lowering.region(region)?,
+            &Piece::Alone(value) => lowering.alone(value)?,
+        };
+        steps.push(Step { name: namer.name(piece), ..step });
+    }
+    let results = graph.values.iter().filter_map(|value| match value.op {
+        Op::Output { handover, .. } => Some(lowering.handed(&value.operands[0], handover)),
+        _ => None,
+    });
+    let is_avoidable = |(why, shape): &(Stored, kerf_core::Dims)| {
+        matches!(why, Stored::Kept | Stored::Read) && elements(shape) >= LARGE_SCORES
+    };
+    Ok(Program {
+        steps,
+        inputs,
+        results: results.collect(),
+        buffers: lowering.buffers,
+        unread: Vec::new(),
+        counters: namer.finish(),
+        guards: graph.guards.clone(),
+        results_share_allocations: graph.outputs_share_allocations,
+        could_store_less: graph.stored_attention.iter().any(is_avoidable),
+    })
+}
+
+impl Lowering<'_> {
+    fn region(&mut self, region: &Region) -> Result<Step, Refusal> {
+        let (graph, partition, target) = (self.graph, self.partition, self.target);
+        let expression = Expression::new(
+            graph,
+            region,
+            &target.device,
+            |value| partition.storage(value),
+            |value| self.buffers[self.numbers[&value]].dtype,
+        );
+        let first = &graph[region.terms[0].value];
+        let (kind, work) = match &first.op {
+            _ if region.product.is_none() => {
+                let plan = rows::lower(&expression, target, &mut self.rows)?;
+                (
+                    if plan.problem.is_pointwise() { "pointwise" } else { "rows" },
+                    Work::Rows(Slots(vec![plan])),
+                )
+            }
+            Op::Product { kind: Product::Convolution(geometry), .. } => (
+                "convolution",
+                Work::Other(convolution::lower(&expression, target, geometry, &mut self.convolutions)?),
+            ),
+            _ => ("gemm", Work::Gemm(gemm::lower(&expression, target, &mut self.gemms)?)),
+        };
+        // A product's scales come after the inputs of its epilogue.
+        let (operands, scales) =
+            if region.product.is_some() { first.operands.split_at(2) } else { Default::default() };
+        let values = operands.iter().map(|operand| operand.value).chain(expression.inputs());
+        let inputs = values
+            .chain(scales.iter().map(|scales| scales.value))
+            .map(|value| self.numbers[&value])
+            .collect();
+        let stores = expression.stores.iter().zip(expression.sources(operands.len()));
+        let outputs =
+            stores.map(|(store, sources)| self.output(store.term.value, store.dtype, sources)).collect();
+        Ok(Step { scalars: expression.scalars().collect(), ..Step::new(kind, work, inputs, outputs) })
+    }
+
+    fn alone(&mut self, id: ValueId) -> Result<Step, Refusal> {
+        let (graph, value) = (self.graph, &self.graph[id]);
+        let (kind, work, made): (_, _, Vec<_>) = match &value.op {
+            Op::External(external) => {
+                let operands = value.operands.iter().zip(&external.handovers);
+                let operands = operands.map(|(operand, &handover)| self.handed(operand, handover)).collect();
+                ("external", Work::External(external.clone(), operands), graph.results(id).collect())
+            }
+            Op::Attention(options) => {
+                let plan = attention::lower(graph, self.target, options, id)?;
+                ("attention", Work::Other(Arc::new(plan)), graph.results(id).collect())
+            }
+            Op::ScatterRows => ("row sums", Work::Other(Arc::new(scatter::lower(graph, id))), vec![id]),
+            Op::Conform => ("conform", Work::Conform(value.layout.clone()), vec![id]),
+            op => unreachable!("{op:?} is part of a region"),
+        };
+        let inputs = value.operands.iter().map(|operand| self.numbers[&operand.value]).collect();
+        let outputs = made.into_iter().map(|made| self.output(made, graph[made].dtype, u128::MAX)).collect();
+        Ok(Step::new(kind, work, inputs, outputs))
+    }
+
+    /// Gives a value a buffer.
+    fn output(&mut self, id: ValueId, dtype: DType, sources: u128) -> Output {
+        let value = &self.graph[id];
+        let is_lent = matches!(value.op, Op::Input(Input { owner: Some(_), .. }));
+        let buffer = self.buffers.push(Buffer {
+            dtype,
+            shape: value.shape.clone(),
+            bytes: value.bytes(dtype),
+            is_lent,
+        });
+        self.numbers.insert(id, buffer);
+        Output { buffer, sources, over: None }
+    }
+
+    fn handed(&self, view: &View, handover: Handover) -> Handed {
+        let strides = (handover != Handover::Unchanged).then(|| self.graph.layout(view).strides().into());
+        Handed { buffer: self.numbers[&view.value], strides }
+    }
+}

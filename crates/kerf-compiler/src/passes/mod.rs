@@ -1,0 +1,14 @@
+//! The passes. Each has a function `run`, and `lib.rs` lists them in order.
+
+pub mod attention;
+pub mod batch_sums;
+pub mod fuse;
+pub mod group;
+mod inline;
+pub mod layout;
+pub mod legalize;
+pub mod lower;
+pub mod memory;
+mod names;
+pub mod order;
+pub mod simplify;

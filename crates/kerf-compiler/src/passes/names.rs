@@ -1,0 +1,167 @@
+//! What a program's steps compute, in words and in numbers.
+
+use super::fuse::Piece;
+use crate::{
+    ir::{Graph, Op, strides::Map},
+    program::{Counters, Fallback, Kind},
+    region::{Region, Role},
+};
+use std::collections::BTreeSet;
+
+/// A kernel gets the first name whose operations it all has. A `+` marks an operation that no earlier kernel may have had.
+const EPILOGUES: [(&str, &[&str]); 5] = [
+    ("GELU", &["erf"]),
+    ("tanh or GELU", &["tanh"]),
+    ("sigmoid or SiLU", &["exp", "log"]),
+    ("ReLU", &["lower_equal_elem", "mask_fill"]),
+    ("mask", &["mask_fill"]),
+];
+const REDUCTIONS: [(&str, &[&str]); 8] = [
+    ("cross-entropy", &["exp", "gather"]),
+    ("softmax", &["+max", "exp", "sum"]),
+    ("softmax backward", &["exp", "recip", "+sum"]),
+    ("layer norm", &["+mean", "sub", "sqrt"]),
+    ("RMS norm", &["+mean", "sqrt"]),
+    ("norm backward", &["powf_scalar", "recip", "+sum"]),
+    ("element-wise + sum", &["+mul", "+sum"]),
+    ("sum", &["+sum"]),
+];
+const POINTWISE: [(&str, &[&str]); 3] =
+    [("AdamW", &["adamw"]), ("dropout", &["random"]), ("Adam", &["+sqrt", "+div", "+sub", "+mul_scalar"])];
+
+/// Counts each operation for the first step that computes a part of it.
+pub struct Namer<'a> {
+    graph: &'a Graph,
+    is_counted: Vec<bool>,
+    counters: Counters,
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, is_counted: vec![false; graph.names.len()], counters: Counters::default() }
+    }
+
+    /// Counts a piece, and returns its name.
+    pub fn name(&mut self, piece: &Piece) -> String {
+        let (kind, name, operations) = match piece {
+            Piece::Region(region) => self.region(region),
+            &Piece::Alone(value) => match &self.graph[value].op {
+                Op::ScatterRows => {
+                    self.count([self.graph[value].origin]);
+                    (Kind::Embedding, "embedding backward".to_owned(), 1)
+                }
+                Op::Attention(attention) => {
+                    let computed = self
+                        .count(attention.origins.iter().copied())
+                        .iter()
+                        .filter(|(_, is_new)| *is_new)
+                        .count();
+                    let name = if attention.is_backward { "attention backward" } else { "attention" };
+                    (Kind::Attention, name.to_owned(), computed as u64)
+                }
+                Op::External(external) => {
+                    if external.is_counted {
+                        *self.counters.external.entry(external.name.clone()).or_default() += 1;
+                    }
+                    return external.name.clone();
+                }
+                _ => return String::new(),
+            },
+        };
+        let [kernels, computed] = self.counters.kernels.entry((kind, name.clone())).or_default();
+        (*kernels, *computed) = (*kernels + 1, *computed + operations);
+        name
+    }
+
+    /// What no step has counted was simplified away, or has no reader.
+    pub fn finish(mut self) -> Counters {
+        for (name, _) in self.graph.names.iter().zip(self.is_counted).filter(|(_, is_counted)| !is_counted) {
+            self.counters.removed += u64::from(name.is_some());
+            self.counters.matmuls += u64::from(*name == Some("matmul"));
+        }
+        for (why, shape) in &self.graph.stored_attention {
+            let first = || Fallback { count: 0, first: format!("scores of {shape:?}") };
+            self.counters.stored_attention.entry(why.to_string()).or_insert_with(first).count += 1;
+        }
+        self.counters
+    }
+
+    /// The names of the operations at `origins`, each with whether this counts it for the first time.
+    fn count(&mut self, origins: impl IntoIterator<Item = usize>) -> Vec<(&'static str, bool)> {
+        let named = |origin: usize| {
+            Some((self.graph.names[origin]?, !std::mem::replace(&mut self.is_counted[origin], true)))
+        };
+        let names: Vec<_> = origins.into_iter().filter_map(named).collect();
+        self.counters.matmuls += names.iter().filter(|&&name| name == ("matmul", true)).count() as u64;
+        names
+    }
+
+    /// Whether `region` takes a mean over the outermost axis in memory, as a batch norm does and a layer norm does not.
+    fn averages_the_batch(&self, region: &Region) -> bool {
+        region.terms.iter().any(|term| {
+            matches!(term.role, Role::Reduce(_))
+                && self.graph.names[self.graph[term.value].origin] == Some("mean")
+                && term.map.strides[0] == 0
+                && term.map.reach(&region.domain) > 1
+        })
+    }
+
+    fn region(&mut self, region: &Region) -> (Kind, String, u64) {
+        let mut origins = BTreeSet::new();
+        for value in
+            region.terms.iter().filter(|term| term.role != Role::Read).map(|term| &self.graph[term.value])
+        {
+            origins.insert(value.origin);
+            if let Op::Product { origin, .. } = value.op {
+                origins.insert(origin);
+            }
+        }
+        let names = self.count(origins);
+        let new = || names.iter().filter(|(_, is_new)| *is_new).map(|&(name, _)| name);
+        let has = |wanted: &&str| match wanted.strip_prefix('+') {
+            Some(wanted) => new().any(|name| name == wanted),
+            None => names.iter().any(|(name, _)| name == wanted),
+        };
+        let find = |table: &[(&'static str, &[&str])]| {
+            table.iter().find(|(_, parts)| parts.iter().all(has)).map(|&(name, _)| name)
+        };
+
+        let (kind, name) = if region.convolves {
+            let plain = new().any(|name| name != "convolution").then_some("element-wise");
+            let name = |epilogue| format!("convolution + {epilogue}");
+            (Kind::Convolution, find(&EPILOGUES).or(plain).map_or("convolution".to_owned(), name))
+        } else if region.product.is_some() {
+            let fused: Vec<_> = new().filter(|&name| name != "matmul").collect();
+            self.counters.fused_ops += fused.len() as u64;
+            *self.counters.patterns.entry([&["matmul"], &fused[..]].concat().join(" + ")).or_default() += 1;
+            let is_bias = |map: &Map| map.order()[..] == [map.strides.len() - 1];
+            let has_bias = fused.first() == Some(&"add")
+                && region.terms.iter().any(|term| term.role == Role::Read && is_bias(&term.map));
+            let rest = fused.iter().skip(usize::from(has_bias)).filter(|&&name| name != "sum");
+            let plain = match rest.collect::<Vec<_>>()[..] {
+                [] => None,
+                [&"add"] => Some("add"),
+                _ => Some("element-wise"),
+            };
+            let product = if has_bias { "Linear" } else { "matmul" };
+            (
+                Kind::Gemm,
+                find(&EPILOGUES)
+                    .or(plain)
+                    .map_or(product.to_owned(), |epilogue| format!("{product} + {epilogue}")),
+            )
+        } else if region.columns.is_some() {
+            let name = match find(&REDUCTIONS) {
+                Some("layer norm" | "RMS norm") | None if self.averages_the_batch(region) => "batch norm",
+                name => name.unwrap_or("reduction"),
+            };
+            (Kind::Rows, name.to_owned())
+        } else {
+            (
+                Kind::Pointwise,
+                find(&POINTWISE).unwrap_or(if names.is_empty() { "copy" } else { "element-wise" }).to_owned(),
+            )
+        };
+        (kind, name, new().count() as u64)
+    }
+}

@@ -1,0 +1,197 @@
+//! Rewrites that spare work. Equal expressions also become one value.
+//!
+//! | From | To | Why |
+//! |---|---|---|
+//! | `x * 1` | `x` | autodiff multiplies by ones |
+//! | the sum of a pair | an addition | it then fuses through the reshapes of rotary positions |
+//! | a product with a tiny B | element-wise work | it then fuses with its neighbours |
+//! | `load(f(x))` | `f(load(x))` | cross-entropy then needs no second pass along a row |
+//! | the sum of `f(one_hot)` | `f(1) + (n - 1) f(0)` | the same holds for its gradient |
+
+use crate::{
+    ir::{Builder, Graph, Op, Operands, Product, Scalar, Value, ValueId, View, rewrite, strides::elements},
+    ops,
+    target::Target,
+};
+use kerf_core::{
+    DType, Dims,
+    expr::{Binary, Node},
+};
+use kerf_nn::Reduction;
+use std::collections::HashMap;
+
+/// A product is element-wise work if B has up to this many elements, and A at least the second number.
+const TINY_B: usize = 8;
+const LARGE_A: usize = 512;
+/// The most functions that a load or a sum is moved past. A longer search would make a long program quadratic.
+const MAX_CHAIN: usize = 32;
+
+#[derive(Default)]
+struct Known {
+    functions: HashMap<(Node, Operands, DType), View>,
+    copies: HashMap<(View, DType), View>,
+    reductions: HashMap<(Reduction, View, Dims, DType), View>,
+}
+
+struct Simplifier<'a> {
+    builder: &'a mut Builder,
+    known: &'a mut Known,
+}
+
+pub fn run(graph: &Graph, target: &Target) -> Graph {
+    let mut known = Known::default();
+    rewrite(graph, |rewriter, value| {
+        let operands = rewriter.operands(value);
+        let mut simplifier = Simplifier { builder: &mut rewriter.new, known: &mut known };
+        match (&value.op, &operands[..]) {
+            (&Op::Apply(node), _) => simplifier.apply(node, &operands),
+            // Fills stay apart: their readers write into them, and would have to copy a shared one.
+            (Op::Copy, [x]) if (0..x.shape.len()).any(|axis| x.varies(axis)) => {
+                let key = (x.clone(), value.dtype);
+                known.copies.entry(key).or_insert_with(|| rewriter.rebuild(value, operands)).clone()
+            }
+            (&Op::Reduce(reduction), [x]) => simplifier.reduce(reduction, x, &value.shape),
+            (&Op::Load { axis }, [source, index]) if index.shape[axis] == 1 => {
+                simplifier.load(source, index, axis)
+            }
+            (Op::Product { kind: Product::Matmul, .. }, [a, b])
+                if target.fuses
+                    && value.dtype.accumulator() == DType::F32
+                    && (1..=TINY_B).contains(&elements(&b.shape))
+                    && elements(&a.shape) >= LARGE_A =>
+            {
+                simplifier.small_product(a, b, &value.shape)
+            }
+            _ => rewriter.rebuild(value, operands),
+        }
+    })
+}
+
+impl Simplifier<'_> {
+    fn apply(&mut self, node: Node, operands: &[View]) -> View {
+        match (node, operands) {
+            (Node::Binary(Binary::Mul, ..), [one, x] | [x, one]) if self.builder.is_constant(one, 1.0) => {
+                return x.clone();
+            }
+            (Node::Binary(function, ..), [x, y]) if x == y => {
+                return self.apply(Node::Binary(function, 0, 0), &operands[..1]);
+            }
+            _ => {}
+        }
+        let key = (node, operands.iter().cloned().collect(), self.builder.dtype);
+        let add = || match node {
+            Node::Round(dtype, _) => self.builder.round(&operands[0], dtype),
+            _ => self.builder.apply(node, operands),
+        };
+        self.known.functions.entry(key).or_insert_with(add).clone()
+    }
+
+    fn binary(&mut self, function: Binary, x: View, y: View) -> View {
+        self.apply(Node::Binary(function, 0, 1), &[x, y])
+    }
+
+    fn reduce(&mut self, reduction: Reduction, x: &View, shape: &[usize]) -> View {
+        let last = shape.len() - 1;
+        if reduction == Reduction::Sum {
+            if let Some(sum) = self.sum_of_one_hot(x, shape) {
+                return sum;
+            }
+            if x.shape[last] == 2 && shape[..last] == x.shape[..last] {
+                let [first, second] = [0, 1].map(|start| x.clone().narrow(last, start, 1, 1));
+                return self.binary(Binary::Add, first, second);
+            }
+        }
+        let key = (reduction, x.clone(), shape.into(), self.builder.dtype);
+        self.known.reductions.entry(key).or_insert_with(|| self.builder.reduce(reduction, x, shape)).clone()
+    }
+
+    fn small_product(&mut self, a: &View, b: &View, shape: &[usize]) -> View {
+        let (rows, columns, dtype) = (shape.len() - 2, shape.len() - 1, self.builder.dtype);
+        let product = |simplifier: &mut Self, k| {
+            let [a, b] = [(a, columns), (b, rows)]
+                .map(|(side, axis)| side.clone().narrow(axis, k, 1, 1).expand(shape));
+            simplifier.builder.dtype = DType::F32;
+            simplifier.binary(Binary::Mul, a, b)
+        };
+        let mut sum = product(self, 0);
+        for k in 1..a.shape[columns] {
+            let term = product(self, k);
+            self.builder.dtype = if k + 1 == a.shape[columns] { dtype } else { DType::F32 };
+            sum = self.binary(Binary::Add, sum, term);
+        }
+        self.builder.dtype = dtype;
+        sum
+    }
+
+    fn load(&mut self, source: &View, index: &View, axis: usize) -> View {
+        let (chain, start) = chain_behind(&self.builder.graph, source, axis);
+        let loaded = ops::load(self.builder, &start, index, axis);
+        self.apply_chain(&chain, loaded, axis)
+    }
+
+    /// The sum along one axis of a function of a one-hot tensor, as the gradient of a load is. An index outside its line
+    /// leaves the result unspecified.
+    fn sum_of_one_hot(&mut self, x: &View, shape: &[usize]) -> Option<View> {
+        let [axis] = Dims::from_iter((0..shape.len()).filter(|&axis| shape[axis] != x.shape[axis]))[..]
+        else {
+            return None;
+        };
+        let graph = &self.builder.graph;
+        let (chain, start) = chain_behind(graph, x, axis);
+        if !is_one_hot(graph, start.value, axis) || start != graph.whole(start.value) {
+            return None;
+        }
+        let [named, others] = [1f32, 0.0].map(|truth| {
+            let truth = self.apply(Node::Constant(truth.to_bits()), &[]).expand(shape);
+            self.apply_chain(&chain, truth, axis)
+        });
+        let count = self.builder.scalar(Scalar::Known((x.shape[axis] - 1) as f32), shape);
+        let rest = self.binary(Binary::Mul, others, count);
+        Some(self.binary(Binary::Add, named, rest))
+    }
+
+    /// The functions of `chain`, applied to `start`, which has one element for each line along `axis`.
+    fn apply_chain(&mut self, chain: &[Value], start: View, axis: usize) -> View {
+        let dtype = self.builder.dtype;
+        let result = chain.iter().rev().fold(start, |x, link| {
+            let Op::Apply(node) = link.op else { unreachable!("a chain has only functions") };
+            let narrowed = |operand: &View| {
+                if operand.varies(axis) { x.clone() } else { operand.clone().narrow(axis, 0, 1, 1) }
+            };
+            self.builder.dtype = link.dtype;
+            self.apply(node, &Operands::from_iter(link.operands.iter().map(narrowed)))
+        });
+        self.builder.dtype = dtype;
+        result
+    }
+}
+
+/// The functions that end in `x`, from the last back, and the operand that they start from. Each has one operand that
+/// varies along `axis`.
+fn chain_behind(graph: &Graph, x: &View, axis: usize) -> (Vec<Value>, View) {
+    let (mut chain, mut x) = (Vec::new(), x);
+    while chain.len() < MAX_CHAIN && !is_one_hot(graph, x.value, axis) {
+        let value = &graph[x];
+        let is_link = matches!(value.op, Op::Apply(_))
+            && *x == graph.whole(x.value)
+            && !value.is_pinned
+            && !value.is_kept;
+        let mut varying = value.operands.iter().filter(|operand| operand.varies(axis));
+        match (is_link, varying.next(), varying.next()) {
+            (true, Some(operand), None) => x = operand,
+            _ => break,
+        }
+        chain.push(value.clone());
+    }
+    (chain, x.clone())
+}
+
+/// Whether `value` compares the positions along `axis` with one number for each line.
+fn is_one_hot(graph: &Graph, value: ValueId, axis: usize) -> bool {
+    let (Op::Apply(Node::Binary(Binary::Equal, ..)), [position, index]) =
+        (&graph[value].op, &graph[value].operands[..])
+    else {
+        return false;
+    };
+    matches!(graph[position].op, Op::Position) && position.varies(axis) && !index.varies(axis)
+}

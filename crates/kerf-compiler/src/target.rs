@@ -1,0 +1,37 @@
+//! What a program is compiled for.
+
+use kerf_core::{Device, F32Policy};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub device: Device,
+    pub f32_policy: F32Policy,
+    /// Whether the graph has work for any kernel but the GEMM.
+    pub fuses: bool,
+    pub fuses_attention: bool,
+    /// Whether results get the aligned rows that tensor cores need.
+    pub pads_rows: bool,
+    /// The alignment of the parts of an allocation, if buffers may share one.
+    pub shares_allocations: Option<usize>,
+    /// The most bytes that an external operation aligns the rows of its results to, if it pads them.
+    pub external_alignment: Option<usize>,
+    /// Whether small independent GEMMs become one step even where each takes a launch. This tests grouping on any device.
+    pub always_groups: bool,
+}
+
+impl Target {
+    /// The defaults for a device whose buffers are aligned to this many bytes.
+    pub fn new(device: Device, alignment: usize) -> Self {
+        let pads_rows = device.has_tensor_core_kernels();
+        Self {
+            device,
+            f32_policy: F32Policy::default(),
+            fuses: true,
+            fuses_attention: true,
+            pads_rows,
+            shares_allocations: pads_rows.then_some(alignment),
+            external_alignment: device.is_cuda.then_some(alignment),
+            always_groups: false,
+        }
+    }
+}

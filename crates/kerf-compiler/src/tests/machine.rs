@@ -1,0 +1,118 @@
+//! Running a program on the host, with its own allocations, so that a wrong reuse of memory gives wrong values.
+
+use super::interpret::{Tensor, indices};
+use crate::{
+    ir::{External, Graph, Op, Value, View, strides::Map},
+    program::{BufferId, Handed, Program, Work},
+};
+use index_vec::IndexVec;
+use kerf_core::{
+    host::{decode, encode},
+    launch::Buffers,
+};
+
+use std::sync::Arc;
+
+struct Machine<'a> {
+    program: &'a Program,
+    allocations: Vec<Vec<u8>>,
+    /// Each buffer's allocation, and its offset there.
+    places: IndexVec<BufferId, Option<(usize, usize)>>,
+}
+
+/// `graph` is the one that `program` was lowered from.
+pub fn run(program: &Program, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
+    let mut machine =
+        Machine { program, allocations: Vec::new(), places: program.buffers.iter().map(|_| None).collect() };
+    for ((buffer, value), tensor) in program.buffers.indices().zip(&graph.values).zip(inputs) {
+        machine.write_tensor(buffer, &value.layout, tensor);
+    }
+    let externals: Vec<_> =
+        graph.values.iter_enumerated().filter(|(_, value)| matches!(value.op, Op::External(_))).collect();
+    for step in &program.steps {
+        for allocation in &step.allocations {
+            machine.allocations.push(vec![0xff; allocation.bytes]);
+            allocation.parts.iter().for_each(|&(buffer, offset)| {
+                machine.places[buffer] = Some((machine.allocations.len() - 1, offset))
+            });
+        }
+        match &step.work {
+            Work::External(external, operands) => {
+                let (id, value) = externals.iter().find(|(_, value)| is_work(value, external)).unwrap();
+                let negated =
+                    machine.read_tensor(&operands[0], &value.operands[0]).into_iter().map(|(x, _)| (-x, 0.0));
+                machine.write_tensor(step.outputs[0].buffer, &graph[*id + 1].layout, &negated.collect());
+            }
+            Work::Conform(_) => machine.places[step.outputs[0].buffer] = machine.places[step.inputs[0]],
+            work => {
+                for output in &step.outputs {
+                    if let Some(input) = output.over {
+                        machine.places[output.buffer] = machine.places[step.inputs[input]];
+                    }
+                }
+                let blanks: Vec<_> =
+                    step.outputs.iter().map(|output| vec![0; program.buffers[output.buffer].bytes]).collect();
+                let inputs: Vec<_> = step.inputs.iter().map(|&input| machine.bytes(input)).collect();
+                let (outputs, scalars) =
+                    (Vec::from_iter(blanks.iter().map(Vec::as_slice)), step.scalars(&graph.scalars));
+                let results = work.planned().unwrap().on_host(&Buffers {
+                    inputs: &inputs,
+                    outputs: &outputs,
+                    scalars: &scalars,
+                });
+                step.outputs
+                    .iter()
+                    .zip(results)
+                    .for_each(|(output, bytes)| machine.write(output.buffer, &bytes));
+            }
+        }
+    }
+    let outputs = graph.values.iter().filter(|value| matches!(value.op, Op::Output { .. }));
+    program
+        .results
+        .iter()
+        .zip(outputs)
+        .map(|(result, output)| machine.read_tensor(result, &output.operands[0]))
+        .collect()
+}
+
+fn is_work(value: &Value, work: &Arc<External>) -> bool {
+    matches!(&value.op, Op::External(external) if Arc::ptr_eq(external, work))
+}
+
+impl Machine<'_> {
+    fn bytes(&self, buffer: BufferId) -> &[u8] {
+        let (allocation, offset) = self.places[buffer].expect("it was written");
+        &self.allocations[allocation][offset..][..self.program.buffers[buffer].bytes]
+    }
+
+    /// Before the memory pass, a buffer gets an allocation of its own here.
+    fn write(&mut self, buffer: BufferId, bytes: &[u8]) {
+        let (allocation, offset) = *self.places[buffer].get_or_insert_with(|| {
+            self.allocations.push(vec![0xff; self.program.buffers[buffer].bytes]);
+            (self.allocations.len() - 1, 0)
+        });
+        self.allocations[allocation][offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn write_tensor(&mut self, buffer: BufferId, layout: &Map, tensor: &Tensor) {
+        let described = &self.program.buffers[buffer];
+        let mut bytes = vec![0xff; described.bytes];
+        for (index, element) in indices(&described.shape, layout).into_iter().zip(tensor) {
+            encode(described.dtype, &mut bytes, index, element.0);
+        }
+        self.write(buffer, &bytes);
+    }
+
+    /// The caller gets strides and no offset.
+    fn read_tensor(&self, handed: &Handed, view: &View) -> Tensor {
+        let (dtype, map) = (
+            self.program.buffers[handed.buffer].dtype,
+            Map::new(&view.shape, handed.strides.as_ref().unwrap()),
+        );
+        indices(&view.shape, &map)
+            .into_iter()
+            .map(|index| (decode(dtype, self.bytes(handed.buffer), index), 0.0))
+            .collect()
+    }
+}

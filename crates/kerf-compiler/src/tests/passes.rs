@@ -1,0 +1,236 @@
+//! What each pass makes of a small graph. The texts are in `printed/`.
+//!
+//! After a change for the better, run this with `KERF_SAVE_PROGRAMS=1`, and read the difference.
+
+use super::{h100, writer::Writer};
+use crate::{
+    GRAPH_PASSES, Stage, compile,
+    ir::{Geometry, Graph, Op, Order, Value, View, strides::Map},
+    ops::{self, Fold},
+};
+use kerf_core::{
+    DType::{self, BF16},
+    expr::{Binary, Unary},
+};
+use kerf_gemm::Direction;
+use std::{fs, path::Path};
+
+/// Compares what `pass` is given and what it makes with the saved text. A pass over graphs runs alone.
+#[track_caller]
+fn check(name: &str, pass: &str, graph: Graph) {
+    let mut texts = Vec::new();
+    if let Some((_, run)) = GRAPH_PASSES.iter().find(|(known, _)| *known == pass) {
+        let after = run(&graph, &h100());
+        after.check().unwrap();
+        texts = vec![graph.to_string(), after.to_string()];
+    } else {
+        let mut last = String::new();
+        let observe = |stage_name, stage: Stage| {
+            let before = std::mem::replace(&mut last, format!("{}\n", stage.to_string().trim_end()));
+            texts.extend([before, last.clone()].into_iter().filter(|_| stage_name == pass));
+        };
+        compile(graph, &h100(), observe).unwrap();
+    }
+    let found = texts.join(&format!("\nafter {pass}:\n"));
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("src/tests/printed/{name}.txt"));
+    if std::env::var_os("KERF_SAVE_PROGRAMS").is_some() {
+        fs::write(&path, &found).unwrap();
+    }
+    assert!(found == fs::read_to_string(&path).unwrap(), "{} should be:\n{found}", path.display());
+}
+
+/// A graph of inputs in rows, whose last value is its output.
+fn graph<const N: usize>(
+    dtype: DType,
+    shapes: [&[usize]; N],
+    write: impl FnOnce(&mut Writer, [View; N]) -> View,
+) -> Graph {
+    let mut writer = Writer::new(dtype);
+    let inputs = shapes.map(|shape| writer.input(shape));
+    let result = write(&mut writer, inputs);
+    writer.output(&result);
+    writer.finish()
+}
+
+#[test]
+fn simplify_merges_equal_values_and_drops_a_factor_of_one() {
+    let graph = graph(BF16, [&[4, 2]], |writer, [x]| {
+        let ones = writer.builder.constant(1.0, &x.shape);
+        let same = writer.binary(Binary::Mul, &ones, &x);
+        let [first, second] = [&x, &same].map(|x| writer.builder.unary(Unary::Exp, x));
+        let product = writer.binary(Binary::Mul, &first, &second);
+        writer.fold(Fold::Sum, &product, &[1])
+    });
+    check("simplify", "simplify", graph);
+}
+
+fn with_indices(write: impl FnOnce(&mut Writer, &View, &View) -> View) -> Graph {
+    let mut writer = Writer::new(DType::F32);
+    let (x, index) = (writer.input(&[4, 9]), writer.input_as(DType::I32, &[4, 1], Map::dense(&[4, 1])));
+    let result = write(&mut writer, &x, &index);
+    writer.output(&result);
+    writer.finish()
+}
+
+#[test]
+fn simplify_loads_before_it_applies_a_function() {
+    let graph = with_indices(|writer, x, index| {
+        let total = writer.fold(Fold::Sum, x, &[1]);
+        let shifted = writer.binary(Binary::Sub, x, &total);
+        ops::load(&mut writer.builder, &shifted, index, 1)
+    });
+    check("simplify-load", "simplify", graph);
+}
+
+#[test]
+fn attention_replaces_five_matmuls_by_two_kernels() {
+    let graph = graph(BF16, [&[1, 2, 8, 16]; 4], |writer, [query, key, value, gradient]| {
+        let scores = writer.matmul(&query, &key.transposed());
+        let scores = writer.with_scalar(Binary::Mul, &scores, 0.25);
+        let weights = writer.softmax(&scores);
+        let output = writer.matmul(&weights, &value);
+        for gradient in writer.attention_backward([&query, &key, &value], &weights, 0.25, &gradient) {
+            writer.output(&gradient);
+        }
+        output
+    });
+    check("attention", "attention", graph);
+}
+
+#[test]
+fn batch_sums_lengthens_k() {
+    let graph = graph(BF16, [&[3, 8, 16]; 2], |writer, [x, gradient]| {
+        let product = writer.matmul(&x.transposed(), &gradient);
+        writer.fold(Fold::Sum, &product, &[0])
+    });
+    check("batch-sums", "batch-sums", graph);
+}
+
+#[test]
+fn legalize_expands_a_load_and_hides_a_zero_from_the_driver() {
+    let graph = with_indices(|writer, x, index| {
+        let (loaded, zeros) =
+            (ops::load(&mut writer.builder, x, index, 1), writer.builder.constant(0.0, &[4, 1]));
+        writer.binary(Binary::Mul, &loaded, &zeros)
+    });
+    check("legalize", "legalize", graph);
+}
+
+/// Metal's compiler takes a value to equal itself, so such a comparison would never find a NaN.
+#[test]
+fn no_value_is_compared_with_itself() {
+    let graph = graph(DType::F32, [&[4]], |writer, [x]| {
+        let [equal, at_most] = [Binary::Equal, Binary::LessOrEqual].map(|test| writer.binary(test, &x, &x));
+        writer.binary(Binary::Add, &equal, &at_most)
+    });
+    let mut last = String::new();
+    compile(graph, &h100(), |pass, stage| last.extend((pass == "layout").then(|| stage.to_string())))
+        .unwrap();
+    assert!(last.matches("isnan(v0)").count() == 2 && !last.contains("(v0, v0)"), "{last}");
+}
+
+#[test]
+fn precision_approximates_16_bits_but_not_a_mean() {
+    let graph = graph(BF16, [&[4, 8]], |writer, [x]| {
+        let terms = writer.builder.unary(Unary::Exp, &x);
+        let mean = writer.fold(Fold::Mean, &terms, &[1]);
+        writer.binary(Binary::Div, &terms, &mean)
+    });
+    check("precision", "precision", graph);
+}
+
+#[test]
+fn layout_keeps_channels_last_through_a_group_norm() {
+    let graph = graph(BF16, [&[2, 8, 5], &[8, 8, 1]], |writer, operands| {
+        let ones = || [1][..].into();
+        let geometry = Geometry {
+            direction: Direction::Forward,
+            stride: ones(),
+            dilation: ones(),
+            padding: vec![(0, 0)],
+            groups: 1,
+        };
+        let image = ops::convolution(&mut writer.builder, &geometry, &operands, None, &[2, 8, 5]);
+        let groups = writer.builder.reshape(&image, &[2, 2, 20]);
+        let largest = writer.fold(Fold::Sum, &groups, &[2]);
+        let centred = writer.binary(Binary::Sub, &groups, &largest);
+        writer.builder.reshape(&centred, &[2, 8, 5])
+    });
+    check("layout-image", "layout", graph);
+}
+
+#[test]
+fn layout_pads_rows_and_conforms_an_external_result() {
+    let graph = graph(BF16, [&[4, 19]], |writer, [x]| {
+        let negated = writer.external(&x, Order::Rows);
+        writer.builder.unary(Unary::Exp, &negated)
+    });
+    check("layout-rows", "layout", graph);
+}
+
+fn layer() -> Graph {
+    graph(BF16, [&[1024, 256], &[256, 256], &[256]], |writer, [x, weights, bias]| {
+        let product = writer.matmul(&x, &weights);
+        let biased = writer.binary(Binary::Add, &product, &bias);
+        writer.softmax(&biased)
+    })
+}
+
+#[test]
+fn fuse_says_why_a_softmax_is_no_epilogue() {
+    check("fuse", "fuse", layer());
+}
+
+#[test]
+fn lower_makes_a_step_of_each_piece() {
+    check("lower", "lower", layer());
+}
+
+#[test]
+fn group_gives_projections_one_launch() {
+    let graph = graph(BF16, [&[256, 256]; 3], |writer, [x, first, second]| {
+        let product = writer.matmul(&x, &first);
+        writer.output(&product);
+        writer.matmul(&x, &second)
+    });
+    check("group", "group", graph);
+}
+
+#[test]
+fn order_gives_eight_small_updates_one_launch() {
+    let graph = graph(BF16, [&[64]; 9], |writer, [last, others @ ..]| {
+        for x in others {
+            let scaled = writer.with_scalar(Binary::Mul, &x, 0.5);
+            writer.output(&scaled);
+        }
+        last
+    });
+    check("order", "order", graph);
+}
+
+#[test]
+fn memory_overwrites_a_temporary() {
+    let graph = graph(BF16, [&[1024, 256], &[256, 256]], |writer, [x, weights]| {
+        let product = writer.matmul(&x, &weights);
+        let total = writer.fold(Fold::Sum, &product, &[0]);
+        let centred = writer.binary(Binary::Sub, &product, &total);
+        writer.matmul(&centred, &weights)
+    });
+    check("memory", "memory", graph);
+}
+
+#[test]
+fn the_checker_names_the_value_and_the_rule() {
+    let broken = |change: fn(&mut Value)| {
+        let mut graph = graph(BF16, [&[4, 8]], |writer, [x]| writer.builder.unary(Unary::Exp, &x));
+        change(&mut graph.values[1]);
+        graph.check().unwrap_err()
+    };
+    assert_eq!(
+        broken(|value| value.operands[0].map.offset = 1),
+        "v1 breaks the rule that a view stays inside its value"
+    );
+    assert!(broken(|value| value.operands[0].value += 1).ends_with("operands come first"));
+    assert!(broken(|value| value.layout.strides[0] = 4).ends_with("each element has a place of its own"));
+    assert!(broken(|value| value.op = Op::ScatterRows).ends_with("the operands fit the operation"));
+}

@@ -1,0 +1,153 @@
+//! Mapping a problem's elements to threads. [`walk`](crate::kernel::walk) defines the terms.
+
+use crate::{
+    error::Error,
+    kernel::code::Threads,
+    problem::{Problem, Tensor, limits},
+};
+use kerf_core::{Device, global::WIDEST_ACCESS, launch::MAX_CUDA_BLOCKS, warp::LANES};
+
+const MAX_THREADS: usize = 256;
+/// The elements of an access, unless 16-bit types make it wider. WGSL has no wider vector.
+const NARROW: usize = 4;
+/// The most accesses that a thread holds in registers.
+const MAX_HELD: usize = 4;
+/// The preferred limit on vectors that one thread holds, over all tensors and totals. That is about 128 registers.
+const HELD_VECTORS: usize = 12;
+/// The limit on those vectors, summed over the blocks that a multiprocessor runs at one time.
+const RESIDENT_VECTORS: usize = 24;
+/// Rows that are read in each pass should stay in the L2, so few are under way.
+const LONG_ROW_THREADS: usize = 512;
+/// From this many tensors on, one access to each keeps the memory busy, and more would take too many registers.
+const MANY_TENSORS: usize = 4;
+/// One block reduces a row of this many columns in about the time of another launch.
+const SHORT_ROW: usize = 1 << 16;
+/// A group that only sums columns has this many threads, or fewer if the rows then make one slab.
+const COLUMN_GROUPS: [usize; 2] = [4, 32];
+/// A thread takes up to this many rows in turn, to spare a launch that adds up slabs.
+const STEPS_OF_ONE_SLAB: usize = 16;
+/// With fewer rows in a slab, its totals would be a large share of the traffic.
+const MIN_SLAB_ROWS: usize = 16;
+const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct ThreadMapping {
+    pub threads: Threads,
+    pub rows: usize,
+    pub accesses: usize,
+    pub group: usize,
+    pub steps: usize,
+    pub slabs: usize,
+    pub chunks: usize,
+    pub parts: usize,
+}
+
+/// Whether a block keeps a row of this shape in its registers, whatever its strides and types are.
+pub fn holds_rows(device: &Device, column_shape: &[usize]) -> bool {
+    accesses(column_shape, NARROW) <= device.block_threads(MAX_THREADS) * MAX_HELD
+}
+
+/// Whether rows are best reduced by one block each, and not in parts by two launches.
+pub fn suits_whole_rows(device: &Device, rows: usize, columns: usize) -> bool {
+    columns <= SHORT_ROW || rows >= device.multiprocessors
+}
+
+fn accesses(column_shape: &[usize], width: usize) -> usize {
+    column_shape
+        .split_last()
+        .map_or(1, |(line, outer)| line.div_ceil(width) * outer.iter().product::<usize>())
+}
+
+/// The accesses of each thread, and the threads of a group, that hold a row in the fewest instructions.
+fn held(accesses: usize, tensors: usize, max_group: usize) -> Option<(usize, usize)> {
+    let ways = (1..=MAX_HELD).map(|each| (each, accesses.div_ceil(each).next_power_of_two()));
+    // Groups of less than a warp would read short pieces of several rows.
+    let ways = ways.filter(|&(each, group)| group <= max_group && (each == 1 || group >= LANES));
+    // Finding a row and exchanging its results cost a thread about two accesses, and a barrier one more.
+    let cost = |(each, group): (usize, usize)| group * (each + 2 + usize::from(group > LANES));
+    ways.min_by_key(|&way| ((way.0 * tensors).saturating_sub(HELD_VECTORS), cost(way)))
+}
+
+impl ThreadMapping {
+    /// `problem` must be merged.
+    pub fn new(problem: &Problem, device: &Device) -> Result<Self, Error> {
+        let varies = |tensor: &&Tensor| tensor.strides.last() != Some(&0);
+        let is_nvidia = device.is_cuda;
+        let has_halves = problem.tensors().filter(varies).any(|tensor| tensor.dtype.is_half());
+        let width = match problem.shape.last() {
+            // Rotary positions work on pairs.
+            Some(2) => 2,
+            _ if is_nvidia && has_halves => WIDEST_ACCESS / 2,
+            _ => NARROW,
+        };
+        let mut count = device.block_threads(MAX_THREADS);
+        let (rows, accesses) =
+            (problem.row_shape().iter().product(), accesses(problem.column_shape(), width));
+
+        let totals = problem.column_totals();
+        let tensors = problem.inputs.iter().filter(varies).count() + totals;
+        let usual = if tensors < MANY_TENSORS { 2 } else { 1 };
+        let held = held(accesses, tensors, count).filter(|&(each, _)| {
+            each * tensors <= HELD_VECTORS || holds_rows(device, problem.column_shape())
+        });
+
+        let columns = problem.column_shape().iter().product();
+        let prefers_whole = if totals > 0 { held.is_some() } else { suits_whole_rows(device, rows, columns) };
+        let is_whole = problem.reads_reductions() || (!problem.reductions.is_empty() && prefers_whole);
+        let holds_row = !is_whole || held.is_some();
+        if totals > 0 && !holds_row {
+            return Err(Error::LongRows);
+        }
+
+        let [narrowest, widest] = COLUMN_GROUPS;
+        let for_one_slab = count * STEPS_OF_ONE_SLAB / usize::next_power_of_two(rows);
+        let sharing =
+            |each: usize, largest: usize| (each, accesses.div_ceil(each).next_power_of_two().min(largest));
+        let (each, group) = match (is_whole, held) {
+            (true, Some(held)) => held,
+            (true, None) => {
+                count = device.block_threads(if is_nvidia { LONG_ROW_THREADS } else { MAX_THREADS });
+                (2 * usual, count)
+            }
+            (false, _) if totals == 0 && width < NARROW && rows > 1 => sharing(MAX_HELD, count),
+            (false, _) if totals == 0 => sharing(usual, count),
+            (false, _) if for_one_slab >= narrowest => {
+                // Narrower groups make more blocks, and fewer steps in each.
+                let for_enough_blocks = 1 << (accesses / (usual * device.multiprocessors)).max(1).ilog2();
+                let for_one_step = count / usize::next_power_of_two(rows);
+                sharing(usual, for_enough_blocks.max(for_one_step).clamp(narrowest, for_one_slab).min(count))
+            }
+            (false, _) => sharing(usual, widest.min(count)),
+        };
+        let pieces = accesses.div_ceil(group * each);
+        let (chunks, parts) = if is_whole { (pieces, 1) } else { (1, pieces) };
+
+        let groups = count / group;
+        let all_steps = rows.div_ceil(groups);
+        let steps = if totals == 0 {
+            1
+        } else if all_steps <= STEPS_OF_ONE_SLAB {
+            all_steps
+        } else {
+            let resident = (RESIDENT_VECTORS / (each * tensors)).clamp(1, BLOCKS_PER_MULTIPROCESSOR);
+            let slabs = (device.multiprocessors * resident).div_ceil(parts);
+            all_steps.div_ceil(slabs).max(MIN_SLAB_ROWS.div_ceil(groups))
+        };
+        let slabs = all_steps.div_ceil(steps);
+        let lanes = if is_nvidia { LANES } else { 1 };
+        let prefetches = device.sm.is_some() && totals > 0 && steps > 1;
+        let known_group = (is_whole && is_nvidia && group >= LANES).then_some(group);
+        let threads = Threads {
+            count,
+            lanes,
+            width,
+            accesses: each,
+            holds_row,
+            is_whole,
+            group: known_group,
+            prefetches,
+            has_one_item: is_nvidia && slabs * parts <= MAX_CUDA_BLOCKS / limits::SLOTS,
+        };
+        Ok(Self { threads, rows, accesses, group, steps, slabs, chunks, parts })
+    }
+}

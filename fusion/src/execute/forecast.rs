@@ -1,0 +1,67 @@
+//! Starting to compile before a program runs: all of its kernels at once, and the GEMMs that are likely to follow.
+
+use crate::{device::Device, settings::interprets};
+use kerf_compiler::{
+    ir::strides::Map,
+    program::{Program, Work},
+};
+use kerf_core::{
+    TensorLayout,
+    compile::{self, Urgency},
+    launch::Planned,
+};
+use kerf_gemm::{Activation, Epilogue, Gemm};
+use std::collections::HashSet;
+
+pub fn compile_ahead(program: &Program, device: &Device) {
+    let client = &device.client;
+    if interprets() || !compile::compiles_ahead(client) {
+        return;
+    }
+    let (mut plans, mut shared, mut gemms) = (HashSet::new(), HashSet::new(), Vec::new());
+    for work in program.steps.iter().map(|step| &step.work) {
+        let is_new = match work {
+            Work::Rows(slots) => shared.insert((slots.0[0].identity(), slots.0.len())),
+            _ => plans.insert(work.plan_address()),
+        };
+        if let Some(plan) = work.planned().filter(|_| is_new) {
+            plan.compile_ahead(client, Urgency::Needed);
+        }
+        if let (Work::Gemm(plan), true) = (work, is_new) {
+            gemms.push(plan.gemm());
+        }
+    }
+    let likely = gemms.into_iter().flat_map(|gemm| relatives(gemm, device));
+    likely
+        .flat_map(|gemm| gemm.plan(&device.target.device))
+        .for_each(|plan| plan.compile_ahead(client, Urgency::Likely));
+}
+
+/// The same product as a layer, with and without a bias and a residual, and its two gradients. A tensor that is used
+/// twice has its gradients added up. A wrong guess costs one needless compile.
+fn relatives(gemm: &Gemm, device: &Device) -> Vec<Gemm> {
+    let Some([a, b]) = gemm.plain_operands().map(|operands| operands.map(TensorLayout::clone)) else {
+        return Vec::new();
+    };
+    let in_rows = |shape: &[usize]| Map::padded(shape, a.dtype()).layout(a.dtype(), shape);
+    let mut shape: Vec<_> = a.shape().iter().zip(b.shape()).map(|(&of_a, &of_b)| of_a.max(of_b)).collect();
+    let rank = shape.len();
+    (shape[rank - 2], shape[rank - 1]) = (a.shape()[rank - 2], b.shape()[rank - 1]);
+    let (product, of_a, of_b) = (in_rows(&shape), in_rows(a.shape()), in_rows(b.shape()));
+    let bias = TensorLayout::new(product.dtype(), &shape[rank - 1..]);
+    let add = Epilogue::bias(Activation::Identity);
+    let add_twice = Epilogue::build(|graph| graph.store(graph.accumulator() + graph.input() + graph.input()));
+
+    let forward = Gemm::new(a.clone(), b.clone(), [product.clone()]);
+    let a_gradient = Gemm::new(product.clone(), b.transposed(), [of_a.clone()]).summing_batches();
+    let b_gradient = Gemm::new(a.transposed(), product.clone(), [of_b]).summing_batches();
+    let mut gemms = vec![forward.clone(), a_gradient.clone(), b_gradient];
+    if let (true, Ok(add_twice)) = (device.target.fuses, add_twice) {
+        gemms.extend([
+            forward.clone().with_epilogue(add.clone(), [bias.clone()]),
+            forward.with_epilogue(add_twice, [bias, product]),
+            a_gradient.with_epilogue(add, [of_a]),
+        ]);
+    }
+    gemms.into_iter().map(|gemm| gemm.with_f32_policy(device.target.f32_policy)).collect()
+}

@@ -1,0 +1,43 @@
+//! Kerf's kernels on the host, in f64: to check a launch, or in place of one.
+
+use burn_std::{Bytes, reader::try_read_sync};
+use cubecl::{prelude::Client, server::Handle};
+use kerf_core::launch::{Buffers, HostBuffers, Planned};
+
+/// Calls `work` with these bytes as a launch's buffers.
+pub fn with_buffers<T>(
+    inputs: &[Vec<u8>],
+    outputs: &[Vec<u8>],
+    scalars: &[f32],
+    work: impl FnOnce(&HostBuffers) -> T,
+) -> T {
+    let [inputs, outputs] = [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(Vec::as_slice)));
+    work(&Buffers { inputs: &inputs, outputs: &outputs, scalars })
+}
+
+/// Computes the outputs and uploads them, so that no kernel is compiled.
+pub fn interpret(plan: &dyn Planned, client: &Client, buffers: &Buffers) -> Result<(), String> {
+    let blanks: Vec<_> =
+        buffers.outputs.iter().map(|output| vec![0; output.size_in_used() as usize]).collect();
+    let results = with_buffers(&read(client, buffers.inputs)?, &blanks, buffers.scalars, |buffers| {
+        plan.on_host(buffers)
+    });
+    for (output, mut result) in
+        buffers.outputs.iter().zip(results).filter(|(output, _)| output.size_in_used() > 0)
+    {
+        result.resize(output.size_in_used() as usize, u8::MAX);
+        client.write(output, Bytes::from_bytes_vec(result));
+    }
+    Ok(())
+}
+
+pub fn read(client: &Client, handles: &[&Handle]) -> Result<Vec<Vec<u8>>, String> {
+    let has_bytes = |handle: &&&Handle| handle.size_in_used() > 0;
+    let wanted = handles.iter().filter(has_bytes).map(|&handle| handle.clone()).collect();
+    let mut read = try_read_sync(client.read_async(wanted))
+        .ok_or("this platform cannot wait for a read")?
+        .map_err(|error| error.to_string())?
+        .into_iter();
+    let next = |handle| if has_bytes(&handle) { read.next().map(|bytes| bytes.to_vec()) } else { None };
+    Ok(handles.iter().map(next).map(Option::unwrap_or_default).collect())
+}

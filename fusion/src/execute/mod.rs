@@ -1,0 +1,38 @@
+//! Running a window with one call's handles and scalars.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `window` | keeps a window's programs, and runs the one for a call's sizes |
+//! | `steps`, `kernels`, `burn`, `convert` | runs a program's steps: Kerf's launches, and the work that is Burn's |
+//! | `run`, `slot` | the buffers of one run |
+//! | `deferred` | leaves launches to the device's thread |
+//! | `executable`, `forecast` | compiles a program, and starts on its kernels |
+//! | `call` | takes a call's inputs, sizes and scalars from Burn |
+//! | `capture` | updates in place the tensors that a captured graph reads |
+//! | `recovery`, `failure` | keeps the weights when a step fails, and a failure to the tensors that depend on it |
+//! | `cleanup` | gives back the memory that only a first step needs |
+//! | `mended` | runs the operations that Burn's kernels get wrong |
+//! | `host` | computes or checks a launch on the host |
+
+mod burn;
+mod call;
+mod capture;
+mod cleanup;
+mod convert;
+mod deferred;
+mod executable;
+mod failure;
+mod forecast;
+mod host;
+mod kernels;
+mod mended;
+mod recovery;
+mod run;
+mod slot;
+mod steps;
+mod tensor;
+mod window;
+
+pub use failure::Tensors;
+pub use run::Unfused;
+pub use window::{CompiledWindow, DeviceHistory, StreamHistory};

@@ -1,0 +1,58 @@
+//! One run of a program.
+
+use super::{
+    capture::Captured,
+    deferred::{self, Job},
+    executable::Executable,
+    failure::{Failure, Tensors},
+    slot::Slot,
+};
+use crate::{device::Device, trace::Trace};
+use burn_cubecl::fusion::{CubeFusionHandle, FallbackOperation};
+use burn_ir::TensorIr;
+use index_vec::IndexVec;
+use kerf_compiler::program::{BufferId, Handed, Step};
+use std::sync::Arc;
+
+/// Builds Burn's own form of the operation at a position of the trace.
+pub type Unfused<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
+
+pub struct Run<'a> {
+    pub device: &'a Arc<Device>,
+    pub trace: &'a Trace,
+    pub executable: &'a Arc<Executable>,
+    pub slots: IndexVec<BufferId, Slot>,
+    pub scalars: Vec<f32>,
+    /// Launches that are yet to be sent to the device's thread.
+    pub jobs: Vec<Job>,
+    /// Set if a captured graph reads one of the inputs.
+    pub captured: Option<Captured>,
+}
+
+impl Run<'_> {
+    /// This comes before any other work for the device.
+    pub fn send_jobs(&mut self) {
+        deferred::send(std::mem::take(&mut self.jobs), self.executable, self.device);
+    }
+
+    /// Makes a buffer one of Burn's tensors.
+    pub fn register(&self, handed: &Handed, tensor: &TensorIr, context: &mut Tensors) {
+        let handle = match (&self.slots[handed.buffer], &handed.strides) {
+            (Slot::Failed(failure), _) => return failure.pass_to(context, tensor),
+            (Slot::Tensor(handle), None) => CubeFusionHandle::clone(handle),
+            (slot, strides) => {
+                let strides = strides.as_deref().expect("only a tensor from Burn goes back as it is");
+                self.device.tensor(slot.memory().clone(), tensor.dtype, strides)
+            }
+        };
+        context.handles.register_handle(context.tensors[&tensor.id].id, handle);
+    }
+
+    pub fn fail(&mut self, step: &Step, failure: &Failure) {
+        step.outputs.iter().for_each(|output| self.slots[output.buffer] = Slot::Failed(failure.clone()));
+    }
+
+    pub fn free(&mut self, buffers: &[BufferId]) {
+        buffers.iter().for_each(|&buffer| self.slots[buffer] = Slot::Empty);
+    }
+}

@@ -1,0 +1,89 @@
+//! What is known of a window's tensors while its graph is built.
+
+use super::work::BurnsWork;
+use crate::{
+    operation::{kerf_dtype, quantized::Packed},
+    trace::{Sizes, Trace},
+};
+use burn_ir::{TensorId, TensorIr};
+use kerf_compiler::{
+    Target,
+    ir::{Builder, View},
+};
+use kerf_core::{DType, Dims};
+use std::collections::{HashMap, HashSet};
+
+pub struct Importer<'a> {
+    pub trace: &'a Trace,
+    pub sizes: &'a Sizes,
+    pub target: &'a Target,
+    pub builder: Builder,
+    pub entries: HashMap<TensorId, Entry>,
+    /// The tensors that the program keeps, and those that it keeps a view of.
+    pub kept: HashSet<TensorId>,
+    pub burns: Vec<BurnsWork>,
+}
+
+/// One of Burn's tensors.
+pub struct Entry {
+    pub view: View,
+    /// The same elements in a value of the tensor's type, once Burn has needed that.
+    pub stored: Option<View>,
+    /// Whether it came from Burn.
+    pub is_burns: bool,
+    /// Whether Burn's own tensor could be broadcast too.
+    pub is_expanded: bool,
+    /// Whether it is an input that is packed into tiles.
+    pub is_tiled: bool,
+    /// The tensor that it is a view of, whose memory Burn's own would share.
+    pub base: Option<TensorId>,
+    /// The quantized input that it is, or whose floats it is.
+    pub packed: Option<(View, Packed)>,
+}
+
+impl Entry {
+    fn new(view: View) -> Self {
+        Self {
+            view,
+            stored: None,
+            is_burns: false,
+            is_expanded: false,
+            is_tiled: false,
+            base: None,
+            packed: None,
+        }
+    }
+
+    pub fn of_burns(view: View) -> Self {
+        Self { is_burns: true, is_expanded: true, ..Self::new(view) }
+    }
+}
+
+impl Importer<'_> {
+    /// Whether Kerf's kernels can read and write `tensor`.
+    pub fn takes(&self, tensor: &TensorIr) -> bool {
+        kerf_dtype(tensor.dtype).is_some_and(|dtype| self.target.device.supports(dtype))
+            && !self.sizes.shape(tensor).contains(&0)
+    }
+
+    pub fn view(&self, tensor: &TensorIr) -> View {
+        self.entries[&tensor.id].view.clone()
+    }
+
+    /// Makes `tensor` what `lower` returns. That gets the tensor's shape, and a builder of values of its type.
+    pub fn define(
+        &mut self,
+        tensor: &TensorIr,
+        lower: impl FnOnce(&mut Builder, &Dims) -> View,
+    ) -> &mut Entry {
+        self.builder.dtype = dtype(tensor);
+        let view = lower(&mut self.builder, &self.sizes.shape(tensor));
+        let view = if self.kept.contains(&tensor.id) { self.builder.keep(&view) } else { view };
+        self.entries.entry(tensor.id).insert_entry(Entry::new(view)).into_mut()
+    }
+}
+
+/// A quantized tensor is read as words.
+pub fn dtype(tensor: &TensorIr) -> DType {
+    kerf_dtype(tensor.dtype).unwrap_or(DType::U32)
+}

@@ -1,0 +1,123 @@
+//! From a window's operations to the compiler's graph, one to one. What Kerf cannot compute becomes external work.
+
+mod adamw;
+mod element_wise;
+mod external;
+mod importer;
+mod operations;
+mod products;
+mod quantized;
+mod work;
+
+pub use work::BurnsWork;
+
+use crate::{
+    operation::{Meaning, as_dequantize},
+    reason::Reason,
+    trace::{Sizes, Trace},
+};
+use burn_ir::{TensorId, TensorIr};
+use importer::{Entry, Importer, dtype};
+use kerf_compiler::{
+    Target,
+    ir::{Builder, Graph, Input, Op, strides::Map},
+};
+use std::collections::{HashMap, HashSet};
+
+/// What Burn must know of a graph, to run its program.
+pub struct Bindings {
+    /// By the numbers of the graph's external work.
+    pub burns: Vec<BurnsWork>,
+    /// The tensor of each output.
+    pub results: Vec<TensorIr>,
+}
+
+/// `refusal` says why Burn must run a product or an `attention` call, if it must.
+pub fn import(
+    trace: &Trace,
+    sizes: &Sizes,
+    scalars: &[f32],
+    target: &Target,
+    refusal: impl Fn(&Meaning) -> Option<Reason>,
+) -> (Graph, Bindings) {
+    // Burn works in place only on a tensor that has its allocation to itself. An optimizer's results are too many for that.
+    let outputs_share_allocations = trace.updates_weights();
+    let builder =
+        Builder::new(Graph { scalars: scalars.into(), outputs_share_allocations, ..Graph::default() });
+    let mut importer = Importer {
+        trace,
+        sizes,
+        target,
+        builder,
+        entries: HashMap::new(),
+        kept: kept(trace),
+        burns: Vec::new(),
+    };
+    add_inputs(&mut importer);
+
+    let (mut names, mut results) = (Vec::new(), Vec::new());
+    for (position, (operation, meaning)) in trace.operations.iter().zip(&trace.meanings).enumerate() {
+        importer.builder.origin = position;
+        let outcome = match (meaning, refusal(meaning)) {
+            (Meaning::Upload | Meaning::Drop, _) => {
+                names.push(None);
+                continue;
+            }
+            (Meaning::Attention(call), refusal) => importer.attention(call, refusal).map_err(Some),
+            (_, Some(reason)) => Err(Some(reason)),
+            (Meaning::Matmul(matmul), _) => importer.matmul(matmul).map_err(Some),
+            (Meaning::Convolution(convolve), _) => importer.convolution(convolve).map_err(Some),
+            _ if let Some(dequantize) = as_dequantize(operation) => {
+                importer.dequantize(dequantize);
+                Ok(())
+            }
+            _ if !target.fuses || !operation.nodes().into_iter().all(|tensor| importer.takes(tensor)) => {
+                Err(None)
+            }
+            _ => importer.operation(meaning).ok_or(None),
+        };
+        names.push(meaning.name().filter(|_| outcome.is_ok()));
+        if let Err(reason) = outcome {
+            importer.leave_to_burn(position, reason);
+        }
+        if let Meaning::View(view) = meaning {
+            importer.follow_packed(view);
+        }
+        for output in operation.outputs().filter(|output| !trace.consumed.contains(&output.id)) {
+            // Two results share memory only if Burn's own would. A captured graph may count on writing to one in place.
+            let owner = importer.entries[&output.id].base.unwrap_or(output.id).value();
+            let (view, handover) = importer.export(output);
+            importer.builder.add(Op::Output { handover, owner }, [view], &[]);
+            results.push(output.clone());
+        }
+    }
+    (Graph { names: names.into(), ..importer.builder.graph }, Bindings { burns: importer.burns, results })
+}
+
+fn add_inputs(importer: &mut Importer) {
+    let Importer { trace, sizes, builder, entries, .. } = importer;
+    for (tensor, input) in trace.inputs.iter().zip(&sizes.inputs) {
+        let (shape, packed) = (sizes.shape(tensor), input.as_ref().and_then(|input| input.packed.as_deref()));
+        let op = Op::Input(Input {
+            layout: input.as_ref().filter(|_| packed.is_none()).map(|input| Map::new(&shape, &input.strides)),
+            bytes: input.as_ref().map_or(0, |input| input.bytes),
+            owner: (!trace.consumed.contains(&tensor.id)).then(|| tensor.id.value()),
+        });
+        let view = builder.with_dtype(dtype(tensor), |builder| builder.add(op, [], &shape));
+        let packed = packed.map(|packed| (view.clone(), packed.clone()));
+        entries.insert(tensor.id, Entry { is_tiled: input.is_none(), packed, ..Entry::of_burns(view) });
+    }
+}
+
+fn kept(trace: &Trace) -> HashSet<TensorId> {
+    let tensors = trace.operations.iter().flat_map(|operation| operation.nodes()).map(|tensor| tensor.id);
+    let mut kept: HashSet<_> = tensors.filter(|id| !trace.consumed.contains(id)).collect();
+    for meaning in trace.meanings.iter().rev() {
+        if let Meaning::View(view) = meaning
+            && kept.contains(&view.out.id)
+        {
+            kept.insert(view.input.id);
+        }
+    }
+    kept
+}
