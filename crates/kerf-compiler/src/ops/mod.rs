@@ -66,7 +66,9 @@ pub fn index_of(builder: &mut Builder, x: &View, extreme: &View, axis: usize) ->
         let if_extreme = builder.select(&is_extreme, &position, &none);
         builder.select(&is_nan, &position, &if_extreme)
     });
-    builder.reduce(Reduction::Min, &candidates, &extreme.shape)
+    // A line of one element takes no reduction, and its candidate is still a float.
+    let first = builder.reduce(Reduction::Min, &candidates, &extreme.shape);
+    builder.storable(&first, builder.dtype)
 }
 
 /// The elements of `source` that `index` names along `axis`.
