@@ -50,29 +50,16 @@ impl Case {
             execute(Device::flex(), dtype, self.program(&RefCell::new(Draws::Given(numbers.clone())))).0
         };
         let wider = if self.dtype == DType::F32 { DType::F64 } else { DType::F32 };
-        // Roundings add up over a program. Flex, in the same type, shows how far. Gradients cancel, so one sample of that
-        // can be small by chance. The other 16-bit type gives a second sample, with errors that are 8 times as large or small.
-        let other = match self.dtype {
-            DType::F16 if self.autodiff => Some((DType::BF16, 0.125)),
-            DType::BF16 if self.autodiff => Some((DType::F16, 8.0)),
-            _ => None,
-        };
-        let samples = [(self.dtype, 1.0)].into_iter().chain(other);
-        let (expected, samples) =
-            (on_flex(wider), Vec::from_iter(samples.map(|(dtype, scale)| (on_flex(dtype), scale))));
+        let (expected, rounded) = (on_flex(wider), on_flex(self.dtype));
         assert_eq!(found.len(), expected.len());
 
         let mut stock = None;
         for (result, ((shape, found), (expected_shape, expected))) in found.iter().zip(&expected).enumerate()
         {
             assert_eq!(shape, expected_shape, "the shape of result {result}");
-            let errors = samples.iter().flat_map(|(rounded, scale)| {
-                rounded[result]
-                    .1
-                    .iter()
-                    .zip(expected)
-                    .map(move |(rounded, exact)| scale * (rounded - exact).abs())
-            });
+            // Roundings add up over a program. Flex, in the same type, shows how far.
+            let errors =
+                rounded[result].1.iter().zip(expected).map(|(rounded, exact)| (rounded - exact).abs());
             let drift = errors.filter(|error| error.is_finite()).fold(0.0, f32::max);
             let allowed = Tolerance::Rounding.allowed(self.dtype, expected);
             for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {

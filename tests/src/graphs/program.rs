@@ -219,8 +219,8 @@ impl Program<'_> {
                 x.clone() / (x.square().mean_dim(axis) + 0.5).sqrt()
             }
             11 => x.clone() * x.ones_like() + x.zeros_like(),
-            // Kerf has no such operation. Mesa's loses digits below zero.
-            _ => x.abs().asinh(),
+            // Kerf has no such operation. Mesa's loses digits below zero, and in f16 near zero too.
+            _ => x.abs().cast(DType::F32).asinh().cast(dtype),
         }
     }
 
