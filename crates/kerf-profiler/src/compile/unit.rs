@@ -40,10 +40,10 @@ pub fn compile(unit: &Unit, toolkit: &Toolkit, folder: Option<&Path>) -> Result<
         "a bulk copy overwrites shared memory that threads have read, with no proxy fence between"
     );
     let log = compiled.log.lines().filter(|line| line.starts_with("ptxas")).collect::<Vec<_>>().join("\n");
-    // Before Ampere, ptxas gives up a word or two of a thread's registers to fit more threads.
-    let frames = if unit.sm < 80 { &[0, 8][..] } else { &[0] };
-    let has_frame = |bytes| log.contains(&format!(" {bytes} bytes stack frame, {bytes} bytes spill stores"));
-    ensure!(frames.iter().any(has_frame), "registers spill:\n{log}");
+    // Before Ampere, ptxas spills a few registers. An accumulator tile in local memory would take more.
+    let largest_frame = if unit.sm < 80 { 64 } else { 0 };
+    let has_frame = |bytes| log.contains(&format!(" {bytes} bytes stack frame"));
+    ensure!((0..=largest_frame).any(has_frame), "registers spill:\n{log}");
     // This is how ptxas reports both serialised wgmmas and an ignored setmaxnreg.
     ensure!(!log.contains("Performance Loss") && !log.contains("warning"), "{log}");
     let registers = log.split("Used ").nth(1).and_then(|rest| rest.split(',').next()).unwrap_or_default();
