@@ -269,7 +269,9 @@ fn an_unsupported_operation_ends_the_epilogue() {
         run.start();
         run.keep((a.matmul(b) + 1.0).floor() * 2.0 + 3.0);
     });
-    assert_eq!((outcome.fused_ops, outcome.launches.len()), (1, 3), "{outcome:#?}");
+    // On CUDA, Kerf expects Burn to pad the rows of its result. Burn works in place here, so a copy pads them.
+    let launches = 3 + usize::from(crate::harness::has_cuda());
+    assert_eq!((outcome.fused_ops, outcome.launches.len()), (1, launches), "{outcome:#?}");
 }
 
 /// Burn's backends differ here, so the reference is Burn's own kernel on the same device.

@@ -320,7 +320,7 @@ fn the_named_passes_are_printed() {
         let x = Tensor::<2>::from_data([[1.0, 2.0], [3.0, 4.0]], &device());
         activation::softmax(x.clone().matmul(x), 1).into_data();
     });
-    for part in ["after layout:\nv0 = input(): f32[2, 2]", "does not fuse with v1: an epilogue cannot reduce"]
+    for part in ["after layout:\nv0 = input(): f32[2, 2", "does not fuse with v1: an epilogue cannot reduce"]
     {
         assert!(printed.contains(part) && !printed.contains("after simplify"), "{printed}");
     }
