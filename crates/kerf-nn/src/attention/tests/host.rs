@@ -54,6 +54,14 @@ fn the_references_gradients_are_its_outputs_slopes() {
     }
 }
 
+/// Three TF32 products have a third of a GeForce's rate for f32. On an H100, the SIMT engine reaches less of its rate.
+#[test]
+fn f32_takes_the_tensor_cores_of_a_geforce() {
+    let layout = || projected(DType::F32, [2, 32, 2048, 64]);
+    let attention = Attention::new(layout(), layout(), layout(), layout());
+    assert_eq!(attention.plan(&Device::nvidia(89, 128)).unwrap().engine(), Engine::Tf32);
+}
+
 #[test]
 fn every_card_has_tensor_core_tiles_for_every_head() {
     for sm in [80, 86, 90, 120] {
