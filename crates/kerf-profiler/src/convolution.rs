@@ -155,7 +155,7 @@ mod tests {
         for (row, cause) in [
             ("2,6,4,4,9,3,1,1,0", "line 2: the channels do not make 4 equal groups"),
             ("2,6,4,1,9,3x3,1,1,0", "line 2: in `kernel`: `3x3` does not fit a size with 1 axes"),
-            ("2,6,4,1,9,3,0,1,0", "line 2: in `stride`: `0` is not a positive whole number"),
+            ("2,6,4,1,9,3,0,1,0", "line 2: in `stride`: `0` is not above zero"),
             ("2,6,4,1,9,3,1,1,-1", "line 2: in `padding`: `-1` is not a whole number"),
         ] {
             assert_eq!(parsed(row).unwrap_err().to_string(), cause);
