@@ -124,55 +124,31 @@ impl Default for Config {
     }
 }
 
+macro_rules! setters {
+    ($($setter:ident($field:ident: $type:ty);)*) => {$(
+        #[doc = concat!("Sets [`Self::", stringify!($field), "`].")]
+        pub fn $setter(self, $field: $type) -> Self {
+            Self { $field, ..self }
+        }
+    )*};
+}
+
 impl Config {
-    /// Sets [`Self::mode`].
-    pub fn with_mode(self, mode: Mode) -> Self {
-        Self { mode, ..self }
+    setters! {
+        with_mode(mode: Mode);
+        with_f32(f32: F32Policy);
+        with_fusion(fusion: bool);
+        with_attention(attention: bool);
+        with_force(force: bool);
+        with_kernel_cache(kernel_cache: bool);
+        with_progress(progress: bool);
+        with_report_at_exit(report_at_exit: bool);
+        with_print_programs(print_programs: bool);
     }
 
     /// Sets [`Self::devices`].
     pub fn with_devices(self, devices: impl IntoIterator<Item = DeviceSelector>) -> Self {
         Self { devices: Some(devices.into_iter().collect()), ..self }
-    }
-
-    /// Sets [`Self::f32`].
-    pub fn with_f32(self, f32: F32Policy) -> Self {
-        Self { f32, ..self }
-    }
-
-    /// Sets [`Self::fusion`].
-    pub fn with_fusion(self, fusion: bool) -> Self {
-        Self { fusion, ..self }
-    }
-
-    /// Sets [`Self::attention`].
-    pub fn with_attention(self, attention: bool) -> Self {
-        Self { attention, ..self }
-    }
-
-    /// Sets [`Self::force`].
-    pub fn with_force(self, force: bool) -> Self {
-        Self { force, ..self }
-    }
-
-    /// Sets [`Self::kernel_cache`].
-    pub fn with_kernel_cache(self, kernel_cache: bool) -> Self {
-        Self { kernel_cache, ..self }
-    }
-
-    /// Sets [`Self::progress`].
-    pub fn with_progress(self, progress: bool) -> Self {
-        Self { progress, ..self }
-    }
-
-    /// Sets [`Self::report_at_exit`].
-    pub fn with_report_at_exit(self, report_at_exit: bool) -> Self {
-        Self { report_at_exit, ..self }
-    }
-
-    /// Sets [`Self::print_programs`].
-    pub fn with_print_programs(self, print_programs: bool) -> Self {
-        Self { print_programs, ..self }
     }
 
     /// Sets [`Self::print_passes`].

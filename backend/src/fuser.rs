@@ -4,8 +4,12 @@ use crate::{
     Config, DeviceSelector, Fallback, InstallError, Kernel, KernelKind, Mode, Operation, Pattern, Report,
     start::Start,
 };
+use kerf_compiler::{
+    pass_names,
+    program::{Count, Topic},
+};
 use kerf_core::compile::statistics;
-use kerf_fusion::{Checks, Kind, PASSES, RegistryError, Settings};
+use kerf_fusion::{RegistryError, Settings};
 use std::cmp::Reverse;
 
 pub fn register(config: &Config) -> Result<(), InstallError> {
@@ -14,11 +18,12 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
         devices.as_ref().is_none_or(|devices| devices.iter().any(|selector| selects(*selector, device)))
     };
     let pass = |name: &String| {
-        let known = PASSES.into_iter().find(|pass| pass.eq_ignore_ascii_case(name));
+        let (known, value) =
+            (pass_names().into_iter().find(|pass| pass.eq_ignore_ascii_case(name)), name.clone());
         known.ok_or_else(|| InstallError::Variable {
             name: "KERF_PRINT_PASSES",
-            value: name.clone(),
-            allowed: &PASSES,
+            value,
+            allowed: pass_names().leak(),
         })
     };
     let printed_passes = config.print_passes.iter().map(pass).collect::<Result<_, _>>()?;
@@ -28,11 +33,8 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
         fusion: config.fusion,
         attention: config.attention,
         force: config.force,
-        checks: match config.mode {
-            Mode::Strict => Checks::Strict,
-            Mode::Verify => Checks::Verify,
-            Mode::On | Mode::Off => Checks::None,
-        },
+        is_strict: config.mode == Mode::Strict,
+        verifies: config.mode == Mode::Verify,
         prints_programs: config.print_programs,
         printed_passes,
         selects: Box::new(selects),
@@ -55,49 +57,47 @@ fn selects(selector: DeviceSelector, device: &cubecl::Device) -> bool {
 }
 
 pub fn report() -> Report {
-    let totals = kerf_fusion::totals();
-    let mut patterns: Vec<_> =
-        totals.ran.patterns.into_iter().map(|(operations, count)| Pattern { operations, count }).collect();
-    patterns.sort_by_key(|pattern| Reverse(pattern.count));
-    let tables = [totals.fallbacks, totals.other_fallbacks, totals.ran.stored_attention];
-    let [fallbacks, other_fallbacks, stored_attention] = tables.map(|by_reason| {
-        let mut fallbacks: Vec<_> = by_reason
-            .into_iter()
-            .map(|(reason, entry)| Fallback { reason, count: entry.count, first: entry.first })
-            .collect();
-        fallbacks.sort_by_key(|fallback| Reverse(fallback.count));
-        fallbacks
-    });
-    let kernel = |((kind, name), [count, operations]): (_, [u64; 2])| {
-        let kind = match kind {
-            Kind::Gemm => KernelKind::Gemm,
-            Kind::Rows => KernelKind::Rows,
-            Kind::Pointwise => KernelKind::Pointwise,
-            Kind::Embedding => KernelKind::Embedding,
-            Kind::Attention => KernelKind::Attention,
-            Kind::Convolution => KernelKind::Convolution,
-        };
-        Kernel { kind, name, count, operations }
+    let totals = kerf_fusion::TOTALS.lock().clone();
+    let commonest = |topic| {
+        let mut counts = Vec::from_iter(totals.0.get(&topic).cloned().unwrap_or_default());
+        counts.sort_by_key(|(_, count)| Reverse(count.count));
+        counts.into_iter()
     };
-    let mut kernels: Vec<_> = totals.ran.kernels.into_iter().map(kernel).collect();
+    let sum = |topic| commonest(topic).map(|(_, count)| count.count).sum();
+    let fallbacks = |topic| {
+        commonest(topic)
+            .map(|(reason, Count { count, first, .. })| Fallback { reason, count, first })
+            .collect()
+    };
+    let mut kernels = Vec::new();
+    for &topic in totals.0.keys() {
+        let Topic::Kernels(kind) = topic else { continue };
+        kernels.extend(commonest(topic).map(|(name, Count { count, operations, .. })| Kernel {
+            kind,
+            name,
+            count,
+            operations,
+        }));
+    }
     kernels.sort_by_key(|kernel| Reverse(kernel.operations));
-    let mut left_to_burn: Vec<_> =
-        totals.ran.external.into_iter().map(|(name, count)| Operation { name, count }).collect();
-    left_to_burn.sort_by_key(|operation| Reverse(operation.count));
     Report {
         kernels,
-        simplified_away: totals.ran.removed,
-        left_to_burn,
-        stored_attention,
-        skipped_steps: totals.skipped_steps,
-        matmuls: totals.matmuls,
-        on_kerf: totals.ran.matmuls,
-        fused_ops: totals.ran.fused_ops,
-        patterns,
-        fallbacks,
-        convolutions: totals.convolutions,
-        attention_calls: totals.attention_calls,
-        other_fallbacks,
+        simplified_away: sum(Topic::Removed),
+        left_to_burn: commonest(Topic::External)
+            .map(|(name, all)| Operation { name, count: all.count })
+            .collect(),
+        stored_attention: fallbacks(Topic::StoredAttention),
+        skipped_steps: sum(Topic::SkippedSteps),
+        matmuls: sum(Topic::Recorded(KernelKind::Gemm)),
+        on_kerf: sum(Topic::Matmuls),
+        fused_ops: commonest(Topic::Patterns).map(|(_, count)| count.operations).sum(),
+        patterns: commonest(Topic::Patterns)
+            .map(|(operations, all)| Pattern { operations, count: all.count })
+            .collect(),
+        fallbacks: fallbacks(Topic::MatmulFallbacks),
+        convolutions: sum(Topic::Recorded(KernelKind::Convolution)),
+        attention_calls: sum(Topic::Recorded(KernelKind::Attention)),
+        other_fallbacks: fallbacks(Topic::OtherFallbacks),
         kernels_compiled: statistics::kernels(),
         kernels_loaded: statistics::loaded(),
         kernel_wait_ms: statistics::time().as_millis() as u64,

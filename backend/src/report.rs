@@ -1,5 +1,6 @@
 //! What ran where, and why not.
 
+use kerf_compiler::program::KernelKind;
 use serde::Serialize;
 use std::fmt;
 
@@ -55,26 +56,6 @@ pub struct Kernel {
     pub count: u64,
     /// How many of Burn's operations they computed. Views do not count.
     pub operations: u64,
-}
-
-/// The kinds of Kerf's kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
-pub enum KernelKind {
-    /// A matmul with its epilogue.
-    Gemm,
-    /// Element-wise work around reductions.
-    Rows,
-    /// Element-wise work.
-    Pointwise,
-    /// The gradient of an embedding.
-    Embedding,
-    /// Attention that does not store its scores, or its gradients.
-    Attention,
-    /// A convolution or one of its gradients, with its epilogue.
-    Convolution,
 }
 
 /// One of Burn's operations.

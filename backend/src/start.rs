@@ -3,12 +3,14 @@
 #[cfg(not(target_family = "wasm"))]
 use crate::cubecl_settings;
 use crate::{Config, InstallError};
+#[cfg(not(target_family = "wasm"))]
+use cubecl_common::device::Device;
 use kerf_core::compile;
 
 /// What is to be done as each device starts.
 pub struct Start {
     #[cfg(feature = "cuda")]
-    cuda: Option<(compile::cuda::nvrtc::Toolkit, Vec<crate::toolkit::Card>)>,
+    cuda: Vec<crate::toolkit::Card>,
 }
 
 impl Start {
@@ -20,7 +22,7 @@ impl Start {
             cuda: {
                 let mut cards = crate::toolkit::cards();
                 cards.retain(|card| cubecl::Device::cuda(card.index).is_ok_and(|device| selects(&device)));
-                if cards.is_empty() { None } else { Some((crate::toolkit::check(&cards)?, cards)) }
+                crate::toolkit::check(&cards).map(|()| cards)?
             },
         })
     }
@@ -30,22 +32,17 @@ impl Start {
         let caches = config.kernel_cache;
         compile::settings::Settings { disk_cache: caches, progress: config.progress }.set();
         #[cfg(feature = "cuda")]
-        if let Some((toolkit, cards)) = self.cuda {
-            use cubecl_common::device::Device;
-            for card in cards {
-                let toolkit = toolkit.clone();
-                kerf_core::launch::send_to(cubecl::cuda::CudaDevice::new(card.index).to_id(), move || {
-                    if caches {
-                        cubecl_settings::turn_cache_on();
-                    }
-                    compile::cuda::handoff::forget_other_toolkits(&toolkit, card.sm);
-                });
-            }
+        for card in self.cuda {
+            kerf_core::launch::send_to(cubecl::cuda::CudaDevice::new(card.index).to_id(), move || {
+                if caches {
+                    cubecl_settings::turn_cache_on();
+                }
+                compile::cuda::handoff::forget_other_toolkits(card.sm);
+            });
         }
         // A browser has no thread for a device, and no cache of kernels.
         #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
         if caches {
-            use cubecl_common::device::Device;
             kerf_core::launch::send_to(
                 cubecl::wgpu::WgpuDevice::default().to_id(),
                 cubecl_settings::turn_cache_on,

@@ -30,10 +30,13 @@ pub fn cards() -> Vec<Card> {
     (0..).take_while(|&index| cubecl::Device::cuda(index).is_ok()).filter_map(card).collect()
 }
 
-/// The toolkit, if it suits the driver and any of `cards`, of which there must be one.
+/// Whether the toolkit suits the driver and one of `cards`, if there are any.
 ///
 /// A machine may have an old card beside a new one, and a program that never uses the old one.
-pub fn check(cards: &[Card]) -> Result<Toolkit, InstallError> {
+pub fn check(cards: &[Card]) -> Result<(), InstallError> {
+    if cards.is_empty() {
+        return Ok(());
+    }
     let toolkit = Toolkit::find().map_err(|missing| InstallError::NoCudaToolkit { missing })?;
     let mut driver = 0;
     // SAFETY: the driver is there, since it listed a card, and the pointer is to an integer that it may write.
@@ -45,7 +48,7 @@ pub fn check(cards: &[Card]) -> Result<Toolkit, InstallError> {
         return Err(InstallError::CudaMismatch { problem: problems[0].clone() });
     }
     problems.into_iter().for_each(kerf_core::compile::statistics::note);
-    Ok(toolkit)
+    Ok(())
 }
 
 /// What is wrong and what to install, if `toolkit`, which compiles for `architectures`, does not suit `card` under a

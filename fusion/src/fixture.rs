@@ -1,10 +1,6 @@
 //! Operations as Burn would record them, for unit tests.
 
-use crate::{
-    device::Device,
-    operation::ADAMW,
-    settings::{Checks, Settings},
-};
+use crate::{device::Device, operation::ADAMW, settings::Settings};
 use burn_ir::*;
 use burn_std::DType;
 
@@ -15,7 +11,8 @@ pub fn test_device(change: impl FnOnce(&mut Settings)) -> Device {
         fusion: true,
         attention: true,
         force: false,
-        checks: Checks::None,
+        is_strict: false,
+        verifies: false,
         prints_programs: false,
         printed_passes: Vec::new(),
         selects: Box::new(|_| true),

@@ -30,9 +30,8 @@ mod window;
 
 #[doc(hidden)]
 pub use {
-    counters::{Totals, totals},
+    counters::TOTALS,
     hooks::{RegistryError, compiles, register},
-    kerf_compiler::{PASSES, program::Kind},
     operation::ADAMW,
-    settings::{Checks, Settings, interpret_kernels, simulate},
+    settings::{STAND_IN, Settings, StandIn},
 };

@@ -3,6 +3,7 @@
 use crate::operation::{
     AdamW, ElementWise, Function, Meaning, View, ViewKind, meaning, quantized::Packed, updated,
 };
+use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 use burn_std::{DType, Slice, bf16, f16};
 use kerf_core::{Dims, expr::Binary};
@@ -58,13 +59,6 @@ pub enum Form {
     Subnormal,
 }
 
-/// What Burn keeps apart from the operations.
-pub trait Call {
-    fn extent(&self, relative: usize) -> usize;
-    fn range(&self, number: usize) -> Slice;
-    fn scalar(&self, placeholder: ScalarIr) -> f32;
-}
-
 impl Trace {
     pub fn new(operations: Vec<OperationIr>) -> Self {
         let meanings: Vec<_> = operations.iter().map(meaning).collect();
@@ -72,12 +66,8 @@ impl Trace {
         let (mut with_scalars, mut scalars, mut ranges) = (Vec::new(), 0, Vec::new());
         for (position, (operation, meaning)) in operations.iter().zip(&meanings).enumerate() {
             inputs.extend(operation.inputs().filter(|input| known.insert(input.id)).cloned());
-            consumed.extend(
-                operation
-                    .inputs()
-                    .filter(|input| input.status == TensorStatus::ReadWrite)
-                    .map(|input| input.id),
-            );
+            let last_used = operation.inputs().filter(|input| input.status == TensorStatus::ReadWrite);
+            consumed.extend(last_used.map(|input| input.id));
             known.extend(operation.outputs().map(|output| output.id));
             match meaning {
                 Meaning::Upload => inputs.extend(operation.outputs().cloned()),
@@ -107,7 +97,7 @@ impl Trace {
     }
 
     /// One call's sizes, and its scalars.
-    pub fn sizes(&self, call: &impl Call, inputs: Vec<Option<Input>>) -> (Sizes, Vec<f32>) {
+    pub fn sizes<H>(&self, call: &Context<H>, inputs: Vec<Option<Input>>) -> (Sizes, Vec<f32>) {
         let mut scalars = Vec::with_capacity(2 * self.with_scalars.len());
         let form = |&(position, _): &(usize, usize)| match &self.meanings[position] {
             Meaning::ElementWise(operation) => {
@@ -116,14 +106,14 @@ impl Trace {
                 form
             }
             Meaning::AdamW(update) => {
-                scalars.extend(update.scalars.iter().map(|&scalar| call.scalar(scalar)));
+                scalars.extend(update.scalars.iter().map(|&given| scalar(call, given)));
                 Form::Plain
             }
             _ => unreachable!("no other has scalars"),
         };
         let forms = self.with_scalars.iter().map(form).collect();
-        let extents = (0..self.extents).map(|relative| call.extent(relative)).collect();
-        let ranges = self.ranges.iter().map(|&number| call.range(number)).collect();
+        let extents = (0..self.extents).map(|relative| call.shapes_relative2global[&relative]).collect();
+        let ranges = self.ranges.iter().map(|&number| call.ranges[number]).collect();
         (Sizes { inputs, extents, ranges, forms }, scalars)
     }
 
@@ -144,14 +134,18 @@ impl Sizes {
     }
 }
 
+fn scalar<H>(call: &Context<H>, placeholder: ScalarIr) -> f32 {
+    call.scalars[&ScalarId { value: placeholder.elem() }].elem()
+}
+
 /// Arithmetic uses scalars in f32. Comparisons, clamps and exponents round them to the tensor's type, as Burn does.
-fn scalars_of(operation: &ElementWise, call: &impl Call) -> (Form, [f32; 2]) {
+fn scalars_of<H>(operation: &ElementWise, call: &Context<H>) -> (Form, [f32; 2]) {
     let round = |value: f32| match operation.dtype() {
         DType::F16 => f16::from_f32(value).into(),
         DType::BF16 => bf16::from_f32(value).into(),
         _ => value,
     };
-    let exact = call.scalar(operation.scalars[0]);
+    let exact = scalar(call, operation.scalars[0]);
     let rounded: f32 = round(exact);
     match operation.function {
         Function::Arithmetic(Binary::Pow) => {
@@ -164,7 +158,7 @@ fn scalars_of(operation: &ElementWise, call: &impl Call) -> (Form, [f32; 2]) {
             (if value.is_subnormal() { Form::Subnormal } else { Form::Plain }, [value; 2])
         }
         Function::Clamp => {
-            let high = round(call.scalar(operation.scalars[1]));
+            let high = round(scalar(call, operation.scalars[1]));
             if rounded.is_nan() || high.is_nan() {
                 (Form::Nan, [f32::NAN; 2])
             } else {

@@ -47,7 +47,7 @@ pub fn dtypes() -> Vec<DType> {
 /// With `force`, every device pads rows and sums them as an NVIDIA GPU does.
 fn install() {
     if std::env::var_os("KERF_TEST_INTERPRET").is_some() {
-        kerf_fusion::interpret_kernels();
+        _ = kerf_fusion::STAND_IN.set(kerf_fusion::StandIn::Host);
     }
     burn_kerf::Config::default().with_force(true).install().unwrap();
 }

@@ -2,9 +2,10 @@
 
 use crate::harness::{client, take_turn};
 use cubecl::prelude::*;
+use kerf_core::launch::{HostBuffers, Planned};
 use kerf_gemm::{
     Activation, Buffers, Convolution, DType, Device, Epilogue, Error, Gemm, GroupedGemm, PackedAxis,
-    Quantization, QuantizedType, TensorLayout, limits, reference,
+    Quantization, QuantizedType, TensorLayout, limits,
 };
 
 fn f32s(shape: &[usize]) -> TensorLayout {
@@ -163,11 +164,13 @@ fn a_group_names_the_product_that_is_wrong() {
 /// This is the check behind `KERF_MATMUL=verify`.
 #[test]
 fn verification_catches_a_wrong_result() {
-    let _turn = take_turn();
-    let client = client();
-    let filled = |value: f32| client.create_from_slice(f32::as_bytes(&[value; 256]));
-    let verify = |value| {
-        reference::verify(&square(), &client, &Buffers::new(&filled(1.0), &filled(1.0), &[&filled(value)]))
+    let (plan, ones) = (square().plan(&Device::nvidia(90, 132)).unwrap(), f32::as_bytes(&[1.0; 256]));
+    let verify = |value: f32| {
+        plan.verify(&HostBuffers {
+            inputs: &[ones, ones],
+            outputs: &[f32::as_bytes(&[value; 256])],
+            scalars: &[],
+        })
     };
     assert_eq!(verify(16.0), Ok(()));
     for wrong in [16.001, f32::NAN, f32::INFINITY] {

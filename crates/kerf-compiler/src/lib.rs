@@ -49,20 +49,10 @@ const PROGRAM_PASSES: [(&str, ProgramPass); 3] =
     [("group", group::run), ("order", order::run), ("memory", memory::run)];
 
 /// The names that [`compile`] gives its observer, in order. The first stands for the graph as it was given.
-pub const PASSES: [&str; 12] = [
-    "import",
-    "simplify",
-    "attention",
-    "batch-sums",
-    "legalize",
-    "precision",
-    "layout",
-    "fuse",
-    "lower",
-    "group",
-    "order",
-    "memory",
-];
+pub fn pass_names() -> Vec<&'static str> {
+    let (of_graphs, of_programs) = (GRAPH_PASSES.map(|(name, _)| name), PROGRAM_PASSES.map(|(name, _)| name));
+    [&["import"], &of_graphs[..], &["fuse", "lower"], &of_programs].concat()
+}
 
 /// Runs every pass, and shows `observe` the result of each.
 ///

@@ -9,32 +9,25 @@ use enumset::EnumSet;
 #[non_exhaustive]
 pub struct Device {
     /// The compute capability, such as 90, if kernels can use tensor cores and inline PTX.
-    #[doc(hidden)]
     pub sm: Option<u32>,
     /// Whether it runs through CUDA. Every such card has warps of 32 threads, 255 registers for a thread and large grids.
-    #[doc(hidden)]
     pub is_cuda: bool,
     /// Whether kernels can index with 64 bits.
-    #[doc(hidden)]
     pub has_wide_indices: bool,
     /// Whether a barrier may stand in a loop whose length comes from memory. The shader compilers of DX12 and of browsers
     /// refuse such a loop, because they cannot prove that all threads run it alike.
-    #[doc(hidden)]
     pub has_dynamic_barriers: bool,
-    #[doc(hidden)]
+    /// The blocks that run side by side, at the least.
     pub multiprocessors: usize,
     /// Whether it has the faster memory that tells an H200 from an H100.
-    #[doc(hidden)]
     pub has_hbm3e: bool,
     /// Whether its compiler knows `st.async`, with which the blocks of a cluster add their sums up.
-    #[doc(hidden)]
     pub has_async_stores: bool,
     /// The most shared memory that one block can have, in bytes.
-    #[doc(hidden)]
     pub shared_memory: usize,
-    #[doc(hidden)]
+    /// The most threads of a block.
     pub max_threads: usize,
-    #[doc(hidden)]
+    /// The most buffers of a launch.
     pub max_bindings: usize,
     /// The types that buffers can hold.
     dtypes: EnumSet<DType>,
@@ -45,16 +38,14 @@ pub struct Device {
 const TYPICAL_MULTIPROCESSORS: usize = 32;
 const NVIDIA_MULTIPROCESSORS: usize = 128;
 
-#[cfg(feature = "cuda")]
 fn toolkit_has_async_stores() -> bool {
-    use crate::compile::cuda::nvrtc::Toolkit;
     static HAS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    *HAS.get_or_init(|| Toolkit::find().is_ok_and(|toolkit| toolkit.has_async_stores()))
-}
-
-#[cfg(not(feature = "cuda"))]
-fn toolkit_has_async_stores() -> bool {
-    false
+    *HAS.get_or_init(|| {
+        cfg_select! {
+            feature = "cuda" => crate::compile::cuda::nvrtc::Toolkit::find().is_ok_and(|found| found.has_async_stores()),
+            _ => false,
+        }
+    })
 }
 
 impl Device {
@@ -113,7 +104,6 @@ impl Device {
     }
 
     /// Whether the card of this name has such memory.
-    #[doc(hidden)]
     pub fn has_hbm3e(name: &str) -> bool {
         ["H200", "B200", "B300"].iter().any(|model| name.to_uppercase().contains(model))
     }
@@ -124,7 +114,6 @@ impl Device {
     }
 
     /// `wanted`, or the largest power of two below it that a block can have.
-    #[doc(hidden)]
     pub fn block_threads(&self, wanted: usize) -> usize {
         wanted.min(1 << self.max_threads.max(1).ilog2())
     }

@@ -43,17 +43,14 @@ impl DType {
         self.element().is_float()
     }
 
-    #[doc(hidden)]
     pub fn element(self) -> ElemType {
         self.into()
     }
 
-    #[doc(hidden)]
     pub fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }
 
-    #[doc(hidden)]
     pub fn accumulator(self) -> Self {
         match self {
             Self::F16 | Self::BF16 | Self::F32 => Self::F32,
@@ -65,7 +62,6 @@ impl DType {
     }
 
     /// Whether `buffer` holds too many of these for 32-bit indices.
-    #[doc(hidden)]
     pub fn is_huge(self, buffer: &Handle) -> bool {
         buffer.size_in_used() / self.size() as u64 > u32::MAX.into()
     }

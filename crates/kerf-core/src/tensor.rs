@@ -77,7 +77,6 @@ impl TensorLayout {
     }
 
     /// True unless each axis steps over everything that the axes with smaller strides reach.
-    #[doc(hidden)]
     pub fn overlaps_itself(&self) -> bool {
         let mut axes: Vec<_> = self.axes().filter(|&(extent, _)| extent > 1).collect();
         axes.sort_by_key(|&(_, stride)| stride);
@@ -88,7 +87,6 @@ impl TensorLayout {
     }
 
     /// The extent and stride of each axis.
-    #[doc(hidden)]
     pub fn axes(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }

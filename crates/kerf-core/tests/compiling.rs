@@ -25,21 +25,12 @@ enum Awkward {
     Slow,
 }
 
-impl Kernel for Awkward {
-    const NAME: &'static str = "awkward";
-    type Arguments = Buffer;
-
-    fn threads(&self) -> usize {
-        1
+fn body(_: &Scope, _: &BufferExpand, kernel: Awkward) {
+    if kernel == Awkward::Broken {
+        TRIES.fetch_add(1, Relaxed);
+        panic!("this kernel is broken");
     }
-
-    fn expand(&self, _: &Scope, _: &BufferExpand) {
-        if *self == Self::Broken {
-            TRIES.fetch_add(1, Relaxed);
-            panic!("this kernel is broken");
-        }
-        std::thread::sleep(Duration::from_millis(2500));
-    }
+    std::thread::sleep(Duration::from_millis(2500));
 }
 
 fn launch(kernel: Awkward) -> Result<(), Failure> {
@@ -47,7 +38,7 @@ fn launch(kernel: Awkward) -> Result<(), Failure> {
     let output = client.empty(64);
     let outcome = Queue::checked(&client, &[], &[&output], |queue| {
         let buffer = BufferLaunch { handle: output.clone(), dtype: DType::F32, width: 1, writable: true };
-        queue.launch(kernel, 1, false, buffer);
+        queue.launch(Kernel::<Buffer, _>::new("awkward", 1, body, kernel), 1, false, buffer);
     });
     assert_eq!(client.read_one(output).is_ok(), outcome.is_ok());
     outcome

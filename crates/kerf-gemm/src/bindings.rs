@@ -1,12 +1,14 @@
-//! All that a launch adds to its plan.
+//! All that the kernels of a plan are launched with.
 
-use crate::problem::Problem;
+use crate::{problem::Problem, schedule::Distribution};
 use cubecl::server::Handle;
+use kerf_core::Device;
 
 /// The buffers and scalars for the kernels of one slab.
-#[derive(Clone, Copy)]
 pub(crate) struct Bindings<'a> {
     pub problem: &'a Problem,
+    pub device: &'a Device,
+    pub distribution: &'a Distribution,
     /// What the main loop reads, after any packing.
     pub operands: &'a [Handle; 2],
     pub inputs: &'a [&'a Handle],

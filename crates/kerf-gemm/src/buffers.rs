@@ -8,9 +8,6 @@ use cubecl::{prelude::Client, server::Handle};
 use cubecl_server::memory_management::ManagedMemoryId;
 use std::ops::Range;
 
-/// Plans assume that every buffer starts at a multiple of this many bytes.
-const ALIGNMENT: usize = 16;
-
 /// The bytes of an allocation that a tensor reaches.
 pub(crate) struct Span {
     pub operand: Operand,
@@ -84,11 +81,7 @@ impl<'a> Buffers<'a> {
             if needed > available {
                 return Err(Error::BufferTooSmall { operand, needed, available });
             }
-            let alignment = if client.name() == "cuda" {
-                ALIGNMENT
-            } else {
-                client.properties().memory.alignment as usize
-            };
+            let alignment = kerf_core::global::alignment(client);
             if !start.is_multiple_of(alignment) {
                 return Err(Error::Misaligned { operand, alignment });
             }

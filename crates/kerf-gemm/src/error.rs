@@ -7,7 +7,7 @@ use kerf_core::{
 use std::fmt;
 
 /// One of the tensors of a GEMM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[non_exhaustive]
 pub enum Operand {
     /// The left operand.
@@ -15,23 +15,14 @@ pub enum Operand {
     /// The right operand.
     B,
     /// A tensor that the epilogue reads, counting from zero.
+    #[strum(to_string = "input {0}")]
     Input(usize),
     /// A tensor that the epilogue writes, counting from zero.
+    #[strum(to_string = "output {0}")]
     Output(usize),
     /// The scales of a quantized B.
+    #[strum(to_string = "the tensor of scales")]
     Scales,
-}
-
-impl fmt::Display for Operand {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::A => f.write_str("A"),
-            Self::B => f.write_str("B"),
-            Self::Input(index) => write!(f, "input {index}"),
-            Self::Output(index) => write!(f, "output {index}"),
-            Self::Scales => f.write_str("the tensor of scales"),
-        }
-    }
 }
 
 /// Why a GEMM did not run. Its inputs stay as they were. So do its outputs, except that they cannot be read
@@ -96,9 +87,12 @@ pub enum Error {
     Panic { reason: String },
 }
 
-impl Error {
-    pub(crate) fn of_launch(failure: Failure) -> Self {
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
         match failure {
+            Failure::Buffers => {
+                unreachable!("a GEMM checks its buffers itself, to name the one that is wrong")
+            }
             Failure::Compile(reason) => Self::Launch { reason, out_of_memory: false },
             Failure::Panic(reason) => Self::Panic { reason },
             Failure::Device(error) => {
@@ -106,7 +100,9 @@ impl Error {
             }
         }
     }
+}
 
+impl Error {
     pub(crate) fn in_group(self, product: usize) -> Self {
         Self::InGroup { product, error: Box::new(self) }
     }

@@ -75,7 +75,7 @@ mod schedule;
 mod store;
 
 pub use buffers::Buffers;
-pub use convolution::{Convolution, ConvolutionPlan, Direction};
+pub use convolution::{Convolution, ConvolutionPlan, Direction, Geometry};
 pub use cubecl;
 pub use epilogue::{Activation, Builder, Epilogue, Expr};
 pub use error::{Error, Operand};

@@ -1,111 +1,93 @@
 //! GEMMs, groups and convolutions as launches of a compiled program. Their inputs are A, B, the epilogue's, and any scales.
 
 use crate::{
-    buffers::Buffers, convolution::ConvolutionPlan, error::Error, gemm::Gemm, grouped::GroupedPlan,
-    plan::Plan, reference::Reference,
+    buffers::Buffers, convolution::ConvolutionPlan, gemm::Gemm, grouped::GroupedPlan,
+    launch::first_that_compiles, plan::Plan, reference::Reference,
 };
 use cubecl::prelude::Client;
 use kerf_core::{
-    compile::Urgency,
-    launch::{self, HostBuffers, Planned, Stop},
+    compile::Failure,
+    launch::{self, HostBuffers, Planned, Queue, Sizes},
 };
 use smallvec::SmallVec;
+use std::iter::{once, once_with};
 
-fn named<'a>(buffers: &launch::Buffers<'a>) -> Buffers<'a> {
-    let launch::Buffers { inputs, outputs, scalars } = *buffers;
+fn named<'a>(&launch::Buffers { inputs, outputs, scalars }: &launch::Buffers<'a>) -> Buffers<'a> {
     Buffers::new(inputs[0], inputs[1], outputs).with_inputs(&inputs[2..]).with_scalars(scalars)
 }
 
-fn reference<'a>(gemm: &'a Gemm, buffers: &HostBuffers<'a>) -> Reference<'a> {
-    let HostBuffers { inputs, scalars, .. } = *buffers;
-    Reference { gemm, a: inputs[0], b: inputs[1], inputs: inputs[2..].to_vec(), scalars }
-}
-
-fn sizes(buffers: &HostBuffers) -> impl Iterator<Item = usize> {
-    buffers.outputs.iter().map(|output| output.len())
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Launch { out_of_memory: true, .. } => Self::Marked,
-            error => Self::Failed(error.to_string()),
-        }
-    }
+fn sizes(gemm: &Gemm) -> Sizes {
+    let mut bytes = gemm.tensors().map(|(_, layout)| layout.buffer_bytes());
+    let inputs = bytes.by_ref().take(2 + gemm.input_buffers()).collect();
+    Sizes { inputs, outputs: bytes.collect(), scalars: gemm.epilogue.scalars() }
 }
 
 impl Planned for Plan {
-    fn compile_ahead(&self, client: &Client, urgency: Urgency) {
-        self.start_compiling(client, urgency);
+    fn sizes(&self) -> Sizes {
+        sizes(self.gemm())
     }
 
-    fn load(&self, client: &Client, buffers: &launch::Buffers) -> Result<Option<Box<dyn Planned>>, Stop> {
-        Ok(Some(Box::new(self.gemm().launch_preferring(Some(self), client, &named(buffers))?)))
-    }
-
-    fn run(&self, client: &Client, buffers: &launch::Buffers) -> Result<(), Stop> {
-        Ok(self.launch_again(client, &named(buffers))?)
+    fn enqueue(&self, queue: &mut Queue, buffers: &launch::Buffers) {
+        self.queue(queue, &named(buffers));
     }
 
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
-        reference(self.gemm(), buffers).buffers(sizes(buffers))
+        let reference = Reference::new(self.gemm(), buffers.inputs, buffers.scalars);
+        reference.buffers(buffers.outputs, |at| reference.product(at))
     }
 
     fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
-        reference(self.gemm(), buffers).check_samples(buffers.outputs)
+        let reference = Reference::new(self.gemm(), buffers.inputs, buffers.scalars);
+        reference.check_samples(buffers.outputs, |at| reference.product(at))
     }
-}
 
-impl GroupedPlan {
-    fn of_each<'a>(&self, buffers: &launch::Buffers<'a>) -> SmallVec<[Buffers<'a>; 8]> {
-        (0..self.apart.len()).map(|slot| named(&buffers.of_slot(slot, self.apart.len()))).collect()
+    fn load(&self, client: &Client, buffers: &launch::Buffers) -> Result<Option<Box<dyn Planned>>, Failure> {
+        let plans =
+            once(self.clone()).chain(once_with(|| self.gemm().ranked(&self.device)).flatten().flatten());
+        Ok(Some(Box::new(first_that_compiles(plans, |plan| launch::load(plan, client, buffers))?)))
     }
 }
 
 impl Planned for GroupedPlan {
-    fn compile_ahead(&self, client: &Client, urgency: Urgency) {
-        self.start_compiling(client, urgency);
+    fn sizes(&self) -> Sizes {
+        self.apart.iter().map(Plan::sizes).sum()
     }
 
-    fn load(&self, client: &Client, buffers: &launch::Buffers) -> Result<Option<Box<dyn Planned>>, Stop> {
-        Ok(self.launch(client, &self.of_each(buffers)).map(|()| None)?)
-    }
-
-    fn run(&self, client: &Client, buffers: &launch::Buffers) -> Result<(), Stop> {
-        Ok(self.launch_again(client, &self.of_each(buffers))?)
+    fn enqueue(&self, queue: &mut Queue, buffers: &launch::Buffers) {
+        let each: SmallVec<[_; 8]> = buffers.among(&self.apart).map(|(_, own)| named(&own)).collect();
+        self.queue(queue, &each);
     }
 
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
-        let plans = self.apart.iter().enumerate();
-        plans.flat_map(|(slot, plan)| plan.on_host(&buffers.of_slot(slot, self.apart.len()))).collect()
+        buffers.among(&self.apart).flat_map(|(plan, own)| plan.on_host(&own)).collect()
     }
 
     fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
-        let mut plans = self.apart.iter().enumerate();
-        plans.try_for_each(|(slot, plan)| plan.verify(&buffers.of_slot(slot, self.apart.len())))
+        buffers.among(&self.apart).try_for_each(|(plan, own)| plan.verify(&own))
+    }
+
+    fn load(&self, client: &Client, buffers: &launch::Buffers) -> Result<Option<Box<dyn Planned>>, Failure> {
+        self.or_in_turn(|| launch::load(self, client, buffers)).map(|()| None)
     }
 }
 
 impl Planned for ConvolutionPlan {
-    fn compile_ahead(&self, client: &Client, urgency: Urgency) {
-        self.products().iter().for_each(|product| product.start_compiling(client, urgency));
+    fn sizes(&self) -> Sizes {
+        sizes(&self.convolution.parts)
     }
 
-    fn load(&self, client: &Client, buffers: &launch::Buffers) -> Result<Option<Box<dyn Planned>>, Stop> {
-        Ok(self.launch(client, &named(buffers)).map(|()| None)?)
-    }
-
-    fn run(&self, client: &Client, buffers: &launch::Buffers) -> Result<(), Stop> {
-        Ok(self.launch_again(client, &named(buffers))?)
+    fn enqueue(&self, queue: &mut Queue, buffers: &launch::Buffers) {
+        self.products().iter().for_each(|product| product.enqueue(queue, buffers));
     }
 
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
-        let product = |at: &[usize]| self.convolution.product([buffers.inputs[0], buffers.inputs[1]], at);
-        reference(&self.convolution.parts, buffers).buffers_of(sizes(buffers), product)
+        let reference = Reference::new(&self.convolution.parts, buffers.inputs, buffers.scalars);
+        reference.buffers(buffers.outputs, |at| self.convolution.product([reference.a, reference.b], at))
     }
 
     fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
-        let product = |at: &[usize]| self.convolution.product([buffers.inputs[0], buffers.inputs[1]], at);
-        reference(&self.convolution.parts, buffers).check_samples_against(buffers.outputs, product)
+        let reference = Reference::new(&self.convolution.parts, buffers.inputs, buffers.scalars);
+        reference
+            .check_samples(buffers.outputs, |at| self.convolution.product([reference.a, reference.b], at))
     }
 }

@@ -1,9 +1,10 @@
 //! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
 
-use crate::{buffers::Buffers, error::Operand, gemm::Gemm, quantization::Quantization};
-use cubecl::prelude::Client;
+use crate::{gemm::Gemm, quantization::Quantization};
 pub use kerf_core::host::{decode, encode, epsilon, offset, position, round, samples};
 use kerf_core::{DType, F32Policy, TensorLayout, host::dot};
+
+const SAMPLES: usize = 64;
 
 /// A GEMM with its data on the host.
 pub struct Reference<'a> {
@@ -23,7 +24,12 @@ pub struct Product {
     pub terms: usize,
 }
 
-impl Reference<'_> {
+impl<'a> Reference<'a> {
+    /// `buffers` are A, B, the epilogue's inputs and any scales.
+    pub fn new(gemm: &'a Gemm, buffers: &[&'a [u8]], scalars: &'a [f32]) -> Self {
+        Self { gemm, a: buffers[0], b: buffers[1], inputs: buffers[2..].to_vec(), scalars }
+    }
+
     /// The element at `position` of the outputs, before the epilogue.
     pub fn product(&self, position: &[usize]) -> Product {
         if let Some(quantization) = &self.gemm.quantization {
@@ -90,18 +96,9 @@ impl Reference<'_> {
         self.gemm.epilogue.evaluate(accumulator, &self.inputs_at(position), self.scalars)
     }
 
-    /// The buffer of each output, of at least this many bytes.
-    pub fn buffers(&self, bytes: impl IntoIterator<Item = usize>) -> Vec<Vec<u8>> {
-        self.buffers_of(bytes, |position| self.product(position))
-    }
-
-    /// The buffer of each output, where `product` gives the element at a position before the epilogue.
-    pub(crate) fn buffers_of(
-        &self,
-        bytes: impl IntoIterator<Item = usize>,
-        product: impl Fn(&[usize]) -> Product,
-    ) -> Vec<Vec<u8>> {
-        let mut buffers: Vec<_> = bytes.into_iter().map(|bytes| vec![0xff; bytes]).collect();
+    /// Buffers as long as `outputs` with the results, where `product` gives an element before the epilogue.
+    pub(crate) fn buffers(&self, outputs: &[&[u8]], product: impl Fn(&[usize]) -> Product) -> Vec<Vec<u8>> {
+        let mut buffers: Vec<_> = outputs.iter().map(|output| vec![0xff; output.len()]).collect();
         let shape = self.gemm.outputs[0].shape();
         for at in (0..shape.iter().product()).map(|element| position(shape, element)) {
             let values = self.outputs(&at, product(&at).sum);
@@ -112,13 +109,8 @@ impl Reference<'_> {
         buffers
     }
 
-    /// Checks samples of the outputs' buffers.
-    pub fn check_samples(&self, outputs: &[&[u8]]) -> Result<(), String> {
-        self.check_samples_against(outputs, |position| self.product(position))
-    }
-
-    /// Checks samples of the outputs, where `product` gives the element at a position before the epilogue.
-    pub(crate) fn check_samples_against(
+    /// Checks samples of the outputs, where `product` gives an element before the epilogue.
+    pub fn check_samples(
         &self,
         outputs: &[&[u8]],
         product: impl Fn(&[usize]) -> Product,
@@ -185,19 +177,4 @@ impl Reference<'_> {
             ))
         }
     }
-}
-
-const SAMPLES: usize = 64;
-
-/// Reads a finished GEMM's buffers back, and checks samples of its outputs.
-pub fn verify(gemm: &Gemm, client: &Client, buffers: &Buffers) -> Result<(), String> {
-    let read = |(operand, layout): (Operand, &TensorLayout)| match layout.buffer_bytes() {
-        0 => Ok(None),
-        _ => client.read_one(buffers.handle(operand).clone()).map(Some).map_err(|error| error.to_string()),
-    };
-    let data = gemm.tensors().map(read).collect::<Result<Vec<_>, _>>()?;
-    let data: Vec<&[u8]> = data.iter().map(|bytes| bytes.as_deref().unwrap_or_default()).collect();
-    let (inputs, outputs) = data[2..].split_at(gemm.input_buffers());
-    Reference { gemm, a: data[0], b: data[1], inputs: inputs.to_vec(), scalars: buffers.scalars }
-        .check_samples(outputs)
 }

@@ -28,3 +28,9 @@ pub enum Error {
     #[error("the launch failed: {0:?}")]
     Launch(Failure),
 }
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        if let Failure::Buffers = failure { Self::Buffers } else { Self::Launch(failure) }
+    }
+}

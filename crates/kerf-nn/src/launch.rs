@@ -1,27 +1,27 @@
 //! Launching a plan.
 
 use crate::{
-    error::Error,
     kernel::{
-        ArgumentsLaunch, Rows, SlotsLaunch, code::Code, counter::CounterLaunch, tensor::StridedLaunch,
+        ArgumentsLaunch, SlotsLaunch, code::Code, counter::CounterLaunch, kernel, tensor::StridedLaunch,
         walk::WalkLaunch,
     },
     plan::{Binding, Plan},
     problem::Tensor,
+    reference::Reference,
 };
-use cubecl::{prelude::*, server::Handle};
-use cubecl_common::device::ServiceId;
+use cubecl::server::Handle;
 use kerf_core::{
     DType,
-    global::{BufferLaunch, WIDEST_ACCESS},
-    launch::{Buffers, MAX_BLOCKS, Queue},
+    global::BufferLaunch,
+    launch::{Buffers, HostBuffers, MAX_BLOCKS, Planned, Queue, Sizes},
 };
 use smallvec::SmallVec;
-use std::{cell::RefCell, collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
-/// Plans that share a launch, each with its buffers: one of any kind, or several [that can](Plan::can_share) and whose
-/// [`Identity`] is the same.
-pub struct Launch<'a>(pub &'a [(&'a Plan, Buffers<'a>)]);
+/// The plans of one launch: one of any kind, or several [that can share](Plan::can_share) and have one [`Identity`]. They
+/// take the buffers in turn.
+#[derive(Clone, Debug)]
+pub struct Slots(pub Vec<Arc<Plan>>);
 
 /// What tells one plan's kernels from another's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,104 +34,60 @@ pub struct Identity {
     finishes: Vec<Identity>,
 }
 
-thread_local! {
-    /// The launches that have run, with the number of their plans.
-    static LOADED: RefCell<HashSet<(ServiceId, Identity, usize)>> = RefCell::default();
+impl Planned for Slots {
+    fn sizes(&self) -> Sizes {
+        let sizes = |Plan { problem, .. }: &Plan| Sizes {
+            inputs: problem.inputs.iter().map(|input| input.bytes).collect(),
+            outputs: problem.outputs.iter().map(|(_, output)| output.bytes).collect(),
+            scalars: problem.graph.scalars,
+        };
+        self.0.iter().map(|plan| sizes(plan)).sum()
+    }
+
+    fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
+        enqueue(&self.0, queue, buffers);
+    }
+
+    fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
+        buffers
+            .among(&self.0)
+            .flat_map(|(plan, own)| Reference::new(&plan.problem, own.inputs, own.scalars).outputs())
+            .collect()
+    }
+
+    fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
+        buffers.among(&self.0).try_for_each(|(plan, own)| {
+            Reference::new(&plan.problem, own.inputs, own.scalars).check_samples(own.outputs)
+        })
+    }
 }
 
-impl Launch<'_> {
-    /// Queues it on `client`, whose device the plans must be for. If its kernels are new, this waits to hear that they
-    /// were queued. Otherwise, if it finds no memory, reading an output is the error.
-    ///
-    /// # Errors
-    ///
-    /// The buffers do not fit the problems, or the device could not compile a kernel or find memory. Every input
-    /// that is no output stays readable.
-    pub fn run(&self, client: &Client) -> Result<(), Error> {
-        let key = (client.service_id(), self.0[0].0.identity(), self.0.len());
-        if LOADED.with_borrow(|loaded| loaded.contains(&key)) {
-            return self.run_again(client);
-        }
-        self.check(client)?;
-        let inputs: Vec<_> = self.0.iter().flat_map(|(_, buffers)| buffers.inputs).copied().collect();
-        let outputs: Vec<_> = self.0.iter().flat_map(|(_, buffers)| buffers.outputs).copied().collect();
-        Queue::checked(client, &inputs, &outputs, |queue| self.enqueue(queue)).map_err(Error::Launch)?;
-        LOADED.with_borrow_mut(|loaded| loaded.insert(key));
-        Ok(())
-    }
-
-    /// Queues plans that have run together on `client`, with less work for the host.
-    ///
-    /// # Errors
-    ///
-    /// The buffers do not fit the problems.
-    pub fn run_again(&self, client: &Client) -> Result<(), Error> {
-        self.check(client)?;
-        self.enqueue(&mut Queue::Device(client));
-        Ok(())
-    }
-
-    fn check(&self, client: &Client) -> Result<(), Error> {
-        let is_valid = |(plan, buffers): &(&Plan, Buffers)| {
-            plan.fits(client, buffers) && (self.0.len() == 1 || plan.problem.is_pointwise())
+fn enqueue(plans: &[Arc<Plan>], queue: &mut Queue, buffers: &Buffers) {
+    let (first, mut blocks, mut targets) = (&plans[0], 0, SmallVec::<[Handle; 4]>::new());
+    let each = buffers.among(plans).map(|(plan, own)| {
+        let target = |(binding, &output): (&Binding, &&Handle)| {
+            if binding.partial_stride > 0 { queue.workspace(binding.tensor.bytes) } else { output.clone() }
         };
-        let threads = |(plan, _): &(&Plan, Buffers)| plan.mapping.threads;
-        let agree = self.0.iter().all(|slot| threads(slot) == threads(&self.0[0]));
-        if agree && self.0.iter().all(is_valid) { Ok(()) } else { Err(Error::Buffers) }
-    }
+        targets = plan.bindings[own.inputs.len()..].iter().zip(own.outputs).map(target).collect();
+        let walk = plan.walk(blocks, MAX_BLOCKS / plans.len());
+        blocks += walk.blocks;
+        plan.arguments(walk, &own, &targets)
+    });
+    let (slots, is_huge) = (SlotsLaunch { each: each.collect() }, plans.iter().any(|plan| plan.is_huge()));
+    queue.launch(kernel(first.problem.is_pointwise(), first.mapping.threads), blocks, is_huge, slots);
 
-    fn enqueue(&self, queue: &mut Queue) {
-        let (mut blocks, mut targets) = (0, SmallVec::<[Handle; 4]>::new());
-        let each = self.0.iter().map(|(plan, buffers)| {
-            let target = |(binding, &output): (&Binding, &&Handle)| {
-                if binding.partial_stride > 0 {
-                    queue.workspace(binding.tensor.bytes)
-                } else {
-                    output.clone()
-                }
-            };
-            targets = plan.bindings[buffers.inputs.len()..].iter().zip(buffers.outputs).map(target).collect();
-            let walk = plan.walk(blocks, MAX_BLOCKS / self.0.len());
-            blocks += walk.blocks;
-            plan.arguments(walk, buffers, &targets)
-        });
-        let slots = SlotsLaunch { each: each.collect() };
-
-        let (first, buffers) = &self.0[0];
-        let (threads, width) = (first.mapping.threads.count, first.mapping.threads.width);
-        let is_huge = self.0.iter().any(|(plan, _)| plan.is_huge());
-        if first.problem.is_pointwise() {
-            queue.launch(Rows::<true> { threads, width }, blocks, is_huge, slots);
-        } else {
-            queue.launch(Rows::<false> { threads, width }, blocks, is_huge, slots);
-        }
-
-        for (plan, finished) in &first.finishes {
-            let inputs: Vec<_> = finished.iter().map(|&output| &targets[output]).collect();
-            let outputs: Vec<_> = finished.iter().map(|&output| buffers.outputs[output]).collect();
-            Launch(&[(plan, Buffers { inputs: &inputs, outputs: &outputs, scalars: &[] })]).enqueue(queue);
-        }
+    for (plan, finished) in &first.finishes {
+        let inputs: Vec<_> = finished.iter().map(|&output| &targets[output]).collect();
+        let outputs: Vec<_> = finished.iter().map(|&output| buffers.outputs[output]).collect();
+        enqueue(
+            std::slice::from_ref(plan),
+            queue,
+            &Buffers { inputs: &inputs, outputs: &outputs, scalars: &[] },
+        );
     }
 }
 
 impl Plan {
-    /// The kernels of one launch of `slots` such plans, for a compiler. Any client will do, and nothing runs.
-    pub fn kernels(&self, client: &Client, slots: usize) -> Vec<Box<dyn CubeKernel>> {
-        Queue::kernels(client, |queue| {
-            let handles: Vec<_> =
-                self.problem.tensors().map(|tensor| queue.workspace(tensor.bytes)).collect();
-            let handles: Vec<_> = handles.iter().collect();
-            let (inputs, outputs) = handles.split_at(self.problem.inputs.len());
-            let buffers = Buffers { inputs, outputs, scalars: &vec![0.0; self.problem.graph.scalars] };
-            Launch(&vec![(self, buffers); slots]).enqueue(queue);
-        })
-    }
-
-    /// How many launches it takes.
-    pub fn launches(&self) -> usize {
-        1 + self.finishes.iter().map(|(plan, _)| plan.launches()).sum::<usize>()
-    }
-
     /// What its kernels depend on.
     pub fn identity(&self) -> Identity {
         let buffer = |binding: &Binding| (binding.tensor.dtype, binding.width, is_splat(binding));
@@ -143,18 +99,6 @@ impl Plan {
             is_huge: self.is_huge(),
             finishes: self.finishes.iter().map(|(plan, _)| plan.identity()).collect(),
         }
-    }
-
-    fn fits(&self, client: &Client, buffers: &Buffers) -> bool {
-        let problem = &self.problem;
-        let counts = [buffers.inputs.len(), buffers.outputs.len(), buffers.scalars.len()];
-        let mut tensors = buffers.inputs.iter().chain(buffers.outputs).zip(problem.tensors());
-        let memory = |handle: &Handle| (handle.memory.descriptor().id.value, handle.offset_start);
-        let is_shared =
-            |&[input, output]: &[usize; 2]| memory(buffers.inputs[input]) == memory(buffers.outputs[output]);
-        counts == [problem.inputs.len(), problem.outputs.len(), problem.graph.scalars]
-            && tensors.all(|(handle, tensor)| holds(client, handle, tensor.bytes))
-            && problem.in_place.iter().all(is_shared)
     }
 
     fn arguments(&self, walk: WalkLaunch, buffers: &Buffers, targets: &[Handle]) -> ArgumentsLaunch {
@@ -220,15 +164,6 @@ impl Plan {
             is_splat: is_splat(binding),
         }
     }
-}
-
-/// Whether a kernel on `client` can use the first `bytes` of `handle`.
-pub(crate) fn holds(client: &Client, handle: &Handle, bytes: usize) -> bool {
-    let alignment =
-        if client.name() == "cuda" { WIDEST_ACCESS as u64 } else { client.properties().memory.alignment };
-    handle.service == client.service_id()
-        && handle.size_in_used() >= bytes as u64
-        && handle.offset_start.unwrap_or(0).is_multiple_of(alignment)
 }
 
 fn has_pairs(counter: &Tensor) -> bool {

@@ -14,11 +14,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `planned` | gives every plan the interface that a compiled program launches |
 //! | [`attention`] | has a problem, a plan, kernels and a reference of its own |
-//! | `reference` | a problem on the host, in f64 |
 //! | `row_sums` | a kernel of its own for the gradient of an embedding |
 //! | `launch` | binds buffers to a plan, and queues its kernels |
+//! | `reference` | a problem on the host, in f64 |
 //! | `plan` | maps a problem's elements to threads |
 //! | `kernel` | the kernel |
 //! | `problem` | says what is computed |
@@ -32,7 +31,6 @@ mod error;
 mod kernel;
 mod launch;
 mod plan;
-mod planned;
 mod problem;
 #[doc(hidden)]
 pub mod random;
@@ -45,9 +43,8 @@ mod tests;
 pub use error::Error;
 #[doc(hidden)]
 pub use {
-    launch::Identity,
+    launch::{Identity, Slots},
     plan::{Plan, holds_rows, max_tensors, suits_whole_rows},
-    planned::Slots,
     problem::{Problem, Reduction, Target, Tensor, limits},
     row_sums::RowSums,
 };

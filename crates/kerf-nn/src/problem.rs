@@ -48,6 +48,7 @@ pub struct Tensor {
     pub(crate) offset: usize,
     /// Zero along an axis that is broadcast.
     pub(crate) strides: Dims,
+    /// The size of its buffer.
     pub(crate) bytes: usize,
 }
 
@@ -64,11 +65,6 @@ impl Tensor {
     /// The indices of `layout`, with no buffer behind them.
     fn counter(layout: &TensorLayout) -> Self {
         Self::new(layout, usize::MAX)
-    }
-
-    /// The size of its buffer.
-    pub fn bytes(&self) -> usize {
-        self.bytes
     }
 
     pub(crate) fn index(&self, position: &[usize]) -> usize {

@@ -1,17 +1,15 @@
 //! The gradient of an embedding: for each row of a table, the sum of the rows of values whose index names it.
 
 use crate::{
-    error::Error,
-    kernel::row_sums::{MatrixLaunch, SHARERS, Sort, SortingLaunch, Sum, SummingLaunch},
-    launch::holds,
+    kernel::row_sums::{MatrixLaunch, SHARERS, Sorting, SortingLaunch, Summing, SummingLaunch, sort, sum},
     problem::Tensor,
 };
-use cubecl::{prelude::*, server::Handle};
+use cubecl::server::Handle;
 use kerf_core::{
     DType, Device,
     global::BufferLaunch,
-    host::{decode, encode},
-    launch::{MAX_BLOCKS, Queue},
+    host::{decode, encode, epsilon},
+    launch::{Buffers, HostBuffers, Kernel, MAX_BLOCKS, Planned, Queue, Sizes},
 };
 use std::ops::Range;
 
@@ -32,6 +30,7 @@ pub struct RowSums {
     pub indices: Tensor,
     pub values: Tensor,
     pub table: Tensor,
+    pub device: Device,
 }
 
 impl RowSums {
@@ -40,46 +39,22 @@ impl RowSums {
         (1..=MAX_INDICES).contains(&count) && (1..i32::MAX as usize).contains(&rows) && columns > 0
     }
 
-    /// Queues it on `client`. Unless it `has_run` there, this waits to hear that it was queued.
-    ///
-    /// # Errors
-    ///
-    /// The sizes or buffers do not fit, or the device could not compile a kernel or find memory.
-    pub fn launch(&self, client: &Client, buffers: [&Handle; 3], has_run: bool) -> Result<(), Error> {
-        let shapes = [&[self.count][..], &[self.count, self.columns], &[self.rows, self.columns]];
-        let fits = |((tensor, shape), handle): ((&Tensor, &[usize]), &Handle)| {
-            tensor.strides.len() == shape.len()
-                && tensor.has_room(shape, 0)
-                && holds(client, handle, tensor.bytes)
-        };
-        if !Self::takes(self.count, self.rows, self.columns)
-            || !self.tensors().into_iter().zip(shapes).zip(buffers).all(fits)
-        {
-            return Err(Error::Buffers);
-        }
-        let device = Device::of(client);
-        let threads = device.block_threads(THREADS);
-        if threads < SHARERS {
-            return Err(Error::Limit { what: "threads in a block", value: SHARERS, limit: threads });
-        }
-        if has_run {
-            self.enqueue(&mut Queue::Device(client), &device, buffers);
-            return Ok(());
-        }
-        Queue::checked(client, &buffers[..2], &buffers[2..], |queue| self.enqueue(queue, &device, buffers))
-            .map_err(Error::Launch)
+    /// The indices that each launch of the sort places. Each is compared with all the others.
+    pub(crate) fn sorting_launches(&self) -> impl Iterator<Item = Range<usize>> {
+        let each = (MAX_COMPARISONS / self.count).max(1).saturating_mul(self.device.multiprocessors);
+        (0..self.count).step_by(each).map(move |start| start..self.count.min(start.saturating_add(each)))
+    }
+}
+
+impl Planned for RowSums {
+    fn sizes(&self) -> Sizes {
+        let inputs = [self.indices.bytes, self.values.bytes][..].into();
+        Sizes { inputs, outputs: [self.table.bytes][..].into(), scalars: 0 }
     }
 
-    /// Its kernels, for a compiler. Any client will do, and nothing runs.
-    pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
-        Queue::kernels(client, |queue| {
-            let handles = self.tensors().map(|tensor| queue.workspace(tensor.bytes));
-            self.enqueue(queue, &Device::of(client), handles.each_ref());
-        })
-    }
-
-    /// The table's buffer, given those of the indices and the values. It adds in f32 and in the kernel's order.
-    pub fn table_on_host(&self, indices: &[u8], values: &[u8]) -> Vec<u8> {
+    /// It adds in f32 and in the kernel's order.
+    fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
+        let (indices, values) = (buffers.inputs[0], buffers.inputs[1]);
         let mut sums = vec![0f32; self.rows * self.columns];
         for item in 0..self.count {
             let row = decode(self.indices.dtype, indices, self.indices.index(&[item]));
@@ -93,22 +68,17 @@ impl RowSums {
             let at = self.table.index(&[element / self.columns, element % self.columns]);
             encode(self.table.dtype, &mut table, at, sum.into());
         }
-        table
+        vec![table]
     }
 
-    /// Checks every element of a finished launch's table.
-    ///
-    /// # Errors
-    ///
-    /// One is wrong, with both values.
-    pub fn check(&self, [indices, values, found]: [&[u8]; 3]) -> Result<(), String> {
-        let expected = self.table_on_host(indices, values);
+    fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
+        let (expected, found) = (&self.on_host(buffers)[0], buffers.outputs[0]);
         for at in (0..self.rows).flat_map(|row| (0..self.columns).map(move |column| [row, column])) {
             let [expected, found] =
                 [&expected[..], found].map(|table| decode(self.table.dtype, table, self.table.index(&at)));
             // A device may flush subnormal terms, and WGSL may round to f16 in either direction.
-            let allowed = kerf_core::host::epsilon(self.table.dtype) * expected.abs()
-                + f64::from(f32::MIN_POSITIVE) * self.count as f64;
+            let allowed =
+                epsilon(self.table.dtype) * expected.abs() + f64::from(f32::MIN_POSITIVE) * self.count as f64;
             if found != expected
                 && !((found - expected).abs() <= allowed || (found.is_nan() && expected.is_nan()))
             {
@@ -118,18 +88,9 @@ impl RowSums {
         Ok(())
     }
 
-    fn tensors(&self) -> [&Tensor; 3] {
-        [&self.indices, &self.values, &self.table]
-    }
-
-    /// The indices that each launch of the sort places. Each is compared with all the others.
-    pub(crate) fn sorting_launches(&self, device: &Device) -> impl Iterator<Item = Range<usize>> {
-        let each = (MAX_COMPARISONS / self.count).max(1).saturating_mul(device.multiprocessors);
-        (0..self.count).step_by(each).map(move |start| start..self.count.min(start.saturating_add(each)))
-    }
-
-    fn enqueue(&self, queue: &mut Queue, device: &Device, [indices, values, table]: [&Handle; 3]) {
-        let threads = device.block_threads(THREADS);
+    fn enqueue(&self, queue: &mut Queue, Buffers { inputs, outputs, .. }: &Buffers) {
+        let (indices, values, table, threads) =
+            (inputs[0], inputs[1], outputs[0], self.device.block_threads(THREADS));
         let bind = |tensor: &Tensor, handle: &Handle, writable| MatrixLaunch {
             buffer: BufferLaunch { handle: handle.clone(), dtype: tensor.dtype, width: 1, writable },
             offset: tensor.offset,
@@ -141,29 +102,21 @@ impl RowSums {
             queue.workspace(bytes),
             Tensor { dtype: DType::U32, offset: 0, strides: [2, 1][..].into(), bytes },
         );
-        let is_huge =
-            self.tensors().iter().any(|tensor| tensor.bytes / tensor.dtype.size() > i32::MAX as usize);
+        let is_huge = [&self.indices, &self.values, &self.table]
+            .iter()
+            .any(|tensor| tensor.bytes / tensor.dtype.size() > i32::MAX as usize);
         let (count, rows, columns, groups) = (self.count, self.rows, self.columns, threads / SHARERS);
 
-        for Range { start, end } in self.sorting_launches(device) {
-            let sorting = SortingLaunch {
-                indices: bind(&self.indices, indices, false),
-                sorted: bind(&pairs, &workspace, true),
-                count,
-                rows,
-                start,
-                end,
-            };
-            queue.launch(Sort { threads }, (end - start).div_ceil(groups).min(MAX_BLOCKS), is_huge, sorting);
+        for Range { start, end } in self.sorting_launches() {
+            let (indices, sorted) = (bind(&self.indices, indices, false), bind(&pairs, &workspace, true));
+            let sorting = SortingLaunch { indices, sorted, count, rows, start, end };
+            let kernel = Kernel::<Sorting, _>::new("kerf_sort_indices", threads, sort::expand, threads);
+            queue.launch(kernel, (end - start).div_ceil(groups).min(MAX_BLOCKS), is_huge, sorting);
         }
-        let summing = SummingLaunch {
-            sorted: bind(&pairs, &workspace, false),
-            values: bind(&self.values, values, false),
-            table: bind(&self.table, table, true),
-            count,
-            rows,
-            columns,
-        };
-        queue.launch(Sum { threads }, rows.div_ceil(groups).min(MAX_BLOCKS), is_huge, summing);
+        let (values, table) = (bind(&self.values, values, false), bind(&self.table, table, true));
+        let summing =
+            SummingLaunch { sorted: bind(&pairs, &workspace, false), values, table, count, rows, columns };
+        let kernel = Kernel::<Summing, _>::new("kerf_row_sums", threads, sum::expand, threads);
+        queue.launch(kernel, rows.div_ceil(groups).min(MAX_BLOCKS), is_huge, summing);
     }
 }

@@ -1,6 +1,6 @@
 //! The sizes of a convolution.
 
-use kerf_gemm::{Convolution, DType, Direction, TensorLayout};
+use kerf_gemm::{Convolution, DType, Direction, Geometry, TensorLayout};
 
 /// One spatial axis.
 #[derive(Clone, Copy, Debug)]
@@ -81,11 +81,10 @@ impl Layer {
         [a, b]: [&TensorLayout; 2],
         outputs: &[TensorLayout],
     ) -> Convolution {
-        let each = |value: fn(&Axis) -> usize| self.axes.iter().map(value).collect::<Vec<_>>();
-        Convolution::in_direction(direction, a.clone(), b.clone(), outputs.to_vec())
-            .with_stride(&each(|axis| axis.stride))
-            .with_dilation(&each(|axis| axis.dilation))
-            .with_padding(&self.axes.iter().map(|axis| axis.padding).collect::<Vec<_>>())
-            .with_groups(self.groups)
+        let each = |value: fn(&Axis) -> usize| self.axes.iter().map(value).collect();
+        let (stride, dilation) = (each(|axis| axis.stride), each(|axis| axis.dilation));
+        let padding = self.axes.iter().map(|axis| axis.padding).collect();
+        let geometry = Geometry { direction, stride, dilation, padding, groups: self.groups };
+        Convolution::of(geometry, [a.clone(), b.clone()], outputs.to_vec())
     }
 }

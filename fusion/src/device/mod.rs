@@ -7,7 +7,7 @@ pub use backlog::BATCH;
 use crate::{
     operation::{Meaning, SWEEP, kerf_dtype, multiplied_types},
     reason::Reason,
-    settings::{Checks, Settings, simulation},
+    settings::{STAND_IN, Settings, StandIn},
 };
 use backlog::Backlog;
 use burn_cubecl::fusion::CubeFusionHandle;
@@ -52,9 +52,9 @@ fn has_pitched_allocator(runtime: &str) -> bool {
 impl Device {
     pub fn new(id: &cubecl::Device, settings: &'static Settings) -> Self {
         let client = id.client();
-        let (described, alignment) = match simulation() {
-            Some(simulation) => (simulation.device, CUDA_ALIGNMENT),
-            None => (kerf_gemm::Device::of(&client), client.properties().memory.alignment as usize),
+        let (described, alignment) = match STAND_IN.get() {
+            Some(&StandIn::Card(card, _)) => (card, CUDA_ALIGNMENT),
+            _ => (kerf_gemm::Device::of(&client), client.properties().memory.alignment as usize),
         };
         let usual = Target::new(described, alignment);
         // `force` pads, shares and groups everywhere, so that any device can test those passes.
@@ -94,7 +94,7 @@ impl Device {
 
     /// Why `matmul` is left to Burn's fusers, if it is. Strict mode takes it all the same, to fail it.
     pub fn leaves_to_burn(&self, matmul: &MatmulOpIr) -> Option<Reason> {
-        self.refusal(matmul).filter(|_| self.settings.checks != Checks::Strict)
+        self.refusal(matmul).filter(|_| !self.settings.is_strict)
     }
 
     /// Whether Kerf takes whole windows on this device. If Burn keeps even f32, it keeps the device.
@@ -128,29 +128,13 @@ impl Device {
 
     /// `memory` as one of Burn's tensors on this device.
     pub fn tensor(&self, memory: Handle, dtype: DType, strides: &[usize]) -> CubeFusionHandle {
-        let (client, device) = (self.client.clone(), self.id.clone());
-        CubeFusionHandle {
-            client,
-            device,
-            handle: memory,
-            dtype,
-            strides: strides.into(),
-            tiles: None,
-            qparams: None,
-        }
+        let (client, device, strides) = (self.client.clone(), self.id.clone(), strides.into());
+        CubeFusionHandle { client, device, handle: memory, dtype, strides, tiles: None, qparams: None }
     }
 
     /// Why products of this type belong to Burn, if they do.
     pub fn refusal_of(&self, dtype: DType) -> Option<Reason> {
         self.refusals.lock().entry(dtype).or_insert_with(|| self.check(dtype).err()).clone()
-    }
-
-    /// Stands in for an NVIDIA card on which Burn has matrix units for `dtype`.
-    #[cfg(test)]
-    pub fn with_units(mut self, sm: u32, dtype: DType) -> Self {
-        self.target.device = kerf_gemm::Device::nvidia(sm, 40);
-        self.unit_types = vec![kerf_dtype(dtype).unwrap().into()];
-        Self { refusals: Mutex::default(), ..self }
     }
 
     fn check(&self, dtype: DType) -> Result<(), Reason> {
@@ -180,6 +164,15 @@ impl Device {
 mod tests {
     use super::*;
     use crate::fixture::{Stream, test_device, with_units};
+
+    impl Device {
+        /// Stands in for an NVIDIA card on which Burn has matrix units for `dtype`.
+        pub fn with_units(mut self, sm: u32, dtype: DType) -> Self {
+            self.target.device = kerf_gemm::Device::nvidia(sm, 40);
+            self.unit_types = vec![kerf_dtype(dtype).unwrap().into()];
+            Self { refusals: Mutex::default(), ..self }
+        }
+    }
 
     fn with_f16_units(sm: u32, force: bool) -> Device {
         with_units(sm, force, DType::F16)

@@ -10,9 +10,8 @@ use super::{
 };
 use crate::{
     counters,
-    operation::{Meaning, all_reduced, as_convolution, as_matmul},
+    operation::{Meaning, Product, all_reduced},
     reason::Reason,
-    settings::Checks,
 };
 use burn_backend::ops::FloatTensorOps;
 use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::prng::random_uniform};
@@ -21,7 +20,7 @@ use burn_std::DType;
 use cubecl::server::Handle;
 use kerf_compiler::{
     ir::strides::{Map, channels_last_order, pitch},
-    program::{Buffer, Handed, Step},
+    program::{Buffer, Handed, KernelKind, Step},
 };
 use kerf_nn::random::KEY_WORDS;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -43,20 +42,14 @@ impl Run<'_> {
                 Failure::new(format!("`attention` cannot run, because {reason}"))
             }
             (_, Some(reason)) => {
-                let mut inputs = operation.inputs().map(|input| &context.tensors[&input.id]);
-                let operands = [(); 2].map(|()| inputs.next().expect("a product has two operands"));
-                match (as_matmul(operation), as_convolution(operation)) {
-                    (Some(_), _) => counters::fell_back(reason, operands),
-                    (_, Some(_)) => counters::convolution_fell_back(reason, operands),
-                    _ => counters::attention_fell_back(reason, operands),
-                }
-                if as_matmul(operation).is_none() || self.device.settings.checks != Checks::Strict {
+                let Product { kind, operands } = Product::of(operation).expect("only a product has a reason");
+                let product =
+                    Product { kind, operands: operands.map(|side| context.tensors[&side.id].clone()) };
+                counters::fell_back(&product, reason);
+                if kind != KernelKind::Gemm || !self.device.settings.is_strict {
                     return true;
                 }
-                let problem = counters::describe(operands);
-                Failure::new(format!(
-                    "the matmul {problem} cannot run on Kerf, because {reason} (strict mode)"
-                ))
+                Failure::new(format!("{product} cannot run on Kerf, because {reason} (strict mode)"))
             }
         };
         self.fail(step, &failure);

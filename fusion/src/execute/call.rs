@@ -7,11 +7,10 @@ use super::{
 use crate::{
     device::Device,
     operation::{kerf_dtype, quantized::Packed},
-    trace::{Call, Input, Sizes, Trace},
+    trace::{Input, Sizes, Trace},
 };
-use burn_fusion::stream::ScalarId;
-use burn_ir::{ScalarIr, TensorIr};
-use burn_std::{DType, Slice};
+use burn_ir::TensorIr;
+use burn_std::DType;
 use index_vec::IndexVec;
 use kerf_compiler::{ir::strides::Map, program::BufferId};
 use kerf_core::{TensorLayout, global::WIDEST_ACCESS};
@@ -54,34 +53,14 @@ fn describe(slot: &Slot, tensor: &TensorIr) -> Option<Input> {
         return Some(Input { strides, bytes, packed: Some(packed) });
     }
     let layout = TensorLayout::new(kerf_dtype(tensor.dtype)?, &tensor.shape);
-    let Slot::Tensor(handle) = slot else {
-        return Some(Input {
-            strides: Map::dense(&tensor.shape).strides,
-            bytes: layout.buffer_bytes(),
-            packed: None,
-        });
-    };
-    handle.tiles.is_none().then(|| {
-        // What lies past the last vector makes no difference.
-        let wanted = layout.with_strides(&handle.strides).buffer_bytes().next_multiple_of(WIDEST_ACCESS);
-        Input {
-            strides: Map::new(&tensor.shape, &handle.strides).strides,
-            bytes: wanted.min(handle.handle.size_in_used() as usize),
-            packed: None,
+    let (strides, bytes) = match slot {
+        Slot::Tensor(handle) if handle.tiles.is_some() => return None,
+        Slot::Tensor(handle) => {
+            // What lies past the last vector makes no difference.
+            let wanted = layout.with_strides(&handle.strides).buffer_bytes().next_multiple_of(WIDEST_ACCESS);
+            (Map::new(&tensor.shape, &handle.strides), wanted.min(handle.handle.size_in_used() as usize))
         }
-    })
-}
-
-impl Call for Tensors {
-    fn extent(&self, relative: usize) -> usize {
-        self.shapes_relative2global[&relative]
-    }
-
-    fn range(&self, number: usize) -> Slice {
-        self.ranges[number]
-    }
-
-    fn scalar(&self, placeholder: ScalarIr) -> f32 {
-        self.scalars[&ScalarId { value: placeholder.elem() }].elem()
-    }
+        _ => (Map::dense(&tensor.shape), layout.buffer_bytes()),
+    };
+    Some(Input { strides: strides.strides, bytes, packed: None })
 }

@@ -3,7 +3,7 @@
 use super::executable::Executable;
 use crate::device::Device;
 use cubecl::server::Handle;
-use kerf_core::launch::{Buffers, Stop, mark_unwritten};
+use kerf_core::launch::{Buffers, mark_unwritten};
 use smallvec::SmallVec;
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -34,10 +34,11 @@ impl Job {
         let handles: SmallVec<[&Handle; 16]> = self.handles.iter().collect();
         let (inputs, outputs) = handles.split_at(executable.program.steps[self.step].inputs.len());
         let buffers = Buffers { inputs, outputs, scalars: &self.scalars };
-        match catch_unwind(AssertUnwindSafe(|| executable.enqueue(self.step, &device.client, &buffers))) {
+        let enqueue = AssertUnwindSafe(|| executable.enqueue(self.step, &device.client, &buffers));
+        match catch_unwind(enqueue) {
             Ok(Ok(())) => return,
-            Ok(Err(Stop::Failed(cause))) => log::error!("{cause}"),
-            Ok(Err(Stop::Marked)) | Err(_) => {}
+            Ok(Err(failure)) => log::error!("{failure}"),
+            Err(_) => {}
         }
         mark_unwritten(&device.client, outputs);
     }

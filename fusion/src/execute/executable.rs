@@ -5,12 +5,15 @@ use crate::{
     import::{Bindings, import},
     operation::Meaning,
     reason::Reason,
-    settings::{interprets, simulation},
+    settings::STAND_IN,
     trace::{Sizes, Trace},
 };
 use cubecl::prelude::Client;
 use kerf_compiler::{Stage, Target, program::Program};
-use kerf_core::launch::{Buffers, Planned, Stop};
+use kerf_core::{
+    compile::Failure,
+    launch::{Buffers, Planned},
+};
 use std::sync::OnceLock;
 
 pub struct Executable {
@@ -26,7 +29,7 @@ impl Executable {
             if device.settings.printed_passes.contains(&pass) {
                 eprintln!("Kerf's window of {} operations, after {pass}:\n{stage}", trace.operations.len());
             }
-            if interprets() || simulation().is_some() {
+            if STAND_IN.get().is_some() {
                 stage.check().unwrap_or_else(|fault| panic!("after {pass}, {fault}:\n{stage}"));
             }
         };
@@ -51,6 +54,12 @@ impl Executable {
         self.loaded[step].get().is_some()
     }
 
+    /// Whether no launch so far has had the plan of `step`.
+    pub fn is_new(&self, step: usize) -> bool {
+        let (steps, plan) = (&self.program.steps, self.program.steps[step].work.plan_address());
+        !self.has_run(step) && steps[..step].iter().all(|earlier| earlier.work.plan_address() != plan)
+    }
+
     /// The plan of a step that is a launch.
     pub fn plan(&self, step: usize) -> &dyn Planned {
         let substitute = self.loaded[step].get().and_then(Option::as_deref);
@@ -58,7 +67,7 @@ impl Executable {
     }
 
     /// Queues a step's kernels. The first time, this may wait to hear that they were queued.
-    pub fn enqueue(&self, step: usize, client: &Client, buffers: &Buffers) -> Result<(), Stop> {
+    pub fn enqueue(&self, step: usize, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
         if self.has_run(step) {
             return self.plan(step).run(client, buffers);
         }

@@ -1,6 +1,6 @@
 //! Starting to compile before a program runs: all of its kernels at once, and the GEMMs that are likely to follow.
 
-use crate::{device::Device, settings::interprets};
+use crate::{device::Device, settings::STAND_IN};
 use kerf_compiler::{
     ir::strides::Map,
     program::{Program, Work},
@@ -15,7 +15,7 @@ use std::collections::HashSet;
 
 pub fn compile_ahead(program: &Program, device: &Device) {
     let client = &device.client;
-    if interprets() || !compile::compiles_ahead(client) {
+    if STAND_IN.get().is_some() || !compile::compiles_ahead(client) {
         return;
     }
     let (mut plans, mut shared, mut gemms) = (HashSet::new(), HashSet::new(), Vec::new());

@@ -4,24 +4,11 @@ use burn_std::{Bytes, reader::try_read_sync};
 use cubecl::{prelude::Client, server::Handle};
 use kerf_core::launch::{Buffers, HostBuffers, Planned};
 
-/// Calls `work` with these bytes as a launch's buffers.
-pub fn with_buffers<T>(
-    inputs: &[Vec<u8>],
-    outputs: &[Vec<u8>],
-    scalars: &[f32],
-    work: impl FnOnce(&HostBuffers) -> T,
-) -> T {
-    let [inputs, outputs] = [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(Vec::as_slice)));
-    work(&Buffers { inputs: &inputs, outputs: &outputs, scalars })
-}
-
 /// Computes the outputs and uploads them, so that no kernel is compiled.
 pub fn interpret(plan: &dyn Planned, client: &Client, buffers: &Buffers) -> Result<(), String> {
     let blanks: Vec<_> =
         buffers.outputs.iter().map(|output| vec![0; output.size_in_used() as usize]).collect();
-    let results = with_buffers(&read(client, buffers.inputs)?, &blanks, buffers.scalars, |buffers| {
-        plan.on_host(buffers)
-    });
+    let results = with_buffers([&read(client, buffers.inputs)?, &blanks], buffers, |host| plan.on_host(host));
     for (output, mut result) in
         buffers.outputs.iter().zip(results).filter(|(output, _)| output.size_in_used() > 0)
     {
@@ -31,7 +18,29 @@ pub fn interpret(plan: &dyn Planned, client: &Client, buffers: &Buffers) -> Resu
     Ok(())
 }
 
-pub fn read(client: &Client, handles: &[&Handle]) -> Result<Vec<Vec<u8>>, String> {
+/// Calls `launch`, and checks samples of its outputs.
+pub fn verify(
+    plan: &dyn Planned,
+    client: &Client,
+    buffers: &Buffers,
+    launch: impl FnOnce() -> Result<(), String>,
+) -> Result<(), String> {
+    // The launch may overwrite its inputs.
+    let inputs = read(client, buffers.inputs);
+    launch()?;
+    // A launch that failed has nothing to verify, and reading its result gives the true cause.
+    let (Ok(inputs), Ok(outputs)) = (inputs, read(client, buffers.outputs)) else { return Ok(()) };
+    with_buffers([&inputs, &outputs], buffers, |host| plan.verify(host))
+        .map_err(|error| format!("Kerf failed its check against f64: {error}"))
+}
+
+/// Calls `work` with these bytes in the place of the inputs and the outputs of `buffers`.
+fn with_buffers<T>(bytes: [&[Vec<u8>]; 2], buffers: &Buffers, work: impl FnOnce(&HostBuffers) -> T) -> T {
+    let [inputs, outputs] = &bytes.map(|all| Vec::from_iter(all.iter().map(Vec::as_slice)));
+    work(&Buffers { inputs, outputs, scalars: buffers.scalars })
+}
+
+fn read(client: &Client, handles: &[&Handle]) -> Result<Vec<Vec<u8>>, String> {
     let has_bytes = |handle: &&&Handle| handle.size_in_used() > 0;
     let wanted = handles.iter().filter(has_bytes).map(|&handle| handle.clone()).collect();
     let mut read = try_read_sync(client.read_async(wanted))

@@ -3,11 +3,11 @@
 use super::{deferred::Job, failure::Failure, host, run::Run, slot::Slot};
 use crate::{
     device::BATCH,
-    settings::{Checks, interprets, simulation},
+    settings::{STAND_IN, StandIn},
 };
 use cubecl::server::Handle;
 use kerf_compiler::program::{Allocation, Output, Step};
-use kerf_core::launch::{Buffers, Stop};
+use kerf_core::{compile, launch::Buffers};
 use smallvec::SmallVec;
 
 impl Run<'_> {
@@ -93,44 +93,31 @@ impl Run<'_> {
         let step = &self.executable.program.steps[number];
         let (handles, scalars) = (self.handles(step).collect::<Vec<_>>(), step.scalars(&self.scalars));
         let (inputs, outputs) = handles.split_at(step.inputs.len());
-        if let Err(stop) = self.compute(number, &Buffers { inputs, outputs, scalars: &scalars }) {
-            // A kernel that does not compile marks its outputs too, so the cause is only among the inputs then.
-            let (suspects, cause) = match stop {
-                Stop::Marked => (&handles[..], "the device could not run one of Kerf's kernels".to_owned()),
-                Stop::Failed(cause) => (inputs, cause),
-            };
+        let (buffers, client) = (&Buffers { inputs, outputs, scalars: &scalars }, &self.device.client);
+        // A kernel that does not compile marks its outputs too, so the cause is only among the inputs then.
+        let mut suspects = inputs;
+        let mut enqueue = || {
+            self.executable.enqueue(number, client, buffers).map_err(|failure| {
+                if let compile::Failure::Device(_) = failure {
+                    suspects = &handles;
+                }
+                failure.to_string()
+            })
+        };
+        let outcome = match STAND_IN.get() {
+            Some(StandIn::Card(..)) => Ok(()),
+            Some(StandIn::Host) => host::interpret(self.executable.plan(number), client, buffers),
+            None if self.device.settings.verifies
+                && !client.is_capturing()
+                && self.executable.is_new(number) =>
+            {
+                host::verify(self.executable.plan(number), client, buffers, enqueue)
+            }
+            None => enqueue(),
+        };
+        if let Err(cause) = outcome {
             let marked = suspects.iter().find_map(|buffer| Failure::of_buffer(self.device, buffer));
             self.fail(step, &marked.unwrap_or_else(|| Failure::new(cause)));
-        }
-    }
-
-    fn compute(&self, number: usize, buffers: &Buffers) -> Result<(), Stop> {
-        let (client, executable, steps) =
-            (&self.device.client, self.executable, &self.executable.program.steps);
-        let is_new = || {
-            let plan = steps[number].work.plan_address();
-            !executable.has_run(number)
-                && steps[..number].iter().all(|earlier| earlier.work.plan_address() != plan)
-        };
-        match self.device.settings.checks {
-            _ if simulation().is_some() => Ok(()),
-            _ if interprets() => {
-                host::interpret(executable.plan(number), client, buffers).map_err(Stop::Failed)
-            }
-            Checks::Verify if !client.is_capturing() && is_new() => {
-                // The launch may overwrite its inputs.
-                let inputs = host::read(client, buffers.inputs);
-                executable.enqueue(number, client, buffers)?;
-                // A launch that failed has nothing to verify, and reading its result gives the true cause.
-                let (Ok(inputs), Ok(outputs)) = (inputs, host::read(client, buffers.outputs)) else {
-                    return Ok(());
-                };
-                host::with_buffers(&inputs, &outputs, buffers.scalars, |buffers| {
-                    executable.plan(number).verify(buffers)
-                })
-                .map_err(|error| Stop::Failed(format!("Kerf failed its check against f64: {error}")))
-            }
-            _ => executable.enqueue(number, client, buffers),
         }
     }
 }

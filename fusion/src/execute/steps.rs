@@ -15,12 +15,8 @@ impl Run<'_> {
     pub fn run(mut self, context: &mut Tensors, unfused: Unfused) -> Option<Captured> {
         let (program, bindings) = (&self.executable.program, &self.executable.bindings);
         // Backward runs out of memory for the same reason as its forward did.
-        let advises = program.could_store_less
-            || self
-                .slots
-                .iter()
-                .filter_map(Slot::failure)
-                .any(|failure| failure.is_of_stored_scores(self.device));
+        let mut failures = self.slots.iter().filter_map(Slot::failure);
+        let advises = program.could_store_less || failures.any(|one| one.is_of_stored_scores(self.device));
         self.slots.resize(program.buffers.len(), Slot::Empty);
         self.free(&program.unread);
         for (number, step) in program.steps.iter().enumerate() {
@@ -45,11 +41,9 @@ impl Run<'_> {
         if advises {
             self.advise();
         }
-        program
-            .results
-            .iter()
-            .zip(&bindings.results)
-            .for_each(|(result, tensor)| self.register(result, tensor, context));
+        for (result, tensor) in program.results.iter().zip(&bindings.results) {
+            self.register(result, tensor, context);
+        }
         self.captured
     }
 

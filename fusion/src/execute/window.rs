@@ -11,9 +11,9 @@ use super::{
     run::{Run, Unfused},
 };
 use crate::{
-    counters,
+    counters::TOTALS,
     device::Device,
-    settings::simulation,
+    settings::{STAND_IN, StandIn},
     trace::{Sizes, Trace},
 };
 use burn_ir::OperationIr;
@@ -75,30 +75,19 @@ impl CompiledWindow {
 
         let (slots, sizes, scalars) = call(device, &self.trace, context);
         let executable = self.executable(device, sizes, &scalars);
-        counters::ran(&executable.program.counters);
-        if let Some(simulation) = simulation() {
-            (simulation.show)(&executable.program.outline());
+        TOTALS.lock().merge(&executable.program.counters);
+        if let Some(StandIn::Card(_, show)) = STAND_IN.get() {
+            show(&executable.program.outline());
         }
-        let run = Run {
-            device,
-            trace: &self.trace,
-            executable: &executable,
-            slots,
-            scalars,
-            jobs: Vec::new(),
-            captured,
-        };
-        let captured = run.run(context, unfused);
+        let (trace, executable, jobs) = (&self.trace, &executable, Vec::new());
+        let captured =
+            Run { device, trace, executable, slots, scalars, jobs, captured }.run(context, unfused);
 
         if let Some(guard) = guard {
             guard.after(device, context);
         }
         if let Some(captured) = captured {
-            captured.write_back(
-                self.successors.get_or_init(|| successors(&self.trace)),
-                graph_inputs,
-                context,
-            );
+            captured.write_back(self.successors.get_or_init(|| successors(trace)), graph_inputs, context);
         }
     }
 

@@ -8,10 +8,7 @@
 //! Where Burn keeps the matmuls of a device or a type, Kerf stays closed and not ready, so that such code fuses as it
 //! does without Kerf.
 
-use super::{
-    optimization::{Isolated, Optimization},
-    state::DeviceState,
-};
+use super::{optimization::Optimization, state::DeviceState};
 use crate::{
     device::Device,
     operation::{Meaning, all_reduced, has_grouped_heads, meaning},
@@ -69,7 +66,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
         if let Meaning::Matmul(matmul) = &meaning
             && let Some(reason) = device.leaves_to_burn(matmul)
         {
-            self.shared.unclaimed.lock().leave_to_burn(matmul, reason);
+            self.shared.unclaimed.lock().left.insert([matmul.lhs.dtype, matmul.rhs.dtype], reason);
             is_burns = true;
         }
         if state.end.is_some() {
@@ -113,15 +110,12 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn finish(&mut self) -> CubeOptimization {
-        let (state, mut operations) =
-            (self.shared.clone(), self.state.window.operations[..self.len()].to_vec());
+        let operations = self.state.window.operations[..self.len()].to_vec();
         if self.state.is_granted {
-            state.budget.lock().pay(operations.len());
+            self.shared.budget.lock().pay(operations.len());
         }
-        match self.state.end {
-            Some(End::Isolated) => CubeOptimization::new(Isolated { state, operation: operations.remove(0) }),
-            _ => CubeOptimization::new(Optimization::new(state, operations)),
-        }
+        let is_isolated = matches!(self.state.end, Some(End::Isolated));
+        CubeOptimization::new(Optimization::new(self.shared.clone(), operations, is_isolated))
     }
 
     fn reset(&mut self) {
@@ -155,7 +149,7 @@ mod tests {
     use super::*;
     use crate::{
         fixture::{Stream, test_device, with_units},
-        settings::{Checks, Settings},
+        settings::Settings,
     };
     use burn_std::DType;
 
@@ -187,7 +181,7 @@ mod tests {
         assert!(!is_ready(deselect, &stream));
         let strict = |settings: &mut Settings| {
             deselect(settings);
-            settings.checks = Checks::Strict;
+            settings.is_strict = true;
         };
         assert!(is_ready(strict, &stream));
     }

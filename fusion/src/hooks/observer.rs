@@ -3,12 +3,13 @@
 use super::state::DeviceState;
 use crate::{
     counters,
-    operation::{as_attention, as_convolution, as_matmul, is_deformable},
+    operation::{Product, is_deformable},
     reason::Reason,
-    settings::{Checks, settings},
+    settings::settings,
 };
 use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
 use burn_ir::OperationIr;
+use kerf_compiler::program::Topic;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub fn start() {
 #[derive(Default)]
 struct Observer {
     /// In strict mode, a matmul that was not offered. An observer may not fail the block that it ran in.
-    violation: Mutex<Option<String>>,
+    violation: Mutex<Option<Product>>,
 }
 
 impl FusionObserver for Observer {
@@ -31,28 +32,14 @@ impl FusionObserver for Observer {
             }
             state.streams.recorded();
         });
-        if as_matmul(operation).is_some() {
-            counters::recorded_matmul();
-        } else if as_attention(operation).is_some() {
-            counters::recorded_attention();
-        } else if as_convolution(operation).is_some() {
-            counters::recorded_convolution();
-        } else if is_deformable(operation) {
-            let mut inputs = operation.inputs();
-            counters::recorded_convolution();
-            counters::convolution_fell_back(
-                &Reason::Deformable,
-                [(); 2].map(|()| inputs.next().expect("it has an image and offsets")),
-            );
-        }
-        if settings().checks == Checks::Strict {
-            let violation = self.violation.lock().take();
-            if let Some(problem) = violation {
-                panic!(
-                    "the matmul {problem} did not run on Kerf, because {} (strict mode)",
-                    Reason::NotOffered
-                );
+        if let Some(product) = Product::of(operation) {
+            counters::count(Topic::Recorded(product.kind));
+            if is_deformable(operation) {
+                counters::fell_back(&product, &Reason::Deformable);
             }
+        }
+        if let Some(matmul) = settings().is_strict.then(|| self.violation.lock().take()).flatten() {
+            panic!("{matmul} did not run on Kerf, because {} (strict mode)", Reason::NotOffered);
         }
     }
 
@@ -66,7 +53,7 @@ impl FusionObserver for Observer {
     fn block_ran(&self) {
         DeviceState::with_recording(|state| {
             let matmul = state.unclaimed.lock().block_ran();
-            if matmul.is_some() && settings().checks == Checks::Strict {
+            if matmul.is_some() && settings().is_strict {
                 *self.violation.lock() = matmul;
             }
         });

@@ -11,21 +11,31 @@ const KEPT_ISOLATED: usize = 16;
 
 pub struct Optimization {
     state: Arc<DeviceState>,
-    window: CompiledWindow,
+    window: Window,
+}
+
+enum Window {
+    Compiled(Box<CompiledWindow>),
+    /// One operation whose [parameters keep changing](crate::window::variants). It holds no program, so that it stays small.
+    Isolated(Vec<OperationIr>),
 }
 
 impl Optimization {
-    pub fn new(state: Arc<DeviceState>, operations: Vec<OperationIr>) -> Self {
-        Self { state, window: CompiledWindow::new(operations) }
+    pub fn new(state: Arc<DeviceState>, operations: Vec<OperationIr>, is_isolated: bool) -> Self {
+        let window = if is_isolated {
+            Window::Isolated
+        } else {
+            |all| Window::Compiled(CompiledWindow::new(all).into())
+        };
+        Self { state, window: window(operations) }
     }
-}
 
-fn run(state: &DeviceState, window: &mut CompiledWindow, context: &mut Tensors, unfused: Unfused) {
-    state.unclaimed.lock().clear();
-    state.budget.lock().ran(window.trace.operations.len());
-    state.streams.with_history(|stream| {
-        window.run(&state.device, &mut state.history.lock(), stream, context, unfused)
-    });
+    fn operations(&self) -> &[OperationIr] {
+        match &self.window {
+            Window::Compiled(window) => &window.trace.operations,
+            Window::Isolated(operations) => operations,
+        }
+    }
 }
 
 impl FusedOperation for Optimization {
@@ -33,54 +43,32 @@ impl FusedOperation for Optimization {
     type State = Vec<OperationIr>;
 
     fn num_ops_fused(&self) -> usize {
-        self.window.trace.operations.len()
+        self.operations().len()
     }
 
     fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
-        run(&self.state, &mut self.window, context, unfused);
+        let (state, mut recent) = (&self.state, self.state.isolated.lock());
+        let window = match &mut self.window {
+            Window::Compiled(window) => window,
+            Window::Isolated(operations) => {
+                let place = recent.iter().position(|known| known.trace.operations == *operations);
+                let window = place.and_then(|place| recent.remove(place));
+                recent.truncate(KEPT_ISOLATED - 1);
+                recent.push_front(window.unwrap_or_else(|| CompiledWindow::new(operations.clone())));
+                &mut recent[0]
+            }
+        };
+        state.unclaimed.lock().products.clear();
+        state.budget.lock().ran(window.trace.operations.len());
+        let history = &mut state.history.lock();
+        state.streams.with_history(|stream| window.run(&state.device, history, stream, context, unfused));
     }
 
     fn to_state(&self) -> Vec<OperationIr> {
-        self.window.trace.operations.clone()
+        self.operations().to_vec()
     }
 
     fn from_state(device: &cubecl::Device, operations: Vec<OperationIr>) -> Self {
-        Self::new(DeviceState::of(device), operations)
-    }
-}
-
-/// One operation whose [parameters keep changing](crate::window::variants). It holds no program, so that it stays small.
-pub struct Isolated {
-    pub state: Arc<DeviceState>,
-    pub operation: OperationIr,
-}
-
-impl FusedOperation for Isolated {
-    const NAME: &'static str = Optimization::NAME;
-    type State = Vec<OperationIr>;
-
-    fn num_ops_fused(&self) -> usize {
-        1
-    }
-
-    fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
-        let mut recent = self.state.isolated.lock();
-        let place = recent.iter().position(|known| known.trace.operations[0] == self.operation);
-        let mut window = place
-            .and_then(|place| recent.remove(place))
-            .unwrap_or_else(|| CompiledWindow::new(self.to_state()));
-        run(&self.state, &mut window, context, unfused);
-        recent.push_back(window);
-        if recent.len() > KEPT_ISOLATED {
-            recent.pop_front();
-        }
-    }
-
-    fn to_state(&self) -> Vec<OperationIr> {
-        vec![self.operation.clone()]
-    }
-
-    fn from_state(device: &cubecl::Device, mut operations: Vec<OperationIr>) -> Self {
-        Self { state: DeviceState::of(device), operation: operations.remove(0) }
+        Self::new(DeviceState::of(device), operations, false)
     }
 }

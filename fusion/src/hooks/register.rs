@@ -1,7 +1,7 @@
 //! Adding Kerf to Burn's fusers.
 
 use super::{builtins, fuser::Fuser, observer, optimization::Optimization, search, state::DeviceState};
-use crate::settings::{self, Settings};
+use crate::settings::{SETTINGS, Settings};
 pub use burn_cubecl::fusion::RegistryError;
 use burn_cubecl::fusion::{CubeFuser, OptimizationProvider};
 
@@ -12,14 +12,14 @@ use burn_cubecl::fusion::{CubeFuser, OptimizationProvider};
 /// Burn has already run an operation, or Kerf is already registered.
 pub fn register(settings: Settings) -> Result<(), RegistryError> {
     burn_cubecl::fusion::register(Provider)?;
-    settings::set(settings);
+    SETTINGS.get_or_init(|| settings);
     observer::start();
     builtins::guard()
 }
 
 /// Whether Kerf is registered, and compiles whole steps on `device`.
 pub fn compiles(device: &cubecl::Device) -> bool {
-    settings::if_set().is_some() && DeviceState::of(device).device.target.fuses
+    SETTINGS.get().is_some() && DeviceState::of(device).device.target.fuses
 }
 
 struct Provider;

@@ -17,7 +17,7 @@ pub struct DeviceState {
     pub budget: Mutex<Budget>,
     pub variants: Mutex<Variants>,
     pub unclaimed: Mutex<Unclaimed>,
-    /// The windows of the operations that last ran isolated, with the newest last.
+    /// The windows of the operations that last ran isolated, with the newest first.
     pub isolated: Mutex<VecDeque<CompiledWindow>>,
 }
 

@@ -18,17 +18,10 @@ impl Importer<'_> {
         let (name, is_counted, effect, order) = match work {
             BurnsWork::Operation(position, _) => {
                 let (operation, meaning) = (&self.trace.operations[position], &self.trace.meanings[position]);
-                let effect = if matches!(meaning, Meaning::Other { is_barrier: true }) {
-                    Effect::Barrier
-                } else {
-                    Effect::MayDraw
-                };
-                (
-                    describe(operation),
-                    !matches!(meaning, Meaning::View(_)),
-                    effect,
-                    self.order(operation, meaning),
-                )
+                let is_barrier = matches!(meaning, Meaning::Other { is_barrier: true });
+                let effect = if is_barrier { Effect::Barrier } else { Effect::MayDraw };
+                let is_counted = !matches!(meaning, Meaning::View(_));
+                (describe(operation), is_counted, effect, self.order(operation, meaning))
             }
             BurnsWork::Dequantize(_) => ("Dequantize".to_owned(), true, Effect::None, Order::Rows),
             BurnsWork::Quantize(..) => ("Quantize".to_owned(), true, Effect::None, Order::Dense),

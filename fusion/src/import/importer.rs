@@ -43,15 +43,8 @@ pub struct Entry {
 
 impl Entry {
     fn new(view: View) -> Self {
-        Self {
-            view,
-            stored: None,
-            is_burns: false,
-            is_expanded: false,
-            is_tiled: false,
-            base: None,
-            packed: None,
-        }
+        let (stored, is_burns, is_expanded, is_tiled, base, packed) = Default::default();
+        Self { view, stored, is_burns, is_expanded, is_tiled, base, packed }
     }
 
     pub fn of_burns(view: View) -> Self {

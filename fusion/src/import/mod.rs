@@ -12,17 +12,17 @@ mod work;
 pub use work::BurnsWork;
 
 use crate::{
-    operation::{Meaning, as_dequantize},
+    operation::Meaning,
     reason::Reason,
     trace::{Sizes, Trace},
 };
-use burn_ir::{TensorId, TensorIr};
+use burn_ir::{FloatOperationIr, OperationIr, TensorId, TensorIr};
 use importer::{Entry, Importer, dtype};
 use kerf_compiler::{
     Target,
     ir::{Builder, Graph, Input, Op, strides::Map},
 };
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 /// What Burn must know of a graph, to run its program.
 pub struct Bindings {
@@ -44,15 +44,8 @@ pub fn import(
     let outputs_share_allocations = trace.updates_weights();
     let builder =
         Builder::new(Graph { scalars: scalars.into(), outputs_share_allocations, ..Graph::default() });
-    let mut importer = Importer {
-        trace,
-        sizes,
-        target,
-        builder,
-        entries: HashMap::new(),
-        kept: kept(trace),
-        burns: Vec::new(),
-    };
+    let (entries, burns) = Default::default();
+    let mut importer = Importer { trace, sizes, target, builder, entries, kept: kept(trace), burns };
     add_inputs(&mut importer);
 
     let (mut names, mut results) = (Vec::new(), Vec::new());
@@ -67,7 +60,7 @@ pub fn import(
             (_, Some(reason)) => Err(Some(reason)),
             (Meaning::Matmul(matmul), _) => importer.matmul(matmul).map_err(Some),
             (Meaning::Convolution(convolve), _) => importer.convolution(convolve).map_err(Some),
-            _ if let Some(dequantize) = as_dequantize(operation) => {
+            _ if let OperationIr::Float(_, FloatOperationIr::Dequantize(dequantize)) = operation => {
                 importer.dequantize(dequantize);
                 Ok(())
             }

@@ -36,19 +36,13 @@ impl Importer<'_> {
         if !self.target.fuses {
             return Err(Reason::Convolution);
         }
-        if !operands
-            .iter()
-            .chain(bias)
-            .chain([out])
-            .all(|tensor| self.takes(tensor) && tensor.dtype == out.dtype)
-        {
+        let is_taken = |tensor: &TensorIr| self.takes(tensor) && tensor.dtype == out.dtype;
+        if !operands.iter().chain(bias).chain([out]).all(is_taken) {
             return Err(Reason::Empty);
         }
         convolution::accepts_product(self.target, geometry, self.layouts([&operands[0], &operands[1], out]))?;
-        let (operands, bias) = (
-            operands.each_ref().map(|operand| self.stored(operand)),
-            bias.as_ref().map(|bias| self.view(bias)),
-        );
+        let operands = operands.each_ref().map(|operand| self.stored(operand));
+        let bias = bias.as_ref().map(|bias| self.view(bias));
         self.define(out, |builder, shape| {
             ops::convolution(builder, geometry, &operands, bias.as_ref(), shape)
         });
@@ -69,10 +63,8 @@ impl Importer<'_> {
         if !self.target.fuses || !self.target.fuses_attention {
             return Err(Reason::Attention);
         }
-        let (operands, others) = (
-            operands.map(|operand| self.view(operand)),
-            Vec::from_iter(others.map(|other| self.view(other))),
-        );
+        let operands = operands.map(|operand| self.view(operand));
+        let others = Vec::from_iter(others.map(|other| self.view(other)));
         let mut scores = self.sizes.shape(&call.out);
         scores[3] = operands[1].shape[2];
         let options = Attention {

@@ -50,12 +50,8 @@ impl Importer<'_> {
             Some((source, packed)) => {
                 let work = self.external(BurnsWork::Unpack, vec![(source, Handover::Unchanged)]);
                 let [words, scales] = [&packed.words, &packed.scales].map(|part| {
-                    self.builder.result(
-                        &work,
-                        part.dtype(),
-                        part.shape(),
-                        Some(Map::new(part.shape(), part.strides())),
-                    )
+                    let layout = Map::new(part.shape(), part.strides());
+                    self.builder.result(&work, part.dtype(), part.shape(), Some(layout))
                 });
                 operands
                     .extend([(2..operands[0].shape.len()).fold(words, |words, _| words.stack(0, 1)), scales]);

@@ -1,6 +1,9 @@
 //! From Burn's IR to a [`Meaning`].
 
-use super::{ADAMW, AdamW, ElementWise, Function, Meaning, Reduce, View, ViewKind, as_convolution, fits_f32};
+use super::{
+    ADAMW, AdamW, ElementWise, Function, Meaning, Reduce, View, ViewKind, convolution::as_convolution,
+    fits_f32,
+};
 use burn_ir::*;
 use burn_std::{Distribution, IndexingUpdateOp};
 use kerf_compiler::ops::Fold;
@@ -52,16 +55,8 @@ fn element_wise(
     out: &TensorIr,
 ) -> Option<Meaning> {
     let fits = tensors.iter().chain([&out]).all(|tensor| fits_f32(tensor.dtype));
-    let tensors = tensors.iter().map(|&tensor| tensor.clone()).collect();
-    fits.then(|| {
-        Meaning::ElementWise(ElementWise {
-            name,
-            function,
-            tensors,
-            scalars: scalars.to_vec(),
-            out: out.clone(),
-        })
-    })
+    let (tensors, scalars) = (tensors.iter().map(|&tensor| tensor.clone()).collect(), scalars.to_vec());
+    fits.then(|| Meaning::ElementWise(ElementWise { name, function, tensors, scalars, out: out.clone() }))
 }
 
 fn unary(name: &'static str, function: Function, operation: &UnaryOpIr) -> Option<Meaning> {
@@ -199,16 +194,9 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
         Expand(op) => view(&op.input, &op.out, ViewKind::Expand),
         Permute(op) => view(&op.input, &op.out, ViewKind::Permute(op.axes.clone())),
         SwapDims(op) => {
-            let source = |axis| {
-                if axis == op.dim1 {
-                    op.dim2
-                } else if axis == op.dim2 {
-                    op.dim1
-                } else {
-                    axis
-                }
-            };
-            view(&op.input, &op.out, ViewKind::Permute((0..op.out.shape.len()).map(source).collect()))
+            let mut axes = Vec::from_iter(0..op.out.shape.len());
+            axes.swap(op.dim1, op.dim2);
+            view(&op.input, &op.out, ViewKind::Permute(axes))
         }
         RepeatDim(op) if fits_f32(op.out.dtype) => view(&op.tensor, &op.out, ViewKind::Repeat(op.dim)),
         Slice(op) if fits_f32(op.out.dtype) => view(

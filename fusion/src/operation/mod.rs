@@ -3,11 +3,13 @@
 mod attention;
 mod convolution;
 mod meaning;
+mod product;
 pub mod quantized;
 
 pub use attention::{check_attention, has_grouped_heads};
-pub use convolution::{Convolve, as_convolution, is_deformable};
+pub use convolution::{Convolve, is_deformable};
 pub use meaning::meaning;
+pub use product::Product;
 
 use burn_ir::*;
 use burn_std::{BoolStore, DType};
@@ -167,20 +169,6 @@ pub const SWEEP: &str = "kerf_sweep";
 /// Shapes in the stream are relative: equal lengths have equal numbers, and length 1 has this one.
 pub const ONE: usize = 0;
 
-pub fn as_matmul(operation: &OperationIr) -> Option<&MatmulOpIr> {
-    match operation {
-        OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(matmul),
-        _ => None,
-    }
-}
-
-pub fn as_dequantize(operation: &OperationIr) -> Option<&DequantizeOpIr> {
-    match operation {
-        OperationIr::Float(_, FloatOperationIr::Dequantize(dequantize)) => Some(dequantize),
-        _ => None,
-    }
-}
-
 /// The type that each operand of `matmul` is multiplied in. A quantized one takes that of the floats around it.
 pub fn multiplied_types(matmul: &MatmulOpIr) -> [DType; 2] {
     let types = [&matmul.lhs, &matmul.rhs, &matmul.out].map(|tensor| tensor.dtype);
@@ -190,13 +178,6 @@ pub fn multiplied_types(matmul: &MatmulOpIr) -> [DType; 2] {
 
 pub fn is_quantized(dtype: DType) -> bool {
     matches!(dtype, DType::QFloat(_))
-}
-
-pub fn as_attention(operation: &OperationIr) -> Option<&AttentionOpIr> {
-    match operation {
-        OperationIr::Module(ModuleOperationIr::Attention(call)) => Some(call),
-        _ => None,
-    }
 }
 
 /// The tensor that `operation` sends to other devices, if it is an all-reduce.

@@ -18,6 +18,7 @@ mod view;
 
 pub use builder::Builder;
 pub use graph::{Accuracy, Graph, Operands, Stored, Value};
-pub use op::{Attention, Effect, External, Geometry, Handover, Input, Op, Order, Product, Scalar};
+pub use kerf_gemm::Geometry;
+pub use op::{Attention, Effect, External, Handover, Input, Op, Order, Product, Scalar};
 pub(crate) use rewrite::{Rewriter, rewrite};
 pub use view::{ValueId, View};

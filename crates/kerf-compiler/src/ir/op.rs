@@ -1,8 +1,8 @@
 //! The operations that make values. Each one's documentation names its operands in order.
 
 use super::strides::Map;
-use kerf_core::{Dims, expr::Node};
-use kerf_gemm::{Direction, Quantization};
+use kerf_core::expr::Node;
+use kerf_gemm::{Geometry, Quantization};
 use kerf_nn::{Reduction, attention::Softmax};
 use std::sync::Arc;
 
@@ -126,16 +126,6 @@ pub enum Product {
     /// B holds words of quantized values, and a third operand holds their scales.
     Quantized(Arc<Quantization>),
     Convolution(Arc<Geometry>),
-}
-
-/// All of a convolution but its tensors.
-#[derive(Clone, Debug)]
-pub struct Geometry {
-    pub direction: Direction,
-    pub stride: Dims,
-    pub dilation: Dims,
-    pub padding: Vec<(usize, usize)>,
-    pub groups: usize,
 }
 
 /// The options of [`kerf_nn::attention::Attention`], which also gives the order of the operands and of the results.

@@ -64,10 +64,6 @@ pub fn parts(expression: &Expression) -> Result<Parts, kerf_gemm::Error> {
     let outputs =
         expression.stores.iter().map(|store| store.term.map.layout(store.dtype, &region.domain)).collect();
     let operands = region.product.as_ref().expect("an epilogue follows a product");
-    Ok(Parts {
-        operands: operands.each_ref().map(|operand| expression.graph.layout(operand)),
-        epilogue,
-        inputs,
-        outputs,
-    })
+    let operands = operands.each_ref().map(|operand| expression.graph.layout(operand));
+    Ok(Parts { operands, epilogue, inputs, outputs })
 }

@@ -10,11 +10,7 @@ use crate::{
     target::Target,
 };
 use kerf_core::TensorLayout;
-use kerf_gemm::{Error, Gemm, Plan, Quantization};
-use std::{collections::HashMap, sync::Arc};
-
-/// A model's layers are alike, so most of a program's plans are known.
-pub(crate) type Plans = HashMap<Gemm, Arc<Plan>>;
+use kerf_gemm::{Error, Gemm, Quantization};
 
 /// Refuses a product that has no kernel even without an epilogue.
 pub fn accepts_product(
@@ -31,18 +27,10 @@ pub(crate) fn accepts(expression: &Expression, target: &Target) -> Result<(), Re
         let matrix = &map.strides[map.strides.len() - 2..];
         matrix == [0, 0] || matrix.contains(&1)
     })?;
-    Ok(describe(expression, target)?.check(&target.device)?)
+    Ok(lower(expression, target)?.check(&target.device)?)
 }
 
-pub(crate) fn lower(expression: &Expression, target: &Target, plans: &mut Plans) -> Result<Arc<Plan>, Error> {
-    let gemm = describe(expression, target)?;
-    if !plans.contains_key(&gemm) {
-        plans.insert(gemm.clone(), Arc::new(gemm.plan(&target.device)?));
-    }
-    Ok(plans[&gemm].clone())
-}
-
-fn describe(expression: &Expression, target: &Target) -> Result<Gemm, Error> {
+pub(crate) fn lower(expression: &Expression, target: &Target) -> Result<Gemm, Error> {
     let Parts { operands: [a, b], epilogue, inputs, outputs } = epilogue::parts(expression)?;
     let domain = &expression.region.domain;
     let sums = (0..domain.len() - 2).any(|axis| domain[axis] == 1 && a.shape()[axis] * b.shape()[axis] != 1);

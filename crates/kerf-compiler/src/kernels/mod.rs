@@ -1,4 +1,4 @@
-//! The kinds of kernel, one to a file. Each has `accepts`, which says why it refuses some work, and `lower`, which plans it.
+//! The kinds of kernel, one to a file. Each has `accepts`, which says why it refuses some work, and `lower`, which describes it to the kernel's crate.
 //!
 //! The kernel crates check their own limits. A file here adds only the rules about what is worth fusing.
 

@@ -11,22 +11,11 @@ use crate::{
     target::Target,
 };
 use kerf_core::{DType, Device, Dims};
-use kerf_nn::{Error, Plan, Problem, Reduction, Tensor, holds_rows, suits_whole_rows};
-use std::{collections::HashMap, sync::Arc};
-
-pub type Plans = HashMap<Problem, Arc<Plan>>;
+use kerf_nn::{Error, Problem, Reduction, Tensor, holds_rows, suits_whole_rows};
 
 pub fn accepts(expression: &Expression, target: &Target) -> Result<(), Refusal> {
     suits_reductions(expression, &target.device)?;
-    Ok(describe(expression).check(&target.device)?)
-}
-
-pub fn lower(expression: &Expression, target: &Target, plans: &mut Plans) -> Result<Arc<Plan>, Error> {
-    let problem = describe(expression);
-    if !plans.contains_key(&problem) {
-        plans.insert(problem.clone(), Arc::new(problem.plan(&target.device)?));
-    }
-    Ok(plans[&problem].clone())
+    Ok(lower(expression).check(&target.device)?)
 }
 
 fn suits_reductions(Expression { graph, region, .. }: &Expression, device: &Device) -> Result<(), Refusal> {
@@ -60,7 +49,7 @@ fn suits_reductions(Expression { graph, region, .. }: &Expression, device: &Devi
     Ok(())
 }
 
-fn describe(expression: &Expression) -> Problem {
+pub fn lower(expression: &Expression) -> Problem {
     let Expression { graph, region, lines, stores, .. } = expression;
     let axes: Dims = region.axes(false).chain(region.axes(true)).collect();
     let layout = |term: &Term, dtype| {

@@ -119,15 +119,9 @@ fn without_repeats(builder: &Builder, operand: &View) -> Option<View> {
     let value = &builder.graph[operand];
     let mut grouped = match (&value.op, &value.shape[..]) {
         _ if operand.shape.len() == 5 => operand.clone(),
-        (Op::Copy, &[batch, groups, repeats, tokens, size])
-            if builder
-                .graph
-                .whole(operand.value)
-                .reshape(&[batch, groups * repeats, tokens, size])
-                .as_ref()
-                == Some(operand) =>
-        {
-            value.operands[0].clone()
+        (Op::Copy, &[batch, groups, repeats, tokens, size]) => {
+            let merged = builder.graph.whole(operand.value).reshape(&[batch, groups * repeats, tokens, size]);
+            (merged.as_ref() == Some(operand)).then(|| value.operands[0].clone())?
         }
         _ => return None,
     };

@@ -23,7 +23,7 @@ use crate::{
         expression::{Expression, Storage},
         gemm, rows,
     },
-    region::{FusionError, Origin, Region, Role, space},
+    region::{FusionError, Origin, Region, Role, Term, space},
     target::Target,
 };
 use index_vec::{IndexVec, index_vec};
@@ -236,10 +236,8 @@ impl Placer<'_> {
             matches!(role, Role::Materialized(_)) || (role == Role::Read && original.product.is_none())
         };
         let pivots = accesses.iter().filter(|(_, access)| is_whole(access)).filter_map(|(leaf, access)| {
-            Some((
-                original.terms.iter().position(|term| term.value == *leaf && is_shared(term.role))?,
-                access,
-            ))
+            let is_pivot = |term: &Term| term.value == *leaf && is_shared(term.role);
+            Some((original.terms.iter().position(is_pivot)?, access))
         });
         let attempt = |pivot: usize, access: &Map| {
             let mut before = Region::clone(original);
@@ -271,10 +269,8 @@ impl Placer<'_> {
             joining.is_some_and(|(home, new)| user == new || self.homes[user] == Some(home))
         };
         let storage = |value: ValueId| {
-            storage(
-                self.inlining.is_required[value],
-                self.is_read[value] || !self.users[value].iter().all(is_inside),
-            )
+            let is_read = self.is_read[value] || !self.users[value].iter().all(is_inside);
+            storage(self.inlining.is_required[value], is_read)
         };
         let expression = Expression::new(self.graph, region, &self.target.device, storage, |value| {
             self.graph[value].dtype

@@ -104,15 +104,8 @@ fn group(plans: &[&Plan], target: &Target, groups: &mut Groups) -> Option<Arc<Gr
     if plans.len() < 2 {
         return None;
     }
-    let plan = |group: &GroupedGemm| {
-        group
-            .plan(&target.device)
-            .ok()
-            .filter(|plan| plan.is_one_launch() || target.always_groups)
-            .map(Arc::new)
-    };
-    groups
-        .entry(GroupedGemm::new(plans.iter().map(|plan| plan.gemm().clone())))
-        .or_insert_with_key(plan)
-        .clone()
+    let is_wanted = |plan: &GroupedPlan| plan.is_one_launch() || target.always_groups;
+    let plan = |group: &GroupedGemm| group.plan(&target.device).ok().filter(is_wanted).map(Arc::new);
+    let group = GroupedGemm::new(plans.iter().map(|plan| plan.gemm().clone()));
+    groups.entry(group).or_insert_with_key(plan).clone()
 }

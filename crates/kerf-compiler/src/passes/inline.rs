@@ -100,13 +100,8 @@ fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> b
         // A sum of products is best made in their epilogues, one term at a time.
         return large.len() < 2 || !frees_a_leaf;
     }
-    let cost: usize = needs
-        .inlined
-        .iter()
-        .map(|&inlined| &graph[inlined])
-        .chain([value])
-        .map(|part| instructions(part, value))
-        .sum();
+    let parts = needs.inlined.iter().map(|&inlined| &graph[inlined]).chain([value]);
+    let cost: usize = parts.map(|part| instructions(part, value)).sum();
     let is_no_wider = |&(&leaf, _): &(&ValueId, &bool)| {
         graph[leaf].dtype.size() <= value.dtype.size() || matches!(graph[leaf].op, Op::Reduce(_))
     };

@@ -156,10 +156,8 @@ impl Layout<'_> {
     /// An old view, with strides that the caller can take.
     fn hand_over(&mut self, rewriter: &mut Rewriter, old: &View, handover: Handover) -> View {
         if handover == Handover::Unchanged {
-            return rewriter
-                .new
-                .graph
-                .whole(unconformed(&rewriter.new.graph, rewriter.replacement(old.value)));
+            let graph = &rewriter.new.graph;
+            return graph.whole(unconformed(graph, rewriter.replacement(old.value)));
         }
         conform(rewriter, old);
         let (view, builder) = (rewriter.follow(old), &mut rewriter.new);

@@ -12,9 +12,13 @@ use crate::{
     target::Target,
 };
 use index_vec::IndexVec;
-use kerf_core::DType;
-use kerf_nn::Slots;
-use std::{collections::HashMap, sync::Arc};
+use kerf_core::{DType, Device};
+use kerf_gemm::{Convolution, Gemm};
+use kerf_nn::{Problem, Slots};
+use std::{collections::HashMap, hash::Hash, sync::Arc};
+
+/// A model's layers are alike, so most of a program's plans are known.
+type Plans<Problem, Plan> = HashMap<Problem, Arc<Plan>>;
 
 /// Fewer scores than this are not why memory runs out.
 const LARGE_SCORES: usize = 1 << 24;
@@ -26,9 +30,9 @@ struct Lowering<'a> {
     buffers: IndexVec<BufferId, Buffer>,
     /// The buffer of each value that has one so far.
     numbers: HashMap<ValueId, BufferId>,
-    gemms: gemm::Plans,
-    convolutions: convolution::Plans,
-    rows: rows::Plans,
+    gemms: Plans<Gemm, kerf_gemm::Plan>,
+    convolutions: Plans<Convolution, kerf_gemm::ConvolutionPlan>,
+    rows: Plans<Problem, kerf_nn::Plan>,
 }
 
 /// The steps are in the partition's order, and have no memory yet.
@@ -66,30 +70,40 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
     })
 }
 
+fn planned<K: Eq + Hash, P, E>(
+    known: &mut Plans<K, P>,
+    problem: K,
+    plan: impl Fn(&K, &Device) -> Result<P, E>,
+    device: &Device,
+) -> Result<Arc<P>, E> {
+    let plan = known.get(&problem).cloned().map_or_else(|| plan(&problem, device).map(Arc::new), Ok)?;
+    Ok(known.entry(problem).or_insert(plan).clone())
+}
+
 impl Lowering<'_> {
     fn region(&mut self, region: &Region) -> Result<Step, Refusal> {
-        let (graph, partition, target) = (self.graph, self.partition, self.target);
-        let expression = Expression::new(
-            graph,
-            region,
-            &target.device,
-            |value| partition.storage(value),
-            |value| self.buffers[self.numbers[&value]].dtype,
-        );
-        let first = &graph[region.terms[0].value];
+        let (graph, target, device) = (self.graph, self.target, &self.target.device);
+        let (storage, read_as) =
+            (|value| self.partition.storage(value), |value| self.buffers[self.numbers[&value]].dtype);
+        let (expression, first) =
+            (Expression::new(graph, region, device, storage, read_as), &graph[region.terms[0].value]);
         let (kind, work) = match &first.op {
             _ if region.product.is_none() => {
-                let plan = rows::lower(&expression, target, &mut self.rows)?;
+                let plan = planned(&mut self.rows, rows::lower(&expression), Problem::plan, device)?;
+                let kind = if plan.problem.is_pointwise() { "pointwise" } else { "rows" };
+                (kind, Work::Rows(Slots(vec![plan])))
+            }
+            Op::Product { kind: Product::Convolution(geometry), .. } => {
+                let problem = convolution::lower(&expression, target, geometry)?;
                 (
-                    if plan.problem.is_pointwise() { "pointwise" } else { "rows" },
-                    Work::Rows(Slots(vec![plan])),
+                    "convolution",
+                    Work::Other(planned(&mut self.convolutions, problem, Convolution::plan, device)?),
                 )
             }
-            Op::Product { kind: Product::Convolution(geometry), .. } => (
-                "convolution",
-                Work::Other(convolution::lower(&expression, target, geometry, &mut self.convolutions)?),
-            ),
-            _ => ("gemm", Work::Gemm(gemm::lower(&expression, target, &mut self.gemms)?)),
+            _ => {
+                let problem = gemm::lower(&expression, target)?;
+                ("gemm", Work::Gemm(planned(&mut self.gemms, problem, Gemm::plan, device)?))
+            }
         };
         // A product's scales come after the inputs of its epilogue.
         let (operands, scales) =
@@ -117,7 +131,9 @@ impl Lowering<'_> {
                 let plan = attention::lower(graph, self.target, options, id)?;
                 ("attention", Work::Other(Arc::new(plan)), graph.results(id).collect())
             }
-            Op::ScatterRows => ("row sums", Work::Other(Arc::new(scatter::lower(graph, id))), vec![id]),
+            Op::ScatterRows => {
+                ("row sums", Work::Other(Arc::new(scatter::lower(graph, id, self.target.device))), vec![id])
+            }
             Op::Conform => ("conform", Work::Conform(value.layout.clone()), vec![id]),
             op => unreachable!("{op:?} is part of a region"),
         };
@@ -130,12 +146,8 @@ impl Lowering<'_> {
     fn output(&mut self, id: ValueId, dtype: DType, sources: u128) -> Output {
         let value = &self.graph[id];
         let is_lent = matches!(value.op, Op::Input(Input { owner: Some(_), .. }));
-        let buffer = self.buffers.push(Buffer {
-            dtype,
-            shape: value.shape.clone(),
-            bytes: value.bytes(dtype),
-            is_lent,
-        });
+        let (shape, bytes) = (value.shape.clone(), value.bytes(dtype));
+        let buffer = self.buffers.push(Buffer { dtype, shape, bytes, is_lent });
         self.numbers.insert(id, buffer);
         Output { buffer, sources, over: None }
     }

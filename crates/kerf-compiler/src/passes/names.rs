@@ -3,7 +3,7 @@
 use super::fuse::Piece;
 use crate::{
     ir::{Graph, Op, strides::Map},
-    program::{Counters, Fallback, Kind},
+    program::{Counters, KernelKind as Kind, Topic},
     region::{Region, Role},
 };
 use std::collections::BTreeSet;
@@ -51,38 +51,34 @@ impl<'a> Namer<'a> {
                     (Kind::Embedding, "embedding backward".to_owned(), 1)
                 }
                 Op::Attention(attention) => {
-                    let computed = self
-                        .count(attention.origins.iter().copied())
-                        .iter()
-                        .filter(|(_, is_new)| *is_new)
-                        .count();
+                    let names = self.count(attention.origins.iter().copied());
+                    let computed = names.iter().filter(|(_, is_new)| *is_new).count();
                     let name = if attention.is_backward { "attention backward" } else { "attention" };
                     (Kind::Attention, name.to_owned(), computed as u64)
                 }
                 Op::External(external) => {
                     if external.is_counted {
-                        *self.counters.external.entry(external.name.clone()).or_default() += 1;
+                        self.counters.add(Topic::External, &external.name, 1, String::new);
                     }
                     return external.name.clone();
                 }
                 _ => return String::new(),
             },
         };
-        let [kernels, computed] = self.counters.kernels.entry((kind, name.clone())).or_default();
-        (*kernels, *computed) = (*kernels + 1, *computed + operations);
+        self.counters.add(Topic::Kernels(kind), &name, 1, String::new).operations += operations;
         name
     }
 
     /// What no step has counted was simplified away, or has no reader.
     pub fn finish(mut self) -> Counters {
         for (name, _) in self.graph.names.iter().zip(self.is_counted).filter(|(_, is_counted)| !is_counted) {
-            self.counters.removed += u64::from(name.is_some());
-            self.counters.matmuls += u64::from(*name == Some("matmul"));
+            self.counters.add(Topic::Removed, "", name.is_some().into(), String::new);
         }
         for (why, shape) in &self.graph.stored_attention {
-            let first = || Fallback { count: 0, first: format!("scores of {shape:?}") };
-            self.counters.stored_attention.entry(why.to_string()).or_insert_with(first).count += 1;
+            self.counters.add(Topic::StoredAttention, &why.to_string(), 1, || format!("scores of {shape:?}"));
         }
+        let matmuls = self.graph.names.iter().filter(|&&name| name == Some("matmul")).count();
+        self.counters.add(Topic::Matmuls, "", matmuls as u64, String::new);
         self.counters
     }
 
@@ -91,9 +87,7 @@ impl<'a> Namer<'a> {
         let named = |origin: usize| {
             Some((self.graph.names[origin]?, !std::mem::replace(&mut self.is_counted[origin], true)))
         };
-        let names: Vec<_> = origins.into_iter().filter_map(named).collect();
-        self.counters.matmuls += names.iter().filter(|&&name| name == ("matmul", true)).count() as u64;
-        names
+        origins.into_iter().filter_map(named).collect()
     }
 
     /// Whether `region` takes a mean over the outermost axis in memory, as a batch norm does and a layer norm does not.
@@ -132,8 +126,8 @@ impl<'a> Namer<'a> {
             (Kind::Convolution, find(&EPILOGUES).or(plain).map_or("convolution".to_owned(), name))
         } else if region.product.is_some() {
             let fused: Vec<_> = new().filter(|&name| name != "matmul").collect();
-            self.counters.fused_ops += fused.len() as u64;
-            *self.counters.patterns.entry([&["matmul"], &fused[..]].concat().join(" + ")).or_default() += 1;
+            let pattern = [&["matmul"], &fused[..]].concat().join(" + ");
+            self.counters.add(Topic::Patterns, &pattern, 1, String::new).operations += fused.len() as u64;
             let is_bias = |map: &Map| map.order()[..] == [map.strides.len() - 1];
             let has_bias = fused.first() == Some(&"add")
                 && region.terms.iter().any(|term| term.role == Role::Read && is_bias(&term.map));
@@ -144,12 +138,8 @@ impl<'a> Namer<'a> {
                 _ => Some("element-wise"),
             };
             let product = if has_bias { "Linear" } else { "matmul" };
-            (
-                Kind::Gemm,
-                find(&EPILOGUES)
-                    .or(plain)
-                    .map_or(product.to_owned(), |epilogue| format!("{product} + {epilogue}")),
-            )
+            let name = |epilogue| format!("{product} + {epilogue}");
+            (Kind::Gemm, find(&EPILOGUES).or(plain).map_or(product.to_owned(), name))
         } else if region.columns.is_some() {
             let name = match find(&REDUCTIONS) {
                 Some("layer norm" | "RMS norm") | None if self.averages_the_batch(region) => "batch norm",
@@ -157,10 +147,8 @@ impl<'a> Namer<'a> {
             };
             (Kind::Rows, name.to_owned())
         } else {
-            (
-                Kind::Pointwise,
-                find(&POINTWISE).unwrap_or(if names.is_empty() { "copy" } else { "element-wise" }).to_owned(),
-            )
+            let plain = if names.is_empty() { "copy" } else { "element-wise" };
+            (Kind::Pointwise, find(&POINTWISE).unwrap_or(plain).to_owned())
         };
         (kind, name, new().count() as u64)
     }

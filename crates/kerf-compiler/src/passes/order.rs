@@ -28,11 +28,8 @@ fn free_before_allocating(Program { steps, buffers, results, .. }: &mut Program)
         let made =
             |step: &Step| step.outputs.iter().map(|output| buffers[output.buffer].bytes).sum::<usize>();
         let freed = |step: &Step| {
-            step.inputs
-                .iter()
-                .filter(|&&input| reads[input] == 1)
-                .map(|&input| buffers[input].bytes)
-                .sum::<usize>()
+            let last_read = step.inputs.iter().filter(|&&input| reads[input] == 1);
+            last_read.map(|&input| buffers[input].bytes).sum::<usize>()
         };
         let is_free = first.is_launch() && second.is_launch() && !second.reads_from(first);
         if is_free && freed(second) > made(second) && freed(first) < made(first) {

@@ -4,5 +4,5 @@ mod counters;
 mod print;
 mod steps;
 
-pub use counters::{Counters, Fallback, Kind};
+pub use counters::{Count, Counters, KernelKind, Topic};
 pub use steps::{Allocation, Buffer, BufferId, Handed, Output, Program, Step, Work};

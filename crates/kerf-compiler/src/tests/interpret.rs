@@ -224,7 +224,7 @@ fn product(kind: &Product, value: &Value, operands: &[Tensor]) -> Tensor {
     let gemm = Gemm::new(a.clone(), b.clone(), [output.clone()]).summing_batches();
     let element = |[of_a, of_b]: &[Vec<u8>; 2], at: &[usize]| match kind {
         Product::Convolution(geometry) => {
-            kernels::convolution::plain(geometry, a.clone(), b.clone(), vec![output.clone()])
+            kerf_gemm::Convolution::of((**geometry).clone(), [a.clone(), b.clone()], vec![output.clone()])
                 .product([of_a, of_b], at)
         }
         _ => Reference { gemm: &gemm, a: of_a, b: of_b, inputs: Vec::new(), scalars: &[] }.product(at),

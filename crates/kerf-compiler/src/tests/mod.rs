@@ -6,7 +6,7 @@ mod passes;
 mod random;
 mod writer;
 
-use crate::{PASSES, Stage, Target, compile};
+use crate::{Stage, Target, compile, pass_names};
 use interpret::{Tensor, interpret};
 use kerf_core::{Device, host::seeds};
 use rayon::prelude::*;
@@ -76,7 +76,7 @@ fn check(seed: u64) -> Reach {
     };
     let program =
         compile(graph.clone(), &target, observe).unwrap_or_else(|refusal| panic!("seed {seed}: {refusal}"));
-    assert_eq!(stages, PASSES);
+    assert_eq!(stages, pass_names());
     let is_tight = |&&(value, bound): &&(f64, f64)| value.is_finite() && bound <= 0.1 * value.abs().max(0.1);
     Reach {
         elements: expected.iter().map(Vec::len).sum(),

@@ -16,7 +16,7 @@ use kerf_layout::{AlignedArray, Coord, PitchLinearCoord};
 
 /// `gpu_asm!` takes a mutable variable, or another block's output, as a pointer unless it is loaded first.
 #[cube]
-fn loaded<T: CubePrimitive>(variable: T) -> T {
+pub fn loaded<T: CubePrimitive>(variable: T) -> T {
     intrinsic!(|scope| variable.read_value(scope).into())
 }
 
@@ -41,6 +41,23 @@ pub fn fresh_block_index() -> usize {
     let block: u32;
     gpu_asm!("mov.u32 {block}, {index};", block = out(_) block, index = in(_) loaded::<u32>(CUBE_POS_X), options(explicit_mem));
     block as usize
+}
+
+/// An entry in a `row` of the kernel's parameter `table`. The numbers are its offset in the first row, the distance
+/// between rows and its size, all in bytes.
+#[cube]
+pub fn read_argument<T: CubePrimitive>(
+    row: u32,
+    #[comptime] table: &str,
+    #[comptime] bytes: [usize; 3],
+) -> T {
+    let entry: T;
+    gpu_asm!(
+        "{{ .reg .u64 at; mov.u64 at, {table}; mad.wide.u32 at, {row}, {stride}, at; ld.param.b{bits} {entry}, [at+{offset}]; }}",
+        table = const table, offset = const bytes[0], stride = const bytes[1], bits = const 8 * bytes[2],
+        entry = out(_) entry, row = in(_) row, options(explicit_mem),
+    );
+    loaded::<T>(entry)
 }
 
 // Arithmetic

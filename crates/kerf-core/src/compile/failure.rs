@@ -1,4 +1,4 @@
-//! The ways in which a first launch fails.
+//! The ways in which a launch fails.
 
 use cubecl::{
     prelude::Client,
@@ -6,12 +6,18 @@ use cubecl::{
 };
 
 /// Why a launch made no result.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
-    /// One of its kernels does not compile, and never will in this process.
+    #[error("a buffer is missing, too small, misaligned or on another device")]
+    Buffers,
+    /// It never will in this process.
+    #[error("one of Kerf's kernels does not compile: {0}")]
     Compile(String),
-    /// CubeCL panicked, and may lose other launches with no error.
+    /// CubeCL may then lose other launches with no error.
+    #[error("CubeCL panicked in a launch: {0}")]
     Panic(String),
+    /// CubeCL has marked the outputs as unwritten, as it does when memory runs out or an input has failed.
+    #[error("the device could not run one of Kerf's kernels: {0}")]
     Device(ServerError),
 }
 

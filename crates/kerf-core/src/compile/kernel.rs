@@ -1,6 +1,6 @@
 //! A kernel, as CubeCL compiles it.
 
-use super::statistics;
+use super::{statistics, table};
 use cubecl::{
     ExpandType,
     ir::{DeviceProperties, TargetProperties},
@@ -8,30 +8,28 @@ use cubecl::{
 };
 use cubecl_common::hash::{StableHash, StableHasher};
 use std::{
-    fmt::Debug,
     hash::{Hash, Hasher},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-/// A kernel's compile-time configuration, and the way to its body. Its hash must cover all that the body depends on.
-pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
-    const NAME: &'static str;
-    const CLUSTER: u32 = 1;
-
-    type Arguments: LaunchArg;
-
-    fn threads(&self) -> usize;
-
+/// A kernel whose arguments are `A`. Its name and its `code` must tell it from every other with such arguments.
+pub struct Kernel<A: LaunchArg, C> {
+    pub name: &'static str,
+    pub threads: usize,
+    pub body: fn(&Scope, &ExpandType<A>, C),
+    /// All that is compiled into the body, besides the types of its arguments.
+    pub code: C,
+    /// The blocks of a cluster.
+    pub cluster: usize,
     /// The blocks that an NVIDIA multiprocessor should have registers for. Only Kerf's own compiler hears of it.
-    fn resident_blocks(&self) -> usize {
-        1
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ExpandType<Self::Arguments>);
+    pub resident_blocks: usize,
 }
 
-/// A merged launch is told where the blocks of each member start, and where the last end. No other scalar has this type.
-pub(crate) type FirstBlock = i64;
+impl<A: LaunchArg, C> Kernel<A, C> {
+    pub fn new(name: &'static str, threads: usize, body: fn(&Scope, &ExpandType<A>, C), code: C) -> Self {
+        Self { name, threads, body, code, cluster: 1, resident_blocks: 1 }
+    }
+}
 
 /// A kernel together with the compile-time part of its arguments.
 pub struct Instance {
@@ -39,59 +37,40 @@ pub struct Instance {
     id: KernelId,
     pub resident_blocks: usize,
     /// The launches that it stands for. It takes the arguments of each.
-    pub members: usize,
-    cluster: u32,
+    members: usize,
     settings: KernelSettings,
     device: Arc<DeviceProperties>,
     target: Arc<TargetProperties>,
     expand: Box<Expand>,
     /// Whether it goes to CubeCL in a launch, and not to one of Kerf's compilers.
-    is_launched: bool,
+    pub is_launched: bool,
 }
 
-/// Builds a kernel for that many members.
+/// Declares the arguments of that many members, and builds the body on those of the first.
 type Expand = dyn Fn(&mut KernelBuilder, usize) + Send + Sync;
 
 impl Instance {
-    pub fn new<K: Kernel>(
-        kernel: K,
-        signature: <K::Arguments as LaunchArg>::CompilationArg,
-        settings: KernelSettings,
+    pub fn new<A: LaunchArg, C: Copy + Hash + Send + Sync + 'static>(
+        Kernel { name, body, code, cluster, resident_blocks, .. }: Kernel<A, C>,
+        signature: A::CompilationArg,
+        mut settings: KernelSettings,
+        members: usize,
         client: &Client,
-        salt: u64,
     ) -> Self {
         // CubeCL hashes and compares an id three times in each launch, so it gets only a digest.
-        let id = KernelId::new::<K>().address_type(settings.address_type).cube_dim(settings.cube_dim);
-        Self {
-            name: K::NAME,
-            id: id.mode(settings.execution_mode).info(digest((&kernel, &signature, salt))),
-            resident_blocks: kernel.resident_blocks(),
-            members: 1,
-            cluster: K::CLUSTER,
-            settings,
-            device: client.properties_shared(),
-            target: client.target_properties_shared(),
-            expand: Box::new(move |builder, members| {
-                let arguments = K::Arguments::expand(&signature, builder);
-                if members > 1 {
-                    (1..members).for_each(|_| _ = K::Arguments::expand(&signature, builder));
-                    (0..=members).for_each(|_| _ = <FirstBlock as LaunchArg>::expand(&(), builder));
-                }
-                kernel.expand(&builder.scope, &arguments);
-            }),
-            is_launched: false,
+        let id = KernelId::new::<(A, C)>().address_type(settings.address_type).cube_dim(settings.cube_dim);
+        let digest = digest((name, code, resident_blocks, &signature, members, super::salt(client)));
+        let id = id.mode(settings.execution_mode).info(digest);
+        if cluster > 1 {
+            settings = settings.cluster_dim(CubeDim::new_1d(cluster as u32).into());
         }
-    }
-
-    pub fn for_members(self, members: usize) -> Self {
-        if members == 1 {
-            return self;
-        }
-        Self { members, id: self.id.clone().info(digest((self.id.stable_hash(), members))), ..self }
-    }
-
-    pub fn launched(self) -> Self {
-        Self { is_launched: true, ..self }
+        let expand = Box::new(move |builder: &mut KernelBuilder, members| {
+            let arguments = A::expand(&signature, builder);
+            (1..members).for_each(|_| _ = A::expand(&signature, builder));
+            body(&builder.scope, &arguments, code);
+        });
+        let (device, target) = (client.properties_shared(), client.target_properties_shared());
+        Self { name, id, resident_blocks, members, settings, device, target, expand, is_launched: false }
     }
 }
 
@@ -132,24 +111,10 @@ impl CubeKernel for Instance {
             statistics::COMPILED.fetch_add(1, Relaxed);
         }
         // The name is part of the source, which must be the same in every process.
-        let mut settings = self.settings.clone().kernel_name(self.name);
-        if self.cluster > 1 {
-            settings = settings.cluster_dim(CubeDim::new_1d(self.cluster).into());
-        }
-        let mut builder = KernelBuilder::new(settings);
+        let mut builder = KernelBuilder::new(self.settings.clone().kernel_name(self.name));
         builder.runtime_properties(self.target.as_ref().clone());
         builder.device_properties(&self.device);
         (self.expand)(&mut builder, self.members);
-        builder.build()
+        if self.members > 1 { table::build(builder, self.members) } else { builder.build() }
     }
-
-    /// CubeCL's own compile of a merged kernel would compute only the first member, so it must fail.
-    fn source(&self) -> Option<PrecompiledSource> {
-        (self.members > 1).then(refused_source)
-    }
-}
-
-/// A source in a language that no compiler takes.
-pub(crate) fn refused_source() -> PrecompiledSource {
-    PrecompiledSource { source: String::new(), entrypoint_name: String::new(), lang: "no" }
 }

@@ -18,9 +18,10 @@ mod progress;
 mod service;
 pub mod settings;
 pub mod statistics;
+pub(crate) mod table;
 
 pub use failure::{Failure, is_out_of_memory};
-pub(crate) use service::salt;
 #[cfg(feature = "cuda")]
 pub use service::time_again;
-pub use service::{Urgency, compiles_ahead, finish, load, start};
+pub use service::{Urgency, compiles_ahead, finish};
+pub(crate) use service::{are_loaded, load, salt, start};

@@ -9,10 +9,11 @@ use super::{
 };
 use cubecl::{prelude::*, server::ServerError};
 use cubecl_common::device::ServiceId;
+use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
     hash::{BuildHasher, RandomState},
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, LazyLock},
 };
 
 /// How soon a kernel is needed.
@@ -31,12 +32,9 @@ struct Known {
     failed: HashMap<(ServiceId, Vec<KernelId>), String>,
 }
 
-fn known() -> MutexGuard<'static, Known> {
-    static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
-    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 
-/// Whether [`start`] does anything for `client`.
+/// Whether Kerf compiles the kernels of `client` itself, and so can start on them early.
 pub fn compiles_ahead(client: &Client) -> bool {
     cfg_select! {
         feature = "cuda" => cuda::handoff::architecture(client).is_some(),
@@ -45,13 +43,12 @@ pub fn compiles_ahead(client: &Client) -> bool {
 }
 
 /// Starts to compile `kernels` in the background.
-pub fn start(client: &Client, kernels: Vec<Box<dyn CubeKernel>>, urgency: Urgency) {
-    cfg_select! {
-        feature = "cuda" => {
-            let kernels: Vec<_> = kernels.into_iter().map(Arc::from).collect();
-            cuda::loader::Jobs::start(client, &kernels, urgency == Urgency::Needed);
-        }
-        _ => { _ = (client, kernels, urgency); }
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub(crate) fn start(client: &Client, kernels: impl FnOnce() -> Vec<Box<dyn CubeKernel>>, urgency: Urgency) {
+    #[cfg(feature = "cuda")]
+    if compiles_ahead(client) {
+        let kernels: Vec<_> = kernels().into_iter().map(Arc::from).collect();
+        cuda::loader::Jobs::start(client, &kernels, urgency == Urgency::Needed);
     }
 }
 
@@ -68,32 +65,32 @@ pub fn finish() {
 /// what all take together.
 #[cfg(feature = "cuda")]
 pub fn time_again() -> (usize, std::time::Duration, std::time::Duration) {
-    let launched: HashSet<_> = known().loaded.iter().map(|(_, id)| id.clone()).collect();
+    let launched: HashSet<_> = KNOWN.lock().loaded.iter().map(|(_, id)| id.clone()).collect();
     let mut jobs = cuda::pool::jobs();
     jobs.retain(|job| launched.contains(&job.id));
     let (slowest, together) = cuda::pool::time_again(&jobs);
     (jobs.len(), slowest, together)
 }
 
+pub(crate) fn are_loaded(client: &Client, kernels: &[Box<dyn CubeKernel>]) -> bool {
+    kernels.iter().all(|kernel| KNOWN.lock().loaded.contains(&(client.service_id(), kernel.id())))
+}
+
 /// Calls `launch`, which queues `kernels` and waits to hear of them, with all of them compiled together beforehand.
 ///
 /// `has_failed_inputs` says whether an error came with the inputs, and so says nothing about these kernels.
-pub fn load(
+pub(crate) fn load(
     client: &Client,
     mut kernels: Vec<Box<dyn CubeKernel>>,
     launch: impl Fn() -> Result<(), ServerError> + Sync,
     has_failed_inputs: impl FnOnce() -> bool,
 ) -> Result<(), Failure> {
     let device = client.service_id();
-    let key = {
-        let known = known();
-        kernels.retain(|kernel| !known.loaded.contains(&(device, kernel.id())));
-        let key = (device, kernels.iter().map(|kernel| kernel.id()).collect::<Vec<_>>());
-        if let Some(reason) = known.failed.get(&key) {
-            return Err(Failure::Compile(reason.clone()));
-        }
-        key
-    };
+    kernels.retain(|kernel| !are_loaded(client, std::slice::from_ref(kernel)));
+    let key = (device, kernels.iter().map(|kernel| kernel.id()).collect::<Vec<_>>());
+    if let Some(reason) = KNOWN.lock().failed.get(&key) {
+        return Err(Failure::Compile(reason.clone()));
+    }
     if kernels.is_empty() {
         return launch().map_err(Failure::Device);
     }
@@ -106,8 +103,8 @@ pub fn load(
         outcome => outcome,
     };
     match &outcome {
-        Ok(()) => known().loaded.extend(key.1.into_iter().map(|id| (device, id))),
-        Err(Failure::Compile(reason)) => _ = known().failed.insert(key, reason.clone()),
+        Ok(()) => KNOWN.lock().loaded.extend(key.1.into_iter().map(|id| (device, id))),
+        Err(Failure::Compile(reason)) => _ = KNOWN.lock().failed.insert(key, reason.clone()),
         Err(_) => {}
     }
     outcome

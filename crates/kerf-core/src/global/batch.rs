@@ -52,23 +52,10 @@ impl MatrixBatch<'_> {
         self.slabs.inner(&self.matrices.batch, 0)
     }
 
-    pub(super) fn starts(&self) -> SlabStarts {
-        let axes = self.slabs.0.iter().copied().zip(self.matrices.batch.iter().copied());
-        SlabStarts { first: self.matrices.offset, axes: axes.take(self.slabs.outer_axes()).collect() }
-    }
-}
-
-/// Where each slab starts in a buffer.
-#[derive(Clone, Debug)]
-pub(super) struct SlabStarts {
-    first: usize,
-    /// The extent and stride of each axis that counts slabs.
-    axes: Vec<(usize, usize)>,
-}
-
-impl SlabStarts {
-    pub fn of(&self, mut slab: usize) -> usize {
-        self.axes.iter().fold(self.first, |offset, &(extent, stride)| {
+    /// Where a slab starts in the buffer.
+    pub(super) fn start(&self, mut slab: usize) -> usize {
+        let axes = self.slabs.0.iter().zip(&self.matrices.batch).take(self.slabs.outer_axes());
+        axes.fold(self.matrices.offset, |offset, (extent, stride)| {
             let index = slab % extent;
             slab /= extent;
             offset + index * stride

@@ -1,6 +1,4 @@
 //! Tensors in global memory, as kernel arguments.
-//!
-//! A `Spec` is all of an argument but its buffer. It is plain data that a plan keeps, and a launch only binds it.
 
 mod batch;
 mod im2col;
@@ -12,5 +10,5 @@ mod tensor_map;
 pub use batch::{MatrixBatch, Slabs};
 pub use im2col::{Im2col, Im2colAxis};
 pub use matrices::{Matrices, WIDEST_ACCESS};
-pub use pointer::{Buffer, BufferExpand, BufferLaunch, Global, GlobalExpand, GlobalLaunch, GlobalSpec};
+pub use pointer::{Buffer, BufferExpand, BufferLaunch, Global, GlobalExpand, GlobalLaunch, alignment};
 pub use tensor_map::{Mapped, MappedExpand, MappedLaunch, MappedSpec};

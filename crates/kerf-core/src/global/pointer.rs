@@ -1,7 +1,6 @@
 //! Tensors that a kernel reaches by pointer.
 
-use super::batch::{MatrixBatch, SlabStarts};
-use super::io::declare_last_buffer;
+use super::{batch::MatrixBatch, io::declare_last_buffer, matrices::WIDEST_ACCESS};
 use crate::DType;
 use cubecl::{ir::attributes::BufferIOAttr, prelude::*, server::Handle};
 use kerf_layout::{AlignedArray, Coord, Layout, MatrixAxes, MatrixCoord, TensorRef};
@@ -87,44 +86,16 @@ impl Global {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct GlobalSpec {
-    dtype: DType,
-    width: usize,
-    starts: SlabStarts,
-    batch_strides: Coord<3>,
-    strides: MatrixCoord,
+impl MatrixBatch<'_> {
+    /// One slab of it in `handle`, accessed `width` elements at a time.
+    pub fn bind(&self, handle: &Handle, slab: usize, width: usize, writable: bool) -> GlobalLaunch {
+        let buffer = BufferLaunch { handle: handle.clone(), dtype: self.matrices.dtype, width, writable };
+        let (batch_strides, strides) = (self.batch_strides(), self.matrices.strides);
+        GlobalLaunch { buffer, offset: self.start(slab), batch_strides, strides }
+    }
 }
 
-impl GlobalSpec {
-    /// `tensor`, accessed `width` elements at a time.
-    pub fn new(tensor: MatrixBatch, width: usize) -> Self {
-        Self {
-            dtype: tensor.matrices.dtype,
-            width,
-            starts: tensor.starts(),
-            batch_strides: tensor.batch_strides(),
-            strides: tensor.matrices.strides,
-        }
-    }
-
-    pub fn readable(&self, handle: &Handle, slab: usize) -> GlobalLaunch {
-        GlobalLaunch {
-            buffer: BufferLaunch {
-                handle: handle.clone(),
-                dtype: self.dtype,
-                width: self.width,
-                writable: false,
-            },
-            offset: self.starts.of(slab),
-            batch_strides: self.batch_strides,
-            strides: self.strides,
-        }
-    }
-
-    pub fn writable(&self, handle: &Handle, slab: usize) -> GlobalLaunch {
-        let mut global = self.readable(handle, slab);
-        global.buffer.writable = true;
-        global
-    }
+/// Every buffer that a kernel on `client` gets must start at a multiple of this many bytes.
+pub fn alignment(client: &Client) -> usize {
+    if client.name() == "cuda" { WIDEST_ACCESS } else { client.properties().memory.alignment as usize }
 }

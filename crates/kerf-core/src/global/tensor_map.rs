@@ -1,11 +1,6 @@
 //! Tensors that TMA moves, a box at a time.
 
-use super::{
-    batch::{MatrixBatch, SlabStarts},
-    im2col::Im2col,
-    io::declare_last_buffer,
-    matrices::WIDEST_ACCESS,
-};
+use super::{batch::MatrixBatch, im2col::Im2col, io::declare_last_buffer, matrices::WIDEST_ACCESS};
 use crate::{Dims, Major};
 use cubecl::{
     ir::{ElemType, FloatKind, attributes::BufferIOAttr},
@@ -46,10 +41,10 @@ impl LaunchArg for Mapped {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct MappedSpec {
+/// All of a tensor map but its buffer.
+pub struct MappedSpec<'a> {
     element: ElemType,
-    starts: SlabStarts,
+    tensor: MatrixBatch<'a>,
     /// Three batch axes, the lines, and the elements of a line. For patches: the images, space and the channels.
     shape: Dims,
     strides: Dims,
@@ -60,12 +55,12 @@ pub struct MappedSpec {
     moves: Coord<3>,
 }
 
-impl MappedSpec {
+impl<'a> MappedSpec<'a> {
     /// `tensor` in boxes of `extent`. The lines of `major` must be [wide](super::Matrices::is_wide).
     ///
     /// A box that is longer than the swizzle's lines is a stack of panels. The outermost axis of the map then
     /// counts panels, so the batch may not use it, and the tensor's lines must be whole panels.
-    pub fn new(tensor: MatrixBatch, major: Major, extent: MatrixCoord, swizzle: Swizzle) -> Self {
+    pub fn new(tensor: MatrixBatch<'a>, major: Major, extent: MatrixCoord, swizzle: Swizzle) -> Self {
         let dtype = tensor.matrices.dtype;
         let (length, lines) = major.along_and_across(tensor.extent);
         let (box_length, box_lines) = major.along_and_across(extent);
@@ -85,7 +80,7 @@ impl MappedSpec {
         }
         Self {
             element: dtype.into(),
-            starts: tensor.starts(),
+            tensor,
             shape: shape.into(),
             strides: strides.into(),
             format: TensorMapFormat::Tiled(TiledArgs {
@@ -101,23 +96,16 @@ impl MappedSpec {
         }
     }
 
-    /// A tensor map for the patches of one matrix, whose lines are the pixels of images. A box is one swizzled line wide.
-    pub fn of_patches(
-        tensor: MatrixBatch,
-        major: Major,
-        extent: MatrixCoord,
-        swizzle: Swizzle,
-        im2col: &Im2col,
-    ) -> Self {
-        let tiled = Self::new(tensor, major, extent, swizzle);
-        let (axes, (channels, pixels)) = (|| im2col.axes.iter(), major.along_and_across(extent));
+    /// The same for the patches of one matrix, whose lines are the pixels of images. A box is one swizzled line wide.
+    pub fn of_patches(self, im2col: &Im2col, (channels, pixels): (usize, usize)) -> Self {
+        let axes = || im2col.axes.iter();
         let shape: Dims = [im2col.images]
             .into_iter()
             .chain(axes().map(|axis| axis.extent))
-            .chain([tiled.shape[4]])
+            .chain([self.shape[4]])
             .collect();
         let last = shape.len() - 1;
-        let stride = |axis: usize| tiled.strides[3] * shape[axis + 1..last].iter().product::<usize>();
+        let stride = |axis: usize| self.strides[3] * shape[axis + 1..last].iter().product::<usize>();
         Self {
             strides: (0..last).map(stride).chain([1]).collect(),
             shape,
@@ -128,7 +116,7 @@ impl MappedSpec {
                 pixels_per_column: pixels as u32,
             }),
             steps: Some([1].into_iter().chain(axes().map(|axis| axis.stride)).chain([1]).collect()),
-            ..tiled
+            ..self
         }
     }
 
@@ -138,7 +126,7 @@ impl MappedSpec {
     }
 
     pub fn readable(&self, handle: &Handle, slab: usize) -> MappedLaunch {
-        let handle = handle.clone().offset_start((self.starts.of(slab) * self.element.size()) as u64);
+        let handle = handle.clone().offset_start((self.tensor.start(slab) * self.element.size()) as u64);
         // SAFETY: these are the axes of a layout that the launch checked against the handle's size.
         let tensor =
             unsafe { TensorArg::from_raw_parts(handle, self.strides[..].into(), self.shape[..].into()) };

@@ -1,14 +1,14 @@
 //! Launching kernels.
 
-mod merger;
+mod group;
 mod planned;
 mod queue;
 mod thread;
 mod unwritten;
 
 pub use crate::compile::kernel::Kernel;
-pub use merger::Merger;
-pub use planned::{Buffers, HostBuffers, Planned, Stop};
+pub use group::Group;
+pub use planned::{Buffers, HostBuffers, Planned, Sizes, load};
 pub use queue::Queue;
 pub use thread::{DeviceThread, send_to};
 pub use unwritten::{mark_unwritten, mark_unwritten_by};

@@ -1,7 +1,13 @@
 //! The one interface through which a compiled program launches any kind of kernel.
 
-use crate::compile::Urgency;
-use cubecl::{prelude::Client, server::Handle};
+use super::queue::Queue;
+use crate::{
+    compile::{self, Failure, Urgency},
+    global::alignment,
+};
+use cubecl::{prelude::*, server::Handle};
+use smallvec::SmallVec;
+use std::iter::Sum;
 
 /// The memory and the scalars of one launch, in the order that its problem gives them.
 #[derive(Clone, Copy, Debug)]
@@ -14,40 +20,103 @@ pub struct Buffers<'a, B = &'a Handle> {
 /// A launch's buffers on the host, as bytes.
 pub type HostBuffers<'a> = Buffers<'a, &'a [u8]>;
 
-impl<B> Buffers<'_, B> {
-    /// The buffers of problem number `slot`, where `count` problems of one kind share a launch.
-    pub fn of_slot(&self, slot: usize, count: usize) -> Self {
+impl<'a, B> Buffers<'a, B> {
+    /// Each of `plans`, which are of one kind and share a launch, with its own buffers.
+    pub fn among<P>(&self, plans: &'a [P]) -> impl Iterator<Item = (&'a P, Self)> {
         fn part<T>(all: &[T], slot: usize, count: usize) -> &[T] {
             &all[slot * all.len() / count..][..all.len() / count]
         }
-        let (inputs, outputs) = (part(self.inputs, slot, count), part(self.outputs, slot, count));
-        Self { inputs, outputs, scalars: part(self.scalars, slot, count) }
+        let (&Self { inputs, outputs, scalars }, count) = (self, plans.len());
+        plans.iter().enumerate().map(move |(slot, plan)| {
+            let (inputs, outputs) = (part(inputs, slot, count), part(outputs, slot, count));
+            (plan, Self { inputs, outputs, scalars: part(scalars, slot, count) })
+        })
     }
 }
 
-/// Why a launch made no result.
-#[derive(Debug)]
-pub enum Stop {
-    /// CubeCL has marked the outputs as unwritten, as it does when memory runs out or an input has failed.
-    Marked,
-    Failed(String),
+/// The bytes that a launch needs of each buffer, and how many scalars it takes.
+#[derive(Default)]
+pub struct Sizes {
+    pub inputs: SmallVec<[usize; 8]>,
+    pub outputs: SmallVec<[usize; 8]>,
+    pub scalars: usize,
+}
+
+/// Those of several problems that take their buffers in turn.
+impl Sum for Sizes {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        each.fold(Self::default(), |mut all, next| {
+            all.inputs.extend(next.inputs);
+            all.outputs.extend(next.outputs);
+            Self { scalars: all.scalars + next.scalars, ..all }
+        })
+    }
 }
 
 /// All of a launch but its buffers.
 pub trait Planned: Send + Sync {
-    /// Starts to compile the kernels in the background, where that can be done.
-    fn compile_ahead(&self, client: &Client, urgency: Urgency);
+    fn sizes(&self) -> Sizes;
 
-    /// Queues the first launch, and may wait to hear that it was queued. If the kernels do not compile and another plan's
-    /// do, this launches and returns that plan.
-    fn load(&self, client: &Client, buffers: &Buffers) -> Result<Option<Box<dyn Planned>>, Stop>;
-
-    /// Queues a later launch without waiting. If it finds no memory, reading an output is the error.
-    fn run(&self, client: &Client, buffers: &Buffers) -> Result<(), Stop>;
+    /// `buffers` must have passed [`Self::check`].
+    fn enqueue(&self, queue: &mut Queue, buffers: &Buffers);
 
     /// Computes the outputs in f64. `buffers.outputs` gives only their sizes.
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>>;
 
     /// Checks samples of a finished launch's outputs against f64.
     fn verify(&self, buffers: &HostBuffers) -> Result<(), String>;
+
+    /// Queues the first launch. If the kernels do not compile and another plan's do, this launches and returns that plan.
+    fn load(&self, client: &Client, buffers: &Buffers) -> Result<Option<Box<dyn Planned>>, Failure> {
+        load(self, client, buffers).map(|()| None)
+    }
+
+    /// Queues a later launch without waiting. If it finds no memory, reading an output is the error.
+    fn run(&self, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
+        self.check(client, buffers).map(|()| self.enqueue(&mut Queue::new(client), buffers))
+    }
+
+    /// With the checks of its plan, this is what keeps a kernel inside its buffers.
+    fn check(&self, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
+        let holds = |(handle, &bytes): (&&Handle, &usize)| {
+            let is_aligned = handle.offset_start.unwrap_or(0).is_multiple_of(alignment(client) as u64);
+            bytes == 0
+                || (handle.service == client.service_id()
+                    && handle.size_in_used() >= bytes as u64
+                    && is_aligned)
+        };
+        let fit = |handles: &[&Handle], bytes: &[usize]| {
+            handles.len() == bytes.len() && handles.iter().zip(bytes).all(holds)
+        };
+        let Sizes { inputs, outputs, scalars } = self.sizes();
+        let fits = fit(buffers.inputs, &inputs)
+            && fit(buffers.outputs, &outputs)
+            && buffers.scalars.len() == scalars;
+        if fits { Ok(()) } else { Err(Failure::Buffers) }
+    }
+
+    /// Starts to compile the kernels in the background, where that can be done.
+    fn compile_ahead(&self, client: &Client, urgency: Urgency) {
+        compile::start(client, || self.kernels(client), urgency);
+    }
+
+    /// The kernels of one launch, for a compiler. Any client will do, and nothing runs.
+    fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
+        Queue::kernels(client, |queue| {
+            let Sizes { inputs, outputs, scalars } = self.sizes();
+            let handles =
+                [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|&bytes| queue.workspace(bytes))));
+            let [inputs, outputs] = &handles.each_ref().map(Vec::from_iter);
+            self.enqueue(queue, &Buffers { inputs, outputs, scalars: &vec![0.0; scalars] });
+        })
+    }
+}
+
+/// Queues a plan's first launch. If one of its kernels is new, this waits to hear that it was queued.
+pub fn load(plan: &(impl Planned + ?Sized), client: &Client, buffers: &Buffers) -> Result<(), Failure> {
+    if compile::are_loaded(client, &plan.kernels(client)) {
+        return plan.run(client, buffers);
+    }
+    plan.check(client, buffers)?;
+    Queue::checked(client, buffers.inputs, buffers.outputs, |queue| plan.enqueue(queue, buffers))
 }

@@ -6,63 +6,43 @@
 use super::unwritten::mark_unwritten;
 use crate::compile::{
     self, Failure,
-    kernel::{FirstBlock, Instance, Kernel},
+    kernel::{Instance, Kernel},
+    table::FirstBlock,
 };
 use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
 use cubecl_common::device::ServiceId;
 use cubecl_environment::stream::StreamId;
-use std::{
-    cell::RefCell,
-    collections::{HashMap, VecDeque},
-    rc::Rc,
-};
+use std::{cell::RefCell, collections::HashMap, hash::Hash, rc::Rc};
 
-pub enum Queue<'a> {
-    Device(&'a Client),
-    /// Collects the kernels, and runs and allocates nothing.
-    Dry(&'a Client, &'a mut Vec<Box<dyn CubeKernel>>),
-    /// Allocates as that queue does, and keeps its launches for a [`Merger`](super::Merger).
-    Holding(&'a Queue<'a>, &'a mut VecDeque<Box<dyn Held>>),
+pub struct Queue<'a> {
+    pub(super) client: &'a Client,
+    /// With this, it collects the kernels, and runs and allocates nothing.
+    dry: Option<Vec<Box<dyn CubeKernel>>>,
+    /// With this, launches wait for those of the other members of a [group](super::Group).
+    pub(super) held: Option<Vec<Launch>>,
 }
 
 /// A launch that has not been made.
-pub trait Held {
-    /// Its blocks, the threads of each, and whether it needs 64-bit indices.
-    fn size(&self) -> (usize, usize, bool);
-    fn register(self: Box<Self>, launcher: &mut KernelLauncher, client: &Client) -> Instance;
-}
-
-struct Launch<K: Kernel> {
-    kernel: K,
+pub(super) struct Launch {
     blocks: usize,
-    huge: bool,
-    arguments: RuntimeArg<K::Arguments>,
+    threads: usize,
+    is_huge: bool,
+    register: Box<Register>,
 }
 
-impl<K: Kernel> Held for Launch<K> {
-    fn size(&self) -> (usize, usize, bool) {
-        (self.blocks, self.kernel.threads(), self.huge)
-    }
-
-    fn register(self: Box<Self>, launcher: &mut KernelLauncher, client: &Client) -> Instance {
-        let signature = K::Arguments::register(self.arguments, launcher);
-        Instance::new(self.kernel, signature, launcher.settings.clone(), client, compile::salt(client))
-    }
-}
+/// Adds a launch's arguments to those of a launcher, and returns the kernel for a group of that many such launches.
+type Register = dyn FnOnce(&mut KernelLauncher, usize, &Client) -> Instance;
 
 impl<'a> Queue<'a> {
-    pub(super) fn client(&self) -> &'a Client {
-        match self {
-            Self::Device(client) | Self::Dry(client, _) => client,
-            Self::Holding(queue, _) => queue.client(),
-        }
+    pub fn new(client: &'a Client) -> Self {
+        Self { client, dry: None, held: None }
     }
 
     /// The kernels that `enqueue` would launch.
     pub fn kernels(client: &Client, enqueue: impl FnOnce(&mut Queue)) -> Vec<Box<dyn CubeKernel>> {
-        let mut kernels = Vec::new();
-        enqueue(&mut Queue::Dry(client, &mut kernels));
-        kernels
+        let mut queue = Queue { client, dry: Some(Vec::new()), held: None };
+        enqueue(&mut queue);
+        queue.dry.unwrap_or_default()
     }
 
     /// Compiles together whatever `enqueue` needs, calls it, and waits to hear that its `outputs` will be written.
@@ -74,7 +54,7 @@ impl<'a> Queue<'a> {
         enqueue: impl Fn(&mut Queue) + Sync,
     ) -> Result<(), Failure> {
         let launch = || {
-            enqueue(&mut Queue::Device(client));
+            enqueue(&mut Queue::new(client));
             client.check(outputs.iter().copied())
         };
         let has_failed_inputs = || client.check(inputs.iter().copied()).is_err();
@@ -87,67 +67,62 @@ impl<'a> Queue<'a> {
 
     /// A buffer that is never empty.
     pub fn workspace(&self, bytes: usize) -> Handle {
-        let bytes = bytes.max(32);
-        match self {
-            Self::Device(client) => client.empty(bytes),
-            Self::Dry(client, _) => Handle::new(client.service_id(), StreamId::current(), bytes as u64),
-            Self::Holding(queue, _) => queue.workspace(bytes),
+        match self.dry {
+            Some(_) => Handle::new(self.client.service_id(), StreamId::current(), bytes.max(32) as u64),
+            None => self.client.empty(bytes.max(32)),
         }
     }
 
-    /// `huge` asks for 64-bit indices.
-    pub fn launch<K: Kernel>(
+    /// `is_huge` asks for 64-bit indices.
+    pub fn launch<A: LaunchArg, C: Copy + Hash + Send + Sync + 'static>(
         &mut self,
-        kernel: K,
+        kernel: Kernel<A, C>,
         blocks: usize,
-        huge: bool,
-        arguments: RuntimeArg<K::Arguments>,
+        is_huge: bool,
+        arguments: RuntimeArg<A>,
     ) {
-        let launch = Box::new(Launch { kernel, blocks, huge, arguments });
-        match self {
-            Self::Holding(_, held) => held.push_back(launch),
-            _ => self.launch_held(vec![launch]),
+        let threads = kernel.threads;
+        let register = Box::new(|launcher: &mut KernelLauncher, members, client: &Client| {
+            let signature = A::register(arguments, launcher);
+            Instance::new(kernel, signature, launcher.settings.clone(), members, client)
+        });
+        let launch = Launch { blocks, threads, is_huge, register };
+        match &mut self.held {
+            Some(held) => held.push(launch),
+            None => self.launch_together(vec![launch]),
         }
     }
 
-    /// Makes one launch of `members`, which have the same kernel.
-    pub(super) fn launch_held(&mut self, members: Vec<Box<dyn Held>>) {
-        let (client, count) = (self.client(), members.len());
+    /// Makes one launch of `members`, which have the same kernel. Its blocks are theirs, end to end.
+    pub(super) fn launch_together(&mut self, members: Vec<Launch>) {
+        let (client, count, threads) =
+            (self.client, members.len(), CubeDim::new_1d(members[0].threads as u32));
         let address =
-            if members.iter().any(|member| member.size().2) { AddressType::U64 } else { AddressType::U32 };
-        let threads = CubeDim::new_1d(members[0].size().1 as u32);
+            if members.iter().any(|member| member.is_huge) { AddressType::U64 } else { AddressType::U32 };
         // Unchecked is sound because every access is masked by extents that the caller compared with
         // the buffers' sizes.
         let mut launcher =
             KernelLauncher::new(KernelSettings::new(threads.into(), ExecutionMode::Unchecked, address));
         launcher.with_scope(|scope| scope.state_mut().device_properties = Some(properties_of(client)));
 
-        let (mut blocks, mut instance) = (0, None::<Instance>);
-        for member in members {
-            if count > 1 {
-                launcher.register_scalar(blocks as FirstBlock);
-            }
-            blocks += member.size().0;
-            let kernel = member.register(&mut launcher, client);
-            assert!(
-                instance.as_ref().is_none_or(|first| first.id() == kernel.id()),
-                "a member has another kernel"
+        let blocks: usize = members.iter().map(|member| member.blocks).sum();
+        for member in (0..=count).filter(|_| count > 1) {
+            launcher.register_scalar(
+                members[..member].iter().map(|before| before.blocks as FirstBlock).sum::<FirstBlock>(),
             );
-            instance = Some(kernel);
         }
-        if count > 1 {
-            launcher.register_scalar(blocks as FirstBlock);
-        }
-        let instance = instance.expect("a launch has a member").for_members(count);
-        match self {
-            Self::Device(client) => {
-                launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance.launched(), client)
-            }
-            Self::Dry(_, kernels) => {
-                launcher.discard();
-                kernels.push(Box::new(instance));
-            }
-            Self::Holding(..) => unreachable!("merged launches are not merged again"),
+        let instances = members.into_iter().map(|member| (member.register)(&mut launcher, count, client));
+        let instance = instances.reduce(|first, next| {
+            assert!(first.id() == next.id(), "a member has another kernel");
+            first
+        });
+        let mut instance = instance.expect("a launch has a member");
+        if let Some(kernels) = &mut self.dry {
+            launcher.discard();
+            kernels.push(Box::new(instance));
+        } else {
+            instance.is_launched = true;
+            launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client);
         }
     }
 }

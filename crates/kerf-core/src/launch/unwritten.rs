@@ -1,6 +1,5 @@
 //! Making the outputs of a launch that never reached the device unreadable, as CubeCL does for one that fails there.
 
-use crate::compile::kernel::refused_source;
 use cubecl::{
     prelude::*,
     server::{Handle, KernelArguments},
@@ -14,11 +13,8 @@ pub fn mark_unwritten(client: &Client, outputs: &[&Handle]) {
 /// Marks `outputs` as unwritten, with an error that gives `name` as the kernel's.
 pub fn mark_unwritten_by(client: &Client, outputs: &[&Handle], name: &'static str) {
     let bindings = outputs.iter().map(|&output| output.clone().binding()).collect();
-    client.launch(
-        Box::new(Refused(name)),
-        CubeCount::new_single(),
-        KernelArguments::new().with_buffers(bindings),
-    );
+    let arguments = KernelArguments::new().with_buffers(bindings);
+    client.launch(Box::new(Refused(name)), CubeCount::new_single(), arguments);
 }
 
 struct Refused(&'static str);
@@ -39,15 +35,12 @@ impl KernelMetadata for Refused {
 
 impl CubeKernel for Refused {
     fn define(&self) -> KernelDefinition {
-        KernelBuilder::new(KernelSettings::new(
-            CubeDim::new_single().into(),
-            ExecutionMode::Checked,
-            AddressType::U32,
-        ))
-        .build()
+        let threads = CubeDim::new_single().into();
+        KernelBuilder::new(KernelSettings::new(threads, ExecutionMode::Checked, AddressType::U32)).build()
     }
 
     fn source(&self) -> Option<PrecompiledSource> {
-        Some(refused_source())
+        // No compiler takes this language.
+        Some(PrecompiledSource { source: String::new(), entrypoint_name: String::new(), lang: "no" })
     }
 }

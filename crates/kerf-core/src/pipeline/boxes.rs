@@ -23,7 +23,7 @@ use crate::{
     arch::{LINE_BYTES, Math},
     global::MatrixBatch,
     shared::StagedTile,
-    warpgroup::DescriptorSpec,
+    warpgroup::DescriptorLaunch,
 };
 use kerf_layout::{MatrixCoord, Swizzle};
 
@@ -88,9 +88,8 @@ impl Boxes {
     }
 
     /// How `wgmma` finds its way through the loaded tile.
-    pub fn descriptor(&self) -> DescriptorSpec {
-        let (panel_bytes, half_stage_bytes) = self.panel_and_half_stage_bytes();
-        DescriptorSpec::new(self.major, self.math, self.line_bytes, panel_bytes, half_stage_bytes)
+    pub fn descriptor(&self) -> DescriptorLaunch {
+        DescriptorLaunch::of(self.major, self.math, self.line_bytes, self.panel_and_half_stage_bytes())
     }
 
     pub(super) fn own_rows(&self) -> usize {

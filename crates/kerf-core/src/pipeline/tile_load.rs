@@ -83,47 +83,32 @@ impl TileLoad {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct TileLoadSpec {
-    source: MappedSpec,
-    boxes: Boxes,
-    offset: usize,
-}
-
-impl TileLoadSpec {
-    /// `operand` in `boxes`, to `offset` in each stage.
-    pub fn new(operand: MatrixBatch, boxes: Boxes, offset: usize) -> Self {
-        Self::of(MappedSpec::new(operand, boxes.major, boxes.extent, boxes.swizzle()), boxes, offset)
-    }
-
-    /// The loads for the patches of `image`.
-    pub fn of_patches(image: MatrixBatch, im2col: &Im2col, boxes: Boxes, offset: usize) -> Self {
-        Self::of(
-            MappedSpec::of_patches(image, boxes.major, boxes.extent, boxes.swizzle(), im2col),
-            boxes,
-            offset,
-        )
-    }
-
-    fn of(source: MappedSpec, boxes: Boxes, offset: usize) -> Self {
-        Self {
-            source: if boxes.math == Math::Tf32 { source.rounding_to_tf32() } else { source },
-            boxes,
-            offset,
+impl Boxes {
+    /// The load of one slab of `operand`, or of its patches, to `offset` in each stage.
+    pub fn bind(
+        &self,
+        operand: MatrixBatch,
+        im2col: Option<Im2col>,
+        handle: &Handle,
+        slab: usize,
+        offset: usize,
+    ) -> TileLoadLaunch {
+        let mut source = MappedSpec::new(operand, self.major, self.extent, self.swizzle());
+        if let Some(im2col) = im2col {
+            source = source.of_patches(&im2col, self.major.along_and_across(self.extent));
         }
-    }
-
-    pub fn bind(&self, handle: &Handle, slab: usize) -> TileLoadLaunch {
-        let boxes = &self.boxes;
+        if self.math == Math::Tf32 {
+            source = source.rounding_to_tf32();
+        }
         TileLoadLaunch {
-            source: self.source.readable(handle, slab),
-            rows: boxes.own_rows(),
-            box_rows: boxes.extent.row(),
-            panel_shift: boxes.stacked_panel().map_or(ONE_PANEL, |panel| panel.ilog2() as usize),
-            offset: self.offset,
-            second_half: boxes.second_half,
-            second_half_bytes: boxes.second_half_bytes(),
-            major: boxes.major,
+            source: source.readable(handle, slab),
+            rows: self.own_rows(),
+            box_rows: self.extent.row(),
+            panel_shift: self.stacked_panel().map_or(ONE_PANEL, |panel| panel.ilog2() as usize),
+            offset,
+            second_half: self.second_half,
+            second_half_bytes: self.second_half_bytes(),
+            major: self.major,
         }
     }
 }

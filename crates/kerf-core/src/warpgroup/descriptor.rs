@@ -29,12 +29,12 @@ pub struct Descriptor {
 #[cube]
 impl Descriptor {
     /// For a tile whose arrangement is compiled into the kernel.
-    pub fn fixed(#[comptime] spec: DescriptorSpec) -> Descriptor {
+    pub fn fixed(#[comptime] words: DescriptorLaunch) -> Descriptor {
         Descriptor {
-            low: comptime![spec.argument().low].runtime(),
-            high: comptime![spec.argument().high].runtime(),
-            advance: comptime![spec.argument().advance].runtime(),
-            second_half: comptime![spec.argument().second_half].runtime(),
+            low: comptime![words.low].runtime(),
+            high: comptime![words.high].runtime(),
+            advance: comptime![words.advance].runtime(),
+            second_half: comptime![words.second_half].runtime(),
         }
     }
 
@@ -64,49 +64,22 @@ impl Descriptor {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct DescriptorSpec {
-    line_bytes: usize,
-    panel_bytes: usize,
-    instruction_bytes: usize,
-    half_stage_bytes: usize,
-}
-
-impl DescriptorSpec {
-    /// For a tile in swizzled lines of `line_bytes`. If it is MN-major, its panels are `panel_bytes` apart, and the
-    /// second half of K starts at `half_stage_bytes`.
-    pub fn new(
-        major: Major,
-        math: Math,
-        line_bytes: usize,
-        panel_bytes: usize,
-        half_stage_bytes: usize,
-    ) -> Self {
-        match major {
-            Major::K => Self {
-                line_bytes,
-                panel_bytes: UNIT,
-                instruction_bytes: INSTRUCTION_BYTES,
-                half_stage_bytes: LINE_BYTES / 2,
-            },
-            Major::MN => Self {
-                line_bytes,
-                panel_bytes,
-                instruction_bytes: math.depth() * line_bytes,
-                half_stage_bytes,
-            },
-        }
-    }
-
-    pub fn argument(&self) -> DescriptorLaunch {
+impl DescriptorLaunch {
+    /// For a tile in swizzled lines of `line_bytes`. If it is MN-major, `apart` has the bytes from one panel to the
+    /// next, and from the first half of K to the second.
+    pub fn of(major: Major, math: Math, line_bytes: usize, apart: (usize, usize)) -> Self {
+        let ((panel_bytes, half_stage_bytes), instruction_bytes) = match major {
+            Major::K => ((UNIT, LINE_BYTES / 2), INSTRUCTION_BYTES),
+            Major::MN => (apart, math.depth() * line_bytes),
+        };
         let units = |bytes: usize| (bytes / UNIT) as u32;
         // 1, 2 and 3 stand for lines of 128, 64 and 32 bytes.
-        let swizzle = (LINE_BYTES / self.line_bytes).ilog2() + 1;
-        DescriptorLaunch {
-            low: units(self.panel_bytes) << PANEL_SHIFT,
-            high: swizzle << SWIZZLE_SHIFT | units(BLOCK_LINES * self.line_bytes),
-            advance: units(self.instruction_bytes),
-            second_half: units(self.half_stage_bytes),
+        let swizzle = (LINE_BYTES / line_bytes).ilog2() + 1;
+        Self {
+            low: units(panel_bytes) << PANEL_SHIFT,
+            high: swizzle << SWIZZLE_SHIFT | units(BLOCK_LINES * line_bytes),
+            advance: units(instruction_bytes),
+            second_half: units(half_stage_bytes),
         }
     }
 }

@@ -5,7 +5,7 @@ mod descriptor;
 pub mod exchange;
 
 pub use accumulator::{WarpgroupAccumulator, WarpgroupAccumulatorExpand};
-pub use descriptor::{Descriptor, DescriptorExpand, DescriptorLaunch, DescriptorSpec};
+pub use descriptor::{Descriptor, DescriptorExpand, DescriptorLaunch};
 
 pub const WARPS: usize = 4;
 pub const THREADS: usize = 128;

@@ -2,7 +2,7 @@
 
 use super::{
     operands::WIDE_PITCH,
-    problem::{Convolution, Direction},
+    problem::{Convolution, Direction, Geometry},
 };
 use crate::{
     error::{Error, Operand},
@@ -12,7 +12,8 @@ use crate::{
 use kerf_core::{DType, Device};
 
 pub(super) fn check(convolution: &Convolution, device: &Device) -> Result<(), Error> {
-    let Convolution { direction, parts, stride, dilation, padding, groups } = convolution;
+    let Convolution { parts, geometry: Geometry { direction, stride, dilation, padding, groups } } =
+        convolution;
     check_tensors(parts, device)?;
     if parts.a.dtype().accumulator() != DType::F32 {
         let expected = "a convolution takes f16, bf16 or f32";

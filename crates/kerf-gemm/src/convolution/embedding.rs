@@ -21,11 +21,11 @@ impl Convolution {
     pub(super) fn as_embedding(&self) -> Option<Problem> {
         let (gemm, [input, weight, output]) = (&self.parts, self.roles());
         let (kernel, places) = (&weight.shape()[2..], &output.shape()[2..]);
-        let tiles = self.stride[..] == *kernel
-            && self.dilation.iter().all(|&dilation| dilation == 1)
-            && self.padding.iter().all(|&padding| padding == (0, 0));
+        let tiles = self.geometry.stride[..] == *kernel
+            && self.geometry.dilation.iter().all(|&dilation| dilation == 1)
+            && self.geometry.padding.iter().all(|&padding| padding == (0, 0));
         let is_empty = self.roles().iter().any(|tensor| tensor.shape().contains(&0));
-        if !tiles || is_empty || self.groups > 1 || kernel.iter().all(|&taps| taps == 1) {
+        if !tiles || is_empty || self.geometry.groups > 1 || kernel.iter().all(|&taps| taps == 1) {
             return None;
         }
 
@@ -57,7 +57,7 @@ impl Convolution {
         let length = weight.shape()[1..].iter().product();
         let gradient = |source| Grouped::image(output, output.shape(), 1).operand(source, false);
 
-        Some(match self.direction {
+        Some(match self.geometry.direction {
             Direction::Forward => {
                 Problem { k: length, operands: [patches, in_place(weights)], ..self.results_of(&[]) }
             }

@@ -36,13 +36,13 @@ impl Convolution {
             return Vec::new();
         }
         let mut phases = vec![Vec::new()];
-        for axis in 0..self.stride.len() {
+        for axis in 0..self.geometry.stride.len() {
             let longer = |phase: Vec<Part>| {
                 self.parts_of(axis).into_iter().map(move |part| [&phase[..], &[part]].concat())
             };
             phases = phases.into_iter().flat_map(longer).collect();
         }
-        let product = |parts: &Vec<Part>| match self.direction {
+        let product = |parts: &Vec<Part>| match self.geometry.direction {
             Direction::WeightGradient => self.summing_pixels(parts, device, padding),
             _ => self.summing_taps(parts, device, padding),
         };
@@ -51,14 +51,17 @@ impl Convolution {
 
     /// The matrices of each product. A depthwise convolution has its groups side by side in one.
     fn batch(&self) -> usize {
-        if self.is_depthwise() { 1 } else { self.groups }
+        if self.is_depthwise() { 1 } else { self.geometry.groups }
     }
 
     fn parts_of(&self, axis: usize) -> Vec<Part> {
         let [input, taps, output] = self.roles().map(|tensor| tensor.shape()[axis + 2]);
-        let (stride, dilation, before) =
-            (self.stride[axis], self.dilation[axis], self.padding[axis].0 as isize);
-        if self.direction != Direction::InputGradient {
+        let (stride, dilation, before) = (
+            self.geometry.stride[axis],
+            self.geometry.dilation[axis],
+            self.geometry.padding[axis].0 as isize,
+        );
+        if self.geometry.direction != Direction::InputGradient {
             let axis =
                 Axis { extent: input, pixels: output, taps, stride, start: -before, step: dilation as isize };
             return vec![Part { axis, pixels: (0, 1), taps: (0, 1) }];
@@ -232,7 +235,7 @@ impl Convolution {
         let runs: Vec<_> =
             layout.axes().map(|(extent, stride)| (extent, if extent == 1 { 0 } else { stride })).collect();
         let outputs = (runs[0].0 / self.batch(), runs[0].1);
-        let (rows, channels) = if self.direction == Direction::InputGradient || self.is_depthwise() {
+        let (rows, channels) = if self.geometry.direction == Direction::InputGradient || self.is_depthwise() {
             (runs[1], outputs)
         } else {
             (outputs, runs[1])

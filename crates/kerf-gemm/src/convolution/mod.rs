@@ -19,4 +19,4 @@ mod problem;
 mod reference;
 
 pub use plan::ConvolutionPlan;
-pub use problem::{Convolution, Direction};
+pub use problem::{Convolution, Direction, Geometry};

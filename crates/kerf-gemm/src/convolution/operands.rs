@@ -113,19 +113,7 @@ impl<'a> Grouped<'a> {
             Matrices { batch: Dims::from_elem(if batch[0] == 1 { 0 } else { group }, 1), ..to.clone() };
         let (extent, bytes) =
             (MatrixCoord::new(rows.0, self.channels.0), group.saturating_mul(batch[0] * to.dtype.size()));
-        (
-            Pack {
-                from,
-                to,
-                extent,
-                batch,
-                major: Major::Row,
-                in_limbs: false,
-                quantized: None,
-                padding: line,
-                bytes,
-            },
-            matrices,
-        )
+        let (major, in_limbs, quantized) = (Major::Row, false, None);
+        (Pack { from, to, extent, batch, major, in_limbs, quantized, padding: line, bytes }, matrices)
     }
 }

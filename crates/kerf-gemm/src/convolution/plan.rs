@@ -8,11 +8,12 @@ use super::{
 use crate::{
     buffers::Buffers,
     error::Error,
+    launch::checked,
     plan::{Plan, ranked},
     problem::Problem,
 };
 use cubecl::prelude::*;
-use kerf_core::{Device, compile::Urgency};
+use kerf_core::{Device, launch::Queue};
 use std::fmt;
 
 /// One way to run a [`Convolution`] on one [`Device`]: all of a launch but its buffers.
@@ -75,8 +76,10 @@ impl ConvolutionPlan {
     ///
     /// As for [`Plan::launch`].
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
-        self.products.iter().for_each(|product| product.start_compiling(client, Urgency::Needed));
-        self.products.iter().try_for_each(|product| product.launch(client, buffers))
+        self.products.iter().try_for_each(|product| product.check_launch(client, buffers))?;
+        let enqueue =
+            |queue: &mut Queue| self.products.iter().for_each(|product| product.queue(queue, buffers));
+        Ok(checked(client, &[*buffers], enqueue)?)
     }
 
     /// Queues a plan that has run on `client`, with less work for the host. If it finds no memory, reading an

@@ -46,13 +46,20 @@ pub enum Direction {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Convolution {
-    pub(super) direction: Direction,
     /// The tensors, the epilogue and the policy. Its shapes are no product's.
     pub(crate) parts: Gemm,
-    pub(super) stride: Dims,
-    pub(super) dilation: Dims,
-    pub(super) padding: Vec<(usize, usize)>,
-    pub(super) groups: usize,
+    pub(super) geometry: Geometry,
+}
+
+/// All of a convolution but its tensors. The [setters](Convolution::with_stride) say what each part means.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Geometry {
+    pub direction: Direction,
+    pub stride: Dims,
+    pub dilation: Dims,
+    pub padding: Vec<(usize, usize)>,
+    pub groups: usize,
 }
 
 impl Convolution {
@@ -80,41 +87,35 @@ impl Convolution {
         Self::new(Direction::WeightGradient, Gemm::new(input, gradient, [output]))
     }
 
-    /// Any of the three.
-    #[doc(hidden)]
-    pub fn in_direction(
-        direction: Direction,
-        a: TensorLayout,
-        b: TensorLayout,
-        outputs: Vec<TensorLayout>,
-    ) -> Self {
-        Self::new(direction, Gemm::new(a, b, outputs))
+    /// Any of the three. The first two tensors are those of its own constructor.
+    pub fn of(geometry: Geometry, [a, b]: [TensorLayout; 2], outputs: Vec<TensorLayout>) -> Self {
+        Self { geometry, parts: Gemm::new(a, b, outputs) }
     }
 
     fn new(direction: Direction, parts: Gemm) -> Self {
-        let axes = parts.a.shape().len().saturating_sub(2);
-        let ones = || Dims::from_elem(1, axes);
-        Self { direction, parts, stride: ones(), dilation: ones(), padding: vec![(0, 0); axes], groups: 1 }
+        let ones = Dims::from_elem(1, parts.a.shape().len().saturating_sub(2));
+        let (padding, stride) = (vec![(0, 0); ones.len()], ones.clone());
+        Self { parts, geometry: Geometry { direction, stride, dilation: ones, padding, groups: 1 } }
     }
 
     /// Sets the distance between the kernel's places, for each spatial axis. The default is 1.
     pub fn with_stride(self, stride: &[usize]) -> Self {
-        Self { stride: stride.into(), ..self }
+        Self { geometry: Geometry { stride: stride.into(), ..self.geometry }, ..self }
     }
 
     /// Sets the distance between the kernel's taps, for each spatial axis. The default is 1.
     pub fn with_dilation(self, dilation: &[usize]) -> Self {
-        Self { dilation: dilation.into(), ..self }
+        Self { geometry: Geometry { dilation: dilation.into(), ..self.geometry }, ..self }
     }
 
     /// Sets the zeros before and after the input, for each spatial axis. The default is none.
     pub fn with_padding(self, padding: &[(usize, usize)]) -> Self {
-        Self { padding: padding.into(), ..self }
+        Self { geometry: Geometry { padding: padding.into(), ..self.geometry }, ..self }
     }
 
     /// Divides the channels into groups, each of which is a convolution of its own.
     pub fn with_groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
+        Self { geometry: Geometry { groups, ..self.geometry }, ..self }
     }
 
     /// Passes the result through `epilogue`. Its `inputs` broadcast to the result, so a bias is `[channels, 1, ...]`.
@@ -129,13 +130,13 @@ impl Convolution {
 
     /// Whether it has several groups, each of one channel on both sides.
     pub(super) fn is_depthwise(&self) -> bool {
-        self.groups > 1 && self.roles()[1].shape()[..2] == [self.groups, 1]
+        self.geometry.groups > 1 && self.roles()[1].shape()[..2] == [self.geometry.groups, 1]
     }
 
     /// Forward's input, weight and output, or the gradients that stand in their places.
     pub(super) fn roles(&self) -> [&TensorLayout; 3] {
         let Gemm { a, b, outputs, .. } = &self.parts;
-        match self.direction {
+        match self.geometry.direction {
             Direction::Forward => [a, b, &outputs[0]],
             Direction::InputGradient => [&outputs[0], b, a],
             Direction::WeightGradient => [a, &outputs[0], b],

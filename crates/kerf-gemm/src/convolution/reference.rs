@@ -8,9 +8,9 @@ impl Convolution {
     #[doc(hidden)]
     pub fn product(&self, [a, b]: [&[u8]; 2], at: &[usize]) -> Product {
         let [input, weight, output] = self.roles().map(|tensor| tensor.shape());
-        let (inputs, outputs) = (weight[1], weight[0] / self.groups);
+        let (inputs, outputs) = (weight[1], weight[0] / self.geometry.groups);
         // The sum runs over these: channels or images, and then taps or pixels.
-        let (count, space) = match self.direction {
+        let (count, space) = match self.geometry.direction {
             Direction::Forward => (inputs, &weight[2..]),
             Direction::InputGradient => (outputs, &weight[2..]),
             Direction::WeightGradient => (input[0], &output[2..]),
@@ -21,7 +21,7 @@ impl Convolution {
             let Some(met) = met.collect::<Option<Vec<_>>>() else { continue };
             let [mut of_a, mut of_b] = [&met[..], &place[..]].map(|space| [&[0, 0], space].concat());
             for term in 0..count {
-                [of_a[0], of_a[1], of_b[0], of_b[1]] = match self.direction {
+                [of_a[0], of_a[1], of_b[0], of_b[1]] = match self.geometry.direction {
                     Direction::Forward => [at[0], at[1] / outputs * inputs + term, at[1], term],
                     Direction::InputGradient => {
                         let channel = at[1] / inputs * outputs + term;
@@ -41,8 +41,9 @@ impl Convolution {
 
     /// Along `axis`, the place in A that meets place `of_b` in B for place `of_result`, unless that is outside A.
     fn met(&self, axis: usize, of_result: usize, of_b: usize) -> Option<usize> {
-        let (stride, dilation, before) = (self.stride[axis], self.dilation[axis], self.padding[axis].0);
-        let place = match self.direction {
+        let (stride, dilation, before) =
+            (self.geometry.stride[axis], self.geometry.dilation[axis], self.geometry.padding[axis].0);
+        let place = match self.geometry.direction {
             Direction::Forward => (of_result * stride + of_b * dilation).checked_sub(before),
             Direction::WeightGradient => (of_b * stride + of_result * dilation).checked_sub(before),
             Direction::InputGradient => {

@@ -126,11 +126,8 @@ impl<'b> Expr<'b> {
 
     /// `then` where this is true, and `otherwise` elsewhere.
     pub fn select(self, then: Self, otherwise: Self) -> Self {
-        self.builder.push(Node::Select(
-            self.node,
-            self.builder.node_of(then),
-            self.builder.node_of(otherwise),
-        ))
+        let [then, otherwise] = [then, otherwise].map(|value| self.builder.node_of(value));
+        self.builder.push(Node::Select(self.node, then, otherwise))
     }
 
     /// The nearest f16.

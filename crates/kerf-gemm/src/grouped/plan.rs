@@ -2,7 +2,7 @@
 
 use super::GroupedGemm;
 use crate::{error::Error, gemm::Gemm, limits, plan::Plan};
-use kerf_core::{Device, TensorLayout, global::Slabs, launch::Merger};
+use kerf_core::{Device, TensorLayout, global::Slabs, launch::Group};
 use std::{
     collections::HashMap,
     fmt,
@@ -30,7 +30,7 @@ pub struct GroupedPlan {
 pub(super) struct Together {
     /// The number of each product that is not empty, and its plan for its share.
     pub plans: Vec<(usize, Plan)>,
-    pub merger: Merger,
+    pub group: Group,
     /// Whether the products turned out not to make one kernel.
     pub has_failed: AtomicBool,
 }
@@ -67,8 +67,8 @@ impl GroupedGemm {
             && (2..=device.multiprocessors / PAIR).contains(&products.len())
             && products.iter().all(|gemm| gemm.is_like(products[0]));
         let together = can_share.then(|| divide(&products, device, wanted)).flatten().map(|plans| {
-            let (merger, has_failed) = Default::default();
-            Arc::new(Together { plans: numbers.into_iter().zip(plans).collect(), merger, has_failed })
+            let (group, has_failed) = Default::default();
+            Arc::new(Together { plans: numbers.into_iter().zip(plans).collect(), group, has_failed })
         });
         Ok(GroupedPlan { device: *device, apart, together })
     }
@@ -143,7 +143,11 @@ impl GroupedPlan {
     /// Whether its products take one launch, besides any copies of operands and any sum of split tiles. That ends
     /// if their kernel cannot be compiled, as one with over 4 KiB of arguments cannot before CUDA 12.1.
     pub fn is_one_launch(&self) -> bool {
-        self.together.as_ref().is_some_and(|together| !together.has_failed.load(Relaxed))
+        self.together().is_some()
+    }
+
+    pub(super) fn together(&self) -> Option<&Together> {
+        self.together.as_deref().filter(|together| !together.has_failed.load(Relaxed))
     }
 
     /// What the cost model expects it to take.

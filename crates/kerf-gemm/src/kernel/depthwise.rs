@@ -1,16 +1,11 @@
 //! The direct kernel of a [depthwise](crate::problem::Depthwise) convolution. No two channels share a factor, so nothing is
 //! staged: a thread sums one access of the result, straight from memory.
 
-use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
-use crate::{
-    bindings::Bindings,
-    problem::{Depthwise, Problem},
-    schedule::Distribution,
-    store::direct::read,
-};
+use super::pointer::Arguments;
+use crate::{bindings::Bindings, problem::Depthwise, store::direct::read};
 use cubecl::prelude::*;
 use kerf_core::{
-    Device, Major,
+    Major,
     launch::{Kernel, Queue},
     thread::{ACCESS, Access},
 };
@@ -19,14 +14,8 @@ use kerf_layout::{AlignedArray, ColumnMajor, MatrixCoord, PitchLinearCoord};
 /// The terms of a step. The taps of a usual kernel are one, and so are never split.
 pub const DEPTH: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Code {
-    sums: Depthwise,
-    threads: usize,
-}
-
 #[cube]
-fn convolve(arguments: &Arguments, #[comptime] code: Code) {
+fn convolve(arguments: &Arguments, #[comptime] summed: Depthwise) {
     let define!(T) = comptime![arguments.b.global.buffer.dtype.element()];
     let size!(S) = comptime![arguments.b.global.buffer.width];
     let (worker, thread) = (CUBE_POS_X as usize, UNIT_POS_X as usize);
@@ -41,8 +30,8 @@ fn convolve(arguments: &Arguments, #[comptime] code: Code) {
             let factors = arguments.b.global.matrix::<T, S, ColumnMajor>(work.place.batch);
             let mut sums = AlignedArray::<f32, Access>::cast_from(0u32);
             for k in work.first_step * DEPTH..min((work.first_step + work.steps) * DEPTH, extent.column()) {
-                let pixel = if comptime![code.sums == Depthwise::Pixels] { k } else { at.row() };
-                let tap = if comptime![code.sums == Depthwise::Pixels] { at.row() } else { k };
+                let pixel = if comptime![summed == Depthwise::Pixels] { k } else { at.row() };
+                let tap = if comptime![summed == Depthwise::Pixels] { at.row() } else { k };
                 let (place, valid) =
                     patches.find(PitchLinearCoord::new(tap * patches.pitch + at.column(), pixel));
                 let factor = factors.read::<Access>(
@@ -57,33 +46,9 @@ fn convolve(arguments: &Arguments, #[comptime] code: Code) {
     }
 }
 
-impl Kernel for Code {
-    const NAME: &'static str = "kerf_depthwise";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        convolve::expand(scope, arguments, *self)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Spec {
-    code: Code,
-    arguments: ArgumentsSpec,
-}
-
-impl Spec {
-    pub fn new(problem: &Problem, device: &Device, sums: Depthwise, distribution: Distribution) -> Self {
-        let arguments = ArgumentsSpec::new(problem, device, distribution, [Major::K, Major::MN], [ACCESS; 2]);
-        Self { code: Code { sums, threads: distribution.tile.count() / ACCESS }, arguments }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let blocks = self.arguments.distribution.workers;
-        queue.launch(self.code, blocks, bindings.is_huge, self.arguments.bind(bindings));
-    }
+pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, summed: Depthwise) {
+    let threads = bindings.distribution.tile.count() / ACCESS;
+    let kernel = Kernel::<Arguments, _>::new("kerf_depthwise", threads, convolve::expand, summed);
+    let arguments = bindings.by_pointer([Major::K, Major::MN], [ACCESS; 2]);
+    queue.launch(kernel, bindings.distribution.workers, bindings.is_huge, arguments);
 }

@@ -1,10 +1,10 @@
-//! The kernels. Each has its arguments, its body, and a `Spec`: all of a launch but its buffers, as plain data.
+//! The kernels. Each has its arguments, its body, and a function `launch`.
 
 pub mod depthwise;
 pub mod hopper;
 mod layouts;
 pub mod pack;
-pub mod pointer;
+mod pointer;
 pub mod quantized;
 pub mod reduce;
 pub mod simt;

@@ -7,13 +7,11 @@ use crate::{
         patches::PatchesLaunch,
         quantized::ScalesLaunch,
     },
-    problem::Problem,
-    schedule::{Distribution, Schedule},
-    store::direct::{Destination, DestinationSpec, Partials, PartialsSpec},
+    schedule::Schedule,
+    store::direct::{Destination, Partials},
 };
 use cubecl::prelude::*;
-use kerf_core::{Device, Major, Side, global::GlobalSpec, thread::ACCESS};
-use kerf_layout::MatrixCoord;
+use kerf_core::{Major, Side, thread::ACCESS};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Arguments {
@@ -24,61 +22,23 @@ pub struct Arguments {
     pub partials: Partials,
 }
 
-#[derive(Debug)]
-pub(super) struct ArgumentsSpec {
-    operands: [(GlobalSpec, MatrixCoord); 2],
-    pub distribution: Distribution,
-    destination: DestinationSpec,
-    partials: PartialsSpec,
-}
-
-impl ArgumentsSpec {
+impl Bindings<'_> {
     /// An operand that allows it is read its `widths` elements at a time, along the lines of its major.
-    pub fn new(
-        problem: &Problem,
-        device: &Device,
-        distribution: Distribution,
-        majors: [Major; 2],
-        widths: [usize; 2],
-    ) -> Self {
-        let operand = |side: Side| {
-            let operand = problem.operand(side);
-            let spec = GlobalSpec::new(operand, operand.vector_width(majors[side], widths[side]));
-            (
-                spec,
-                problem
-                    .quantized_of(side)
-                    .map_or(operand.extent, |quantized| operand.extent * quantized.format.word()),
-            )
-        };
-        Self {
-            operands: Side::BOTH.map(operand),
-            distribution,
-            destination: DestinationSpec::new(problem, device, ACCESS),
-            partials: PartialsSpec::new(problem, distribution.tile, ACCESS),
-        }
-    }
-
-    pub fn bind(&self, bindings: &Bindings) -> ArgumentsLaunch {
+    pub fn by_pointer(&self, majors: [Major; 2], widths: [usize; 2]) -> ArgumentsLaunch {
         let [a, b] = Side::BOTH.map(|side| {
-            let (spec, extent) = &self.operands[side];
-            let quantized = bindings.problem.quantized_of(side).zip(bindings.scales);
+            let (operand, quantized) = (self.problem.operand(side), self.problem.quantized_of(side));
+            let width = operand.vector_width(majors[side], widths[side]);
+            let scales =
+                quantized.zip(self.scales).map(|(quantized, scales)| ScalesLaunch::of(quantized, scales));
             MatrixLaunch {
-                global: spec.readable(&bindings.operands[side], bindings.slab),
-                extent: *extent,
-                patches: PatchesLaunch::of(bindings.problem, side),
-                scales: quantized
-                    .map(|(quantized, scales)| ScalesLaunch::of(quantized, scales))
-                    .into_iter()
-                    .collect(),
+                global: operand.bind(&self.operands[side], self.slab, width, false),
+                extent: quantized
+                    .map_or(operand.extent, |quantized| operand.extent * quantized.format.word()),
+                patches: PatchesLaunch::of(self.problem, side),
+                scales: scales.into_iter().collect(),
             }
         });
-        ArgumentsLaunch {
-            a,
-            b,
-            schedule: self.distribution.argument(),
-            destination: self.destination.bind(bindings),
-            partials: self.partials.bind(bindings),
-        }
+        let (destination, partials) = (self.destination(ACCESS), self.partials(ACCESS));
+        ArgumentsLaunch { a, b, schedule: self.distribution.argument(), destination, partials }
     }
 }

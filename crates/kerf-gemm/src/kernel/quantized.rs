@@ -1,15 +1,13 @@
 //! The kernel for a few rows times quantized weights, on NVIDIA's tensor cores from Ampere on.
 
-use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
+use super::pointer::Arguments;
 use crate::{
     bindings::Bindings,
     mainloop::quantized::{QuantizedCode, WARPS, multiply},
-    problem::Problem,
-    schedule::Distribution,
 };
 use cubecl::prelude::*;
 use kerf_core::{
-    Device, Major,
+    Major,
     arch::ptx,
     launch::{Kernel, Queue},
     thread::{ACCESS, Access},
@@ -69,33 +67,8 @@ fn gemm(arguments: &Arguments, #[comptime] code: QuantizedCode) {
     }
 }
 
-impl Kernel for QuantizedCode {
-    const NAME: &'static str = "kerf_quantized";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        WARPS * LANES
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        gemm::expand(scope, arguments, *self)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Spec {
-    code: QuantizedCode,
-    arguments: ArgumentsSpec,
-}
-
-impl Spec {
-    pub fn new(problem: &Problem, device: &Device, code: QuantizedCode, distribution: Distribution) -> Self {
-        let majors = [Major::K, code.format.major];
-        Self { code, arguments: ArgumentsSpec::new(problem, device, distribution, majors, code.widths()) }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let blocks = self.arguments.distribution.workers;
-        queue.launch(self.code, blocks, bindings.is_huge, self.arguments.bind(bindings));
-    }
+pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, code: QuantizedCode) {
+    let kernel = Kernel::<Arguments, _>::new("kerf_quantized", WARPS * LANES, gemm::expand, code);
+    let arguments = bindings.by_pointer([Major::K, code.format.major], code.widths());
+    queue.launch(kernel, bindings.distribution.workers, bindings.is_huge, arguments);
 }

@@ -5,13 +5,11 @@
 
 use crate::{
     bindings::Bindings,
-    problem::Problem,
-    schedule::{Distribution, Schedule},
-    store::direct::{Destination, DestinationSpec, Partials, PartialsSpec},
+    schedule::Schedule,
+    store::direct::{Destination, Partials},
 };
 use cubecl::prelude::*;
 use kerf_core::{
-    Device,
     launch::{Kernel, MAX_BLOCKS, Queue},
     thread::{ACCESS, Access},
 };
@@ -78,65 +76,17 @@ fn reduce(arguments: &Arguments, #[comptime] threads: usize) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Reduce {
-    threads: usize,
-}
-
-impl Kernel for Reduce {
-    const NAME: &'static str = "kerf_reduce";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        reduce::expand(scope, arguments, self.threads)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Spec {
-    kernel: Reduce,
-    distribution: Distribution,
-    destination: DestinationSpec,
-    partials: PartialsSpec,
-    row_accesses: usize,
-    run: usize,
-    tile_runs: usize,
-}
-
-impl Spec {
-    pub fn new(problem: &Problem, device: &Device, distribution: Distribution) -> Self {
-        let threads = device.block_threads(MAX_THREADS);
-        let used = distribution.tile.clamp(MatrixCoord::new(1, 1), problem.extent());
-        let row_accesses = used.column().div_ceil(ACCESS);
-        // Enough adders that none loads more than twice.
-        let partials = distribution.slices.div_ceil(distribution.split_tiles);
-        let run = threads / partials.div_ceil(2 * IN_FLIGHT).next_power_of_two().min(MAX_ADDERS);
-        Self {
-            kernel: Reduce { threads },
-            distribution,
-            destination: DestinationSpec::new(problem, device, ACCESS),
-            partials: PartialsSpec::new(problem, distribution.tile, ACCESS),
-            row_accesses,
-            run,
-            tile_runs: (used.row() * row_accesses).div_ceil(run),
-        }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let runs = self.tile_runs * self.distribution.split_tiles;
-        let arguments = ArgumentsLaunch {
-            schedule: self.distribution.argument(),
-            destination: self.destination.bind(bindings),
-            partials: self.partials.bind(bindings),
-            row_accesses: self.row_accesses,
-            run: self.run,
-            tile_runs: self.tile_runs,
-            runs,
-        };
-        queue.launch(self.kernel, runs.min(MAX_BLOCKS), bindings.is_huge, arguments);
-    }
+pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings) {
+    let (threads, distribution) = (bindings.device.block_threads(MAX_THREADS), bindings.distribution);
+    let used = distribution.tile.clamp(MatrixCoord::new(1, 1), bindings.problem.extent());
+    let row_accesses = used.column().div_ceil(ACCESS);
+    // Enough adders that none loads more than twice.
+    let partials = distribution.slices.div_ceil(distribution.split_tiles);
+    let run = threads / partials.div_ceil(2 * IN_FLIGHT).next_power_of_two().min(MAX_ADDERS);
+    let tile_runs = (used.row() * row_accesses).div_ceil(run);
+    let (schedule, runs) = (distribution.argument(), tile_runs * distribution.split_tiles);
+    let (destination, partials) = (bindings.destination(ACCESS), bindings.partials(ACCESS));
+    let arguments = ArgumentsLaunch { schedule, destination, partials, row_accesses, run, tile_runs, runs };
+    let kernel = Kernel::<Arguments, _>::new("kerf_reduce", threads, reduce::expand, threads);
+    queue.launch(kernel, runs.min(MAX_BLOCKS), bindings.is_huge, arguments);
 }

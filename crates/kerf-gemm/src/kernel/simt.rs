@@ -2,18 +2,16 @@
 
 use super::{
     layouts::expand_with_layouts,
-    pointer::{Arguments, ArgumentsExpand, ArgumentsSpec},
+    pointer::{Arguments, ArgumentsExpand},
 };
 use crate::{
     bindings::Bindings,
     mainloop::simt::{SimtTiling, multiply},
     operand::{matrix::MatrixTiles, patches::PatchTiles},
-    problem::Problem,
-    schedule::Distribution,
 };
 use cubecl::prelude::*;
 use kerf_core::{
-    Device, Major, Side,
+    Major, Side,
     launch::{Kernel, Queue},
     pipeline::double_buffer::thread_map,
     thread::ACCESS,
@@ -74,45 +72,13 @@ fn gemm<LA: Layout<Axes = MatrixAxes>, LB: Layout<Axes = MatrixAxes>>(
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Simt {
-    tiling: SimtTiling,
-    majors: [Major; 2],
-}
-
-impl Kernel for Simt {
-    const NAME: &'static str = "kerf_simt";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.tiling.threads()
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        expand_with_layouts!(self.majors, gemm(scope, arguments, self.tiling))
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Spec {
-    kernel: Simt,
-    arguments: ArgumentsSpec,
-    prefers_wide_indices: bool,
-}
-
-impl Spec {
-    pub fn new(problem: &Problem, device: &Device, tiling: SimtTiling, distribution: Distribution) -> Self {
-        Self {
-            kernel: Simt { tiling, majors: problem.majors() },
-            arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), [ACCESS; 2]),
-            // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
-            prefers_wide_indices: device.is_cuda && tiling.thread.row() > ACCESS,
-        }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let (blocks, huge) =
-            (self.arguments.distribution.workers, bindings.is_huge || self.prefers_wide_indices);
-        queue.launch(self.kernel, blocks, huge, self.arguments.bind(bindings));
-    }
+pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: SimtTiling) {
+    let body = |scope: &Scope, arguments: &ArgumentsExpand, (tiling, majors): (SimtTiling, [Major; 2])| {
+        expand_with_layouts!(majors, gemm(scope, arguments, tiling))
+    };
+    let majors = bindings.problem.majors();
+    let kernel = Kernel::<Arguments, _>::new("kerf_simt", tiling.threads(), body, (tiling, majors));
+    // NVRTC folds constants into addresses only where an index cannot wrap, which saves a tenth of the loop.
+    let is_huge = bindings.is_huge || (bindings.device.is_cuda && tiling.thread.row() > ACCESS);
+    queue.launch(kernel, bindings.distribution.workers, is_huge, bindings.by_pointer(majors, [ACCESS; 2]));
 }

@@ -1,16 +1,13 @@
 //! The tensor-op GEMM, for NVIDIA GPUs from Ampere on.
 
-use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
+use super::pointer::Arguments;
 use crate::{
     bindings::Bindings,
     mainloop::tensor_op::{TensorOpTiling, multiply, warp_origin},
     operand::matrix::Matrix,
-    problem::Problem,
-    schedule::Distribution,
 };
 use cubecl::prelude::*;
 use kerf_core::{
-    Device,
     arch::ptx,
     launch::{Kernel, Queue},
     pipeline::multistage::Multistage,
@@ -50,59 +47,14 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Code {
-    tiling: TensorOpTiling,
-    convolves: bool,
-}
-
-impl Kernel for Code {
-    const NAME: &'static str = "kerf_tensor_op";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.tiling.threads()
+pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: TensorOpTiling) {
+    let (problem, threads) = (bindings.problem, tiling.threads());
+    let mut kernel = Kernel::<Arguments, _>::new("kerf_tensor_op", threads, gemm::expand, tiling);
+    // Left to itself, ptxas spills a convolution's indices to fit one more block, and that of CUDA 12.0 does the same
+    // in tf32 and int8. This leaves a thread all its registers.
+    if problem.patches.is_some() || problem.unfolded.is_some() || tiling.math.element_bytes() != 2 {
+        kernel.resident_blocks = (THREADS_WITH_ALL_REGISTERS / threads).max(1);
     }
-
-    /// Left to itself, ptxas spills a convolution's indices to fit one more block, and that of CUDA 12.0 does the same
-    /// in tf32 and int8. This leaves a thread all its registers.
-    fn resident_blocks(&self) -> usize {
-        let may_spill = self.convolves || self.tiling.math.element_bytes() != 2;
-        if may_spill { (THREADS_WITH_ALL_REGISTERS / self.threads()).max(1) } else { 1 }
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        gemm::expand(scope, arguments, self.tiling)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Spec {
-    tiling: TensorOpTiling,
-    arguments: ArgumentsSpec,
-}
-
-impl Spec {
-    pub fn new(
-        problem: &Problem,
-        device: &Device,
-        tiling: TensorOpTiling,
-        distribution: Distribution,
-    ) -> Self {
-        Self {
-            tiling,
-            arguments: ArgumentsSpec::new(problem, device, distribution, problem.majors(), [1; 2]),
-        }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let blocks = self.arguments.distribution.workers;
-        let convolves = bindings.problem.patches.is_some() || bindings.problem.unfolded.is_some();
-        queue.launch(
-            Code { tiling: self.tiling, convolves },
-            blocks,
-            bindings.is_huge,
-            self.arguments.bind(bindings),
-        );
-    }
+    let arguments = bindings.by_pointer(problem.majors(), [1; 2]);
+    queue.launch(kernel, bindings.distribution.workers, bindings.is_huge, arguments);
 }

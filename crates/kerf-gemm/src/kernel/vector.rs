@@ -1,15 +1,13 @@
 //! The matrix-vector kernel, for a product with a few rows or a few columns. It runs wherever the SIMT one does.
 
-use super::pointer::{Arguments, ArgumentsExpand, ArgumentsSpec};
+use super::pointer::Arguments;
 use crate::{
     bindings::Bindings,
     mainloop::vector::{VectorCode, multiply, square},
-    problem::Problem,
-    schedule::Distribution,
 };
 use cubecl::prelude::*;
 use kerf_core::{
-    Device, Major, Side,
+    Major, Side,
     launch::{Kernel, Queue},
     thread::{ACCESS, Access},
 };
@@ -69,37 +67,15 @@ fn gemv<L: Layout<Axes = MatrixAxes>>(arguments: &Arguments, #[comptime] code: V
     }
 }
 
-impl Kernel for VectorCode {
-    const NAME: &'static str = "kerf_vector";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        match self.major {
-            Major::Row => gemv::expand::<RowMajor>(scope, arguments, *self),
-            Major::Column => gemv::expand::<ColumnMajor>(scope, arguments, *self),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Spec {
-    code: VectorCode,
-    arguments: ArgumentsSpec,
-}
-
-impl Spec {
-    pub fn new(problem: &Problem, device: &Device, code: VectorCode, distribution: Distribution) -> Self {
-        let majors = Side::BOTH.map(|side| if side == code.wide { code.major } else { Major::K });
-        let widths = Side::BOTH.map(|side| problem.quantized_of(side).map_or(code.width, |_| 1));
-        Self { code, arguments: ArgumentsSpec::new(problem, device, distribution, majors, widths) }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, bindings: &Bindings) {
-        let blocks = self.arguments.distribution.workers;
-        queue.launch(self.code, blocks, bindings.is_huge, self.arguments.bind(bindings));
-    }
+pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, code: VectorCode) {
+    let body = if code.major == Major::Row { gemv::expand::<RowMajor> } else { gemv::expand::<ColumnMajor> };
+    let kernel = Kernel::<Arguments, _>::new("kerf_vector", code.threads, body, code);
+    let majors = Side::BOTH.map(|side| if side == code.wide { code.major } else { Major::K });
+    let widths = Side::BOTH.map(|side| bindings.problem.quantized_of(side).map_or(code.width, |_| 1));
+    queue.launch(
+        kernel,
+        bindings.distribution.workers,
+        bindings.is_huge,
+        bindings.by_pointer(majors, widths),
+    );
 }

@@ -1,5 +1,6 @@
 //! Launching a [`Gemm`] on the plan that it had last time.
 
+use super::run::checked;
 use crate::{
     buffers::Buffers,
     error::Error,
@@ -13,12 +14,7 @@ use kerf_core::{
     compile::{Failure, statistics},
 };
 use lru::LruCache;
-use std::{
-    cell::RefCell,
-    collections::HashMap,
-    iter::{once, once_with},
-    num::NonZeroUsize,
-};
+use std::{cell::RefCell, collections::HashMap, num::NonZeroUsize};
 
 /// The plans that a thread remembers for each device.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -41,32 +37,22 @@ impl Gemm {
     /// As for [`Self::plan`] and [`Plan::launch`]. Only a plan's first launch waits to hear from the device.
     /// If a later one finds no memory for its workspace, reading an output is the error.
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<Plan, Error> {
-        self.launch_preferring(None, client, buffers)
-    }
-
-    /// Does what `launch` does, for a caller that may have the preferred plan already.
-    pub(crate) fn launch_preferring(
-        &self,
-        preferred: Option<&Plan>,
-        client: &Client,
-        buffers: &Buffers,
-    ) -> Result<Plan, Error> {
         if let Some(plan) = with_plans(client, |plans| plans.get(self).cloned()) {
             return plan.launch_again(client, buffers).map(|()| plan);
         }
         let device = Device::of(client);
-        let first = preferred.map_or_else(|| self.plan(&device), |plan| Ok(plan.clone()))?;
-        let plans = once(first).chain(once_with(|| self.ranked(&device)).flatten().flatten());
+        let plans = self.ranked(&device)?;
         buffers.check(self, client)?;
-        let plan = first_that_compiles(plans, |plan| plan.launch_checked(client, buffers))
-            .map_err(Error::of_launch)?;
+        let plan = first_that_compiles(plans, |plan| {
+            checked(client, &[*buffers], |queue| plan.queue(queue, buffers))
+        })?;
         with_plans(client, |plans| plans.put(self.clone(), plan.clone()));
         Ok(plan)
     }
 }
 
 /// Launches the first of `plans`. If that does not compile, the first on another main loop is next.
-fn first_that_compiles(
+pub(crate) fn first_that_compiles(
     plans: impl Iterator<Item = Plan>,
     launch: impl Fn(&Plan) -> Result<(), Failure>,
 ) -> Result<Plan, Failure> {
@@ -77,11 +63,8 @@ fn first_that_compiles(
         }
         match launch(&plan) {
             Err(Failure::Compile(reason)) => {
-                let first_line = reason.lines().next().unwrap_or_default();
-                statistics::note(format!(
-                    "a kernel of the {} loop does not compile: {first_line}",
-                    plan.main_loop()
-                ));
+                let (main_loop, cause) = (plan.main_loop(), reason.lines().next().unwrap_or_default());
+                statistics::note(format!("a kernel of the {main_loop} loop does not compile: {cause}"));
                 failed.push((plan.main_loop(), reason));
             }
             outcome => return outcome.map(|()| plan),
@@ -109,7 +92,7 @@ mod tests {
         };
         let outcome = first_that_compiles(gemm.ranked(&device).unwrap(), launch);
         (
-            outcome.map(|plan| plan.main_loop()).map_err(|failure| Error::of_launch(failure).to_string()),
+            outcome.map(|plan| plan.main_loop()).map_err(|failure| Error::from(failure).to_string()),
             tries.get(),
         )
     }

@@ -2,3 +2,6 @@
 
 mod cache;
 mod run;
+
+pub(crate) use cache::first_that_compiles;
+pub(crate) use run::checked;

@@ -4,14 +4,23 @@ use crate::{
     bindings::Bindings,
     buffers::Buffers,
     error::{Error, Operand},
-    plan::Plan,
+    kernel::{depthwise, hopper, pack, quantized, reduce, simt, tensor_op, vector},
+    plan::{Plan, Tiling},
 };
 use cubecl::{prelude::*, server::Handle};
-use kerf_core::{
-    DType, Device, Side,
-    compile::{self, Failure, Urgency},
-    launch::Queue,
-};
+use kerf_core::{DType, Device, Side, compile::Failure, global::Slabs, launch::Queue};
+
+/// Calls `enqueue`, whose kernels use `buffers`, and waits to hear that they were queued.
+pub(crate) fn checked(
+    client: &Client,
+    buffers: &[Buffers],
+    enqueue: impl Fn(&mut Queue) + Sync,
+) -> Result<(), Failure> {
+    let operands = buffers.iter().flat_map(|set| [Operand::A, Operand::B].map(|side| set.handle(side)));
+    let inputs: Vec<_> = operands.chain(buffers.iter().flat_map(|set| set.inputs.iter().copied())).collect();
+    let outputs: Vec<_> = buffers.iter().flat_map(|set| set.outputs).copied().collect();
+    Queue::checked(client, &inputs, &outputs, enqueue)
+}
 
 impl Plan {
     /// Queues this plan on `client`, and waits to hear that it was queued, though not for it to run.
@@ -21,74 +30,50 @@ impl Plan {
     /// The plan is for another device; a buffer is missing, too small or overlaps an output; or the
     /// device could not compile a kernel or find memory for the workspace. Every input stays readable.
     pub fn launch(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
+        self.check_launch(client, buffers)?;
+        Ok(checked(client, &[*buffers], |queue| self.queue(queue, buffers))?)
+    }
+
+    /// Queues a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
+    /// output is the error.
+    ///
+    /// # Errors
+    ///
+    /// The buffers do not fit the product.
+    pub fn launch_again(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
+        buffers.check(&self.problem.gemm, client).map(|_| self.queue(&mut Queue::new(client), buffers))
+    }
+
+    pub(crate) fn check_launch(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
         if self.device != Device::of(client) {
             return Err(Error::ForeignPlan);
         }
-        buffers.check(&self.problem.gemm, client)?;
-        self.launch_checked(client, buffers).map_err(Error::of_launch)
-    }
-
-    /// Queues a plan that has run on `client`, without waiting.
-    #[doc(hidden)]
-    pub fn launch_again(&self, client: &Client, buffers: &Buffers) -> Result<(), Error> {
-        buffers.check(&self.problem.gemm, client)?;
-        self.enqueue(&mut Queue::Device(client), buffers);
-        Ok(())
-    }
-
-    /// Starts to compile its kernels in the background, where that can be done.
-    pub(crate) fn start_compiling(&self, client: &Client, urgency: Urgency) {
-        if compile::compiles_ahead(client) {
-            compile::start(client, self.kernels(client), urgency);
-        }
-    }
-
-    /// The kernels of one launch, for a compiler to inspect. Any client will do, and nothing runs.
-    #[doc(hidden)]
-    pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
-        Queue::kernels(client, |queue| self.enqueue_dry(queue))
-    }
-
-    /// With workspaces in place of the caller's buffers.
-    pub(crate) fn enqueue_dry(&self, queue: &mut Queue) {
-        let gemm = &self.problem.gemm;
-        let handles: Vec<_> =
-            gemm.tensors().map(|(_, layout)| queue.workspace(layout.buffer_bytes())).collect();
-        let handles: Vec<_> = handles.iter().collect();
-        let (inputs, outputs) = handles[2..].split_at(gemm.input_buffers());
-        let scalars = vec![0.0; gemm.epilogue.scalars()];
-        self.enqueue(
-            queue,
-            &Buffers::new(handles[0], handles[1], outputs).with_inputs(inputs).with_scalars(&scalars),
-        );
+        buffers.check(&self.problem.gemm, client).map(drop)
     }
 
     /// `buffers` must have been checked against the problem.
-    pub(super) fn launch_checked(&self, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
-        if self.problem.is_empty() {
-            return Ok(());
+    pub(crate) fn queue(&self, queue: &mut Queue, buffers: &Buffers) {
+        let (problem, device, distribution) = (&*self.problem, &self.device, &self.distribution);
+        if problem.is_empty() {
+            return;
         }
-        let operands = [Operand::A, Operand::B].map(|operand| buffers.handle(operand));
-        let inputs = [&operands, buffers.inputs].concat();
-        Queue::checked(client, &inputs, buffers.outputs, |queue| self.enqueue(queue, buffers))
-    }
-
-    /// `buffers` must have been checked against the problem.
-    pub(crate) fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
-        let (Some(specs), problem) = (&self.specs, &*self.problem) else { return };
         let (inputs, scales) = buffers.inputs.split_at(problem.inputs.len());
         let (scales, scalars) = (scales.first().copied(), buffers.scalars);
-        let operands = Side::BOTH.map(|side| {
+        let operands = &Side::BOTH.map(|side| {
             if problem.k == 0 {
                 // Nothing is read, but an empty buffer cannot be bound.
                 return queue.workspace(0);
             }
-            let source = buffers.handle(problem.operands[side].source).clone();
-            specs.packs[side].iter().fold(source, |from, pack| pack.launch(queue, &from, scales))
+            let operand = &problem.operands[side];
+            operand.packs.iter().fold(buffers.handle(operand.source).clone(), |from, copy| {
+                let to = queue.workspace(copy.bytes);
+                pack::launch(queue, copy, device, [&from, &to], scales);
+                to
+            })
         });
-        let partials = match specs.partials_bytes {
+        let partials = &match self.partials_bytes() {
             // It is never touched, and CUDA does not mind a buffer that is bound twice.
-            0 if self.device.is_cuda => buffers.outputs[0].clone(),
+            0 if device.is_cuda => buffers.outputs[0].clone(),
             bytes => queue.workspace(bytes),
         };
         let packed = problem.unpack.as_ref().map(|unpack| queue.workspace(unpack.bytes));
@@ -100,26 +85,35 @@ impl Plan {
         let is_huge = tensors.any(|(handle, matrices): (&Handle, _)| matrices.dtype.is_huge(handle))
             || scales.is_some_and(|scales| DType::F16.is_huge(scales));
 
-        for slab in 0..specs.slabs {
-            let bindings = Bindings {
-                problem,
-                operands: &operands,
-                inputs,
-                scales,
-                outputs,
-                scalars,
-                partials: &partials,
-                slab,
-                is_huge,
-            };
-            specs.gemm.launch(queue, &bindings);
-            if let Some(reduce) = &specs.reduce {
-                reduce.launch(queue, &bindings);
+        let mut bindings = Bindings {
+            problem,
+            device,
+            distribution,
+            operands,
+            inputs,
+            scales,
+            outputs,
+            scalars,
+            partials,
+            slab: 0,
+            is_huge,
+        };
+        for slab in 0..Slabs(&problem.batch).count() {
+            bindings.slab = slab;
+            match &self.tiling {
+                Tiling::Simt(tiling) => simt::launch(queue, &bindings, *tiling),
+                Tiling::TensorOp(tiling) => tensor_op::launch(queue, &bindings, *tiling),
+                Tiling::Hopper(tiling) => hopper::launch(queue, &bindings, tiling),
+                Tiling::Depthwise(summed, _) => depthwise::launch(queue, &bindings, *summed),
+                Tiling::Quantized(code) => quantized::launch(queue, &bindings, *code),
+                Tiling::Vector(code, _) => vector::launch(queue, &bindings, *code),
+            }
+            if distribution.split_tiles > 0 {
+                reduce::launch(queue, &bindings);
             }
         }
-        specs
-            .unpack
-            .iter()
-            .for_each(|unpack| unpack.launch_into(queue, outputs[0], None, buffers.outputs[0]));
+        if let Some(unpack) = &problem.unpack {
+            pack::launch(queue, unpack, device, [outputs[0], buffers.outputs[0]], None);
+        }
     }
 }

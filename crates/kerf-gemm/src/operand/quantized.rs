@@ -4,7 +4,7 @@ use crate::problem::{Format, Quantized};
 use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
     Major,
-    global::{Global, GlobalSpec, MatrixBatch, Slabs},
+    global::{Global, MatrixBatch, Slabs},
     thread::{ACCESS, Access},
 };
 use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor};
@@ -21,7 +21,7 @@ impl ScalesLaunch {
         // Accesses of one element ask nothing of the extent.
         let scales =
             MatrixBatch { matrices: &quantized.scales, extent: MatrixCoord::new(1, 1), slabs: Slabs(&[]) };
-        Self { global: GlobalSpec::new(scales, 1).readable(handle, 0), format: quantized.format }
+        Self { global: scales.bind(handle, 0, 1, false), format: quantized.format }
     }
 }
 

@@ -8,9 +8,7 @@ use super::{
     offer::{Offer, Tiling, has_whole_stages},
     quantized,
     rates::Machine,
-    simt,
-    specs::Specs,
-    split, tensor_op, vector,
+    simt, split, tensor_op, vector,
 };
 use crate::{
     error::Error,
@@ -50,7 +48,7 @@ impl Gemm {
         product_shape(self, device).map(drop)
     }
 
-    /// The [candidates](Self::candidates). Each is completed only when it is taken.
+    /// The [candidates](Self::candidates).
     pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
         let problem = Problem::new(self, device)?;
         ranked(problem.dequantized().into_iter().chain([problem]).collect(), device)
@@ -76,16 +74,7 @@ pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Ite
 
     Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
         let Offer { problem, tiling } = &offers[index];
-        let specs =
-            (!problem.is_empty()).then(|| Arc::new(Specs::new(problem, device, tiling, distribution)));
-        Plan {
-            problem: problem.clone(),
-            device: *device,
-            tiling: tiling.clone(),
-            distribution,
-            estimate,
-            specs,
-        }
+        Plan { problem: problem.clone(), device: *device, tiling: tiling.clone(), distribution, estimate }
     }))
 }
 

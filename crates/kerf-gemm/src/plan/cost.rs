@@ -15,7 +15,7 @@ use kerf_core::{
 use kerf_layout::MatrixCoord;
 
 /// What a main loop says about one of its tilings. Clocks and bytes are for one block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Profile {
     /// A worker's tile, and the depth of a step.
     pub tile: MatrixCoord,
@@ -42,10 +42,18 @@ pub(super) struct Profile {
     pub assignment: Assignment,
 }
 
+impl Profile {
+    /// One block for each tile, with nothing shared or hidden.
+    pub fn usual() -> Self {
+        Self { blocks: 1, neighbours: 1, ..Self::default() }
+    }
+}
+
 /// How many workers a launch has.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Assignment {
     /// One for each tile.
+    #[default]
     Tiles,
     /// No more than are resident.
     Persistent,

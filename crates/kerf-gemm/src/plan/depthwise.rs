@@ -1,7 +1,7 @@
 //! The tilings of the depthwise kernel. Its clocks are counted from its instructions, and not fitted.
 
 use super::{
-    cost::{Assignment, Profile},
+    cost::Profile,
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -36,18 +36,13 @@ pub(super) fn profile(problem: &Problem, Machine { fitted, .. }: &Machine, tile:
     Profile {
         tile,
         depth: DEPTH,
-        blocks: 1,
-        neighbours: 1,
         resident: REGISTERS / (threads * THREAD_REGISTERS),
         step_clocks: terms * term_clocks,
         step_latency: terms * TERM_LATENCY,
         step_bytes: [bytes(tile.count()), bytes(tile.column())],
         traffic: 1.0,
-        step_work: 0.0,
         item_clocks: term_clocks,
-        hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
-        rare_kernels: [0.0; 2],
-        assignment: Assignment::Tiles,
+        ..Profile::usual()
     }
 }

@@ -1,9 +1,9 @@
 //! A plan in words. The profiler takes and stores its name, so the words of a name never change.
 
-use super::{Plan, Split, offer::Tiling};
-use crate::kernel::hopper::Pairing;
+use super::{Plan, Split, cost::Estimate, offer::Tiling};
+use crate::{kernel::hopper::Pairing, problem::Problem, schedule::Distribution};
 use kerf_core::{Side, arch::Math, global::WIDEST_ACCESS};
-use std::fmt::{self, Write};
+use std::fmt;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -47,47 +47,21 @@ impl fmt::Display for Plan {
 impl Plan {
     /// A few lines on how the problem is cut up and where the time is expected to go. The wording may change.
     pub fn explain(&self) -> String {
-        let (problem, distribution, estimate) = (&self.problem, &self.distribution, &self.estimate);
-        let mut text = format!("plan:      {self}, {} stages\n", self.stages());
-        let mut line = |name: &str, value: fmt::Arguments| _ = writeln!(text, "{name:<11}{value}");
-        line(
-            "problem:",
-            format_args!(
-                "{} x {} x {} in {}, batch {:?}",
-                problem.m,
-                problem.n,
-                problem.k,
-                problem.dtype(),
-                problem.batch
-            ),
+        let (Problem { m, n, k, batch, .. }, dtype, stages) =
+            (&*self.problem, self.problem.dtype(), self.stages());
+        let Distribution { steps, workers, split_tiles, slices, .. } = self.distribution;
+        let Estimate { total, path, memory, packing, reduction, handicap } = self.estimate;
+        let (tiles, workspace) = (self.distribution.tiles(), self.workspace_bytes());
+        let limit = if path >= memory { "its busiest worker" } else { "device memory" };
+        let text = format!(
+            "plan:      {self}, {stages} stages\n\
+             problem:   {m} x {n} x {k} in {dtype}, batch {batch:?}\n\
+             tiles:     {tiles} of {steps} steps on {workers} workers, the last {split_tiles} split among {slices}\n\
+             workspace: {workspace} bytes\n\
+             estimate:  {total:.1} us, with the main kernel limited by {limit}\n           \
+             busiest worker {path:.1}, device memory {memory:.1}, packing {packing:.1}, sum of partials {reduction:.1}\n"
         );
-        line(
-            "tiles:",
-            format_args!(
-                "{} of {} steps on {} workers, the last {} split among {}",
-                distribution.tiles(),
-                distribution.steps,
-                distribution.workers,
-                distribution.split_tiles,
-                distribution.slices
-            ),
-        );
-        line("workspace:", format_args!("{} bytes", self.workspace_bytes()));
-        let limit = if estimate.path >= estimate.memory { "its busiest worker" } else { "device memory" };
-        line("estimate:", format_args!("{:.1} us, with the main kernel limited by {limit}", estimate.total));
-        line(
-            "",
-            format_args!(
-                "busiest worker {:.1}, device memory {:.1}, packing {:.1}, sum of partials {:.1}",
-                estimate.path, estimate.memory, estimate.packing, estimate.reduction
-            ),
-        );
-        if estimate.handicap > 0.0 {
-            line(
-                "handicap:",
-                format_args!("{:.1} us, for compiling a kernel that is rarely used", estimate.handicap),
-            );
-        }
-        text
+        let rare = format!("handicap:  {handicap:.1} us, for compiling a kernel that is rarely used\n");
+        if handicap > 0.0 { text + &rare } else { text }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`, `quantized`), `split` offers ways to deal each
 //! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
-//! order, and `specs` completes those that are taken.
+//! order.
 
 mod choose;
 mod coefficients;
@@ -14,7 +14,6 @@ mod offer;
 mod quantized;
 mod rates;
 mod simt;
-mod specs;
 mod split;
 mod tensor_op;
 #[cfg(test)]
@@ -26,8 +25,7 @@ pub(crate) use choose::ranked;
 pub use coefficients::Coefficients;
 use cost::Estimate;
 use kerf_core::Device;
-use offer::Tiling;
-use specs::Specs;
+pub(crate) use offer::Tiling;
 use std::sync::Arc;
 use strum::{Display, EnumString, VariantNames};
 
@@ -75,8 +73,6 @@ pub struct Plan {
     pub(crate) tiling: Tiling,
     pub(crate) distribution: Distribution,
     estimate: Estimate,
-    /// An empty problem has no kernels.
-    pub(crate) specs: Option<Arc<Specs>>,
 }
 
 impl Plan {
@@ -133,7 +129,11 @@ impl Plan {
     /// The temporary device memory that a launch takes, for packed operands and partial results of split tiles.
     pub fn workspace_bytes(&self) -> usize {
         let packs = self.problem.packs().map(|pack| pack.bytes);
-        packs.sum::<usize>() + self.distribution.workspace() * self.problem.dtype().accumulator().size()
+        packs.sum::<usize>() + self.partials_bytes()
+    }
+
+    pub(crate) fn partials_bytes(&self) -> usize {
+        self.distribution.workspace() * self.problem.dtype().accumulator().size()
     }
 
     /// The microseconds that are expected of its copies, its main kernel and the sum of its split tiles.

@@ -1,7 +1,7 @@
 //! The tiling of the loop for quantized weights.
 
 use super::{
-    cost::{Assignment, Profile},
+    cost::Profile,
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine},
 };
@@ -48,18 +48,13 @@ pub(super) fn profile(
     Profile {
         tile,
         depth,
-        blocks: 1,
-        neighbours: 1,
         resident: 1,
         step_clocks: conversions.max((weights.count() * tile.row()) as f64 / rates.mma),
         step_latency: fitted.quantized_latency,
         step_bytes: bytes.map(|bytes| bytes as f64),
         traffic: fitted.vector_traffic,
-        step_work: 0.0,
         item_clocks: fitted.quantized_item,
-        hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
-        rare_kernels: [0.0; 2],
-        assignment: Assignment::Tiles,
+        ..Profile::usual()
     }
 }

@@ -1,7 +1,7 @@
 //! The tilings of the SIMT loop.
 
 use super::{
-    cost::{Assignment, Profile},
+    cost::Profile,
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -75,8 +75,6 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &SimtTiling)
     Profile {
         tile: tiling.block,
         depth: tiling.depth,
-        blocks: 1,
-        neighbours: 1,
         resident: (device.shared_memory / shared_bytes(tiling, dtype))
             .min(REGISTERS / block_registers)
             .clamp(1, MAX_RESIDENT),
@@ -84,12 +82,10 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &SimtTiling)
         step_latency: fitted.simt_latency + (tiling.thread.count() * tiling.depth) as f64,
         step_bytes: Side::BOTH.map(|side| (tiling.block[side] * tiling.depth * dtype.size()) as f64),
         traffic: fitted.simt_traffic,
-        step_work: 0.0,
         item_clocks: fitted.simt_item + tiling.block.count() as f64 * store_instructions / ISSUED_LANES,
-        hidden_clocks: 0.0,
         start_microseconds: fitted.simt_start_microseconds,
         // Beside tensor cores, a model in 16 bits has neither this tiling's kernel nor that of any other.
         rare_kernels: [if device.sm.is_some() && dtype.is_half() { 2.0 } else { 0.0 }; 2],
-        assignment: Assignment::Tiles,
+        ..Profile::usual()
     }
 }

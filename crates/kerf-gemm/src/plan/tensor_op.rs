@@ -1,7 +1,7 @@
 //! The tilings of the tensor-op loop.
 
 use super::{
-    cost::{Assignment, Profile},
+    cost::Profile,
     offer::{Offer, Tiling, packed},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -88,8 +88,6 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
     Profile {
         tile: block,
         depth: math.stage_depth(),
-        blocks: 1,
-        neighbours: 1,
         resident: (device.shared_memory / tiling.shared_memory().1)
             .min(REGISTERS / (tiling.threads() * (registers + OTHER_REGISTERS)))
             .max(1),
@@ -100,11 +98,9 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &TensorOpTil
             * (fitted.tensor_op_latency + fitted.tensor_op_register_latency * registers as f64),
         step_bytes: Side::BOTH.map(|side| passes * (block[side] * LINE_BYTES) as f64),
         traffic: 1.0,
-        step_work: 0.0,
         item_clocks: fitted.tensor_op_item + block.count() as f64 * store_instructions / ISSUED_LANES,
-        hidden_clocks: 0.0,
         start_microseconds: fitted.tensor_op_start_microseconds,
         rare_kernels: [if device.sm == Some(90) { 1.0 } else { 0.0 }; 2],
-        assignment: Assignment::Tiles,
+        ..Profile::usual()
     }
 }

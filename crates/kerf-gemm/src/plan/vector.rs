@@ -1,7 +1,7 @@
 //! The tilings of the matrix-vector loop.
 
 use super::{
-    cost::{Assignment, Profile},
+    cost::Profile,
     offer::{Offer, Tiling},
     rates::{ISSUED_LANES, Machine, REGISTERS},
 };
@@ -69,18 +69,13 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, t
     Profile {
         tile,
         depth,
-        blocks: 1,
-        neighbours: 1,
         resident: (REGISTERS / (code.threads * (2 * code.thin * code.width + OTHER_REGISTERS))).max(1),
         step_clocks: arithmetic.max(cache_clocks),
         step_latency: fitted.vector_latency,
         step_bytes,
         traffic: fitted.vector_traffic + fitted.vector_run_bytes / line_bytes as f64,
-        step_work: 0.0,
         item_clocks: fitted.vector_item + code.thin as f64 * exchange * fitted.vector_exchange,
-        hidden_clocks: 0.0,
         start_microseconds: fitted.vector_start_microseconds,
-        rare_kernels: [0.0; 2],
-        assignment: Assignment::Tiles,
+        ..Profile::usual()
     }
 }

@@ -2,15 +2,13 @@
 
 use crate::{
     bindings::Bindings,
-    epilogue::Epilogue,
-    problem::Problem,
     schedule::{Place, Work},
 };
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::{prelude::*, server::Handle, std::FastDivmod};
 use kerf_core::{
-    DType, Device, Major,
+    Major,
     expr::{Evaluator, EvaluatorLaunch},
-    global::{Buffer, BufferLaunch, Global, GlobalSpec, Matrices},
+    global::{Buffer, BufferLaunch, Global, Matrices},
     thread::Access,
 };
 use kerf_layout::{AlignedArray, Coord, MatrixCoord, RowMajor, TensorRef};
@@ -157,70 +155,32 @@ pub fn write<V: Numeric, N: Size>(
     matrix.write::<N>(offset, valid, AlignedArray::<T, N>::cast_from(values));
 }
 
-#[derive(Debug)]
-pub(crate) struct DestinationSpec {
-    epilogue: Epilogue,
-    approximate: bool,
-    inputs: Vec<GlobalSpec>,
-    outputs: Vec<GlobalSpec>,
-    extent: MatrixCoord,
-}
-
-impl DestinationSpec {
+impl Bindings<'_> {
     /// Each tensor that allows it is accessed `width` elements at a time.
-    pub fn new(problem: &Problem, device: &Device, width: usize) -> Self {
-        let spec = |matrices: &Matrices| {
+    pub fn destination(&self, width: usize) -> DestinationLaunch {
+        let (problem, epilogue) = (self.problem, &self.problem.gemm.epilogue);
+        let bind = |(matrices, handle): (&Matrices, &&Handle), writable| {
             let tensor = problem.like_product(matrices);
-            GlobalSpec::new(tensor, tensor.vector_width(Major::Row, width))
+            tensor.bind(handle, self.slab, tensor.vector_width(Major::Row, width), writable)
         };
-        Self {
-            epilogue: problem.gemm.epilogue.clone(),
-            approximate: problem.approximates(device),
-            inputs: problem.inputs.iter().map(spec).collect(),
-            outputs: problem.outputs.iter().map(spec).collect(),
-            extent: problem.extent(),
-        }
-    }
-
-    pub fn bind(&self, bindings: &Bindings) -> DestinationLaunch {
-        let (inputs, outputs) =
-            (self.inputs.iter().zip(bindings.inputs), self.outputs.iter().zip(bindings.outputs));
+        let (scalars, approximate) =
+            (self.scalars.iter().copied().collect(), problem.approximates(self.device));
         DestinationLaunch {
-            evaluator: EvaluatorLaunch {
-                scalars: bindings.scalars.iter().copied().collect(),
-                graph: self.epilogue.graph.clone(),
-                approximate: self.approximate,
-            },
-            inputs: inputs.map(|(spec, handle)| spec.readable(handle, bindings.slab)).collect(),
-            outputs: outputs.map(|(spec, handle)| spec.writable(handle, bindings.slab)).collect(),
-            extent: self.extent,
-            by_axes: bindings
-                .problem
-                .unfolded
-                .iter()
-                .flat_map(|axes| axes[1..].iter().rev().copied())
-                .collect(),
-            is_identity: self.epilogue.is_identity(),
+            evaluator: EvaluatorLaunch { scalars, graph: epilogue.graph.clone(), approximate },
+            inputs: problem.inputs.iter().zip(self.inputs).map(|input| bind(input, false)).collect(),
+            outputs: problem.outputs.iter().zip(self.outputs).map(|output| bind(output, true)).collect(),
+            extent: problem.extent(),
+            by_axes: problem.unfolded.iter().flat_map(|axes| axes[1..].iter().rev().copied()).collect(),
+            is_identity: epilogue.is_identity(),
         }
     }
-}
 
-#[derive(Debug)]
-pub(crate) struct PartialsSpec {
-    dtype: DType,
-    width: usize,
-    tile: MatrixCoord,
-}
-
-impl PartialsSpec {
-    /// Slots of one `tile`, accessed `width` elements at a time.
-    pub fn new(problem: &Problem, tile: MatrixCoord, width: usize) -> Self {
-        Self { dtype: problem.dtype().accumulator(), width, tile }
-    }
-
-    pub fn bind(&self, bindings: &Bindings) -> PartialsLaunch {
-        let handle = bindings.partials.clone();
-        let buffer = BufferLaunch { handle, dtype: self.dtype, width: self.width, writable: true };
-        PartialsLaunch { buffer, tile: self.tile }
+    /// Its slots are accessed `width` elements at a time.
+    pub fn partials(&self, width: usize) -> PartialsLaunch {
+        let (handle, dtype) = (self.partials.clone(), self.problem.dtype().accumulator());
+        PartialsLaunch {
+            buffer: BufferLaunch { handle, dtype, width, writable: true },
+            tile: self.distribution.tile,
+        }
     }
 }

@@ -27,6 +27,13 @@ impl Axes for PitchLinearAxes {}
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Coord<const N: usize, A: Axes = ()>([usize; N], PhantomData<A>);
 
+/// The origin.
+impl<const N: usize, A: Axes> Default for Coord<N, A> {
+    fn default() -> Self {
+        [0; N].into()
+    }
+}
+
 /// A row and a column.
 pub type MatrixCoord = Coord<2, MatrixAxes>;
 

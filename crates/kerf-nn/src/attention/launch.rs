@@ -3,31 +3,34 @@
 use super::{
     kernel::{
         arguments::{ArgumentsLaunch, ScoringLaunch},
-        body::Flash,
-        code::{Engine, Pass},
-        map::{EXPOSED, MakeMap, MapLaunch, MappingLaunch},
-        merge::{self, Merge, MergingLaunch},
+        body::flash,
+        code::{Engine, PANEL, Pass},
+        map::{self, EXPOSED, MapLaunch, MappingLaunch},
+        merge::{self, MergingLaunch},
+        statistics::WIDTH,
     },
-    plan::{MapPlan, PassPlan, Plan, Workspace},
+    plan::{PassPlan, Plan, with_batch},
     problem::Softmax,
+    reference::Reference,
 };
-use crate::{error::Error, launch::holds};
+use crate::error::Error;
 use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
-    DType, Device,
-    global::{BufferLaunch, GlobalLaunch},
-    launch::{MAX_BLOCKS, MAX_CUDA_BLOCKS, Queue},
+    DType, Device, Major, TensorLayout,
+    global::{BufferLaunch, GlobalLaunch, MappedSpec},
+    launch::{Buffers, HostBuffers, MAX_BLOCKS, MAX_CUDA_BLOCKS, Planned, Queue, Sizes},
+    thread::ACCESS,
 };
-use kerf_layout::MatrixCoord;
+use kerf_layout::{MatrixCoord, Swizzle};
 
 /// A plan with its buffers and workspaces.
 struct Bound<'a> {
     plan: &'a Plan,
     inputs: &'a [&'a Handle],
     outputs: &'a [&'a Handle],
-    map: Option<(&'a MapPlan, Handle)>,
-    partials: Option<[(&'a Workspace, Handle); 2]>,
-    copy: Option<(&'a Workspace, Handle)>,
+    map: Option<Handle>,
+    partials: Option<[(&'a TensorLayout, Handle); 2]>,
+    copy: Option<(&'a TensorLayout, Handle)>,
 }
 
 impl Plan {
@@ -42,9 +45,9 @@ impl Plan {
         if Device::of(client) != self.device {
             return Err(Error::Invalid("its plan is for another kind of device".to_owned()));
         }
-        self.check(client, inputs, outputs)?;
-        Queue::checked(client, inputs, outputs, |queue| self.enqueue(queue, inputs, outputs))
-            .map_err(Error::Launch)
+        let buffers = &Buffers { inputs, outputs, scalars: &[] };
+        self.check(client, buffers)?;
+        Ok(Queue::checked(client, inputs, outputs, |queue| self.enqueue(queue, buffers))?)
     }
 
     /// Queues a plan that has run on `client`, with less work for the host. If it finds no memory, reading an
@@ -59,61 +62,57 @@ impl Plan {
         inputs: &[&Handle],
         outputs: &[&Handle],
     ) -> Result<(), Error> {
-        self.check(client, inputs, outputs)?;
-        self.enqueue(&mut Queue::Device(client), inputs, outputs);
-        Ok(())
+        Ok(self.run(client, &Buffers { inputs, outputs, scalars: &[] })?)
+    }
+}
+
+impl Planned for Plan {
+    fn sizes(&self) -> Sizes {
+        let [inputs, outputs] =
+            [&self.inputs, &self.outputs].map(|all| all.iter().map(TensorLayout::buffer_bytes).collect());
+        Sizes { inputs, outputs, scalars: 0 }
     }
 
-    /// Its kernels, for a compiler. Any client will do, and nothing runs.
-    #[doc(hidden)]
-    pub fn kernels(&self, client: &Client) -> Vec<Box<dyn CubeKernel>> {
-        Queue::kernels(client, |queue| {
-            let handles =
-                self.bytes.each_ref().map(|all| all.iter().map(|&bytes| queue.workspace(bytes)).collect());
-            let [inputs, outputs] = handles.each_ref().map(|all: &Vec<_>| all.iter().collect::<Vec<_>>());
-            self.enqueue(queue, &inputs, &outputs);
-        })
-    }
-
-    fn check(&self, client: &Client, inputs: &[&Handle], outputs: &[&Handle]) -> Result<(), Error> {
-        let fit = |(handles, bytes): (&&[&Handle], &Vec<usize>)| {
-            handles.len() == bytes.len()
-                && handles.iter().zip(bytes).all(|(handle, &bytes)| holds(client, handle, bytes))
-        };
-        if [inputs, outputs].iter().zip(&self.bytes).all(fit) { Ok(()) } else { Err(Error::Buffers) }
-    }
-
-    fn enqueue(&self, queue: &mut Queue, inputs: &[&Handle], outputs: &[&Handle]) {
-        let bound = Bound {
-            plan: self,
-            inputs,
-            outputs,
-            map: self.map.as_ref().map(|map| (map, queue.workspace(map.bytes))),
-            partials: self
-                .partials
-                .as_ref()
-                .map(|both| both.each_ref().map(|workspace| (workspace, queue.workspace(workspace.bytes)))),
-            copy: self.copy.as_ref().map(|copy| (copy, queue.workspace(copy.bytes))),
-        };
+    fn enqueue(&self, queue: &mut Queue, &Buffers { inputs, outputs, .. }: &Buffers) {
+        let workspace = |layout| (layout, queue.workspace(TensorLayout::buffer_bytes(layout)));
+        let (partials, copy) = (
+            self.partials.as_ref().map(|both| both.each_ref().map(workspace)),
+            self.copy.as_ref().map(workspace),
+        );
+        let map = self.map.as_ref().map(|map| queue.workspace(map.bytes));
+        let bound = Bound { plan: self, inputs, outputs, map, partials, copy };
         bound.make_map(queue);
         let most = if self.device.is_cuda { MAX_CUDA_BLOCKS } else { MAX_BLOCKS };
         for pass in &self.passes {
             for first in (0..pass.blocks).step_by(most) {
-                let (blocks, arguments) = (most.min(pass.blocks - first), bound.arguments(pass, first));
-                if pass.code.pass == Pass::Forward {
-                    queue.launch(Flash::<true>(pass.code), blocks, self.is_huge, arguments);
-                } else {
-                    queue.launch(Flash::<false>(pass.code), blocks, self.is_huge, arguments);
-                }
+                queue.launch(
+                    flash(pass.code),
+                    most.min(pass.blocks - first),
+                    self.is_huge,
+                    bound.arguments(pass, first),
+                );
             }
         }
         bound.merge(queue);
     }
+
+    fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
+        Reference::new(&self.problem, buffers.inputs).outputs()
+    }
+
+    fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
+        Reference::new(&self.problem, buffers.inputs).check(buffers.outputs, false)
+    }
+}
+
+/// `tensor` in vectors of `width` if its rows allow that, and otherwise an element at a time.
+fn bind(tensor: &TensorLayout, handle: &Handle, width: usize, writable: bool) -> GlobalLaunch {
+    with_batch(tensor, |batch| batch.bind(handle, 0, batch.vector_width(Major::Row, width), writable))
 }
 
 impl Bound<'_> {
     fn make_map(&self, queue: &mut Queue) {
-        let (Some((map, _)), Some(words)) = (&self.map, self.map(true)) else { return };
+        let (Some(map), Some(words)) = (&self.plan.map, self.map(true)) else { return };
         let attention = &self.plan.attention;
         let [bias, key, _] = attention.places();
         let mapping = MappingLaunch {
@@ -126,32 +125,38 @@ impl Bound<'_> {
             fill: attention.fill.0,
             masks_hide_bias: attention.masks_hide_bias,
         };
-        queue.launch(MakeMap, map.count.min(MAX_BLOCKS), self.plan.is_huge, mapping);
+        queue.launch(map::kernel(), map.count.min(MAX_BLOCKS), self.plan.is_huge, mapping);
     }
 
     fn arguments(&self, pass: &PassPlan, first_block: usize) -> ArgumentsLaunch {
         let (plan, code) = (self.plan, pass.code);
         let [.., given] = plan.attention.places();
         let operands = [0, 1, 2].into_iter().chain(plan.attention.is_backward().then_some(given + 2));
-        let output = |output: usize| plan.outputs[output].writable(self.outputs[output], 0);
-        let writable = |(workspace, handle): &(&Workspace, Handle)| workspace.spec.writable(handle, 0);
+        let workspace = |(layout, handle): &(&TensorLayout, Handle), width| bind(layout, handle, width, true);
         let (outputs, statistics) = match (code.pass, &self.partials, &self.copy) {
             (Pass::Keys(sums), _, Some((copy, handle))) => {
                 let summed = (0..2).filter(|&pair| sums[pair]);
-                (summed.map(|pair| output(1 + pair)).collect(), copy.spec.readable(handle, 0))
+                (summed.map(|pair| self.output(1 + pair, 2)).collect(), bind(copy, handle, WIDTH, false))
             }
-            (_, _, Some(copy)) => (vec![output(0)], writable(copy)),
-            (_, Some([outputs, statistics]), _) => (vec![writable(outputs)], writable(statistics)),
-            _ => (vec![output(0)], plan.statistics.writable(self.outputs[1], 0)),
+            (_, _, Some(copy)) => (vec![self.output(0, 2)], workspace(copy, WIDTH)),
+            (_, Some([outputs, statistics]), _) => {
+                (vec![workspace(outputs, 1)], workspace(statistics, WIDTH))
+            }
+            _ => (vec![self.output(0, 2)], self.output(1, WIDTH)),
         };
-        let read = plan.given.iter().chain([&plan.statistics]).zip([given, given + 2, given + 1]);
+        let map = |(place, input): (usize, usize)| {
+            let is_held = place == code.held(0) || place == code.held(1);
+            let extent = MatrixCoord::new(if is_held { code.rows() } else { code.columns }, PANEL);
+            with_batch(&plan.inputs[input], |batch| {
+                MappedSpec::new(batch, Major::Row, extent, Swizzle::B128).readable(self.inputs[input], 0)
+            })
+        };
+        // The queries' pass reads forward's output, that output's gradient, and forward's statistics.
+        let read = [(given, ACCESS), (given + 2, ACCESS), (given + 1, WIDTH)]
+            .into_iter()
+            .filter(|_| code.pass == Pass::Queries);
         ArgumentsLaunch {
-            mapped: pass
-                .mapped
-                .iter()
-                .zip(operands.clone())
-                .map(|(map, input)| map.readable(self.inputs[input], 0))
-                .collect(),
+            mapped: operands.clone().enumerate().filter(|_| code.engine == Engine::Hopper).map(map).collect(),
             operands: operands
                 .filter(|_| code.engine != Engine::Hopper)
                 .map(|input| self.input(input))
@@ -159,8 +164,7 @@ impl Bound<'_> {
             sizes: pass.sizes(&plan.attention, first_block),
             scoring: self.scoring(),
             given: read
-                .filter(|_| code.pass == Pass::Queries)
-                .map(|(spec, input)| spec.readable(self.inputs[input], 0))
+                .map(|(input, width)| bind(&plan.inputs[input], self.inputs[input], width, false))
                 .collect(),
             statistics,
             outputs: outputs.into_iter().collect(),
@@ -192,16 +196,14 @@ impl Bound<'_> {
     }
 
     fn merge(&self, queue: &mut Queue) {
-        let Some(partials) = &self.partials else { return };
-        let [partial_outputs, partial_statistics] =
-            partials.each_ref().map(|(workspace, handle)| workspace.spec.readable(handle, 0));
+        let Some([outputs, statistics]) = &self.partials else { return };
         let (plan, shape) = (self.plan, self.plan.attention.output.shape());
         let count: usize = shape.iter().product();
         let merging = MergingLaunch {
-            partial_outputs,
-            partial_statistics,
-            output: plan.outputs[0].writable(self.outputs[0], 0),
-            statistics: plan.statistics.writable(self.outputs[1], 0),
+            partial_outputs: bind(outputs.0, &outputs.1, 1, false),
+            partial_statistics: bind(statistics.0, &statistics.1, WIDTH, false),
+            output: self.output(0, 1),
+            statistics: self.output(1, WIDTH),
             splits: plan.passes[0].splits,
             heads: shape[1],
             extent: MatrixCoord::new(shape[2], shape[3]),
@@ -209,15 +211,19 @@ impl Bound<'_> {
             unit: plan.attention.unit(),
             empty: self.empty(),
         };
-        queue.launch(Merge, count.div_ceil(merge::THREADS).min(MAX_BLOCKS), plan.is_huge, merging);
+        queue.launch(merge::kernel(), count.div_ceil(merge::THREADS).min(MAX_BLOCKS), plan.is_huge, merging);
     }
 
     fn input(&self, input: usize) -> GlobalLaunch {
-        self.plan.elements[input].readable(self.inputs[input], 0)
+        bind(&self.plan.inputs[input], self.inputs[input], 1, false)
+    }
+
+    fn output(&self, output: usize, width: usize) -> GlobalLaunch {
+        bind(&self.plan.outputs[output], self.outputs[output], width, true)
     }
 
     fn map(&self, writable: bool) -> Option<MapLaunch> {
-        let (map, handle) = self.map.as_ref()?;
+        let (map, handle) = self.plan.map.as_ref().zip(self.map.as_ref())?;
         let words = BufferLaunch { handle: handle.clone(), dtype: DType::U32, width: 1, writable };
         Some(MapLaunch { words, batch_strides: map.batch_strides, grains: map.grains })
     }

@@ -4,7 +4,7 @@ use super::{
     check::check,
     kernel::{
         arguments::SizesLaunch,
-        code::{Code, Engine, GRADIENT, KEY, PANEL, Pass, VALUE},
+        code::{Code, Engine, GRADIENT, KEY, Pass, VALUE},
         map::{GRAIN, WORDS},
         statistics,
     },
@@ -14,10 +14,9 @@ use super::{
 use crate::error::Error;
 use kerf_core::{
     DType, Device, F32Policy, Major, TensorLayout,
-    global::{GlobalSpec, MappedSpec, Matrices, MatrixBatch, Slabs},
-    thread::ACCESS,
+    global::{Matrices, MatrixBatch, Slabs},
 };
-use kerf_layout::{Coord, MatrixCoord, Swizzle};
+use kerf_layout::{Coord, MatrixCoord};
 
 /// Blocks share a row's keys only if each then has this many.
 const MIN_SPLIT_KEYS: usize = 256;
@@ -27,31 +26,19 @@ const BUSY_WARPS: usize = 4;
 /// How an [`Attention`] runs on one kind of device.
 #[derive(Debug)]
 pub struct Plan {
-    pub(crate) problem: Attention,
+    pub(super) problem: Attention,
     /// The problem as it runs, with the same buffers. A group of queries may have become rows.
     pub(super) attention: Attention,
-    /// The bytes that each input needs, and then each output.
-    pub(super) bytes: [Vec<usize>; 2],
-    /// Each input, an element at a time.
-    pub(super) elements: Vec<GlobalSpec>,
+    pub(super) inputs: Vec<TensorLayout>,
+    pub(super) outputs: Vec<TensorLayout>,
     pub(super) map: Option<MapPlan>,
     pub(super) passes: Vec<PassPlan>,
-    /// Where blocks share keys: their outputs and their statistics.
-    pub(super) partials: Option<[Workspace; 2]>,
-    /// Forward's statistics, and backward's copy.
-    pub(super) statistics: GlobalSpec,
-    pub(super) copy: Option<Workspace>,
-    /// Forward's output and its gradient, as the queries' pass reads them.
-    pub(super) given: Vec<GlobalSpec>,
-    pub(super) outputs: Vec<GlobalSpec>,
+    /// Where blocks share keys, the workspaces for their outputs and their statistics.
+    pub(super) partials: Option<[TensorLayout; 2]>,
+    /// Backward's copy of the statistics.
+    pub(super) copy: Option<TensorLayout>,
     pub(super) is_huge: bool,
     pub(super) device: Device,
-}
-
-#[derive(Debug)]
-pub(super) struct Workspace {
-    pub spec: GlobalSpec,
-    pub bytes: usize,
 }
 
 #[derive(Debug)]
@@ -69,7 +56,6 @@ pub(super) struct MapPlan {
 #[derive(Debug)]
 pub(super) struct PassPlan {
     pub code: Code,
-    pub mapped: Vec<MappedSpec>,
     pub summed_heads: usize,
     pub splits: usize,
     /// Across and down one head's scores.
@@ -85,8 +71,6 @@ impl Attention {
     /// Its tensors do not fit together, one is empty or past a limit, or the device lacks a type or the engine.
     pub fn plan(&self, device: &Device) -> Result<Plan, Error> {
         check(self, device)?;
-        let bytes =
-            [self.inputs(), self.outputs()].map(|all| all.iter().map(TensorLayout::buffer_bytes).collect());
         let attention = with_groups_as_rows(self);
         let scores @ [batch, heads, queries, _] = attention.scores();
         let has_few_rows = tiling::are_few(queries) && !attention.is_backward();
@@ -96,8 +80,8 @@ impl Attention {
 
         let (first, map) = (&passes[0], MapPlan::new(&attention));
         let partials = (first.splits > 1).then(|| {
-            [(attention.output.shape()[3], 1), (statistics::WIDTH, statistics::WIDTH)]
-                .map(|(size, width)| Workspace::new(&[first.splits, batch, heads, queries, size], width))
+            [attention.output.shape()[3], statistics::WIDTH]
+                .map(|size| TensorLayout::new(DType::F32, &[first.splits, batch, heads, queries, size]))
         });
         let copy = attention.is_backward().then(|| {
             let rows = first.tiles.row() * first.code.rows();
@@ -105,35 +89,29 @@ impl Attention {
                 passes[1..].iter().all(|pass| rows.is_multiple_of(pass.code.columns)),
                 "it has whole tiles"
             );
-            Workspace::new(&[batch, heads, rows, statistics::WIDTH], statistics::WIDTH)
+            TensorLayout::new(DType::F32, &[batch, heads, rows, statistics::WIDTH])
         });
 
         let (inputs, outputs) = (attention.inputs(), attention.outputs());
-        let workspaces = partials.iter().flatten().chain(&copy).map(|workspace| workspace.bytes);
-        let words = workspaces.chain(map.iter().map(|map| map.bytes)).map(|bytes| bytes / size_of::<f32>());
-        let lengths =
-            inputs.iter().chain(&outputs).map(|tensor| tensor.buffer_bytes() / tensor.dtype().size());
+        let tensors = inputs.iter().chain(&outputs).chain(partials.iter().flatten()).chain(&copy);
+        let lengths = tensors.map(|tensor| tensor.buffer_bytes() / tensor.dtype().size());
+        let words = map.iter().map(|map| map.bytes / size_of::<u32>());
         let weights = attention.threshold.map(|_| scores.into_iter().fold(1, usize::saturating_mul) / 2);
         let is_huge = words.chain(lengths).chain(weights).any(|count| count > i32::MAX as usize);
         if is_huge && !device.has_wide_indices {
             return Err(Error::NarrowIndices);
         }
-        let given = attention.gradients.iter().flat_map(|all| [&attention.output, &all[GRADIENT]]);
-        let width = if partials.is_some() { 1 } else { 2 };
         Ok(Plan {
             problem: self.clone(),
-            bytes,
-            elements: inputs.iter().map(|input| global(input, 1)).collect(),
-            statistics: global(&attention.statistics(), statistics::WIDTH),
-            given: given.map(|tensor| global(tensor, ACCESS)).collect(),
-            outputs: outputs.iter().map(|output| global(output, width)).collect(),
-            is_huge,
-            device: *device,
             attention,
+            inputs,
+            outputs,
             map,
             passes,
             partials,
             copy,
+            is_huge,
+            device: *device,
         })
     }
 }
@@ -165,7 +143,7 @@ fn with_groups_as_rows(attention: &Attention) -> Attention {
 }
 
 /// The query, key and value, and in backward the output's gradient.
-pub(super) fn operands(attention: &Attention) -> impl Iterator<Item = &TensorLayout> {
+fn operands(attention: &Attention) -> impl Iterator<Item = &TensorLayout> {
     attention.operands.iter().chain(attention.gradients.iter().map(|all| &all[GRADIENT]))
 }
 
@@ -206,15 +184,7 @@ impl PassPlan {
         let busy = device.multiprocessors * BUSY_WARPS.div_ceil(code.warps);
         let splits =
             if code.pass == Pass::Forward { (busy / items).min(keys / MIN_SPLIT_KEYS).max(1) } else { 1 };
-
-        let map = |(place, operand)| {
-            let is_held = place == code.held(0) || place == code.held(1);
-            let extent = MatrixCoord::new(if is_held { code.rows() } else { code.columns }, PANEL);
-            with_batch(operand, |batch| MappedSpec::new(batch, Major::Row, extent, Swizzle::B128))
-        };
-        let mapped =
-            operands(attention).enumerate().filter(|_| code.engine == Engine::Hopper).map(map).collect();
-        Self { code, mapped, summed_heads, splits, tiles, blocks: items * splits }
+        Self { code, summed_heads, splits, tiles, blocks: items * splits }
     }
 
     pub fn sizes(&self, attention: &Attention, first_block: usize) -> SizesLaunch {
@@ -260,19 +230,7 @@ impl MapPlan {
     }
 }
 
-impl Workspace {
-    fn new(shape: &[usize], width: usize) -> Self {
-        let layout = TensorLayout::new(DType::F32, shape);
-        Self { spec: global(&layout, width), bytes: layout.buffer_bytes() }
-    }
-}
-
-/// `tensor` in vectors of `width` if its rows allow that, and otherwise an element at a time.
-fn global(tensor: &TensorLayout, width: usize) -> GlobalSpec {
-    with_batch(tensor, |batch| GlobalSpec::new(batch, batch.vector_width(Major::Row, width)))
-}
-
-fn with_batch<T>(tensor: &TensorLayout, use_it: impl FnOnce(MatrixBatch) -> T) -> T {
+pub(super) fn with_batch<T>(tensor: &TensorLayout, use_it: impl FnOnce(MatrixBatch) -> T) -> T {
     let (batch, matrix) = tensor.shape().split_at(tensor.shape().len() - 2);
     let matrices = Matrices::new(tensor, batch.len());
     use_it(MatrixBatch {

@@ -1,7 +1,7 @@
 //! The loops of the kernel.
 
 use super::{
-    code::{Code, Pass},
+    code::{Code, Pass, Threads},
     counter::Counter,
     reduce::{among_threads, combine, identity},
     tensor::Strided,
@@ -362,25 +362,13 @@ impl Arguments {
     }
 }
 
-/// The kernel, for blocks of this many threads and accesses of this many elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Rows<const IS_POINTWISE: bool> {
-    pub threads: usize,
-    pub width: usize,
-}
-
 define_size!(Width);
 
-impl<const IS_POINTWISE: bool> Kernel for Rows<IS_POINTWISE> {
-    const NAME: &'static str = if IS_POINTWISE { "kerf_pointwise" } else { "kerf_rows" };
-    type Arguments = Slots;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &SlotsExpand) {
-        scope.register_size::<Width>(self.width);
+/// The kernel, for blocks of this many threads.
+pub fn kernel(is_pointwise: bool, threads: Threads) -> Kernel<Slots, usize> {
+    let body = |scope: &Scope, arguments: &SlotsExpand, width| {
+        scope.register_size::<Width>(width);
         slots::expand::<Width>(scope, arguments)
-    }
+    };
+    Kernel::new(if is_pointwise { "kerf_pointwise" } else { "kerf_rows" }, threads.count, body, threads.width)
 }

@@ -9,4 +9,4 @@ pub mod row_sums;
 pub mod tensor;
 pub mod walk;
 
-pub use body::{ArgumentsLaunch, Rows, SlotsLaunch};
+pub use body::{ArgumentsLaunch, SlotsLaunch, kernel};

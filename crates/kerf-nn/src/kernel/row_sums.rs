@@ -4,7 +4,7 @@
 //! and adds it up in f32. So no two threads write one element, and each sum takes the values in their order.
 
 use cubecl::prelude::*;
-use kerf_core::{global::Buffer, launch::Kernel};
+use kerf_core::global::Buffer;
 use kerf_layout::{AlignedArray, RowMajor};
 
 /// The threads that share one index, or one row of the table.
@@ -43,7 +43,7 @@ pub struct Summing {
 }
 
 #[cube]
-fn sort(sorting: &Sorting, #[comptime] threads: usize) {
+pub fn sort(sorting: &Sorting, #[comptime] threads: usize) {
     let mut counts = Shared::<[u32]>::new_slice(threads);
     let (thread, groups) = (UNIT_POS_X as usize, comptime![threads / SHARERS]);
     let start = sorting.start + CUBE_POS_X as usize * groups;
@@ -69,7 +69,7 @@ fn sort(sorting: &Sorting, #[comptime] threads: usize) {
 }
 
 #[cube]
-fn sum(summing: &Summing, #[comptime] threads: usize) {
+pub fn sum(summing: &Summing, #[comptime] threads: usize) {
     let (thread, groups) = (UNIT_POS_X as usize, comptime![threads / SHARERS]);
     let first_row = CUBE_POS_X as usize * groups + thread / SHARERS;
     for row in range_stepped(first_row, summing.rows, CUBE_COUNT_X as usize * groups) {
@@ -148,41 +148,5 @@ impl Matrix {
 
     fn place(&self, row: usize, column: usize) -> usize {
         self.offset + row * self.row_stride + column * self.column_stride
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sort {
-    pub threads: usize,
-}
-
-impl Kernel for Sort {
-    const NAME: &'static str = "kerf_sort_indices";
-    type Arguments = Sorting;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &SortingExpand) {
-        sort::expand(scope, arguments, self.threads)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sum {
-    pub threads: usize,
-}
-
-impl Kernel for Sum {
-    const NAME: &'static str = "kerf_row_sums";
-    type Arguments = Summing;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &SummingExpand) {
-        sum::expand(scope, arguments, self.threads)
     }
 }

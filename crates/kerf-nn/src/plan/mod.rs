@@ -34,7 +34,7 @@ pub struct Plan {
     /// The inputs, and then the outputs or their workspaces.
     pub(crate) bindings: Vec<Binding>,
     /// The launches that reduce partial results, each with the outputs that it finishes.
-    pub(crate) finishes: Vec<(Plan, Vec<usize>)>,
+    pub(crate) finishes: Vec<(Arc<Plan>, Vec<usize>)>,
 }
 
 #[derive(Debug)]
@@ -90,7 +90,7 @@ impl Problem {
                         bind(&finish.as_written(), finish.partial_stride());
                 }
                 finishes.push((
-                    finish.problem(some).plan(device)?,
+                    finish.problem(some).plan(device)?.into(),
                     some.iter().map(|&(output, _)| output).collect(),
                 ));
             }

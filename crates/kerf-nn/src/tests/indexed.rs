@@ -5,6 +5,7 @@ use crate::{
     Problem, RowSums, Target, Tensor,
     random::{KEY_WORDS, RANGE, on_host},
 };
+use kerf_core::launch::{Buffers, Planned};
 use kerf_core::{DType, TensorLayout};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -58,18 +59,23 @@ fn rows_are_summed_by_their_indices() {
             indices: tensor(DType::I32, &[count], &[2]),
             values: tensor(DType::F32, &[count, columns], &[1, count]),
             table: tensor(DType::F32, &[rows, columns], &[columns + 2, 1]),
+            device: kerf_core::Device::of(&client),
         };
         let indices = buffer(&sums.indices, &[count], |_| random.random_range(-1..=rows as i32).into());
         let values = buffer(&sums.values, &[count, columns], |_| random.random_range(-1.0..1.0));
-        let blank = vec![UNWRITTEN; sums.table.bytes()];
+        let blank = vec![UNWRITTEN; sums.table.bytes];
         let handles = [&indices, &values, &blank].map(|bytes| client.create_from_slice(bytes));
-        sums.launch(&client, handles.each_ref(), false).unwrap();
+        let [inputs @ .., table] = handles.each_ref();
+        sums.load(&client, &Buffers { inputs: &inputs, outputs: &[table], scalars: &[] }).unwrap();
+        let verify = |table: &[u8]| {
+            sums.verify(&Buffers { inputs: &[&indices, &values], outputs: &[table], scalars: &[] })
+        };
 
         let found = client.read_one(handles[2].clone()).unwrap();
-        sums.check([&indices, &values, &found]).unwrap();
+        verify(&found).unwrap();
         let written = found.chunks(4).filter(|element| *element != [UNWRITTEN; 4]).count();
         assert_eq!(written, rows * columns);
-        assert!(sums.check([&indices, &values, &blank]).is_err());
+        assert!(verify(&blank).is_err());
     }
 }
 
@@ -83,8 +89,9 @@ fn no_launch_of_the_sort_keeps_a_small_card_busy_for_long() {
         indices: dense(&[count]),
         values: dense(&[count, 1]),
         table: dense(&[9, 1]),
+        device,
     };
-    let launches: Vec<_> = sums.sorting_launches(&device).collect();
+    let launches: Vec<_> = sums.sorting_launches().collect();
     assert!(launches.iter().cloned().flatten().eq(0..count));
     assert!(launches.iter().all(|items| items.len() * count <= 1 << 29));
 }

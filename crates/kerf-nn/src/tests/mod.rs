@@ -4,14 +4,15 @@ mod indexed;
 mod random;
 mod sharing;
 
-use crate::{Error, Plan, Problem, Reduction, Target, Tensor, launch::Launch, reference::Reference};
+use crate::{Error, Plan, Problem, Reduction, Slots, Target, Tensor, reference::Reference};
 use cubecl::prelude::Client;
 use kerf_core::{
     DType, Device, TensorLayout,
+    compile::Failure,
     expr::{Binary, Node, Unary},
     global::WIDEST_ACCESS,
     host::{decode, encode, position},
-    launch::Buffers,
+    launch::{Buffers, Planned},
 };
 
 /// Every byte of an output's buffer starts as this.
@@ -35,20 +36,24 @@ fn buffer(tensor: &Tensor, shape: &[usize], mut value: impl FnMut(usize) -> f64)
     bytes
 }
 
-fn launch(plan: &Plan, problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -> Vec<Vec<u8>> {
+fn alone(plan: Plan) -> Slots {
+    Slots(vec![plan.into()])
+}
+
+fn launch(plan: &Slots, problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -> Vec<Vec<u8>> {
     let client = client();
     let blank =
         problem.outputs.iter().map(|(_, tensor)| client.create_from_slice(&vec![UNWRITTEN; tensor.bytes]));
     let handles: Vec<_> = inputs.iter().map(|bytes| client.create_from_slice(bytes)).chain(blank).collect();
     let handles: Vec<_> = handles.iter().collect();
     let (inputs, outputs) = handles.split_at(inputs.len());
-    Launch(&[(plan, Buffers { inputs, outputs, scalars })]).run(&client).unwrap();
+    plan.load(&client, &Buffers { inputs, outputs, scalars }).unwrap();
     outputs.iter().map(|&output| client.read_one(output.clone()).unwrap().to_vec()).collect()
 }
 
 /// Checks every element of every output, that nothing else was written, and that the bits repeat. Returns the outputs.
 fn check(problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -> Vec<Vec<u8>> {
-    let plan = problem.plan(&Device::of(&client())).unwrap();
+    let plan = alone(problem.plan(&Device::of(&client())).unwrap());
     let outputs = launch(&plan, problem, inputs, scalars);
     assert!(outputs == launch(&plan, problem, inputs, scalars), "the bits differ in {problem:?}");
 
@@ -59,7 +64,7 @@ fn check(problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -> Vec<Vec<u8>>
         let mut rest = found.clone();
         for at in (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])) {
             if let Err(error) = reference.check(output, at, found) {
-                panic!("{error}, in {problem:?} as {:?}", plan.mapping);
+                panic!("{error}, in {problem:?} as {:?}", plan.0[0].mapping);
             }
             let start = reference.index(output, at) * size;
             let padded = (start + size).next_multiple_of(WIDEST_ACCESS).min(rest.len());
@@ -150,11 +155,10 @@ fn a_problem_that_would_leave_its_buffers_is_refused() {
     assert!(matches!(copy(&[4, 4], matrix(), Target::Elements, dense(&[4, 1])), Err(Error::Strides)));
     assert!(matches!(copy(&[4, 4], matrix(), Target::Rows, matrix()), Err(Error::Strides)));
 
-    let plan = copy(&[4, 4], matrix(), Target::Elements, matrix()).unwrap();
+    let plan = alone(copy(&[4, 4], matrix(), Target::Elements, matrix()).unwrap());
     let (whole, short) = (client.empty(64), client.empty(60));
     for (inputs, scalars) in [(&[&short][..], &[][..]), (&[], &[]), (&[&whole], &[1.0])] {
-        let outcome =
-            Launch(&[(&plan, Buffers { inputs, outputs: &[&client.empty(64)], scalars })]).run(&client);
-        assert!(matches!(outcome, Err(Error::Buffers)));
+        let outcome = plan.run(&client, &Buffers { inputs, outputs: &[&client.empty(64)], scalars });
+        assert!(matches!(outcome, Err(Failure::Buffers)));
     }
 }

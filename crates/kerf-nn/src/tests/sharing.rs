@@ -1,11 +1,11 @@
 //! Problems that share a launch, and outputs that share a buffer with an input.
 
 use super::{buffer, client, dense, floats};
-use crate::{Error, Problem, Target, launch::Launch};
+use crate::{Problem, Slots, Target};
 use kerf_core::{
     Device,
     expr::{Binary, Node},
-    launch::Buffers,
+    launch::{Buffers, Planned},
 };
 
 /// `x = x * scalar + y`, in place.
@@ -29,17 +29,12 @@ fn problems_of_other_lengths_and_scalars_share_a_launch_in_place() {
         |length| client.create_from_slice(&buffer(&dense(&[length]), &[length], |index| index as f64));
     let handles = lengths.map(|length| [counting(length), counting(length)]);
     let (handles, scalars) = (handles.each_ref().map(|pair| pair.each_ref()), [2.0, 3.0, 4.0]);
-    let buffers = |slot: usize| Buffers {
-        inputs: &handles[slot],
-        outputs: &handles[slot][1..],
-        scalars: &scalars[slot..=slot],
-    };
-    Launch(&[0, 1, 2].map(|slot| (&plans[slot], buffers(slot)))).run(&client).unwrap();
+    let buffers =
+        Buffers { inputs: handles.as_flattened(), outputs: &handles.map(|[_, x]| x), scalars: &scalars };
+    Slots(plans.map(Into::into).into()).load(&client, &buffers).unwrap();
 
     for ((length, [_, x]), scalar) in lengths.into_iter().zip(handles).zip(scalars) {
         let expected: Vec<_> = (0..length).map(|index| index as f64 * f64::from(scalar + 1.0)).collect();
         assert_eq!(floats(&client.read_one(x.clone()).unwrap()), expected);
     }
-    let apart = Buffers { outputs: &handles[0][..1], ..buffers(0) };
-    assert!(matches!(Launch(&[(&plans[0], apart)]).run(&client), Err(Error::Buffers)));
 }

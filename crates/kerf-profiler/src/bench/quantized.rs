@@ -8,7 +8,8 @@ use crate::{DeviceName, named, problem::ProblemOptions, shapes::Shape};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use cubecl::prelude::Client;
-use kerf_gemm::{DType, Device, PackedAxis, Quantization, QuantizedType, TensorLayout, reference};
+use kerf_core::launch::{HostBuffers, Planned};
+use kerf_gemm::{DType, Device, PackedAxis, Quantization, QuantizedType, TensorLayout};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::num::NonZeroUsize;
 
@@ -94,7 +95,11 @@ fn measure(client: &Client, options: &Options, shape: &Shape, values: QuantizedT
     })?;
     workload.poison_output();
     let (ours, theirs) = graph::in_turns(client, &graph, peer.as_slice(), launches, options.rounds)?;
-    reference::verify(&gemm, client, &buffers(&handles(launches - 1).iter().collect::<Vec<_>>()))
+    let last = handles(launches - 1);
+    let read = last.iter().map(|handle| Ok(client.read_one(handle.clone())?)).collect::<Result<Vec<_>>>()?;
+    let read: Vec<_> = read.iter().map(|bytes| &bytes[..]).collect();
+    let inputs = &[&read[..2], &read[3..]].concat();
+    plan.verify(&HostBuffers { inputs, outputs: &read[2..3], scalars: &[] })
         .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
 
     let of_peer = |text: &dyn Fn(f64) -> String| theirs.map(|peer| text(peer.median)).unwrap_or_default();

@@ -13,11 +13,11 @@ static PRINTS: AtomicBool = AtomicBool::new(false);
 
 /// This must come before the device's first operation.
 pub fn simulate(card: Card) {
-    kerf_fusion::simulate(card.device(), |program| {
+    _ = kerf_fusion::STAND_IN.set(kerf_fusion::StandIn::Card(card.device(), |program| {
         if PRINTS.load(Relaxed) {
             println!("{program}\n");
         }
-    });
+    }));
 }
 
 pub fn print(model: Spec, additions: Additions, device: &Device) -> Result<()> {

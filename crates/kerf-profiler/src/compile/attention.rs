@@ -3,6 +3,7 @@
 use super::unit::Unit;
 use anyhow::Result;
 use cubecl::prelude::Client;
+use kerf_core::launch::Planned;
 use kerf_nn::attention::{Attention, DType, Device, TensorLayout};
 
 const TOKENS: usize = 1024;

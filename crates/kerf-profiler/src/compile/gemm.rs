@@ -7,6 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use cubecl::prelude::Client;
+use kerf_core::launch::Planned;
 use kerf_gemm::{
     DType, Device, F32Policy, Gemm, GroupedGemm, MainLoop, PackedAxis, Plan, Quantization, QuantizedType,
     Split, TensorLayout,
@@ -109,7 +110,8 @@ fn groups(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
         };
         let wanted = |plan: &Plan| plan.main_loop() == main_loop && plan.split() == Split::None;
         let plan = GroupedGemm::new([4096, 1024, 1024].map(product)).plan_together(device, wanted)?;
-        units.extend(plan.kernels(client).into_iter().map(|kernel| Unit {
+        let kernels = plan.is_one_launch().then(|| plan.kernels(client));
+        units.extend(kernels.into_iter().flatten().map(|kernel| Unit {
             name: "group".to_owned(),
             sm,
             inputs: 6,

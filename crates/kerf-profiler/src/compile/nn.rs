@@ -3,11 +3,13 @@
 use super::unit::Unit;
 use anyhow::Result;
 use cubecl::prelude::Client;
+use kerf_core::launch::Planned;
 use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Node, Unary},
 };
-use kerf_nn::{Problem, Reduction, RowSums, Target, Tensor, limits};
+use kerf_nn::{Problem, Reduction, RowSums, Slots, Target, Tensor, limits};
+use std::sync::Arc;
 
 const ROWS: usize = 4096;
 
@@ -66,10 +68,10 @@ fn sgd(columns: usize) -> Problem {
     problem
 }
 
-fn embedding_backward(count: usize, rows: usize, columns: usize) -> RowSums {
+fn embedding_backward(count: usize, rows: usize, columns: usize, device: Device) -> RowSums {
     let indices = Tensor::new(&TensorLayout::new(DType::I32, &[count]), 4 * count);
     let [values, table] = [count, rows].map(|rows| dense(DType::BF16, [rows, columns]));
-    RowSums { count, rows, columns, indices, values, table }
+    RowSums { count, rows, columns, indices, values, table, device }
 }
 
 /// Each with the number of such problems in a launch.
@@ -100,10 +102,14 @@ pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
         units.extend(kernels.into_iter().enumerate().map(unit));
     };
     for (name, problem, slots) in problems(sm) {
-        add(name, slots * problem.read_only(), problem.plan(device)?.kernels(client, slots));
+        add(
+            name,
+            slots * problem.read_only(),
+            Slots(vec![Arc::new(problem.plan(device)?); slots]).kernels(client),
+        );
     }
     if sm == 90 {
-        add("embedding-backward", 1, embedding_backward(ROWS, 50_257, 768).kernels(client));
+        add("embedding-backward", 1, embedding_backward(ROWS, 50_257, 768, *device).kernels(client));
     }
     Ok(units)
 }

@@ -10,10 +10,7 @@ use super::{
 };
 use anyhow::{Result, ensure};
 use cubecl::{prelude::Client, server::Handle};
-use kerf_core::{
-    compile::{self, Urgency},
-    launch::Planned,
-};
+use kerf_core::{compile::Urgency, launch::Planned};
 use kerf_gemm::{Buffers, Device, Error, GroupedGemm, GroupedPlan, MainLoop, Plan, Split, TensorLayout};
 use std::fmt;
 
@@ -78,7 +75,7 @@ fn run(client: &Client, cases: &[Case], suits: fn(&Plan) -> bool) -> Result<usiz
         })
     };
     let launches = cases.iter().enumerate().map(run).sum::<Result<_>>()?;
-    let can_share = compile::compiles_ahead(client) && 2 * cases.len() <= device.multiprocessors;
+    let can_share = device.has_tensor_core_kernels() && 2 * cases.len() <= device.multiprocessors;
     ensure!(plan.is_one_launch() || !can_share, "{plan} is not one launch");
     Ok(launches)
 }

@@ -14,6 +14,7 @@ use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle};
 use burn_ir::{BackendIr, TensorId, TensorIr};
 use burn_std::Bytes;
 use cubecl::server::Handle;
+use kerf_compiler::program::Topic;
 use kerf_core::launch::mark_unwritten_by;
 use parking_lot::Mutex;
 use std::{
@@ -55,7 +56,7 @@ impl Verdict {
     /// A loop that does not read this step's loss would not learn of it otherwise.
     fn announce(&self) {
         if !self.is_announced.swap(true, Relaxed) {
-            counters::skipped_step();
+            counters::count(Topic::SkippedSteps);
             log::error!("{NOTICE}");
             _ = writeln!(std::io::stderr(), "{NOTICE}");
         }

@@ -6,7 +6,7 @@
 //! The store's name and the form of its entries are private to the version of `cubecl-cuda` that Kerf pins. If CubeCL
 //! ignores or refuses an entry, handing off stops for the rest of the process.
 
-use super::{nvrtc::Toolkit, pool::Job};
+use super::pool::{self, Job};
 use crate::compile::{database, failure::is_compile_error, statistics};
 use cubecl::{
     environment::Store,
@@ -16,11 +16,12 @@ use cubecl::{
 };
 use cubecl_common::hash::StableHasher;
 use cubecl_server::compiler::{KernelCacheKey, build_id_hash, compilation_store};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::c_char,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -40,10 +41,7 @@ const REFUSALS: [&str; 2] = ["Unable to load the PTX", "Unable to fetch the func
 static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 /// The kernels that are in the store, once for each handoff. Two devices may be getting the same one.
-fn in_store() -> MutexGuard<'static, Vec<(u32, KernelId)>> {
-    static IN_STORE: Mutex<Vec<(u32, KernelId)>> = Mutex::new(Vec::new());
-    IN_STORE.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static IN_STORE: Mutex<Vec<(u32, KernelId)>> = Mutex::new(Vec::new());
 
 fn store(sm: u32) -> Option<Store<KernelCacheKey, Entry>> {
     compilation_store("cuda", format!("ptx_sm{sm}-cpp"))
@@ -90,7 +88,7 @@ impl Handoff {
                 ptx: bytemuck::cast_slice(&binary.cubin).to_vec(),
                 io: binary.interface.io.clone(),
             };
-            let mut in_store = in_store();
+            let mut in_store = IN_STORE.lock();
             if store.insert(key(&job.id), entry).is_ok() {
                 in_store.push((sm, job.id.clone()));
                 handoff.ids.push(job.id.clone());
@@ -108,7 +106,7 @@ impl Handoff {
 impl Drop for Handoff {
     fn drop(&mut self) {
         let Some(mut store) = store(self.sm) else { return };
-        let mut in_store = in_store();
+        let mut in_store = IN_STORE.lock();
         for id in self.ids.drain(..) {
             let handed = (self.sm, id);
             let index = in_store.iter().position(|other| *other == handed).expect("`new` added it");
@@ -122,7 +120,7 @@ impl Drop for Handoff {
 
 /// CubeCL is compiling the kernel `id`, which it need not if that was handed to it.
 pub(super) fn notice_ignored(id: &KernelId) {
-    if in_store().iter().any(|(_, handed)| handed == id) {
+    if IN_STORE.lock().iter().any(|(_, handed)| handed == id) {
         stop("it ignored one that Kerf had compiled");
     }
 }
@@ -141,11 +139,11 @@ pub(super) fn was_refused(error: &ServerError) -> bool {
 ///
 /// CubeCL stores PTX before it tries to load it, under a key with no toolkit in it. So PTX that was too new for the
 /// driver would outlive the repair. Without a build id, the key does not tell one executable from the next either.
-pub fn forget_other_toolkits(toolkit: &Toolkit, sm: u32) {
+pub fn forget_other_toolkits(sm: u32) {
     database::check();
-    let Some(mut kernels) = store(sm) else { return };
+    let (Some(mut kernels), Ok((_, build))) = (store(sm), pool::toolkit(sm)) else { return };
     let built = || std::env::current_exe().and_then(std::fs::metadata).and_then(|file| file.modified()).ok();
-    let current = StableHasher::hash_one(&(toolkit.build(sm), (!database::has_build_id()).then(built)));
+    let current = StableHasher::hash_one(&(build, (!database::has_build_id()).then(built)));
     let (mut marks, name) = (database::store(), format!("toolkit for sm_{sm}"));
     if marks.remove(&name) != Some(current) {
         kernels.purge();

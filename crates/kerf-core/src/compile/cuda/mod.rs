@@ -8,12 +8,10 @@
 //! | `cache` | keeps them on disk |
 //! | `nvrtc` | from CUDA C++ to a cubin |
 //! | `source` | from a kernel to CUDA C++ |
-//! | `merged` | the same for several launches in one |
 
 mod cache;
 pub mod handoff;
 pub(super) mod loader;
-mod merged;
 pub mod nvrtc;
 pub(super) mod pool;
 pub mod source;

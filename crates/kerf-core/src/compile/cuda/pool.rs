@@ -8,12 +8,13 @@ use super::{
 use crate::compile::{settings::Settings, statistics};
 use cubecl::prelude::{CubeKernel, KernelId};
 use cubecl_common::hash::{StableHash, StableHasher};
+use parking_lot::{Mutex, RwLock};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use std::{
     collections::{HashMap, VecDeque},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, RwLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -53,10 +54,7 @@ struct Jobs {
     guessed: VecDeque<Arc<Job>>,
 }
 
-fn lock() -> MutexGuard<'static, Jobs> {
-    static JOBS: LazyLock<Mutex<Jobs>> = LazyLock::new(Mutex::default);
-    JOBS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static JOBS: LazyLock<Mutex<Jobs>> = LazyLock::new(Mutex::default);
 
 static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -70,7 +68,7 @@ pub fn submit(kernel: Arc<dyn CubeKernel>, sm: u32, is_needed: bool) -> Option<A
         return None;
     }
     let id = kernel.id();
-    let mut jobs = lock();
+    let mut jobs = JOBS.lock();
     if jobs.all.is_empty() {
         THREADS.spawn(move || _ = toolkit(sm));
     }
@@ -85,7 +83,7 @@ pub fn submit(kernel: Arc<dyn CubeKernel>, sm: u32, is_needed: bool) -> Option<A
 }
 
 pub fn jobs() -> Vec<Arc<Job>> {
-    lock().all.values().cloned().collect()
+    JOBS.lock().all.values().cloned().collect()
 }
 
 /// Compiles the kernels of `jobs` again, past the cache. Returns what the slowest takes alone, and what all take together.
@@ -100,7 +98,7 @@ pub fn time_again(jobs: &[Arc<Job>]) -> (Duration, Duration) {
 }
 
 fn do_next_job() {
-    let mut jobs = lock();
+    let mut jobs = JOBS.lock();
     let job = jobs.needed.pop_front().or_else(|| jobs.guessed.pop_front()).expect("each call has its job");
     drop(jobs);
     if job.is_taken.swap(true, Relaxed) {
@@ -122,7 +120,7 @@ fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary
         statistics::LOADED.fetch_add(1, Relaxed);
         return Ok(Binary { interface, cubin });
     }
-    let has_ended = HAS_ENDED.read().unwrap_or_else(PoisonError::into_inner);
+    let has_ended = HAS_ENDED.read();
     if *has_ended {
         return Err("the process is ending".to_owned());
     }
@@ -131,11 +129,8 @@ fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary
     if let Some(cache) = cache
         && let Err(error) = cache.put(key, &cubin)
     {
-        statistics::note(format!(
-            "compiled kernels cannot be kept in {}: {}",
-            cache.folder.display(),
-            error.kind()
-        ));
+        let (folder, cause) = (cache.folder.display(), error.kind());
+        statistics::note(format!("compiled kernels cannot be kept in {folder}: {cause}"));
     }
     Ok(Binary { interface, cubin })
 }
@@ -145,10 +140,10 @@ fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary
 static HAS_ENDED: RwLock<bool> = RwLock::new(false);
 
 /// Every job waits for this, so a program cannot get its first result, and end, while this is under way.
-fn toolkit(sm: u32) -> &'static Result<(Toolkit, StableHash), String> {
+pub(super) fn toolkit(sm: u32) -> &'static Result<(Toolkit, StableHash), String> {
     static TOOLKIT: OnceLock<Result<(Toolkit, StableHash), String>> = OnceLock::new();
     extern "C" fn wait_for_compiles() {
-        *HAS_ENDED.write().unwrap_or_else(PoisonError::into_inner) = true;
+        *HAS_ENDED.write() = true;
     }
     TOOLKIT.get_or_init(|| {
         let toolkit = Toolkit::find()?;

@@ -1,6 +1,5 @@
 //! From a kernel to CUDA C++, as CubeCL's own server would write it.
 
-use super::merged::merged;
 use crate::compile::kernel::Instance;
 use cubecl::{Compiler, ir::attributes::BufferIOAttr, prelude::CubeKernel};
 use cubecl_cpp::{
@@ -27,19 +26,12 @@ impl Source {
     /// `kernel` for compute capability `sm`.
     pub fn of(kernel: &dyn CubeKernel, sm: u32) -> Result<Self, String> {
         let definition = cubecl::define_kernel(kernel).map_err(|error| error.to_string())?;
-        let (entry, info) = (definition.settings.kernel_name.clone(), definition.info.clone());
+        let entry = definition.settings.kernel_name.clone();
         let compiled = CppCompiler::<Cuda>::default().compile(definition, &options(sm));
         let compiled = compiled.map_err(|error| error.to_string())?;
-        let (shared_bytes, mut io) = (compiled.shared_memory_size, CppCompiler::<Cuda>::buffer_io(&compiled));
+        let (shared_bytes, io) = (compiled.shared_memory_size, CppCompiler::<Cuda>::buffer_io(&compiled));
         let mut text = compiled.to_string();
-        let instance = (kernel as &dyn Any).downcast_ref();
-        if let Some(&Instance { members: members @ 2.., .. }) = instance {
-            let all = io.as_mut().ok_or("CubeCL does not say what a merged kernel writes")?;
-            let buffers = all.len() / members;
-            *all = all[..buffers].repeat(members);
-            text = merged(&text, &entry, &info, members, buffers).ok_or("its source cannot be merged")?;
-        }
-        if let Some(Instance { resident_blocks: blocks @ 2.., .. }) = instance {
+        if let Some(Instance { resident_blocks: blocks @ 2.., .. }) = (kernel as &dyn Any).downcast_ref() {
             // CubeCL has no way to say this.
             let bounds = format!("__launch_bounds__({}", kernel.id().cube_dim.num_elems());
             text = text.replacen(&bounds, &format!("{bounds}, {blocks}"), 1);

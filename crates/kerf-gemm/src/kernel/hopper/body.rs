@@ -1,6 +1,6 @@
 //! The Hopper kernel: set-up, producers and consumers.
 
-use super::memory::{CONSUMER_WARPS, CONSUMERS, RoleBarriers, THREADS};
+use super::memory::{CONSUMER_WARPS, CONSUMERS, RoleBarriers};
 use crate::{
     mainloop::hopper::{self, Accumulators, Consumer, Turn},
     operand::matrix::MappedMatrix,
@@ -10,7 +10,6 @@ use crate::{
 use cubecl::prelude::*;
 use kerf_core::{
     arch::ptx,
-    launch::Kernel,
     pipeline::{
         ring::Ring,
         tma::{TmaPipeline, rank},
@@ -50,7 +49,7 @@ pub struct Arguments {
 }
 
 #[cube]
-fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
+pub(super) fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
     let memory = SharedMemory::declare(kernel.shared_bytes);
     let accumulators = Accumulators::declare(comptime![arguments.consumer.math]);
     let pipeline = &arguments.pipeline;
@@ -216,18 +215,4 @@ pub(super) struct Hopper {
     pub barriers: RoleBarriers,
     /// Without this, no plan has two blocks along K.
     pub can_exchange: bool,
-}
-
-impl Kernel for Hopper {
-    const NAME: &'static str = "kerf_hopper";
-    const CLUSTER: u32 = CLUSTER as u32;
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        THREADS
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        gemm::expand(scope, arguments, *self)
-    }
 }

@@ -9,14 +9,14 @@
 //! The two blocks of a cluster work apart, or share the loads of one operand, or take the same tile and half of K each.
 //!
 //! `body` is the kernel. `tiling` is what the planner chooses for it, `memory` divides the block's shared memory, and
-//! `spec` makes the arguments.
+//! `launch` makes the arguments.
 
 mod body;
+mod launch;
 mod memory;
-mod spec;
 mod tiling;
 
 pub use body::GPCS;
+pub(crate) use launch::launch;
 pub use memory::BlockMemory;
-pub(crate) use spec::Spec;
 pub use tiling::{HopperTiling, Pairing};

@@ -7,7 +7,7 @@ use crate::{
 use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
     Major,
-    global::{Global, GlobalSpec, Matrices, MatrixBatch, Slabs},
+    global::{Global, MatrixBatch, Slabs},
     launch::{Kernel, MAX_BLOCKS, Queue},
     thread::{ACCESS, Access},
 };
@@ -53,49 +53,21 @@ fn dequantize(arguments: &Arguments, #[comptime] threads: usize) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Dequantize {
+pub(super) fn launch(
+    queue: &mut Queue,
+    pack: &Pack,
+    quantized: &Quantized,
+    [words, scales, to]: [&Handle; 3],
     threads: usize,
-}
-
-impl Kernel for Dequantize {
-    const NAME: &'static str = "kerf_dequantize";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        dequantize::expand(scope, arguments, self.threads)
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Spec {
-    kernel: Dequantize,
-    words: GlobalSpec,
-    quantized: Quantized,
-    to: GlobalSpec,
-    extent: MatrixCoord,
-}
-
-impl Spec {
-    pub fn new(pack: &Pack, quantized: &Quantized, threads: usize) -> Self {
-        let spec = |matrices: &Matrices, width| {
-            GlobalSpec::new(MatrixBatch { matrices, extent: pack.extent, slabs: Slabs(&pack.batch) }, width)
-        };
-        let (words, to) = (spec(&pack.from, 1), spec(&pack.to, ACCESS));
-        Self { kernel: Dequantize { threads }, words, quantized: quantized.clone(), to, extent: pack.extent }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, [words, scales]: [&Handle; 2], to: &Handle, is_huge: bool) {
-        let (length, lines) = self.quantized.format.major.along_and_across(self.extent);
-        let across = length.div_ceil(self.kernel.threads * ACCESS);
-        let tiles = across * lines.div_ceil(LINES);
-        let (words, scales) = (self.words.readable(words, 0), ScalesLaunch::of(&self.quantized, scales));
-        let arguments =
-            ArgumentsLaunch { words, scales, to: self.to.writable(to, 0), length, lines, across, tiles };
-        queue.launch(self.kernel, tiles.min(MAX_BLOCKS), is_huge, arguments);
-    }
+    is_huge: bool,
+) {
+    let (length, lines) = quantized.format.major.along_and_across(pack.extent);
+    let across = length.div_ceil(threads * ACCESS);
+    let tiles = across * lines.div_ceil(LINES);
+    let batch = |matrices| MatrixBatch { matrices, extent: pack.extent, slabs: Slabs(&pack.batch) };
+    let (words, to) = (batch(&pack.from).bind(words, 0, 1, false), batch(&pack.to).bind(to, 0, ACCESS, true));
+    let scales = ScalesLaunch::of(quantized, scales);
+    let kernel = Kernel::<Arguments, _>::new("kerf_dequantize", threads, dequantize::expand, threads);
+    let arguments = ArgumentsLaunch { words, scales, to, length, lines, across, tiles };
+    queue.launch(kernel, tiles.min(MAX_BLOCKS), is_huge, arguments);
 }

@@ -12,52 +12,24 @@ const MAX_THREADS: usize = 256;
 /// Outside CUDA, a vector has at most this many elements.
 const PORTABLE_WIDTH: usize = 4;
 
-#[derive(Debug)]
-pub(crate) struct Spec {
-    kernel: Copier,
-    dtypes: [DType; 2],
-    bytes: usize,
-}
-
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant)]
-enum Copier {
-    Tiled(tiled::Spec),
-    Thin(thin::Spec),
-    Dequantize(dequantize::Spec),
-}
-
-impl Spec {
-    pub fn new(pack: &Pack, device: &Device) -> Self {
-        let widest = (WIDEST_ACCESS / pack.to.dtype.size()).min(pack.padding);
-        let width = if device.is_cuda { widest } else { widest.min(PORTABLE_WIDTH) };
-        let threads = device.block_threads(MAX_THREADS);
-        let kernel = if let Some(quantized) = &pack.quantized {
-            Copier::Dequantize(dequantize::Spec::new(pack, quantized, threads))
-        } else if pack.is_thin() {
-            Copier::Thin(thin::Spec::new(pack, threads, width))
-        } else {
-            Copier::Tiled(tiled::Spec::new(pack, device, threads, width))
-        };
-        Self { kernel, dtypes: [pack.from.dtype, pack.to.dtype], bytes: pack.bytes }
-    }
-
-    /// Queues the copy of `from`, and returns its buffer.
-    pub fn launch(&self, queue: &mut Queue, from: &Handle, scales: Option<&Handle>) -> Handle {
-        let to = queue.workspace(self.bytes);
-        self.launch_into(queue, from, scales, &to);
-        to
-    }
-
-    pub fn launch_into(&self, queue: &mut Queue, from: &Handle, scales: Option<&Handle>, to: &Handle) {
-        let is_huge = self.dtypes[0].is_huge(from) || self.dtypes[1].is_huge(to);
-        match &self.kernel {
-            Copier::Tiled(spec) => spec.launch(queue, from, to, is_huge),
-            Copier::Thin(spec) => spec.launch(queue, from, to, is_huge),
-            Copier::Dequantize(spec) => {
-                let scales = scales.expect("the buffers of a quantized B were checked");
-                spec.launch(queue, [from, scales], to, is_huge || DType::F16.is_huge(scales))
-            }
-        }
+/// Queues the copy. `scales` are those of a quantized source.
+pub(crate) fn launch(
+    queue: &mut Queue,
+    pack: &Pack,
+    device: &Device,
+    [from, to]: [&Handle; 2],
+    scales: Option<&Handle>,
+) {
+    let widest = (WIDEST_ACCESS / pack.to.dtype.size()).min(pack.padding);
+    let width = if device.is_cuda { widest } else { widest.min(PORTABLE_WIDTH) };
+    let (threads, is_huge) =
+        (device.block_threads(MAX_THREADS), pack.from.dtype.is_huge(from) || pack.to.dtype.is_huge(to));
+    if let Some((quantized, scales)) = pack.quantized.as_ref().zip(scales) {
+        let is_huge = is_huge || DType::F16.is_huge(scales);
+        dequantize::launch(queue, pack, quantized, [from, scales, to], threads, is_huge);
+    } else if pack.is_thin() {
+        thin::launch(queue, pack, [from, to], threads, width, is_huge);
+    } else {
+        tiled::launch(queue, pack, device, [from, to], threads, width, is_huge);
     }
 }

@@ -68,63 +68,31 @@ fn gather(arguments: &Arguments, #[comptime] threads: usize) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Gather {
+pub(super) fn launch(
+    queue: &mut Queue,
+    pack: &Pack,
+    [source, target]: [&Handle; 2],
     threads: usize,
-}
-
-impl Kernel for Gather {
-    const NAME: &'static str = "kerf_pack";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.threads
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        gather::expand(scope, arguments, self.threads)
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Spec {
-    kernel: Gather,
-    pack: Pack,
     width: usize,
-    /// The fields of each [`Axis`].
-    axes: Vec<[usize; 4]>,
-}
+    is_huge: bool,
+) {
+    let [(length, lines), from, to] =
+        [pack.extent, pack.from.strides, pack.to.strides].map(|coord| pack.major.along_and_across(coord));
+    let batch =
+        (0..pack.batch.len()).map(|axis| [pack.batch[axis], pack.from.batch[axis], pack.to.batch[axis], 0]);
+    let line = [length.next_multiple_of(pack.padding) / width, from.0 * width, to.0 * width, width];
+    let mut axes: Vec<_> = batch.chain([[lines, from.1, to.1, 0], line]).collect();
+    axes.sort_by_key(|&[_, _, to, _]| to);
+    axes.resize(axes.len().next_multiple_of(AXES), [1, 0, 0, 0]);
 
-impl Spec {
-    pub fn new(pack: &Pack, threads: usize, width: usize) -> Self {
-        let [(length, lines), from, to] =
-            [pack.extent, pack.from.strides, pack.to.strides].map(|coord| pack.major.along_and_across(coord));
-        let batch = (0..pack.batch.len())
-            .map(|axis| [pack.batch[axis], pack.from.batch[axis], pack.to.batch[axis], 0]);
-        let line = [length.next_multiple_of(pack.padding) / width, from.0 * width, to.0 * width, width];
-        let mut axes: Vec<_> = batch.chain([[lines, from.1, to.1, 0], line]).collect();
-        axes.sort_by_key(|&[_, _, to, _]| to);
-        axes.resize(axes.len().next_multiple_of(AXES), [1, 0, 0, 0]);
-        Self { kernel: Gather { threads }, pack: pack.clone(), width, axes }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, from: &Handle, to: &Handle, is_huge: bool) {
-        let pack = &self.pack;
-        let lines = |matrices: &Matrices, handle: &Handle, width, writable| LinesLaunch {
-            buffer: BufferLaunch { handle: handle.clone(), dtype: matrices.dtype, width, writable },
-            offset: matrices.offset,
-            step: pack.major.along_and_across(matrices.strides).0,
-        };
-        let axis = |&[by_extent, from, to, along]: &[usize; 4]| AxisLaunch { by_extent, from, to, along };
-        let accesses: usize = self.axes.iter().map(|[extent, ..]| extent).product();
-        let arguments = ArgumentsLaunch {
-            from: lines(&pack.from, from, 1, false),
-            to: lines(&pack.to, to, self.width, true),
-            axes: self.axes.iter().map(axis).collect(),
-            length: pack.major.along_and_across(pack.extent).0,
-            accesses,
-        };
-        let blocks = accesses.div_ceil(self.kernel.threads).clamp(1, MAX_BLOCKS);
-        queue.launch(self.kernel, blocks, is_huge, arguments);
-    }
+    let bind = |matrices: &Matrices, handle: &Handle, step, width, writable| {
+        let buffer = BufferLaunch { handle: handle.clone(), dtype: matrices.dtype, width, writable };
+        LinesLaunch { buffer, offset: matrices.offset, step }
+    };
+    let (from, to) = (bind(&pack.from, source, from.0, 1, false), bind(&pack.to, target, to.0, width, true));
+    let accesses: usize = axes.iter().map(|[extent, ..]| extent).product();
+    let axes = axes.into_iter().map(|[by_extent, from, to, along]| AxisLaunch { by_extent, from, to, along });
+    let arguments = ArgumentsLaunch { from, to, axes: axes.collect(), length, accesses };
+    let kernel = Kernel::<Arguments, _>::new("kerf_pack", threads, gather::expand, threads);
+    queue.launch(kernel, accesses.div_ceil(threads).clamp(1, MAX_BLOCKS), is_huge, arguments);
 }

@@ -9,7 +9,7 @@ use kerf_core::{
         Math,
         limbs::{LIMBS, limb_of},
     },
-    global::{Global, GlobalSpec, MatrixBatch, Slabs},
+    global::{Global, MatrixBatch, Slabs},
     launch::{Kernel, MAX_BLOCKS, Queue},
 };
 use kerf_layout::*;
@@ -151,78 +151,34 @@ struct Packer {
     in_limbs: bool,
 }
 
-impl Kernel for Packer {
-    const NAME: &'static str = "kerf_pack";
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.threads
+pub(super) fn launch(
+    queue: &mut Queue,
+    copy: &Pack,
+    device: &Device,
+    handles: [&Handle; 2],
+    threads: usize,
+    width: usize,
+    is_huge: bool,
+) {
+    let &Pack { extent, major, in_limbs, padding, .. } = copy;
+    if major == Major::Column && !in_limbs {
+        // The same copy, seen transposed, takes the kernel that writes rows.
+        return launch(queue, &copy.clone().transposed(), device, handles, threads, width, is_huge);
     }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        expand_with_layouts!(self.majors, pack(scope, arguments, *self))
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Spec {
-    kernel: Packer,
-    from: GlobalSpec,
-    to: GlobalSpec,
-    from_extent: MatrixCoord,
-    to_extent: MatrixCoord,
-    slabs: usize,
-    batch: Coord<3>,
-    grid: MatrixCoord,
-}
-
-impl Spec {
-    pub fn new(pack: &Pack, device: &Device, threads: usize, width: usize) -> Self {
-        if pack.major == Major::Column && !pack.in_limbs {
-            // The same copy, seen transposed, takes the kernel that writes rows.
-            return Self::new(&pack.clone().transposed(), device, threads, width);
-        }
-        let packed = Pack::target_extent(pack.extent, pack.in_limbs);
-        let padding = match pack.major {
-            Major::Row => MatrixCoord::new(1, pack.padding),
-            Major::Column => MatrixCoord::new(pack.padding, 1),
-        };
-        let tile = tile_extent(pack.from.dtype.size(), device.shared_memory);
-        let slabs = Slabs(&pack.batch);
-        let from = MatrixBatch { matrices: &pack.from, extent: pack.extent, slabs };
-        Self {
-            kernel: Packer {
-                majors: [pack.from.major(pack.extent), pack.major],
-                tile,
-                threads: threads.min(tile.count() / width),
-                in_limbs: pack.in_limbs,
-            },
-            from: GlobalSpec::new(from, 1),
-            to: GlobalSpec::new(MatrixBatch { matrices: &pack.to, ..from }, width),
-            from_extent: pack.extent,
-            to_extent: packed.div_ceil(padding) * padding,
-            slabs: slabs.count(),
-            batch: slabs.extent(),
-            grid: pack.extent.div_ceil(tile),
-        }
-    }
-
-    pub fn launch(&self, queue: &mut Queue, from: &Handle, to: &Handle, is_huge: bool) {
-        for slab in 0..self.slabs {
-            let arguments = ArgumentsLaunch {
-                from: self.from.readable(from, slab),
-                to: self.to.writable(to, slab),
-                from_extent: self.from_extent,
-                to_extent: self.to_extent,
-                batch: self.batch,
-                grid: self.grid,
-            };
-            queue.launch(
-                self.kernel,
-                (self.grid.count() * self.batch.count()).min(MAX_BLOCKS),
-                is_huge,
-                arguments,
-            );
-        }
+    let padding =
+        if major == Major::Row { MatrixCoord::new(1, padding) } else { MatrixCoord::new(padding, 1) };
+    let to_extent = Pack::target_extent(extent, in_limbs).div_ceil(padding) * padding;
+    let (tile, slabs) = (tile_extent(copy.from.dtype.size(), device.shared_memory), Slabs(&copy.batch));
+    let (threads, batch, grid) = (threads.min(tile.count() / width), slabs.extent(), extent.div_ceil(tile));
+    let code = Packer { majors: [copy.from.major(extent), major], tile, threads, in_limbs };
+    let body = |scope: &Scope, arguments: &ArgumentsExpand, code: Packer| {
+        expand_with_layouts!(code.majors, pack(scope, arguments, code))
+    };
+    for slab in 0..slabs.count() {
+        let from = MatrixBatch { matrices: &copy.from, extent, slabs }.bind(handles[0], slab, 1, false);
+        let to = MatrixBatch { matrices: &copy.to, extent, slabs }.bind(handles[1], slab, width, true);
+        let arguments = ArgumentsLaunch { from, to, from_extent: extent, to_extent, batch, grid };
+        let kernel = Kernel::<Arguments, _>::new("kerf_pack", threads, body, code);
+        queue.launch(kernel, (grid.count() * batch.count()).min(MAX_BLOCKS), is_huge, arguments);
     }
 }

@@ -3,10 +3,10 @@
 //! Each consumer warp works alone on its 16 rows, a subtile of 32 columns at a time. It asks for its
 //! inputs before the main loop, so they are there when the accumulator is.
 
+mod bind;
 mod inputs;
 mod outputs;
 pub mod routes;
-pub mod spec;
 
 use super::direct::{self, Destination, Partials};
 use crate::schedule::{Place, Work};

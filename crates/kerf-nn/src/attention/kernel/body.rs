@@ -10,31 +10,17 @@ use super::{
 use cubecl::prelude::*;
 use kerf_core::launch::Kernel;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Flash<const IS_FORWARD: bool>(pub Code);
-
-impl<const IS_FORWARD: bool> Kernel for Flash<IS_FORWARD> {
-    const NAME: &'static str = if IS_FORWARD { "kerf_attention" } else { "kerf_attention_backward" };
-    type Arguments = Arguments;
-
-    fn threads(&self) -> usize {
-        self.0.threads()
-    }
-
-    fn resident_blocks(&self) -> usize {
-        self.0.blocks
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &ArgumentsExpand) {
-        match self.0.engine {
-            Engine::Simt | Engine::Tf32 => expand::<Chunked>(scope, arguments),
-            Engine::TensorOp => expand::<TensorOp>(scope, arguments),
-            Engine::Hopper => expand::<Hopper>(scope, arguments),
-        }
-    }
+pub fn flash(code: Code) -> Kernel<Arguments, ()> {
+    let body = match code.engine {
+        Engine::Simt | Engine::Tf32 => expand::<Chunked>,
+        Engine::TensorOp => expand::<TensorOp>,
+        Engine::Hopper => expand::<Hopper>,
+    };
+    let name = if code.pass == Pass::Forward { "kerf_attention" } else { "kerf_attention_backward" };
+    Kernel { resident_blocks: code.blocks, ..Kernel::new(name, code.threads(), body, ()) }
 }
 
-fn expand<M: Multiplier>(scope: &Scope, arguments: &ArgumentsExpand) {
+fn expand<M: Multiplier>(scope: &Scope, arguments: &ArgumentsExpand, (): ()) {
     match arguments.code.pass {
         Pass::Forward => forward::expand::<M>(scope, arguments),
         Pass::Queries => queries::expand::<M>(scope, arguments),

@@ -161,18 +161,6 @@ impl Mapping {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MakeMap;
-
-impl Kernel for MakeMap {
-    const NAME: &'static str = "kerf_attention_map";
-    type Arguments = Mapping;
-
-    fn threads(&self) -> usize {
-        WORDS
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &MappingExpand) {
-        make_map::expand(scope, arguments)
-    }
+pub fn kernel() -> Kernel<Mapping, ()> {
+    Kernel::new("kerf_attention_map", WORDS, |scope, mapping, ()| make_map::expand(scope, mapping), ())
 }

@@ -67,18 +67,6 @@ fn merge(merging: &Merging) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Merge;
-
-impl Kernel for Merge {
-    const NAME: &'static str = "kerf_attention_merge";
-    type Arguments = Merging;
-
-    fn threads(&self) -> usize {
-        THREADS
-    }
-
-    fn expand(&self, scope: &Scope, arguments: &MergingExpand) {
-        merge::expand(scope, arguments)
-    }
+pub fn kernel() -> Kernel<Merging, ()> {
+    Kernel::new("kerf_attention_merge", THREADS, |scope, merging, ()| merge::expand(scope, merging), ())
 }

@@ -10,6 +10,7 @@ use kerf_core::compile::cuda::source::Source;
 use kerf_core::{
     DType, Device, TensorLayout,
     host::{decode, encode, position},
+    launch::Planned,
 };
 
 fn slices(buffers: &[Vec<u8>]) -> Vec<&[u8]> {

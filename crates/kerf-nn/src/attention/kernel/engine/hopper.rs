@@ -16,7 +16,7 @@ use kerf_core::{
         LANES,
         accumulator::{Accumulator, Pair, Reduction, Words, across_quad},
     },
-    warpgroup::{self, Descriptor, DescriptorSpec, WarpgroupAccumulator},
+    warpgroup::{self, Descriptor, DescriptorLaunch, WarpgroupAccumulator},
 };
 use kerf_layout::{Fragment, MatrixCoord, PitchLinearCoord, RowMajor};
 
@@ -243,8 +243,8 @@ impl Hopper {
 }
 
 /// For a product whose K runs along the lines of the panels, or across those of a streamed operand.
-fn panels(code: Code, major: Major) -> DescriptorSpec {
-    DescriptorSpec::new(major, code.math(), LINE_BYTES, code.columns * LINE_BYTES, 0)
+fn panels(code: Code, major: Major) -> DescriptorLaunch {
+    DescriptorLaunch::of(major, code.math(), LINE_BYTES, (code.columns * LINE_BYTES, 0))
 }
 
 /// Where instruction number `step` starts, in panels of `rows`.

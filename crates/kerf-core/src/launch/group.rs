@@ -1,38 +1,29 @@
-//! Making one launch of several that have the same kernel. Its blocks are theirs, end to end.
+//! Giving one launch to the members of a group that have the same kernel.
 
-use super::queue::{Held, Queue};
+use super::queue::Queue;
 use std::{collections::VecDeque, sync::OnceLock};
 
-/// Merges the launches of some *members*, which are independent and queue the same kernels each time. Only
-/// [Kerf's own compiler](crate::compile::compiles_ahead) can build the result.
+/// Independent *members*, which queue the same kernels each time. It takes CUDA with inline PTX.
 #[derive(Debug, Default)]
-pub struct Merger {
+pub struct Group {
     /// For each launch, the members whose next launch is part of it.
     order: OnceLock<Vec<Vec<usize>>>,
 }
 
-impl Merger {
+impl Group {
     /// Queues what `enqueue` does for each of that many `members`. Those of one member stay in order.
     pub fn enqueue(&self, queue: &mut Queue, members: usize, enqueue: impl Fn(&mut Queue, usize)) {
-        let order = self.order.get_or_init(|| {
-            let ids = |member| {
-                Queue::kernels(queue.client(), |dry| enqueue(dry, member))
-                    .iter()
-                    .map(|kernel| kernel.id())
-                    .collect()
-            };
-            order((0..members).map(ids).collect())
-        });
+        let kernels = |member| Queue::kernels(queue.client, |dry| enqueue(dry, member));
+        let ids = |member| kernels(member).iter().map(|kernel| kernel.id()).collect();
+        let order = self.order.get_or_init(|| order((0..members).map(ids).collect()));
         let hold = |member| {
-            let mut held = VecDeque::new();
-            enqueue(&mut Queue::Holding(queue, &mut held), member);
-            held
+            queue.held = Some(Vec::new());
+            enqueue(queue, member);
+            queue.held.take().unwrap_or_default()
         };
-        let mut held: Vec<VecDeque<Box<dyn Held>>> = (0..members).map(hold).collect();
+        let mut held: Vec<_> = (0..members).map(hold).collect();
         for launch in order {
-            queue.launch_held(
-                launch.iter().map(|&member| held[member].pop_front().expect("it was counted")).collect(),
-            );
+            queue.launch_together(launch.iter().map(|&member| held[member].remove(0)).collect());
         }
     }
 }
