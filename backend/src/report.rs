@@ -62,7 +62,7 @@ pub struct Kernel {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Operation {
-    /// Burn's name for it, and its type: `CumSum of i32`.
+    /// Burn's name for it, and its type: `Tan of f32`.
     pub name: String,
     /// How often it ran.
     pub count: u64,

@@ -86,8 +86,8 @@ impl Stream {
     }
 
     /// None of Kerf's kernels computes it.
-    pub fn floor(&mut self, input: &TensorIr) -> TensorIr {
-        self.float(|out| FloatOperationIr::Floor(UnaryOpIr { input: input.clone(), out }))
+    pub fn tan(&mut self, input: &TensorIr) -> TensorIr {
+        self.float(|out| FloatOperationIr::Tan(UnaryOpIr { input: input.clone(), out }))
     }
 
     pub fn sum_rows(&mut self, input: &TensorIr) -> TensorIr {

@@ -1,8 +1,6 @@
 //! A window's operations, and what differs from one call of them to the next.
 
-use crate::operation::{
-    AdamW, ElementWise, Function, Meaning, View, ViewKind, meaning, quantized::Packed, updated,
-};
+use crate::operation::{Function, Meaning, is_integer, meaning, quantized::Packed, updated};
 use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 use burn_std::{DType, Slice, bf16, f16};
@@ -69,18 +67,15 @@ impl Trace {
             let last_used = operation.inputs().filter(|input| input.status == TensorStatus::ReadWrite);
             consumed.extend(last_used.map(|input| input.id));
             known.extend(operation.outputs().map(|output| output.id));
-            match meaning {
-                Meaning::Upload => inputs.extend(operation.outputs().cloned()),
-                Meaning::ElementWise(ElementWise { scalars: given, .. })
-                | Meaning::AdamW(AdamW { scalars: given, .. })
-                    if !given.is_empty() =>
-                {
-                    with_scalars.push((position, scalars));
-                    scalars += given.len();
-                }
-                Meaning::View(View { kind: ViewKind::Slice(numbers), .. }) => ranges.extend(numbers),
-                _ => {}
-            }
+            let places = match (meaning, meaning.scalars()) {
+                (Meaning::AdamW(update), _) => update.scalars.len(),
+                (_, Some((given, _, dtype))) => given.len() * places_of(dtype),
+                _ => 0,
+            };
+            with_scalars.extend((places > 0).then_some((position, scalars)));
+            scalars += places;
+            ranges.extend(meaning.ranges());
+            inputs.extend(operation.outputs().filter(|_| matches!(meaning, Meaning::Upload)).cloned());
         }
         ranges.sort_unstable();
         let tensors = operations.iter().flat_map(OperationIr::nodes);
@@ -99,15 +94,22 @@ impl Trace {
     /// One call's sizes, and its scalars.
     pub fn sizes<H>(&self, call: &Context<H>, inputs: Vec<Option<Input>>) -> (Sizes, Vec<f32>) {
         let mut scalars = Vec::with_capacity(2 * self.with_scalars.len());
-        let form = |&(position, _): &(usize, usize)| match &self.meanings[position] {
-            Meaning::ElementWise(operation) => {
-                let (form, values) = scalars_of(operation, call);
-                scalars.extend(&values[..operation.scalars.len()]);
-                form
-            }
-            Meaning::AdamW(update) => {
-                scalars.extend(update.scalars.iter().map(|&given| scalar(call, given)));
+        let form = |&(position, _): &(usize, usize)| match (
+            &self.meanings[position],
+            self.meanings[position].scalars(),
+        ) {
+            (Meaning::AdamW(update), _) => {
+                scalars.extend(update.scalars.iter().map(|&given| scalar(call, given).elem::<f32>()));
                 Form::Plain
+            }
+            (_, Some((given, _, dtype))) if is_integer(dtype) => {
+                scalars.extend(given.iter().flat_map(|&given| words(scalar(call, given))));
+                Form::Plain
+            }
+            (_, Some((given, function, dtype))) => {
+                let (form, values) = floats(|place| scalar(call, given[place]).elem(), function, dtype);
+                scalars.extend(&values[..given.len()]);
+                form
             }
             _ => unreachable!("no other has scalars"),
         };
@@ -134,20 +136,35 @@ impl Sizes {
     }
 }
 
-fn scalar<H>(call: &Context<H>, placeholder: ScalarIr) -> f32 {
-    call.scalars[&ScalarId { value: placeholder.elem() }].elem()
+/// The places that a scalar of this type takes among a call's. An integer has its two words as the bits of two.
+pub fn places_of(dtype: DType) -> usize {
+    1 + usize::from(is_integer(dtype))
+}
+
+fn scalar<H>(call: &Context<H>, placeholder: ScalarIr) -> ScalarIr {
+    call.scalars[&ScalarId { value: placeholder.elem() }]
+}
+
+fn words(scalar: ScalarIr) -> [f32; 2] {
+    let bits = match scalar {
+        ScalarIr::Float(value) => value as i128 as u64,
+        ScalarIr::Int(value) => value.cast_unsigned(),
+        ScalarIr::UInt(value) => value,
+        ScalarIr::Bool(value) => value.into(),
+    };
+    [bits as u32, (bits >> 32) as u32].map(f32::from_bits)
 }
 
 /// Arithmetic uses scalars in f32. Comparisons, clamps and exponents round them to the tensor's type, as Burn does.
-fn scalars_of<H>(operation: &ElementWise, call: &Context<H>) -> (Form, [f32; 2]) {
-    let round = |value: f32| match operation.dtype() {
+fn floats(given: impl Fn(usize) -> f32, function: Function, dtype: DType) -> (Form, [f32; 2]) {
+    let round = |value: f32| match dtype {
         DType::F16 => f16::from_f32(value).into(),
         DType::BF16 => bf16::from_f32(value).into(),
         _ => value,
     };
-    let exact = scalar(call, operation.scalars[0]);
+    let exact = given(0);
     let rounded: f32 = round(exact);
-    match operation.function {
+    match function {
         Function::Arithmetic(Binary::Pow) => {
             let is_small = rounded.fract() == 0.0 && (1.0..=MAX_MULTIPLIED_POWER).contains(&rounded);
             let other = if rounded == -0.5 { Form::InverseRoot } else { Form::Plain };
@@ -158,7 +175,7 @@ fn scalars_of<H>(operation: &ElementWise, call: &Context<H>) -> (Form, [f32; 2])
             (if value.is_subnormal() { Form::Subnormal } else { Form::Plain }, [value; 2])
         }
         Function::Clamp => {
-            let high = round(scalar(call, operation.scalars[1]));
+            let high = round(given(1));
             if rounded.is_nan() || high.is_nan() {
                 (Form::Nan, [f32::NAN; 2])
             } else {

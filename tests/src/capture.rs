@@ -45,7 +45,7 @@ fn state_that_is_updated_in_place_advances_with_each_replay() {
         |x| x + 1.0,
         |x| x.ones_like() + x,
         |x| (x.transpose() + 1.0).transpose(),
-        |x| x.floor() * 1.0 + 1.0,
+        |x| x % 64.0 * 1.0 + 1.0,
         |x| {
             let first_row = x.clone().slice(s![..1]);
             x.slice_assign(s![1..], first_row) + 1.0

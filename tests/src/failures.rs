@@ -138,19 +138,20 @@ fn a_workspace_that_does_not_fit_is_an_error_too() {
         (device(), burn_kerf::report(), if has_cuda() { 1 << 18 } else { 1 << 15 });
     let (line, b) =
         (Tensor::<2>::ones([2, 2 * length - 1], &device), Tensor::<3>::ones([2, length, 4], &device));
+    device.sync().unwrap();
     assert_no_memory(line.clone().unfold::<3, _>(1, length, 1).matmul(b.clone()).sum_dim(0));
     assert!(line.try_into_data().is_ok() && b.try_into_data().is_ok());
     assert_eq!(burn_kerf::report().fallbacks, before.fallbacks);
 }
 
-/// Burn's `flip` panics past rank 16.
+/// Burn's remainder panics past rank 16.
 #[test]
 fn a_panic_in_one_of_burns_operations_spares_its_window() {
     passes(&[("KERF_MATMUL", "strict")], || {
         burn_kerf::install().unwrap();
         let x = Tensor::<2>::from_data([[1.0, 2.0], [3.0, 4.0]], &device());
         let good = x.clone().matmul(x.clone());
-        let bad = x.clone().unsqueeze::<17>().flip([16]).reshape([2, 2]);
+        let bad = (x.clone().transpose().unsqueeze::<17>() % x.clone().unsqueeze()).reshape([2, 2]);
         let sum = good.clone() + bad.clone();
         assert_eq!(good.try_into_vec_as::<f32>().unwrap(), [7.0, 10.0, 15.0, 22.0]);
         assert!(sum.try_into_data().is_err());

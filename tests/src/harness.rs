@@ -104,6 +104,12 @@ impl Run {
         Tensor::from_data(TensorData::new(values, shape), &self.device)
     }
 
+    pub fn indices<const D: usize>(&mut self, shape: [usize; D], below: usize) -> Tensor<D, Int> {
+        let values: Vec<_> =
+            (0..shape.iter().product()).map(|_| self.random.random_range(0..below as i32)).collect();
+        Tensor::from_data(TensorData::new(values, shape), &self.device)
+    }
+
     pub fn linear(&mut self, inputs: usize, outputs: usize) -> Linear {
         let (weight, bias) = (self.tensor([inputs, outputs]), self.tensor([outputs]));
         Linear { weight: Param::from_tensor(weight), bias: Some(Param::from_tensor(bias)) }
@@ -125,7 +131,20 @@ impl Run {
         self.kept.push(Box::new(move || read(tensor)));
     }
 
-    /// The same, but reads it at once.
+    /// Makes `function` of `x` a result, and its gradient for a gradient of eighths. Autodiff must be on.
+    pub fn keep_with_gradient<const D: usize, const E: usize>(
+        &mut self,
+        x: &Tensor<D>,
+        function: impl FnOnce(Tensor<D>) -> Tensor<E>,
+    ) {
+        let x = x.clone().detach().require_grad();
+        let y = function(x.clone());
+        let gradients = (y.clone() * self.tensor(y.dims())).backward();
+        self.keep(y);
+        self.keep(x.grad(&gradients).unwrap());
+    }
+
+    /// The same as [`Self::keep`], but reads it at once.
     pub fn read<const D: usize>(&mut self, tensor: Tensor<D>) {
         let values = read(tensor);
         self.kept.push(Box::new(|| values));
@@ -142,6 +161,7 @@ pub struct Outcome {
     pub launches: Vec<&'static str>,
     pub matmuls: u64,
     pub fused_ops: u64,
+    pub left_to_burn: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -193,7 +213,17 @@ pub fn execute_on_kerf(dtype: DType, program: impl Fn(&mut Run)) -> (Vec<Values>
     let after = burn_kerf::report();
     let matmuls = after.matmuls - before.matmuls;
     assert_eq!(after.on_kerf - before.on_kerf, matmuls, "{after}");
-    (results, Outcome { launches, matmuls, fused_ops: after.fused_ops - before.fused_ops })
+    let [earlier, left] = [&before, &after]
+        .map(|report| report.left_to_burn.iter().map(|operation| operation.count).sum::<u64>());
+    (
+        results,
+        Outcome {
+            launches,
+            matmuls,
+            fused_ops: after.fused_ops - before.fused_ops,
+            left_to_burn: left - earlier,
+        },
+    )
 }
 
 /// Fails unless every matmul of `program` runs on Kerf and every result agrees with Flex's in f32.
@@ -214,6 +244,13 @@ pub fn compare(dtype: DType, tolerance: Tolerance, program: impl Fn(&mut Run)) -
         }
     }
     outcome
+}
+
+/// Compares a program in each of [`dtypes`], and fails if Burn runs any of its operations.
+pub fn all_on_kerf(tolerance: Tolerance, program: impl Fn(&mut Run)) -> Vec<Outcome> {
+    let outcomes = Vec::from_iter(dtypes().into_iter().map(|dtype| compare(dtype, tolerance, &program)));
+    outcomes.iter().for_each(|outcome| assert_eq!(outcome.left_to_burn, 0, "{}", burn_kerf::report()));
+    outcomes
 }
 
 /// Compares a program with a matmul exactly, in each of [`dtypes`].

@@ -182,9 +182,13 @@ fn the_gradient_of_an_embedding_adds_in_f32() {
             run.start();
             run.keep(table.grad(&loss.backward()).unwrap());
         });
-        // Where Burn pads the rows of the indices, its reshape of them copies.
-        let copies = usize::from(outcome.launches[0].ends_with("CopyKernel"));
-        assert_eq!(outcome.launches[copies..], ["kerf_sort_indices", "kerf_row_sums"]);
+        // Where Burn pads the rows of the indices, their reshape copies.
+        let copies = usize::from(outcome.launches[0] == "kerf_pointwise");
+        let chunks = "kerf_scatter_chunks";
+        assert_eq!(
+            outcome.launches[copies..],
+            ["kerf_sort_count", "kerf_sort_move", chunks, chunks, "kerf_scatter"]
+        );
     }
 }
 

@@ -66,16 +66,15 @@ fn a_schedule_of_noise_or_of_dropout_leaks_no_window() {
             norms.iter().fold(start() + noise, |x, norm| norm.forward(x))
         };
         let thinned = |step: usize| {
-            let dropout = DropoutConfig::new(0.1 + step as f64 / 1024.0).init();
+            let dropout = DropoutConfig::new(0.1 + step as f64 / 4096.0).init();
             norms.iter().fold(start(), |x, norm| dropout.forward(norm.forward(x)))
         };
         for forward in [&noisy as &dyn Fn(usize) -> Tensor<2>, &thinned] {
-            let [host, on_device] = growth(64, |step| {
+            let [host, on_device] = growth(CACHES, |step| {
                 let gradients = forward(step).square().mean().backward();
                 norms[0].gamma.grad(&gradients).unwrap().into_data();
             });
-            // The cache of scalars is still filling, by less than one tensor.
-            assert!(host <= 2 * BURNS_SHARE && on_device < 4 * 8 * 4);
+            assert!(host <= 2 * BURNS_SHARE && on_device < 4);
         }
     });
 }
@@ -107,7 +106,7 @@ fn threads_that_end_with_work_queued_leak_nothing() {
         // Some twenty streams wait to be emptied at any time. One that leaked would cost over 10 KB.
         assert!(host < 4096 && on_device <= 0);
         // A result that nobody reads keeps its thread's queue, until enough other threads have started.
-        let [host, on_device] = growth(128, |_| drop(std::thread::spawn(flipped).join().unwrap()));
+        let [host, on_device] = growth(CACHES, |_| drop(std::thread::spawn(flipped).join().unwrap()));
         assert!(host < 4096 && on_device < 1 << 15);
     });
 }

@@ -6,6 +6,9 @@
 //! | `layers` | the same for norms, softmax, losses, dropout, embeddings and optimizers |
 //! | `attention` | that attention is fused however it is written, and nothing that only looks like it |
 //! | `convolutions` | each rank and direction, with epilogues, norms and pooling |
+//! | `indexing`, `pools` | gathers, scatters, `cat`, pools and their kin, with their gradients |
+//! | `integers` | every operation on every integer type, at the ends of its range |
+//! | `random` | the distributions |
 //! | `quantized` | quantized weights, in each scheme |
 //! | `siblings` | small products that share a launch |
 //! | `pretrained` | a published ResNet-18, which it downloads |
@@ -39,6 +42,8 @@ mod failures;
 mod faults;
 mod graphs;
 mod harness;
+mod indexing;
+mod integers;
 mod layers;
 mod layout;
 mod leaks;
@@ -46,9 +51,11 @@ mod memory;
 mod model;
 mod neighbours;
 mod patterns;
+mod pools;
 mod pretrained;
 mod process;
 mod quantized;
+mod random;
 mod recovery;
 mod refusals;
 mod rounding;

@@ -71,8 +71,8 @@ fn a_reduction_of_an_input_that_has_no_whole_rows() {
     compare(DType::F32, Tolerance::Exact, |run| {
         let (x, a, b) = (views[0](run, 2), counting(run, [2, 2, 5, 6]), counting(run, [1, 1, 6, 8]));
         run.start();
-        // Kerf has no `floor`, which Burn would take into its matmul.
-        run.read((x + (a.matmul(b) * 0.125).floor() * 2.0).sum_dim(0));
+        // Kerf has no remainder of floats, which Burn would take into its matmul.
+        run.read((x + (a.matmul(b) * 0.125) % 4.0 * 2.0).sum_dim(0));
         // The reduction is outside the window, so what the window leaves must be in rows.
         let (x, a, b) =
             (views[0](run, 2), counting(run, [2, 2, 5, 6]).int(), counting(run, [1, 1, 6, 8]).int());
@@ -119,10 +119,9 @@ fn random_numbers_are_drawn_in_the_programs_order() {
     assert_ne!(expected[0], expected[1]);
 
     device.seed(1);
-    let (p, before) = (product(), burn_kerf::report());
+    let p = product();
     let results = [ones.clone() * draw(), p * draw()];
-    assert_eq!(results.map(read), expected, "with the second in an epilogue");
-    assert_eq!(burn_kerf::report().fused_ops - before.fused_ops, 1);
+    assert_eq!(results.map(read), expected, "with the second after an earlier product");
 
     device.seed(1);
     let (p, first, second) = (product(), draw(), draw());

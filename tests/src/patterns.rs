@@ -267,7 +267,7 @@ fn an_unsupported_operation_ends_the_epilogue() {
     let outcome = compare(DType::F32, Tolerance::Rounding, |run| {
         let (a, b) = (run.tensor([20, 16]), run.tensor([16, 24]));
         run.start();
-        run.keep((a.matmul(b) + 1.0).floor() * 2.0 + 3.0);
+        run.keep((a.matmul(b) + 1.0) % 4.0 * 2.0 + 3.0);
     });
     // On CUDA, Kerf expects Burn to pad the rows of its result. Burn works in place here, so a copy pads them.
     let launches = 3 + usize::from(crate::harness::has_cuda());

@@ -23,6 +23,7 @@ use burn::{
         metric::LossMetric,
     },
 };
+use std::sync::Mutex;
 
 /// This many columns fit, but not with [`Batch::TooLarge`].
 const WIDTH: usize = 1 << 15;
@@ -41,7 +42,8 @@ enum Batch {
 fn ones(rows: usize, is_spoiled: bool, device: &Device) -> Tensor<2> {
     let device = device.clone().inner();
     let shape = if is_spoiled { [too_many_rows(), WIDTH] } else { [rows, 8] };
-    let ones = Tensor::<2>::ones([1, 1], &device).expand(shape).flip([0]).slice(s![..rows, ..8;-1]);
+    // Burn computes the remainder, and so stores all of it.
+    let ones = (Tensor::<2>::ones([1, 1], &device).expand(shape) % 2.0).slice(s![..rows, ..8;-1]);
     device.flush().ok();
     ones
 }
@@ -231,11 +233,15 @@ fn output(loss: Tensor<1>) -> RegressionOutput {
     RegressionOutput::new(loss, nothing.clone(), nothing)
 }
 
+/// The model that burn-train last gave a step.
+static LAST_GIVEN: Mutex<Option<Model>> = Mutex::new(None);
+
 impl TrainStep for Model {
     type Input = Batch;
     type Output = RegressionOutput;
 
     fn step(&self, batch: Batch) -> TrainOutput<RegressionOutput> {
+        *LAST_GIVEN.lock().unwrap() = Some(self.clone());
         let (loss, grads) = Model::step(self, batch);
         TrainOutput { grads, item: output(loss) }
     }
@@ -275,10 +281,12 @@ fn burn_train_stops_with_the_error_and_a_whole_model() {
                 .num_epochs(1)
                 .launch(learner)
         };
-        let (failed, whole) = (train(&[Batch::Fits, Batch::Fits, Batch::TooLarge]), train(&[Batch::Fits; 2]));
+        // Two runs may end their windows in other places, and so differ in their last bits.
+        let (whole, failed) = (train(&[Batch::Fits; 2]), train(&[Batch::Fits, Batch::Fits, Batch::TooLarge]));
         let error = failed.error.expect("training went on").to_string();
         assert!(error.contains("allocat") && whole.error.is_none(), "{error}");
-        assert!(failed.model.weights() == whole.model.weights());
+        let (weights, before) = (failed.model.weights(), LAST_GIVEN.lock().unwrap().take().unwrap());
+        assert!(weights == before.weights() && weights != Model::new(&device).weights());
         assert!(failed.model.numbers().iter().all(|number| number.is_finite()));
     });
 }

@@ -191,7 +191,7 @@ fn the_report_names_kernels_in_words_and_what_is_left_to_burn() {
         let upload = |values: [[f32; 2]; 2]| Tensor::<2>::from_data(values, &device());
         let (x, bias) = (upload([[1.0, 2.0], [3.0, 4.0]]), Tensor::<1>::from_data([1.0, 2.0], &device()));
         let hidden = activation::gelu(module::linear(x.clone(), x, Some(bias)));
-        activation::softmax(Tensor::cat(vec![hidden.clone(), hidden.floor()], 1), 1).into_data();
+        activation::softmax(Tensor::cat(vec![hidden.clone(), hidden.tan()], 1), 1).into_data();
 
         let report = burn_kerf::report();
         let kernels: Vec<_> =
@@ -201,10 +201,10 @@ fn the_report_names_kernels_in_words_and_what_is_left_to_burn() {
             report.patterns[0].operations,
             "matmul + add + div_scalar + erf + add_scalar + mul + div_scalar"
         );
-        assert!(report.to_string().contains("7.1%  left to Burn: Floor of f32, 1 times"), "{report}");
+        assert!(report.to_string().contains("7.1%  left to Burn: Tan of f32, 1 times"), "{report}");
     });
     assert!(
-        printed.contains("gemm         Linear + GELU(b") && printed.contains("external     Floor of f32("),
+        printed.contains("gemm         Linear + GELU(b") && printed.contains("external     Tan of f32("),
         "{printed}"
     );
 }
@@ -268,7 +268,7 @@ fn a_kernel_that_fails_to_compile_is_an_error() {
         Config::default().with_mode(Mode::Strict).install().unwrap();
         let x = Tensor::<2>::from_data([[1.0; 8]; 8], (&device(), DType::BF16));
         let error = x.clone().matmul(x).try_into_data().unwrap_err().to_string();
-        assert!(error.contains("failed to run the kernel"), "{error}");
+        assert!(error.contains("does not compile"), "{error}");
     });
 }
 

@@ -71,7 +71,11 @@ pub fn has_approximation(node: Node) -> bool {
 pub fn stored_dtype(graph: &Graph, region: &Region, term: &Term, is_required: bool) -> DType {
     let value = &graph[term.value];
     let is_small = matches!(value.op, Op::Reduce(_)) || region.is_row_shaped(&term.map);
-    if is_small && !is_required && !value.is_pinned && !value.is_kept { DType::F32 } else { value.dtype }
+    if is_small && !is_required && !value.is_pinned && !value.is_kept {
+        value.arithmetic
+    } else {
+        value.dtype
+    }
 }
 
 /// Whether an epilogue must forbid approximations for this node. An epilogue approximates all its functions or none.

@@ -8,6 +8,7 @@ use crate::ir::{
     strides::{Map, Obstacle, elements, long_axes},
 };
 use kerf_core::{Dims, expr::Node};
+use smallvec::SmallVec;
 
 /// A GEMM's rows are not split into runs shorter than this, unless all of them are few.
 const MIN_ROWS: usize = 16;
@@ -32,6 +33,8 @@ pub struct Term {
     pub value: ValueId,
     pub map: Map,
     pub role: Role,
+    /// The terms of a load's indices.
+    pub indices: Vec<usize>,
 }
 
 /// The numbers are those of earlier terms.
@@ -42,6 +45,10 @@ pub enum Role {
     Read,
     /// A scalar, a position or a random number.
     Virtual,
+    /// In memory, for a load. Its map leaves out the indexed axes.
+    Source,
+    /// From that source.
+    Load(usize),
     Apply(Node),
     Reduce(usize),
     /// A value that no other region computes, as it would be stored.
@@ -74,7 +81,7 @@ impl Term {
         match self.role {
             Role::Apply(node) => node.operands().any(|operand| operand == term),
             Role::Reduce(operand) | Role::Materialized(operand) => operand == term,
-            _ => false,
+            _ => self.indices.contains(&term),
         }
     }
 }
@@ -83,8 +90,12 @@ impl Region {
     /// A region with the product `value`, and nothing else yet.
     pub fn of_product(graph: &Graph, value: ValueId) -> Self {
         let View { shape, map, .. } = graph.whole(value);
-        let terms =
-            [Role::Accumulator, Role::Materialized(0)].map(|role| Term { value, map: map.clone(), role });
+        let terms = [Role::Accumulator, Role::Materialized(0)].map(|role| Term {
+            value,
+            map: map.clone(),
+            role,
+            indices: Vec::new(),
+        });
         let convolves = matches!(graph[value].op, Op::Product { kind: Product::Convolution(_), .. });
         let product = Some([0, 1].map(|side| graph[value].operands[side].clone()));
         Self { domain: shape, product, convolves, columns: None, terms: terms.into() }
@@ -215,6 +226,7 @@ impl Region {
         let is_same = |term: &Term| {
             term.value == value
                 && term.map == map
+                && term.role != Role::Source
                 && (from != Origin::ThisRegion || matches!(term.role, Role::Materialized(_)))
         };
         match (self.terms.iter().rposition(is_same), from) {
@@ -235,28 +247,37 @@ impl Region {
         origin: &impl Fn(ValueId) -> Origin,
     ) -> Result<usize, FusionError> {
         let value = &graph[id];
-        let mut terms = [0; 3];
-        for (term, operand) in terms.iter_mut().zip(value.fusible_operands()) {
-            let followed = if operand.map == value.layout {
+        let mut terms = SmallVec::<[usize; 3]>::new();
+        for (place, operand) in value.operands.iter().enumerate().filter(|_| value.is_fusible()) {
+            let own = Map { strides: operand.map.strides[..value.shape.len()].into(), ..operand.map };
+            let followed = if own == value.layout {
                 map.clone()
             } else {
-                map.compose(&self.domain, &value.shape, &value.layout, &operand.map)
+                map.compose(&self.domain, &value.shape, &value.layout, &own)
                     .map_err(|obstacle| blocked(obstacle, id))?
             };
-            *term = self.trace(graph, operand.value, followed, origin)?;
+            terms.push(match origin(operand.value) {
+                _ if place >= value.stored_operands().len() => {
+                    self.trace(graph, operand.value, followed, origin)?
+                }
+                Origin::ThisRegion => return Err(FusionError::Never("it loads what another thread makes")),
+                _ => self.push(operand.value, followed, Role::Source),
+            });
         }
-        match value.op {
-            Op::Copy => Ok(terms[0]),
-            Op::Apply(node) => Ok(self.push(id, map.clone(), Role::Apply(node.map(|place| terms[place])))),
-            Op::Position | Op::Random if self.product.is_some() => {
-                Err(FusionError::Never("an epilogue has no positions and no random numbers"))
+        Ok(match value.op {
+            Op::Copy | Op::Part { .. } => terms[0],
+            Op::Apply(node) => self.push(id, map.clone(), Role::Apply(node.map(|place| terms[place]))),
+            Op::Load { .. } => {
+                let load = self.push(id, map.clone(), Role::Load(terms[0]));
+                self.terms[load].indices = terms[1..].to_vec();
+                load
             }
-            _ => Ok(self.push(id, map.clone(), Role::Virtual)),
-        }
+            _ => self.push(id, map.clone(), Role::Virtual),
+        })
     }
 
     fn push(&mut self, value: ValueId, map: Map, role: Role) -> usize {
-        self.terms.push(Term { value, map, role });
+        self.terms.push(Term { value, map, role, indices: Vec::new() });
         self.terms.len() - 1
     }
 }

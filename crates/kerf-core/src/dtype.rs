@@ -6,6 +6,7 @@ use cubecl::{
 };
 use enumset::EnumSetType;
 use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 use strum::{Display, EnumString, VariantNames};
 
 /// The type of a tensor's elements.
@@ -59,6 +60,31 @@ impl DType {
             Self::U8 | Self::U16 | Self::U32 => Self::U32,
             Self::I64 | Self::U64 => self,
         }
+    }
+
+    #[doc(hidden)]
+    pub fn is_signed(self) -> bool {
+        self.element().is_signed_int()
+    }
+
+    /// The integer type of its size, which is 32 or 64 bits.
+    #[doc(hidden)]
+    pub fn with_sign(self, is_signed: bool) -> Self {
+        [[Self::U32, Self::I32], [Self::U64, Self::I64]][self.size() / 8][usize::from(is_signed)]
+    }
+
+    /// The numbers of an integer type.
+    #[doc(hidden)]
+    pub fn range(self) -> RangeInclusive<i128> {
+        let count = 1 << (8 * self.size());
+        if self.is_signed() { -count / 2..=count / 2 - 1 } else { 0..=count - 1 }
+    }
+
+    /// The number of an integer type that has the low bits of `value`.
+    #[doc(hidden)]
+    pub fn wrap(self, value: i128) -> i128 {
+        let (lowest, highest) = self.range().into_inner();
+        (value.wrapping_sub(lowest) & (highest - lowest)) + lowest
     }
 
     /// Whether `buffer` holds too many of these for 32-bit indices.

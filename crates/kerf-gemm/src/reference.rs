@@ -98,7 +98,7 @@ impl<'a> Reference<'a> {
 
     /// Buffers as long as `outputs` with the results, where `product` gives an element before the epilogue.
     pub(crate) fn buffers(&self, outputs: &[&[u8]], product: impl Fn(&[usize]) -> Product) -> Vec<Vec<u8>> {
-        let mut buffers: Vec<_> = outputs.iter().map(|output| vec![0xff; output.len()]).collect();
+        let mut buffers: Vec<_> = outputs.iter().map(|output| output.to_vec()).collect();
         let shape = self.gemm.outputs[0].shape();
         for at in (0..shape.iter().product()).map(|element| position(shape, element)) {
             let values = self.outputs(&at, product(&at).sum);

@@ -6,13 +6,12 @@ use crate::{
         walk::WalkLaunch,
     },
     plan::{Binding, Plan},
-    problem::Tensor,
     reference::Reference,
+    tensor::Tensor,
 };
 use cubecl::server::Handle;
 use kerf_core::{
     DType,
-    global::BufferLaunch,
     launch::{Buffers, HostBuffers, MAX_BLOCKS, Planned, Queue, Sizes},
 };
 use smallvec::SmallVec;
@@ -51,7 +50,9 @@ impl Planned for Slots {
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
         buffers
             .among(&self.0)
-            .flat_map(|(plan, own)| Reference::new(&plan.problem, own.inputs, own.scalars).outputs())
+            .flat_map(|(plan, own)| {
+                Reference::new(&plan.problem, own.inputs, own.scalars).outputs(own.outputs)
+            })
             .collect()
     }
 
@@ -90,7 +91,7 @@ fn enqueue(plans: &[Arc<Plan>], queue: &mut Queue, buffers: &Buffers) {
 impl Plan {
     /// What its kernels depend on.
     pub fn identity(&self) -> Identity {
-        let buffer = |binding: &Binding| (binding.tensor.dtype, binding.width, is_splat(binding));
+        let buffer = |binding: &Binding| (binding.tensor.dtype, binding.width, binding.tensor.is_splat());
         Identity {
             code: self.code.clone(),
             axes: [self.problem.row_axes, self.problem.shape.len()],
@@ -123,7 +124,7 @@ impl Plan {
                 .map(|(output, handle)| self.bind(output, handle, true))
                 .collect(),
             counters: self.problem.counters.iter().map(counter).collect(),
-            scalars: buffers.scalars.iter().copied().collect(),
+            words: buffers.scalars.iter().map(|scalar| scalar.to_bits()).collect(),
             code: self.code.clone(),
         }
     }
@@ -153,24 +154,12 @@ impl Plan {
     }
 
     fn bind(&self, binding: &Binding, handle: &Handle, writable: bool) -> StridedLaunch {
-        let Binding { tensor, width, partial_stride } = binding;
-        let (rows, columns) = tensor.strides.split_at(self.problem.row_axes);
-        StridedLaunch {
-            buffer: BufferLaunch { handle: handle.clone(), dtype: tensor.dtype, width: *width, writable },
-            offset: tensor.offset,
-            row_strides: rows.iter().rev().copied().collect(),
-            column_strides: columns.iter().rev().copied().collect(),
-            partial_stride: *partial_stride,
-            is_splat: is_splat(binding),
-        }
+        let bound = binding.tensor.bind(handle, self.problem.row_axes, binding.width, writable);
+        StridedLaunch { partial_stride: binding.partial_stride, ..bound }
     }
 }
 
 fn has_pairs(counter: &Tensor) -> bool {
     let Some((1, outer)) = counter.strides.split_last() else { return false };
     outer.iter().chain([&counter.offset]).all(|step| step.is_multiple_of(2))
-}
-
-fn is_splat(binding: &Binding) -> bool {
-    binding.tensor.strides.last() == Some(&0)
 }

@@ -1,5 +1,5 @@
 //! Kernels for the work between matmuls: fused [`attention`], and any element-wise expression around reductions along
-//! rows and down columns. They compute in f32 and use no atomics, so a problem gives the same bits on every run.
+//! rows and down columns, scatters and scans. No order of threads changes a result, so a problem gives the same bits on every run.
 //!
 //! Only [`attention`] and [`Error`] are public. The rest is the inside of [`burn-kerf`](https://docs.rs/burn-kerf).
 //!
@@ -15,12 +15,13 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`attention`] | has a problem, a plan, kernels and a reference of its own |
-//! | `row_sums` | a kernel of its own for the gradient of an embedding |
+//! | `sort`, `scatter`, `scan` | each a problem with kernels of its own |
 //! | `launch` | binds buffers to a plan, and queues its kernels |
 //! | `reference` | a problem on the host, in f64 |
 //! | `plan` | maps a problem's elements to threads |
-//! | `kernel` | the kernel |
+//! | `kernel` | the kernels |
 //! | `problem` | says what is computed |
+//! | `tensor` | says where elements lie |
 //! | `random` | the generator behind dropout |
 
 // Inside `#[cube]`, these suggest methods that kernels lack, or mix compile-time and run-time conditions.
@@ -36,7 +37,10 @@ mod problem;
 pub mod random;
 #[doc(hidden)]
 pub mod reference;
-mod row_sums;
+mod scan;
+mod scatter;
+mod sort;
+mod tensor;
 #[cfg(test)]
 mod tests;
 
@@ -45,6 +49,9 @@ pub use error::Error;
 pub use {
     launch::{Identity, Slots},
     plan::{Plan, holds_rows, max_tensors, suits_whole_rows},
-    problem::{Problem, Reduction, Target, Tensor, limits},
-    row_sums::RowSums,
+    problem::{Problem, Reduction, Target, limits},
+    scan::Scan,
+    scatter::Scatter,
+    sort::Sort,
+    tensor::Tensor,
 };

@@ -1,20 +1,21 @@
 //! What one launch computes.
 
-use crate::{error::Error, random::KEY_WORDS};
+use crate::{error::Error, random::KEY_WORDS, tensor::Tensor};
 use kerf_core::{
     DType, Dims, TensorLayout,
-    expr::{Graph, Node},
+    expr::{Binary, Graph, Node},
 };
+use std::collections::HashSet;
 
 /// The largest problem that has a plan. They keep a kernel's compile to about a second.
 pub mod limits {
     /// Nodes of the expression, leaves too.
-    pub const NODES: usize = 128;
+    pub const NODES: usize = 192;
     /// Inputs and outputs together. A device may allow [fewer](crate::max_tensors).
     pub const TENSORS: usize = 16;
     /// Reductions along rows.
     pub const REDUCTIONS: usize = 6;
-    /// Outputs that are reduced down columns.
+    /// Reductions down columns. Several outputs may hold one.
     pub const COLUMN_TOTALS: usize = 3;
     /// Pointwise problems in one launch.
     pub const SLOTS: usize = 8;
@@ -30,6 +31,18 @@ pub enum Reduction {
     Min,
 }
 
+impl Reduction {
+    /// The function of two values that it repeats.
+    pub fn function(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Product => Binary::Mul,
+            Self::Max => Binary::Max,
+            Self::Min => Binary::Min,
+        }
+    }
+}
+
 /// What an output holds of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
@@ -39,49 +52,6 @@ pub enum Target {
     Rows,
     /// One value for each column: the reduction over all rows.
     Columns(Reduction),
-}
-
-/// Where the element at each position of a problem lies in a buffer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Tensor {
-    pub(crate) dtype: DType,
-    pub(crate) offset: usize,
-    /// Zero along an axis that is broadcast.
-    pub(crate) strides: Dims,
-    /// The size of its buffer.
-    pub(crate) bytes: usize,
-}
-
-impl Tensor {
-    /// `layout` in a buffer of `bytes`. It has the problem's rank, and axes of length 1 are broadcast.
-    ///
-    /// Where the lines of the last axis start at multiples of 16 bytes, the kernel may read on to the next such
-    /// multiple. In an output it may write there too.
-    pub fn new(layout: &TensorLayout, bytes: usize) -> Self {
-        let strides = layout.axes().map(|(extent, stride)| if extent == 1 { 0 } else { stride }).collect();
-        Self { dtype: layout.dtype(), offset: layout.offset(), strides, bytes }
-    }
-
-    /// The indices of `layout`, with no buffer behind them.
-    fn counter(layout: &TensorLayout) -> Self {
-        Self::new(layout, usize::MAX)
-    }
-
-    pub(crate) fn index(&self, position: &[usize]) -> usize {
-        self.offset + position.iter().zip(&self.strides).map(|(index, stride)| index * stride).sum::<usize>()
-    }
-
-    /// The index of the last element of `shape`.
-    pub(crate) fn last(&self, shape: &[usize]) -> usize {
-        let reach =
-            shape.iter().zip(&self.strides).map(|(extent, &stride)| (extent - 1).saturating_mul(stride));
-        reach.fold(self.offset, usize::saturating_add)
-    }
-
-    /// Whether its buffer has room for `beyond` elements after the last one of `shape`.
-    pub(crate) fn has_room(&self, shape: &[usize], beyond: usize) -> bool {
-        self.last(shape).saturating_add(beyond) < self.bytes / self.dtype.size()
-    }
 }
 
 /// Where an input of the graph gets its value.
@@ -97,6 +67,20 @@ pub(crate) enum Leaf {
     },
     /// The result of one of the reductions along this row.
     Reduced(usize),
+    /// The integer whose words are the scalars from this one on.
+    Words(usize),
+    /// One of the loads.
+    Load(usize),
+}
+
+/// An input's element at a place that integer nodes give.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Load {
+    pub input: usize,
+    /// A node for each indexed axis.
+    pub indices: Vec<usize>,
+    /// The bits of the f32 that it gives outside those axes.
+    pub fill: u32,
 }
 
 /// An expression over a shape, whose first axes count *rows* and whose others count *columns*. With no reduction it
@@ -109,6 +93,10 @@ pub struct Problem {
     pub(crate) row_axes: usize,
     pub(crate) graph: Graph,
     pub(crate) leaves: Vec<Leaf>,
+    /// The arithmetic of each leaf, and of each node.
+    pub(crate) leaf_types: Vec<DType>,
+    pub(crate) types: Vec<DType>,
+    pub(crate) loads: Vec<Load>,
     /// The reductions along rows, each with the node that it reduces.
     pub(crate) reductions: Vec<(Reduction, usize)>,
     pub(crate) inputs: Vec<Tensor>,
@@ -131,6 +119,9 @@ impl Problem {
             row_axes,
             graph: Graph::default(),
             leaves: Vec::new(),
+            leaf_types: Vec::new(),
+            types: Vec::new(),
+            loads: Vec::new(),
             reductions: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
@@ -141,6 +132,10 @@ impl Problem {
 
     /// Adds a constant, or a function of earlier nodes.
     pub fn push(&mut self, node: Node) -> usize {
+        self.types.push(match node {
+            Node::Input(input) => self.leaf_types[input],
+            _ => node.arithmetic(|operand| self.types[operand]),
+        });
         self.graph.nodes.push(node);
         self.graph.nodes.len() - 1
     }
@@ -157,31 +152,61 @@ impl Problem {
         self.push(Node::Scalar(self.graph.scalars - 1))
     }
 
-    /// Adds the next input.
-    pub fn read(&mut self, tensor: Tensor) -> usize {
-        self.inputs.push(tensor);
-        self.leaf(Leaf::Tensor(self.inputs.len() - 1))
+    /// Adds an integer, whose 32-bit words are the next scalars, from the lowest on.
+    pub fn integer_scalar(&mut self, arithmetic: DType) -> usize {
+        let first = self.graph.scalars;
+        self.graph.scalars += arithmetic.size() / size_of::<u32>();
+        self.leaf(Leaf::Words(first), arithmetic)
     }
 
-    /// Adds the index that `layout` gives each element. It is exact up to 2^24.
+    /// Adds the next input, as f32.
+    pub fn read(&mut self, tensor: Tensor) -> usize {
+        self.read_as(tensor, DType::F32)
+    }
+
+    /// Adds the next input, as f32 or as the accumulator of its type.
+    pub fn read_as(&mut self, tensor: Tensor, arithmetic: DType) -> usize {
+        let input = self.source(tensor);
+        self.leaf(Leaf::Tensor(input), arithmetic)
+    }
+
+    /// Adds the next input, and no node. Returns its number, for loads to refer to.
+    pub fn source(&mut self, tensor: Tensor) -> usize {
+        self.inputs.push(tensor);
+        self.inputs.len() - 1
+    }
+
+    /// Adds the element of input number `input` that `indices` name, or `fill` if one of them is out of range.
+    ///
+    /// # Panics
+    ///
+    /// The indices are not one integer for each indexed axis.
+    pub fn load(&mut self, input: usize, indices: &[usize], fill: f32, arithmetic: DType) -> usize {
+        let are_integers = indices.iter().all(|&index| !self.types[index].is_float());
+        assert!(are_integers && indices.len() == self.inputs[input].indexed.len(), "the indices do not fit");
+        self.loads.push(Load { input, indices: indices.to_vec(), fill: fill.to_bits() });
+        self.leaf(Leaf::Load(self.loads.len() - 1), arithmetic)
+    }
+
+    /// Adds the index that `layout` gives each element, in the type of `layout`.
     pub fn position(&mut self, layout: &TensorLayout) -> usize {
-        self.counters.push(Tensor::counter(layout));
-        self.leaf(Leaf::Position(self.counters.len() - 1))
+        self.counters.push(Tensor::new(layout, usize::MAX));
+        self.leaf(Leaf::Position(self.counters.len() - 1), layout.dtype())
     }
 
     /// Adds a [random number](crate::random) for each index of `layout`. Its key is the next input.
     pub fn random(&mut self, layout: &TensorLayout) -> usize {
-        let strides = Dims::from_elem(0, self.shape.len());
         // With its offset at the last word, a shorter buffer is refused.
-        self.inputs.push(Tensor { dtype: DType::F32, offset: KEY_WORDS - 1, strides, bytes: 4 * KEY_WORDS });
-        self.counters.push(Tensor::counter(layout));
-        self.leaf(Leaf::Random { counter: self.counters.len() - 1, key: self.inputs.len() - 1 })
+        let word = TensorLayout::new(DType::F32, &vec![1; self.shape.len()]).with_offset(KEY_WORDS - 1);
+        let key = self.source(Tensor::new(&word, 4 * KEY_WORDS));
+        self.counters.push(Tensor::new(layout, usize::MAX));
+        self.leaf(Leaf::Random { counter: self.counters.len() - 1, key }, DType::F32)
     }
 
     /// Adds the reduction of `node` along each row.
     pub fn reduce(&mut self, reduction: Reduction, node: usize) -> usize {
         self.reductions.push((reduction, node));
-        self.leaf(Leaf::Reduced(self.reductions.len() - 1))
+        self.leaf(Leaf::Reduced(self.reductions.len() - 1), self.types[node])
     }
 
     /// Adds the next output. No two of its elements may share a place, with each other or with another tensor's.
@@ -230,7 +255,8 @@ impl Problem {
         self.inputs.iter().chain(self.outputs.iter().map(|(_, tensor)| tensor))
     }
 
-    fn leaf(&mut self, leaf: Leaf) -> usize {
+    fn leaf(&mut self, leaf: Leaf, arithmetic: DType) -> usize {
+        self.leaf_types.push(arithmetic);
         self.leaves.push(leaf);
         self.graph.inputs += 1;
         self.push(Node::Input(self.graph.inputs - 1))
@@ -245,7 +271,31 @@ impl Problem {
     }
 
     pub(crate) fn column_totals(&self) -> usize {
-        self.outputs.iter().filter(|(target, _)| matches!(target, Target::Columns(_))).count()
+        let stored = self.graph.outputs.iter().zip(&self.outputs).map(|(node, (target, _))| (node, target));
+        HashSet::<_>::from_iter(stored.filter(|(_, target)| matches!(target, Target::Columns(_)))).len()
+    }
+
+    pub(crate) fn column_total_types(&self) -> impl Iterator<Item = DType> {
+        let stored = self.graph.outputs.iter().zip(&self.outputs);
+        stored
+            .filter(|(_, (target, _))| matches!(target, Target::Columns(_)))
+            .map(|(&node, _)| self.types[node])
+    }
+
+    /// For each node, whether it comes of a leaf that `holds` is true of. A load comes of its indices too.
+    pub(crate) fn descendants(&self, holds: impl Fn(Leaf) -> bool) -> Vec<bool> {
+        let mut descends: Vec<bool> = Vec::new();
+        for node in &self.graph.nodes {
+            descends.push(match *node {
+                Node::Input(input) => match self.leaves[input] {
+                    leaf if holds(leaf) => true,
+                    Leaf::Load(load) => self.loads[load].indices.iter().any(|&index| descends[index]),
+                    _ => false,
+                },
+                _ => node.operands().any(|operand| descends[operand]),
+            });
+        }
+        descends
     }
 
     /// The reduction along rows whose result `node` is.
@@ -258,7 +308,8 @@ impl Problem {
     /// Whether a reduction along rows is used for more than an output of its own, so that rows cannot be split.
     pub(crate) fn reads_reductions(&self) -> bool {
         let operands = self.graph.nodes.iter().flat_map(|node| node.operands());
-        let reduced = self.reductions.iter().map(|&(_, node)| node);
+        let indices = self.loads.iter().flat_map(|load| load.indices.iter().copied());
+        let reduced = self.reductions.iter().map(|&(_, node)| node).chain(indices);
         let stored = self.graph.outputs.iter().zip(&self.outputs);
         let spread = stored.filter(|(_, (target, _))| *target != Target::Rows).map(|(&node, _)| node);
         operands.chain(reduced).chain(spread).any(|node| self.reduction_at(node).is_some())
@@ -280,8 +331,11 @@ impl Problem {
                 return Err(Error::Limit { what, value, limit });
             }
         }
-        let fits =
-            |tensor: &Tensor| tensor.strides.len() == self.shape.len() && tensor.has_room(&self.shape, 0);
+        let mut totals = self.column_total_types();
+        if totals.next().is_some_and(|first| totals.any(|other| other != first)) {
+            return Err(Error::Invalid("its totals down columns differ in type".to_owned()));
+        }
+        let fits = |tensor: &Tensor| tensor.fits(&self.shape);
         let varies_as_its_target = |(target, tensor): &(Target, Tensor)| {
             tensor.strides.iter().zip(&self.shape).enumerate().all(|(axis, (&stride, &extent))| {
                 let varies = match target {

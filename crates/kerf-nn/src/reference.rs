@@ -3,20 +3,20 @@
 use crate::{
     problem::{Leaf, Problem, Reduction, Target},
     random,
+    tensor::Tensor,
 };
 use kerf_core::{
     DType,
-    expr::Graph,
-    host::{decode, encode, position, round, samples},
+    expr::{Bounded, Expected, Graph, Node},
+    host::{decode, position, samples},
 };
 use std::collections::HashMap;
-
-/// A value, and how far from it a correct kernel's may be.
-type Bounded = (f64, f64);
 
 /// The elements of each output that are samples, and the most terms that are added up for one of them.
 const SAMPLES: usize = 8;
 const MAX_TERMS: usize = 1 << 20;
+/// The first elements of a scatter or a scan that are checked too.
+const SMALL: usize = 64;
 
 /// A problem with its data on the host.
 pub struct Reference<'a> {
@@ -24,7 +24,7 @@ pub struct Reference<'a> {
     inputs: &'a [&'a [u8]],
     scalars: &'a [f32],
     /// The results of the reductions along each row that has been asked for.
-    reduced: HashMap<usize, Vec<Bounded>>,
+    reduced: HashMap<usize, Vec<Option<Expected>>>,
 }
 
 impl<'a> Reference<'a> {
@@ -49,13 +49,13 @@ impl<'a> Reference<'a> {
     }
 
     /// An element of an output, not yet rounded.
-    pub fn element(&mut self, output: usize, [row, column]: [usize; 2]) -> Bounded {
+    pub fn element(&mut self, output: usize, [row, column]: [usize; 2]) -> Expected {
         let problem = self.problem;
         let (graph, [rows, _]) =
             (problem.graph.computing(&problem.graph.outputs[output..=output]), self.whole());
         let mut value = |row| {
             let reduced = self.reductions(row);
-            self.evaluate(&graph, &reduced, [row, column])
+            self.evaluate(&graph, &reduced, [row, column])[0]
         };
         match problem.outputs[output].0 {
             Target::Columns(reduction) => reduce(reduction, (0..rows).map(value)),
@@ -70,23 +70,17 @@ impl<'a> Reference<'a> {
     /// It is not, with both values.
     pub fn check(&mut self, output: usize, at: [usize; 2], found: &[u8]) -> Result<(), String> {
         let dtype = self.problem.outputs[output].1.dtype;
-        let (expected, error) = self.element(output, at);
-        let found = decode(dtype, found, self.index(output, at));
-        let end = |value: f64| if dtype.is_float() { round(dtype, value) } else { value.trunc() };
-        let is_near = (end(expected - error)..=end(expected + error)).contains(&found);
-        if is_near || !error.is_finite() || (expected.is_nan() && found.is_nan()) {
-            return Ok(());
-        }
-        Err(format!("output {output} at {at:?} is {found}, but should be {expected} within {error:.1e}"))
+        let outcome = self.element(output, at).check(dtype, found, self.index(output, at));
+        outcome.map_err(|error| format!("output {output} at {at:?} {error}"))
     }
 
-    /// The buffer of each output.
-    pub fn outputs(&mut self) -> Vec<Vec<u8>> {
+    /// The buffer of each output, which starts as one of `blanks`.
+    pub fn outputs(&mut self, blanks: &[&[u8]]) -> Vec<Vec<u8>> {
         let problem = self.problem;
-        let buffer = |(output, (_, tensor)): (usize, &(Target, crate::Tensor))| {
-            let (mut bytes, [rows, columns]) = (vec![0xff; tensor.bytes], self.extent(output));
+        let buffer = |(output, (_, tensor)): (usize, &(Target, Tensor))| {
+            let (mut bytes, [rows, columns]) = (blanks[output].to_vec(), self.extent(output));
             for at in (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])) {
-                encode(tensor.dtype, &mut bytes, self.index(output, at), self.element(output, at).0);
+                self.element(output, at).encode(tensor.dtype, &mut bytes, self.index(output, at));
             }
             bytes
         };
@@ -117,37 +111,67 @@ impl<'a> Reference<'a> {
         position(&self.problem.shape, row * self.whole()[1] + column)
     }
 
-    fn reductions(&mut self, row: usize) -> Vec<Bounded> {
+    fn reductions(&mut self, row: usize) -> Vec<Option<Expected>> {
         if let Some(known) = self.reduced.get(&row) {
             return known.clone();
         }
-        let mut results = Vec::new();
-        for &(reduction, node) in &self.problem.reductions {
+        let mut results = vec![None; self.problem.reductions.len()];
+        for (number, &(reduction, node)) in self.problem.reductions.iter().enumerate() {
             let graph = self.problem.graph.computing(&[node]);
-            let terms = (0..self.whole()[1]).map(|column| self.evaluate(&graph, &results, [row, column]));
-            results.push(reduce(reduction, terms));
+            let terms = (0..self.whole()[1]).map(|column| self.evaluate(&graph, &results, [row, column])[0]);
+            results[number] = Some(reduce(reduction, terms));
         }
         self.reduced.insert(row, results.clone());
         results
     }
 
-    /// The one output of `graph`. It needs no reduction but those in `reduced`.
-    fn evaluate(&self, graph: &Graph, reduced: &[Bounded], at: [usize; 2]) -> Bounded {
-        let position = self.position(at);
-        let leaf = |leaf: &Leaf| match *leaf {
-            Leaf::Tensor(input) => {
-                let tensor = &self.problem.inputs[input];
-                (decode(tensor.dtype, self.inputs[input], tensor.index(&position)), 0.0)
+    /// The outputs of `graph`. It needs no reduction but those in `reduced`.
+    fn evaluate(&self, graph: &Graph, reduced: &[Option<Expected>], at: [usize; 2]) -> Vec<Expected> {
+        let (problem, position) = (self.problem, self.position(at));
+        let leaf = |leaf: usize| {
+            let arithmetic = problem.leaf_types[leaf];
+            let element = |input: usize, distance: usize| {
+                let tensor = &problem.inputs[input];
+                Expected::decode(
+                    tensor.dtype,
+                    arithmetic,
+                    self.inputs[input],
+                    tensor.index(&position) + distance,
+                )
+            };
+            match problem.leaves[leaf] {
+                Leaf::Tensor(input) => element(input, 0),
+                Leaf::Position(counter) => {
+                    Expected::integer(arithmetic, problem.counters[counter].index(&position) as i128, false)
+                }
+                Leaf::Random { counter, key } => {
+                    let word = |word| (decode(DType::F32, self.inputs[key], word) as f32).to_bits();
+                    let index = problem.counters[counter].index(&position);
+                    Expected::Float((random::on_host(std::array::from_fn(word), index as u64).into(), 0.0))
+                }
+                Leaf::Reduced(reduction) => reduced[reduction].expect("a reduction comes before its readers"),
+                Leaf::Words(first) => {
+                    let words = self.scalars[first..].iter().take(2).rev();
+                    let value = words.fold(0, |high, word| high << 32 | i128::from(word.to_bits()));
+                    Expected::integer(arithmetic, value, false)
+                }
+                Leaf::Load(load) => {
+                    let load = &problem.loads[load];
+                    let indices = self.evaluate(&problem.graph.computing(&load.indices), reduced, at);
+                    let steps = indices.iter().zip(&problem.inputs[load.input].indexed).map(
+                        |(index, &[extent, stride])| {
+                            let (index, _) = index.bounded();
+                            (0.0..extent as f64).contains(&index).then(|| index as usize * stride)
+                        },
+                    );
+                    let fill = Expected::of(arithmetic, (f32::from_bits(load.fill).into(), 0.0));
+                    let found =
+                        steps.sum::<Option<usize>>().map_or(fill, |distance| element(load.input, distance));
+                    found.opened(indices.iter().any(|index| index.bounded().1 > 0.0))
+                }
             }
-            Leaf::Position(counter) => (self.problem.counters[counter].index(&position) as f64, 0.0),
-            Leaf::Random { counter, key } => {
-                let word = |word| (decode(DType::F32, self.inputs[key], word) as f32).to_bits();
-                let index = self.problem.counters[counter].index(&position);
-                (random::on_host(std::array::from_fn(word), index as u64).into(), 0.0)
-            }
-            Leaf::Reduced(reduction) => reduced.get(reduction).copied().unwrap_or_default(),
         };
-        graph.interpret(&self.problem.leaves.iter().map(leaf).collect::<Vec<_>>(), self.scalars, false)[0]
+        graph.expected(leaf, self.scalars)
     }
 
     /// How many terms lie behind one element of an output.
@@ -158,8 +182,41 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn reduce(reduction: Reduction, terms: impl Iterator<Item = Bounded>) -> Bounded {
-    let terms: Vec<_> = terms.collect();
+/// A problem with one output, whose elements the host computes one by one.
+pub(crate) struct Elementwise<'a, F>(pub &'a Tensor, pub &'a [usize], pub F);
+
+impl<F: Fn(&[usize]) -> Expected> Elementwise<'_, F> {
+    /// The output's buffer, which starts as `blank`.
+    pub fn outputs(self, blank: &[u8]) -> Vec<Vec<u8>> {
+        let (Self(tensor, shape, expected), mut bytes) = (self, blank.to_vec());
+        for at in (0..shape.iter().product()).map(|element| position(shape, element)) {
+            expected(&at).encode(tensor.dtype, &mut bytes, tensor.index(&at));
+        }
+        vec![bytes]
+    }
+
+    /// Checks samples of the output's buffer, or all of a small one.
+    pub fn check(self, name: &str, found: &[u8]) -> Result<(), String> {
+        let Self(tensor, shape, expected) = self;
+        let first = (0..shape.iter().product::<usize>().min(SMALL)).map(|element| position(shape, element));
+        first.chain(samples(shape, SAMPLES)).try_for_each(|at| {
+            let outcome = expected(&at).check(tensor.dtype, found, tensor.index(&at));
+            outcome.map_err(|error| format!("element {at:?} of a {name} {error}"))
+        })
+    }
+}
+
+/// `terms` has at least one.
+pub(crate) fn reduce(reduction: Reduction, terms: impl Iterator<Item = Expected>) -> Expected {
+    let mut terms = terms.peekable();
+    if let Some(Expected::Float(_)) = terms.peek() {
+        return Expected::Float(reduce_floats(reduction, terms.map(Expected::bounded).collect()));
+    }
+    let function = Node::Binary(reduction.function(), 0, 1);
+    terms.reduce(|total, term| function.expected(&[total, term], false)).expect("there is a term")
+}
+
+fn reduce_floats(reduction: Reduction, terms: Vec<Bounded>) -> Bounded {
     let (values, errors) = (terms.iter().map(|term| term.0), terms.iter().map(|term| term.1));
     if reduction == Reduction::Sum {
         let magnitude: f64 = values.clone().filter(|value| value.is_finite()).map(f64::abs).sum();

@@ -4,13 +4,31 @@
 
 use std::{fs, path::Path, process::Command};
 
-fn check(name: &str, arguments: &str) {
+fn programs(arguments: &str) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_kerf-profiler"))
         .args("burn --device wgpu --dtype f16 programs --card h100".split(' ').chain(arguments.split(' ')))
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let found = String::from_utf8(output.stdout).unwrap();
+    // Burn draws each random key, and makes the empty tensor that `inplace` leaves for a moment.
+    let is_burns =
+        |line: &&str| line.starts_with("external") && !line.contains("random key") && !line.contains("[0, 0");
+    assert_eq!(found.lines().find(is_burns), None, "Burn runs an operation of {arguments}");
+    found
+}
+
+/// What these launch depends on values that they read, and no kernel has written those here.
+#[test]
+fn models_that_read_in_mid_step_leave_nothing_to_burn() {
+    assert!(
+        programs("moe:2x32x64x1x2").contains("reduction")
+            && programs("whisper:1x32x64x1x99").contains("attention")
+    );
+}
+
+fn check(name: &str, arguments: &str) {
+    let found = programs(arguments);
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/programs/{name}.txt"));
     if std::env::var_os("KERF_SAVE_PROGRAMS").is_some() {
         fs::write(&path, &found).unwrap();
@@ -44,4 +62,11 @@ programs! {
     mobile: "mobile:8x64x2",
     mlp: "mlp:1024x1024x3",
     lstm: "lstm:64x4x256",
+    varlen: "varlen:8x128x256x1x1",
+    t5: "t5:4x128x256x2",
+    swin: "swin:2x224x32x2",
+    convnext: "convnext:4x64x32x1",
+    gnn: "gnn:2000x9000x64",
+    yolo: "yolo:2x128x16",
+    ppo: "ppo:64x2048x64",
 }

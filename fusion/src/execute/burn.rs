@@ -6,21 +6,19 @@ use super::{
     mended,
     run::{Run, Unfused},
     slot::Slot,
-    tensor::{self, cube_tensor},
 };
 use crate::{
     counters,
-    operation::{Meaning, Product, all_reduced},
+    operation::{Product, all_reduced},
     reason::Reason,
 };
-use burn_backend::ops::FloatTensorOps;
-use burn_cubecl::{CubeBackend, fusion::CubeFusionHandle, kernel::prng::random_uniform};
-use burn_ir::{BackendIr, CatOpIr, TensorIr};
+use burn_cubecl::kernel::prng::random_uniform;
+use burn_ir::TensorIr;
 use burn_std::DType;
 use cubecl::server::Handle;
 use kerf_compiler::{
-    ir::strides::{Map, channels_last_order, pitch},
-    program::{Buffer, Handed, KernelKind, Step},
+    ir::strides::pitch,
+    program::{Handed, KernelKind, Step},
 };
 use kerf_nn::random::KEY_WORDS;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -61,7 +59,6 @@ impl Run<'_> {
         step: &Step,
         position: usize,
         operands: &[Handed],
-        has_channels_last: bool,
         context: &mut Tensors,
         unfused: Unfused,
     ) {
@@ -75,10 +72,8 @@ impl Run<'_> {
         self.free(&step.freed);
         let lent = self.captured.as_mut().and_then(|captured| captured.lend(operation, context));
         let held = all_reduced(operation).and_then(|tensor| memory_to_copy_for_sending(context, tensor));
-        let outcome = catch_unwind(AssertUnwindSafe(|| match &self.trace.meanings[position] {
-            Meaning::Cat(cat) if has_channels_last => join_images(context, cat),
-            _ => mended::run(operation, context, |context| unfused(position).run(context)),
-        }));
+        let run = || mended::run(operation, context, |context| unfused(position).run(context));
+        let outcome = catch_unwind(AssertUnwindSafe(run));
         drop(held);
         if let Some((captured, lent)) = self.captured.as_mut().zip(lent) {
             captured.take_back(lent, operation, context);
@@ -95,50 +90,11 @@ impl Run<'_> {
         }
     }
 
-    pub(super) fn conform(&mut self, step: &Step, layout: &Map) {
-        let (from, to) = (step.inputs[0], step.outputs[0].buffer);
-        let Buffer { dtype, shape, bytes, .. } = &self.executable.program.buffers[to];
-        let conforms = |tensor: &CubeFusionHandle| {
-            shape.contains(&0) || (tensor.tiles.is_none() && Map::new(shape, &tensor.strides) == *layout)
-        };
-        let copy = |tensor: &CubeFusionHandle| {
-            let (client, strides) = (&self.device.client, layout.layout(*dtype, shape));
-            let memory = client.empty(layout.span(shape).saturating_mul(dtype.size()).max(*bytes));
-            let copy = self.device.tensor(memory.clone(), tensor.dtype, strides.strides());
-            tensor::copy(tensor, &copy, shape);
-            memory
-        };
-        self.slots[to] = match &self.slots[from] {
-            Slot::Tensor(tensor) if !conforms(tensor) => catch_unwind(AssertUnwindSafe(|| copy(tensor)))
-                .map_or_else(
-                    |_| Slot::Failed(Failure::new("Burn could not copy a tensor".to_owned())),
-                    Slot::Memory,
-                ),
-            slot => slot.clone(),
-        };
-    }
-
     /// Each of the program's draws takes one key, so `device.seed` decides the keys wherever the windows fall.
     pub(super) fn draw_key(&mut self, step: &Step) {
         let key = random_uniform([KEY_WORDS].into(), &self.device.id, 0.0, 1.0, DType::F32);
         self.slots[step.outputs[0].buffer] = Slot::Memory(key.handle);
     }
-}
-
-/// Burn's `cat` makes rows, so it is given the pieces with their channels last.
-fn join_images(context: &mut Tensors, cat: &CatOpIr) {
-    let order = channels_last_order(cat.out.shape.len());
-    let place = |axis| order.iter().position(|&other| other == axis).expect("it has every axis");
-    let piece = |piece: &TensorIr| {
-        let piece = &context.tensors[&piece.id];
-        let handle = context.handles.get_handle_ref(&piece.id).expect("it was just registered");
-        CubeBackend::float_permute(cube_tensor(handle, &piece.shape), &order)
-    };
-    let joined = CubeBackend::float_cat(cat.tensors.iter().map(piece).collect(), place(cat.dim));
-    let joined = CubeBackend::float_permute(joined, &(0..order.len()).map(place).collect::<Vec<_>>());
-    context
-        .handles
-        .register_handle(context.tensors[&cat.out.id].id, CubeBackend::float_tensor_handle(joined));
 }
 
 /// All-reduce sends a buffer with its padding, so every rank needs the same. Burn sends a dense tensor as it is, and

@@ -119,9 +119,18 @@ impl Captured {
         if !matches!(change, SliceAssign(_) | SelectAssign(_) | Scatter(_) | ScatterNd(_)) {
             return None;
         }
-        let memory = allocation(&context.handles.get_handle_ref(&context.tensors[&target.id].id)?.handle);
+        self.release(&context.handles.get_handle_ref(&context.tensors[&target.id].id)?.handle)
+    }
+
+    /// Lets go of the input that lies in `buffer`, if there is one.
+    pub fn release(&mut self, buffer: &Handle) -> Option<Lent> {
+        let memory = allocation(buffer);
         let (id, _) = self.0.extract_if(|_, held| allocation(&held.handle) == memory).next()?;
         Some(Lent(id, memory))
+    }
+
+    pub fn hold(&mut self, Lent(id, _): Lent, tensor: &CubeFusionHandle) {
+        self.0.insert(id, tensor.clone());
     }
 
     pub fn take_back(&mut self, Lent(id, memory): Lent, operation: &OperationIr, context: &Tensors) {

@@ -2,18 +2,35 @@
 
 use burn_std::{Bytes, reader::try_read_sync};
 use cubecl::{prelude::Client, server::Handle};
+use kerf_compiler::program::Output;
 use kerf_core::launch::{Buffers, HostBuffers, Planned};
 
 /// Computes the outputs and uploads them, so that no kernel is compiled.
-pub fn interpret(plan: &dyn Planned, client: &Client, buffers: &Buffers) -> Result<(), String> {
-    let blanks: Vec<_> =
-        buffers.outputs.iter().map(|output| vec![0; output.size_in_used() as usize]).collect();
+pub fn interpret(
+    plan: &dyn Planned,
+    client: &Client,
+    buffers: &Buffers,
+    outputs: &[Output],
+) -> Result<(), String> {
+    let present = |(output, handle): (&Output, &Handle)| match output.is_part {
+        true => read(client, &[handle]).map(|mut read| read.remove(0)),
+        false => Ok(vec![u8::MAX; handle.size_in_used() as usize]),
+    };
+    let each = || outputs.iter().zip(buffers.outputs.iter().copied());
+    let blanks: Vec<_> = each().map(present).collect::<Result<_, _>>()?;
     let results = with_buffers([&read(client, buffers.inputs)?, &blanks], buffers, |host| plan.on_host(host));
-    for (output, mut result) in
-        buffers.outputs.iter().zip(results).filter(|(output, _)| output.size_in_used() > 0)
+    for ((output, blank), result) in
+        each().zip(blanks).zip(results).filter(|((_, blank), _)| !blank.is_empty())
     {
-        result.resize(output.size_in_used() as usize, u8::MAX);
-        client.write(output, Bytes::from_bytes_vec(result));
+        // Two outputs may be parts of one buffer, so only the changes are kept.
+        let mut bytes = present(output)?;
+        bytes
+            .iter_mut()
+            .zip(result)
+            .zip(blank)
+            .filter(|((_, new), old)| new != old)
+            .for_each(|((byte, new), _)| *byte = new);
+        client.write(output.1, Bytes::from_bytes_vec(bytes));
     }
     Ok(())
 }

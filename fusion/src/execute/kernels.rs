@@ -6,19 +6,27 @@ use crate::{
     settings::{STAND_IN, StandIn},
 };
 use cubecl::server::Handle;
-use kerf_compiler::program::{Allocation, Output, Step};
+use kerf_compiler::program::{Allocation, BufferId, Output, Step};
 use kerf_core::{compile, launch::Buffers};
 use smallvec::SmallVec;
+
+/// The buffers whose contents matter to a step: its inputs, and those that it writes only a part of.
+fn needed(step: &Step) -> impl Iterator<Item = BufferId> {
+    step.inputs
+        .iter()
+        .copied()
+        .chain(step.outputs.iter().filter(|output| output.is_part).map(|output| output.buffer))
+}
 
 impl Run<'_> {
     pub(super) fn launch(&mut self, number: usize) {
         let (step, device) = (&self.executable.program.steps[number], self.device);
-        let is_whole = step.inputs.iter().all(|&buffer| self.slots[buffer].failure().is_none());
+        let is_whole = needed(step).all(|buffer| self.slots[buffer].failure().is_none());
         // A waiting job holds its buffers, which would keep Burn from writing to a captured one in place.
         let defers = is_whole && self.executable.has_run(number) && self.captured.is_none();
         if let Some(backlog) = device.backlog.as_ref().filter(|_| defers) {
             let allocations = self.allocate(step, |bytes| backlog.thread.promise(bytes));
-            let (handles, scalars) = (self.handles(step).cloned().collect(), step.scalars(&self.scalars));
+            let (handles, scalars) = (self.handles(step).collect(), step.scalars(&self.scalars));
             self.jobs.push(Job { step: number, allocations, handles, scalars });
             // The GPU can start while the rest of a long program is bound.
             if self.jobs.len() == BATCH && backlog.is_idle() {
@@ -34,13 +42,14 @@ impl Run<'_> {
     /// An input that has failed spoils only the outputs that depend on it. The kernel reads any memory in its place.
     fn launch_around_failures(&mut self, number: usize) {
         let step = &self.executable.program.steps[number];
-        let failed =
-            step.inputs.iter().filter_map(|&buffer| Some((buffer, self.slots[buffer].failure()?.clone())));
+        let failed = needed(step).filter_map(|buffer| Some((buffer, self.slots[buffer].failure()?.clone())));
         let failed: Vec<_> = failed.collect();
         let failure_of = |output: &Output| {
-            let mut sources =
+            let sources =
                 step.inputs.iter().enumerate().filter(|(input, _)| output.sources >> input & 1 == 1);
-            sources.find_map(|(_, &buffer)| self.slots[buffer].failure().cloned())
+            let mut sources =
+                sources.map(|(_, buffer)| buffer).chain(output.is_part.then_some(&output.buffer));
+            sources.find_map(|&buffer| self.slots[buffer].failure().cloned())
         };
         let failures: Vec<_> = step.outputs.iter().map(failure_of).collect();
         if failures.iter().any(Option::is_none) {
@@ -84,14 +93,19 @@ impl Run<'_> {
     }
 
     /// The inputs, and then the outputs.
-    fn handles(&self, step: &Step) -> impl Iterator<Item = &Handle> {
-        let outputs = step.outputs.iter().map(|output| &output.buffer);
-        step.inputs.iter().chain(outputs).map(|&buffer| self.slots[buffer].memory())
+    fn handles(&self, step: &Step) -> impl Iterator<Item = Handle> {
+        let memory = |buffer: BufferId| self.slots[buffer].memory().clone();
+        let outputs = step.outputs.iter().map(move |output| match output.unbound {
+            0 => memory(output.buffer),
+            unbound => memory(output.buffer).offset_end(unbound as u64),
+        });
+        step.inputs.iter().copied().map(memory).chain(outputs)
     }
 
     fn launch_now(&mut self, number: usize) {
         let step = &self.executable.program.steps[number];
-        let (handles, scalars) = (self.handles(step).collect::<Vec<_>>(), step.scalars(&self.scalars));
+        let (owned, scalars) = (Vec::from_iter(self.handles(step)), step.scalars(&self.scalars));
+        let handles = Vec::from_iter(&owned);
         let (inputs, outputs) = handles.split_at(step.inputs.len());
         let (buffers, client) = (&Buffers { inputs, outputs, scalars: &scalars }, &self.device.client);
         // A kernel that does not compile marks its outputs too, so the cause is only among the inputs then.
@@ -106,7 +120,9 @@ impl Run<'_> {
         };
         let outcome = match STAND_IN.get() {
             Some(StandIn::Card(..)) => Ok(()),
-            Some(StandIn::Host) => host::interpret(self.executable.plan(number), client, buffers),
+            Some(StandIn::Host) => {
+                host::interpret(self.executable.plan(number), client, buffers, &step.outputs)
+            }
             None if self.device.settings.verifies
                 && !client.is_capturing()
                 && self.executable.is_new(number) =>

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `window` | keeps a window's programs, and runs the one for a call's sizes |
 //! | `steps`, `kernels`, `burn`, `convert` | runs a program's steps: Kerf's launches, and the work that is Burn's |
+//! | `reuse` | the steps that keep a tensor's memory if they can |
 //! | `run`, `slot` | the buffers of one run |
 //! | `deferred` | leaves launches to the device's thread |
 //! | `executable`, `forecast` | compiles a program, and starts on its kernels |
@@ -27,6 +28,7 @@ mod host;
 mod kernels;
 mod mended;
 mod recovery;
+mod reuse;
 mod run;
 mod slot;
 mod steps;

@@ -7,7 +7,7 @@ use super::{
     slot::Slot,
 };
 use crate::import::BurnsWork;
-use kerf_compiler::{ir::Order, program::Work};
+use kerf_compiler::program::Work;
 use kerf_core::compile::is_out_of_memory;
 use std::cell::LazyCell;
 
@@ -24,8 +24,7 @@ impl Run<'_> {
                 Work::External(external, operands) => match &bindings.burns[external.id] {
                     BurnsWork::Operation(position, reason) => {
                         if self.may_run_on_burn(step, *position, reason.as_ref(), context) {
-                            let has_channels_last = external.order == Order::ChannelsLast;
-                            self.run_on_burn(step, *position, operands, has_channels_last, context, unfused);
+                            self.run_on_burn(step, *position, operands, context, unfused);
                         }
                     }
                     BurnsWork::Unpack => self.unpack(step),
@@ -33,6 +32,7 @@ impl Run<'_> {
                     conversion => self.convert(step, conversion),
                 },
                 Work::Conform(layout) => self.conform(step, layout),
+                Work::Take(layout) => self.take(step, layout),
                 _ => self.launch(number),
             }
             self.free(&step.freed);

@@ -200,7 +200,7 @@ mod tests {
     fn a_window_ends_once_all_that_it_makes_is_dropped() {
         let mut stream = Stream::default();
         let [x] = stream.inputs();
-        let floor = stream.floor(&x);
+        let floor = stream.tan(&x);
         assert_eq!(shown(test_device(|_| ()), &stream).status(), FuserStatus::Open);
         stream.drop(floor);
         let fuser = shown(test_device(|_| ()), &stream);
@@ -213,7 +213,7 @@ mod tests {
         let length = |scale: usize| {
             let mut stream = Stream::default();
             let [x] = stream.inputs();
-            stream.floor(&x);
+            stream.tan(&x);
             stream.attention(scale as f64);
             shown_on(state.clone(), &stream).len()
         };

@@ -7,7 +7,7 @@ use crate::{operation::Function, trace::Form};
 use kerf_compiler::ir::{Builder, View};
 use kerf_core::{
     DType,
-    expr::{Binary, Unary},
+    expr::{Binary, Integral, Unary},
 };
 
 /// `arguments` are the tensors and then the scalars, all in `shape`. The first has `dtype`.
@@ -32,7 +32,28 @@ pub fn lower(
         }
         (_, Form::Nan, [_, nan, _]) => nan.clone(),
         (Function::Unary(function), _, [x]) => builder.unary(function, x),
+        (Function::Rounding(function), _, [x]) => {
+            let rounded = builder.round(x, dtype);
+            builder.unary(function, &rounded)
+        }
         (Function::Arithmetic(function), _, [x, y]) => builder.binary(function, x, y),
+        (Function::Integral(shift @ (Integral::ShiftLeft | Integral::ShiftRight)), _, [x, count])
+            if dtype.size() < 4 =>
+        {
+            let last_bit = builder.number_like(count, 8 * dtype.size() as i64 - 1);
+            let count = builder.integral(Integral::And, count, &last_bit);
+            builder.integral(shift, x, &count)
+        }
+        (Function::Integral(function), _, [x, y]) => builder.integral(function, x, y),
+        (Function::Complement, _, [x]) => {
+            let ones = builder.number_like(x, -1);
+            builder.integral(Integral::Xor, x, &ones)
+        }
+        (Function::IsInfinite, _, [x]) => {
+            let (rounded, infinity) = (builder.round(x, dtype), builder.constant(f32::INFINITY, shape));
+            let size = builder.with_dtype(dtype, |builder| builder.unary(Unary::Abs, &rounded));
+            builder.binary(Binary::Equal, &size, &infinity)
+        }
         (Function::Compare { test, swapped, negated }, _, [left, right]) => {
             let [left, right] = [left, right].map(|side| builder.round(side, dtype));
             let (left, right) = if swapped { (right, left) } else { (left, right) };
@@ -53,7 +74,8 @@ pub fn lower(
         }
         (Function::Cast, _, [x]) => {
             let exact = builder.round(x, dtype);
-            builder.round(&exact, builder.dtype)
+            let float = if builder.dtype.is_float() { builder.convert(&exact, DType::F32) } else { exact };
+            builder.round(&float, builder.dtype)
         }
         (Function::Not, _, [x]) => builder.not(x),
         (Function::Or, _, [x, y]) => builder.select(x, x, y),

@@ -1,14 +1,14 @@
 //! The work that Burn does in the middle of a program, and the tensors that pass between Burn and Kerf.
 
 use super::{
-    importer::{Entry, Importer, dtype},
+    importer::{Importer, dtype},
     work::BurnsWork,
 };
 use crate::{
     operation::{Meaning, describe},
     reason::Reason,
 };
-use burn_ir::{BaseOperationIr, ModuleOperationIr, OperationIr, TensorIr};
+use burn_ir::{ModuleOperationIr, OperationIr, TensorIr};
 use kerf_compiler::ir::{Effect, External, Handover, Op, Order, View};
 use std::sync::Arc;
 
@@ -20,8 +20,11 @@ impl Importer<'_> {
                 let (operation, meaning) = (&self.trace.operations[position], &self.trace.meanings[position]);
                 let is_barrier = matches!(meaning, Meaning::Other { is_barrier: true });
                 let effect = if is_barrier { Effect::Barrier } else { Effect::MayDraw };
-                let is_counted = !matches!(meaning, Meaning::View(_));
-                (describe(operation), is_counted, effect, self.order(operation, meaning))
+                let is_empty = |out: &TensorIr| self.sizes.shape(out).contains(&0);
+                let is_counted =
+                    is_barrier || !(matches!(meaning, Meaning::View(_)) || operation.outputs().all(is_empty));
+                let order = if is_channels_last(operation) { Order::ChannelsLast } else { Order::Rows };
+                (describe(operation), is_counted, effect, order)
             }
             BurnsWork::Dequantize(_) => ("Dequantize".to_owned(), true, Effect::None, Order::Rows),
             BurnsWork::Quantize(..) => ("Quantize".to_owned(), true, Effect::None, Order::Dense),
@@ -34,18 +37,6 @@ impl Importer<'_> {
         self.builder.add(Op::External(Arc::new(external)), operands, &[])
     }
 
-    /// How Burn's kernels are expected to lay out the results of `operation`.
-    fn order(&self, operation: &OperationIr, meaning: &Meaning) -> Order {
-        let is_float = |tensor: &TensorIr| self.takes(tensor) && tensor.dtype.is_float();
-        match (operation, meaning) {
-            (_, Meaning::Cat(_)) if operation.nodes().into_iter().all(is_float) => Order::Either,
-            // A reshape mostly keeps the memory of a dense tensor.
-            (OperationIr::BaseInt(BaseOperationIr::Reshape(_)), _) => Order::Dense,
-            _ if is_channels_last(operation) => Order::ChannelsLast,
-            _ => Order::Rows,
-        }
-    }
-
     pub(super) fn leave_to_burn(&mut self, position: usize, reason: Option<Reason>) {
         let operation = &self.trace.operations[position];
         let operands = operation.inputs().map(|input| self.export(input)).collect();
@@ -56,7 +47,8 @@ impl Importer<'_> {
     /// Makes `tensor` the next result of `work`.
     pub(super) fn result(&mut self, work: &View, tensor: &TensorIr) {
         let view = self.builder.result(work, dtype(tensor), &self.sizes.shape(tensor), None);
-        self.entries.insert(tensor.id, Entry::of_burns(view));
+        let entry = self.of_burns(tensor, view);
+        self.entries.insert(tensor.id, entry);
     }
 
     /// A tensor as Burn can take it. It may be broadcast only where Burn's own would be.

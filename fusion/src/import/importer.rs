@@ -2,7 +2,7 @@
 
 use super::work::BurnsWork;
 use crate::{
-    operation::{kerf_dtype, quantized::Packed},
+    operation::{is_integer, kerf_dtype, quantized::Packed},
     trace::{Sizes, Trace},
 };
 use burn_ir::{TensorId, TensorIr};
@@ -46,10 +46,6 @@ impl Entry {
         let (stored, is_burns, is_expanded, is_tiled, base, packed) = Default::default();
         Self { view, stored, is_burns, is_expanded, is_tiled, base, packed }
     }
-
-    pub fn of_burns(view: View) -> Self {
-        Self { is_burns: true, is_expanded: true, ..Self::new(view) }
-    }
 }
 
 impl Importer<'_> {
@@ -63,7 +59,16 @@ impl Importer<'_> {
         self.entries[&tensor.id].view.clone()
     }
 
-    /// Makes `tensor` what `lower` returns. That gets the tensor's shape, and a builder of values of its type.
+    /// The entry of `tensor`, which Burn has made and `view` is all of.
+    pub fn of_burns(&mut self, tensor: &TensorIr, view: View) -> Entry {
+        if is_integer(tensor.dtype) {
+            self.builder.mark_integers(&view);
+        }
+        Entry { is_burns: true, is_expanded: true, ..Entry::new(view) }
+    }
+
+    /// Makes `tensor` what `lower` returns. That gets the tensor's shape, and a builder of values of its type. An integer
+    /// is converted to that type.
     pub fn define(
         &mut self,
         tensor: &TensorIr,
@@ -71,6 +76,7 @@ impl Importer<'_> {
     ) -> &mut Entry {
         self.builder.dtype = dtype(tensor);
         let view = lower(&mut self.builder, &self.sizes.shape(tensor));
+        let view = if is_integer(tensor.dtype) { self.builder.convert(&view, dtype(tensor)) } else { view };
         let view = if self.kept.contains(&tensor.id) { self.builder.keep(&view) } else { view };
         self.entries.entry(tensor.id).insert_entry(Entry::new(view)).into_mut()
     }

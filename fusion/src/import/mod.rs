@@ -4,9 +4,11 @@ mod adamw;
 mod element_wise;
 mod external;
 mod importer;
+mod indexing;
 mod operations;
 mod products;
 mod quantized;
+mod random;
 mod work;
 
 pub use work::BurnsWork;
@@ -88,7 +90,7 @@ pub fn import(
 }
 
 fn add_inputs(importer: &mut Importer) {
-    let Importer { trace, sizes, builder, entries, .. } = importer;
+    let (trace, sizes) = (importer.trace, importer.sizes);
     for (tensor, input) in trace.inputs.iter().zip(&sizes.inputs) {
         let (shape, packed) = (sizes.shape(tensor), input.as_ref().and_then(|input| input.packed.as_deref()));
         let op = Op::Input(Input {
@@ -96,9 +98,10 @@ fn add_inputs(importer: &mut Importer) {
             bytes: input.as_ref().map_or(0, |input| input.bytes),
             owner: (!trace.consumed.contains(&tensor.id)).then(|| tensor.id.value()),
         });
-        let view = builder.with_dtype(dtype(tensor), |builder| builder.add(op, [], &shape));
+        let view = importer.builder.with_dtype(dtype(tensor), |builder| builder.add(op, [], &shape));
         let packed = packed.map(|packed| (view.clone(), packed.clone()));
-        entries.insert(tensor.id, Entry { is_tiled: input.is_none(), packed, ..Entry::of_burns(view) });
+        let entry = Entry { is_tiled: input.is_none(), packed, ..importer.of_burns(tensor, view) };
+        importer.entries.insert(tensor.id, entry);
     }
 }
 

@@ -1,15 +1,17 @@
 //! From Burn's IR to a [`Meaning`].
 
 use super::{
-    ADAMW, AdamW, ElementWise, Function, Meaning, Reduce, View, ViewKind, convolution::as_convolution,
-    fits_f32,
+    ADAMW, AdamW, ElementWise, Function, Indexing, Meaning, Reduce, View, ViewKind,
+    convolution::as_convolution, is_computed, is_integer,
 };
 use burn_ir::*;
-use burn_std::{Distribution, IndexingUpdateOp};
 use kerf_compiler::ops::Fold;
-use kerf_core::expr::{Binary, Unary};
+use kerf_core::expr::{Binary, Integral, Unary};
 
 pub fn meaning(operation: &OperationIr) -> Meaning {
+    if let Some(indexing) = Indexing::of(operation) {
+        return Meaning::Indexing(indexing.into());
+    }
     let known = match operation {
         OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(Meaning::Matmul(matmul.clone())),
         OperationIr::Custom(CustomOpIr { id, inputs, outputs, scalars }) if ADAMW.contains(&id.as_str()) => {
@@ -34,7 +36,8 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
         OperationIr::Init(_) => Some(Meaning::Upload),
         OperationIr::Drop(_) => Some(Meaning::Drop),
         OperationIr::Float(_, operation) => float(operation),
-        OperationIr::NumericFloat(_, operation) => numeric(operation),
+        OperationIr::NumericFloat(_, operation) | OperationIr::NumericInt(_, operation) => numeric(operation),
+        OperationIr::Int(operation) => integer(operation),
         // Burn files some operations on floats under integers, so only the tensors' types tell.
         OperationIr::BaseFloat(operation)
         | OperationIr::BaseInt(operation)
@@ -54,7 +57,7 @@ fn element_wise(
     scalars: &[ScalarIr],
     out: &TensorIr,
 ) -> Option<Meaning> {
-    let fits = tensors.iter().chain([&out]).all(|tensor| fits_f32(tensor.dtype));
+    let fits = tensors.iter().chain([&out]).all(|tensor| is_computed(tensor.dtype));
     let (tensors, scalars) = (tensors.iter().map(|&tensor| tensor.clone()).collect(), scalars.to_vec());
     fits.then(|| Meaning::ElementWise(ElementWise { name, function, tensors, scalars, out: out.clone() }))
 }
@@ -87,7 +90,7 @@ fn reduce(
     [out, index]: [Option<&TensorIr>; 2],
 ) -> Option<Meaning> {
     let (axes, out, index) = (axes.map(<[usize]>::to_vec), out.cloned(), index.cloned());
-    fits_f32(input.dtype)
+    is_computed(input.dtype)
         .then(|| Meaning::Reduce(Reduce { name, fold, input: input.clone(), axes, out, index }))
 }
 
@@ -123,12 +126,38 @@ fn float(operation: &FloatOperationIr) -> Option<Meaning> {
         Powf(op) => binary("powf", Function::Arithmetic(Binary::Pow), op),
         PowfScalar(op) => scalar("powf_scalar", Function::Arithmetic(Binary::Pow), op),
         IsNan(op) => unary("is_nan", Function::Unary(Unary::IsNan), op),
-        Random(RandomOpIr { out, distribution: Distribution::Bernoulli(probability) })
-            if fits_f32(out.dtype) =>
-        {
-            Some(Meaning::Bernoulli(out.clone(), *probability))
-        }
+        IsInf(op) => unary("is_inf", Function::IsInfinite, op),
+        Floor(op) => unary("floor", Function::Rounding(Unary::Floor), op),
+        Ceil(op) => unary("ceil", Function::Rounding(Unary::Ceil), op),
+        Trunc(op) => unary("trunc", Function::Rounding(Unary::Trunc), op),
+        Round(op) => unary("round", Function::Rounding(Unary::Round), op),
+        IntoInt(op) => cast(op),
+        Random(op) => random(op),
         _ => None,
+    }
+}
+
+fn random(RandomOpIr { out, distribution }: &RandomOpIr) -> Option<Meaning> {
+    is_computed(out.dtype).then(|| Meaning::Random(out.clone(), *distribution))
+}
+
+fn integer(operation: &IntOperationIr) -> Option<Meaning> {
+    use {IntOperationIr::*, Integral::*};
+    let of = Function::Integral;
+    match operation {
+        IntoFloat(op) => cast(op),
+        BitwiseAnd(op) => binary("bitwise_and", of(And), op),
+        BitwiseOr(op) => binary("bitwise_or", of(Or), op),
+        BitwiseXor(op) => binary("bitwise_xor", of(Xor), op),
+        BitwiseLeftShift(op) => binary("left_shift", of(ShiftLeft), op),
+        BitwiseRightShift(op) => binary("right_shift", of(ShiftRight), op),
+        BitwiseAndScalar(op) => scalar("bitwise_and", of(And), op),
+        BitwiseOrScalar(op) => scalar("bitwise_or", of(Or), op),
+        BitwiseXorScalar(op) => scalar("bitwise_xor", of(Xor), op),
+        BitwiseLeftShiftScalar(op) => scalar("left_shift", of(ShiftLeft), op),
+        BitwiseRightShiftScalar(op) => scalar("right_shift", of(ShiftRight), op),
+        BitwiseNot(op) => unary("bitwise_not", Function::Complement, op),
+        Matmul(_) => None,
     }
 }
 
@@ -147,6 +176,13 @@ fn numeric(operation: &NumericOperationIr) -> Option<Meaning> {
         SubScalar(op) => scalar("sub_scalar", Arithmetic(Binary::Sub), op),
         MulScalar(op) => scalar("mul_scalar", Arithmetic(Binary::Mul), op),
         DivScalar(op) => scalar("div_scalar", Arithmetic(Binary::Div), op),
+        Rem(op) if is_integer(op.out.dtype) => binary("remainder", Function::Integral(Integral::Rem), op),
+        RemScalar(op) if is_integer(op.out.dtype) => {
+            scalar("remainder", Function::Integral(Integral::Rem), op)
+        }
+        Powi(op) if is_integer(op.out.dtype) => binary("powi", Arithmetic(Binary::Pow), op),
+        PowiScalar(op) if is_integer(op.out.dtype) => scalar("powi", Arithmetic(Binary::Pow), op),
+        IntRandom(op) => random(op),
         Abs(op) => unary("abs", Function::Unary(Unary::Abs), op),
         Neg(op) => unary("neg", Function::Unary(Unary::Neg), op),
         Lower(op) => binary("lower", compare(Less, false, false), op),
@@ -185,10 +221,6 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
     let view = |input: &TensorIr, out: &TensorIr, kind| {
         Some(Meaning::View(View { input: input.clone(), out: out.clone(), kind }))
     };
-    // Adding Bools is an `or`, which a sum is not.
-    let adds = |tensor: &TensorIr, update| {
-        fits_f32(tensor.dtype) && tensor.dtype.is_float() && update == IndexingUpdateOp::Add
-    };
     match operation {
         Reshape(op) => view(&op.input, &op.out, ViewKind::Reshape),
         Expand(op) => view(&op.input, &op.out, ViewKind::Expand),
@@ -198,16 +230,13 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
             axes.swap(op.dim1, op.dim2);
             view(&op.input, &op.out, ViewKind::Permute(axes))
         }
-        RepeatDim(op) if fits_f32(op.out.dtype) => view(&op.tensor, &op.out, ViewKind::Repeat(op.dim)),
-        Slice(op) if fits_f32(op.out.dtype) => view(
+        RepeatDim(op) if is_computed(op.out.dtype) => view(&op.tensor, &op.out, ViewKind::Repeat(op.dim)),
+        Slice(op) if is_computed(op.out.dtype) => view(
             &op.tensor,
             &op.out,
             ViewKind::Slice(op.ranges.iter().map(|range| range.start as usize).collect()),
         ),
-        Cat(op) if fits_f32(op.out.dtype) => Some(Meaning::Cat(op.clone())),
-        Gather(op) if fits_f32(op.out.dtype) => Some(Meaning::Gather(op.clone())),
-        Scatter(op) if adds(&op.out, op.update) => Some(Meaning::Scatter(op.clone())),
-        SelectAssign(op) if adds(&op.out, op.update) => Some(Meaning::SelectAssign(op.clone())),
+        Unfold(op) => view(&op.input, &op.out, ViewKind::Unfold { axis: op.dim, step: op.step }),
         Any(op) => of_all("any", Fold::Any, op),
         AnyDim(op) => along("any", Fold::Any, op),
         All(op) => of_all("all", Fold::All, op),
@@ -224,7 +253,7 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
         NotEqualElem(op) => scalar("not_equal_elem", compare(Binary::Equal, false, true), op),
         Cast(op) => cast(op),
         Ones(op) => element_wise("ones", Function::Constant(1.0), &[], &[], &op.out),
-        Zeros(op) => element_wise("zeros", Function::Constant(0.0), &[], &[], &op.out),
+        Zeros(op) | Empty(op) => element_wise("zeros", Function::Constant(0.0), &[], &[], &op.out),
         _ => None,
     }
 }
@@ -232,11 +261,10 @@ fn base(operation: &BaseOperationIr) -> Option<Meaning> {
 fn boolean(operation: &BoolOperationIr) -> Option<Meaning> {
     use BoolOperationIr::*;
     match operation {
-        IntoFloat(op) => cast(op),
+        IntoFloat(op) | IntoInt(op) => cast(op),
         Not(op) => unary("not", Function::Not, op),
         And(op) => binary("and", Function::Arithmetic(Binary::Mul), op),
         Or(op) => binary("or", Function::Or, op),
         Xor(op) => binary("xor", compare(Binary::Equal, false, true), op),
-        IntoInt(_) => None,
     }
 }

@@ -2,22 +2,25 @@
 
 mod attention;
 mod convolution;
+mod indexing;
 mod meaning;
+mod pool;
 mod product;
 pub mod quantized;
+mod types;
 
 pub use attention::{check_attention, has_grouped_heads};
 pub use convolution::{Convolve, is_deformable};
+pub use indexing::Indexing;
 pub use meaning::meaning;
+pub use pool::{Pool, PoolKind};
 pub use product::Product;
+pub use types::{is_computed, is_integer, is_quantized, kerf_dtype};
 
 use burn_ir::*;
-use burn_std::{BoolStore, DType};
+use burn_std::{DType, Distribution};
 use kerf_compiler::ops::Fold;
-use kerf_core::{
-    DType as KerfType,
-    expr::{Binary, Unary},
-};
+use kerf_core::expr::{Binary, Integral, Unary};
 
 #[derive(Clone, Debug)]
 pub enum Meaning {
@@ -27,13 +30,8 @@ pub enum Meaning {
     ElementWise(ElementWise),
     Reduce(Reduce),
     View(View),
-    Cat(CatOpIr),
-    Gather(GatherOpIr),
-    /// Kerf takes these two only where they add.
-    Scatter(ScatterOpIr),
-    SelectAssign(SelectAssignOpIr),
-    /// Ones with this probability, and zeros.
-    Bernoulli(TensorIr, f64),
+    Indexing(Box<Indexing>),
+    Random(TensorIr, Distribution),
     AdamW(AdamW),
     /// Its result exists before the window runs.
     Upload,
@@ -64,7 +62,10 @@ impl ElementWise {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
     Unary(Unary),
+    /// To a whole number.
+    Rounding(Unary),
     Arithmetic(Binary),
+    Integral(Integral),
     /// `swapped` exchanges the arguments, and `negated` inverts the result.
     Compare {
         test: Binary,
@@ -72,6 +73,9 @@ pub enum Function {
         negated: bool,
     },
     Reciprocal,
+    IsInfinite,
+    /// Of each bit.
+    Complement,
     /// Of a tensor, a mask, and the value where the mask is set.
     Replace,
     Clamp,
@@ -137,12 +141,41 @@ pub enum ViewKind {
     Repeat(usize),
     /// The number of each axis's range, whose bounds come with each call.
     Slice(Vec<usize>),
+    /// Windows along an axis, whose elements become the last axis.
+    Unfold {
+        axis: usize,
+        step: usize,
+    },
 }
 
 impl Meaning {
     /// Whether it is a matmul, a convolution or an `attention` call.
     pub fn is_product(&self) -> bool {
         matches!(self, Self::Matmul(_) | Self::Convolution(_) | Self::Attention(_))
+    }
+
+    /// Its scalars, the function that takes them, and the type that Burn computes that in.
+    pub fn scalars(&self) -> Option<(&[ScalarIr], Function, DType)> {
+        match self {
+            Self::ElementWise(step) if !step.scalars.is_empty() => {
+                Some((&step.scalars, step.function, step.dtype()))
+            }
+            Self::Indexing(indexing)
+                if let Indexing::Pad(PadOpIr { mode: PadModeIr::Constant(fill), out, .. }) = &**indexing =>
+            {
+                Some((std::slice::from_ref(fill), Function::Full, out.dtype))
+            }
+            _ => None,
+        }
+    }
+
+    /// The numbers of its ranges, whose bounds come with each call.
+    pub fn ranges(&self) -> &[usize] {
+        match self {
+            Self::View(View { kind: ViewKind::Slice(numbers), .. }) => numbers,
+            Self::Indexing(indexing) if let Indexing::SliceAssign(_, numbers) = &**indexing => numbers,
+            _ => &[],
+        }
     }
 
     /// What Burn calls it, if Kerf can compute it.
@@ -152,11 +185,8 @@ impl Meaning {
             Self::Attention(_) => "attention",
             Self::Convolution(_) => "convolution",
             Self::ElementWise(ElementWise { name, .. }) | Self::Reduce(Reduce { name, .. }) => name,
-            Self::Cat(_) => "cat",
-            Self::Gather(_) => "gather",
-            Self::Scatter(_) => "scatter",
-            Self::SelectAssign(_) => "select_assign",
-            Self::Bernoulli(..) => "random",
+            Self::Indexing(indexing) => indexing.name(),
+            Self::Random(..) => "random",
             Self::AdamW(_) => "adamw",
             Self::View(_) | Self::Upload | Self::Drop | Self::Other { .. } => return None,
         })
@@ -174,10 +204,6 @@ pub fn multiplied_types(matmul: &MatmulOpIr) -> [DType; 2] {
     let types = [&matmul.lhs, &matmul.rhs, &matmul.out].map(|tensor| tensor.dtype);
     let float = types.into_iter().find(|dtype| !is_quantized(*dtype)).unwrap_or(DType::F32);
     [0, 1].map(|side| if is_quantized(types[side]) { float } else { types[side] })
-}
-
-pub fn is_quantized(dtype: DType) -> bool {
-    matches!(dtype, DType::QFloat(_))
 }
 
 /// The tensor that `operation` sends to other devices, if it is an all-reduce.
@@ -207,7 +233,7 @@ pub fn updated(
     }
 }
 
-/// The name of any operation, such as `CumSum of i32`. Burn's IR has none but that of its variant.
+/// The name of any operation, such as `Tan of f32`. Burn's IR has none but that of its variant.
 pub fn describe(operation: &OperationIr) -> String {
     let text = format!("{operation:?}");
     let head = text.split('{').next().unwrap_or_default();
@@ -220,28 +246,4 @@ pub fn describe(operation: &OperationIr) -> String {
         Some(tensor) => format!("{variant} of {}", tensor.dtype.name()),
         None => variant.to_owned(),
     }
-}
-
-/// How Kerf reads a tensor of Burn's type, unless it is quantized.
-pub fn kerf_dtype(dtype: DType) -> Option<KerfType> {
-    Some(match dtype {
-        DType::F64 => KerfType::F64,
-        DType::F32 | DType::Flex32 => KerfType::F32,
-        DType::F16 => KerfType::F16,
-        DType::BF16 => KerfType::BF16,
-        DType::I64 => KerfType::I64,
-        DType::I32 => KerfType::I32,
-        DType::I16 => KerfType::I16,
-        DType::I8 => KerfType::I8,
-        DType::U64 => KerfType::U64,
-        DType::U32 | DType::Bool(BoolStore::U32) => KerfType::U32,
-        DType::U16 => KerfType::U16,
-        DType::U8 | DType::Bool(BoolStore::U8 | BoolStore::Native) => KerfType::U8,
-        DType::QFloat(_) => return None,
-    })
-}
-
-/// Whether kernels that compute in f32 can hold values of this type.
-pub fn fits_f32(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::Flex32 | DType::Bool(_))
 }

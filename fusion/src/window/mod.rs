@@ -10,6 +10,7 @@
 //! read and the program still holds, as autodiff does until backward. So forward and backward are one window, and what
 //! backward needs of a norm or a softmax can be computed again and not stored. Attention's [`weights`] count as saved too.
 //! So, for a while, does a product of selected rows: that is an expert, and the layer's other experts can share its launch.
+//! So does a scatter, because the next one may share its sort.
 //! [`budget`] and [`variants`] can end a window sooner.
 //!
 //! ```text
@@ -26,8 +27,9 @@ pub mod budget;
 pub mod variants;
 mod weights;
 
-use crate::operation::{ElementWise, Meaning, meaning, updated};
+use crate::operation::{ElementWise, Meaning, is_integer, meaning, updated};
 use burn_ir::{BaseOperationIr, MatmulOpIr, OperationIr, TensorId, TensorStatus};
+use burn_std::Distribution;
 use std::collections::HashSet;
 use weights::Weights;
 
@@ -65,7 +67,7 @@ pub struct Window {
     weights: Option<Weights>,
     /// When the saved tensors last changed.
     last_change: Option<usize>,
-    /// The rows that were last selected from a tensor, and when such rows were last multiplied.
+    /// The rows that were last selected from a tensor, and when such rows were last multiplied or scattered.
     selected: Option<TensorId>,
     last_expert: Option<usize>,
 }
@@ -135,7 +137,7 @@ impl Window {
     }
 
     fn awaits_experts(&self) -> bool {
-        self.last_expert.is_some_and(|since| self.operations.len() - since < PATIENCE)
+        self.updates == 0 && self.last_expert.is_some_and(|since| self.operations.len() - since < PATIENCE)
     }
 
     fn follow_experts(&mut self, operation: &OperationIr, meaning: &Meaning) {
@@ -143,6 +145,9 @@ impl Window {
             (OperationIr::BaseFloat(BaseOperationIr::Select(rows)), _) => self.selected = Some(rows.out.id),
             (_, Meaning::Matmul(matmul)) if self.selected == Some(matmul.lhs.id) => {
                 self.last_expert = Some(self.operations.len());
+            }
+            (OperationIr::BaseFloat(BaseOperationIr::SelectAssign(_)), _) => {
+                self.last_expert = Some(self.operations.len())
             }
             _ => {}
         }
@@ -213,9 +218,13 @@ impl Window {
             Meaning::Drop => {
                 is_after_backward && matches!(self.operations.last(), Some(OperationIr::Drop(_)))
             }
-            Meaning::Matmul(_) | Meaning::Attention(_) | Meaning::Convolution(_) | Meaning::Other { .. } => {
-                self.updates > 0
-            }
+            Meaning::Matmul(_)
+            | Meaning::Attention(_)
+            | Meaning::Convolution(_)
+            | Meaning::Indexing(_)
+            | Meaning::Random(..)
+            | Meaning::Other { .. } => self.updates > 0,
+            Meaning::ElementWise(step) => self.updates > 0 && is_integer(step.dtype()),
             Meaning::Reduce(reduce) => self.updates > 0 && reduce.axes.is_some(),
             _ => false,
         }
@@ -223,8 +232,11 @@ impl Window {
 
     fn follow_saved(&mut self, operation: &OperationIr, meaning: &Meaning) {
         let made = match meaning {
-            Meaning::Reduce(reduce) if reduce.axes.is_some() => reduce.out.as_ref(),
-            Meaning::Bernoulli(mask, _) => Some(mask),
+            Meaning::Reduce(reduce) if reduce.axes.is_some() && !is_integer(reduce.input.dtype) => {
+                reduce.out.as_ref()
+            }
+            Meaning::View(view) => self.statistics.contains(&view.input.id).then_some(&view.out),
+            Meaning::Random(mask, Distribution::Bernoulli(_)) => Some(mask),
             Meaning::ElementWise(ElementWise { tensors, out, .. }) => (!tensors.is_empty()
                 && tensors.iter().all(|tensor| self.statistics.contains(&tensor.id)))
             .then_some(out),
@@ -288,7 +300,7 @@ mod tests {
         let [x] = stream.inputs();
         let total = stream.sum_rows(&x);
         stream.add(&x, &total);
-        (0..3 * QUIET).for_each(|_| _ = stream.floor(&x));
+        (0..3 * QUIET).for_each(|_| _ = stream.tan(&x));
         assert_eq!(first_end(&stream), Some(1 + 2 * QUIET));
     }
 
@@ -297,7 +309,7 @@ mod tests {
         for has_backward in [true, false] {
             let mut stream = Stream::default();
             let [x, w] = stream.inputs();
-            let gradient = if has_backward { stream.matmul(&x, &w) } else { stream.floor(&x) };
+            let gradient = if has_backward { stream.matmul(&x, &w) } else { stream.tan(&x) };
             stream.operations.truncate(usize::from(has_backward));
             for _ in 0..2 * UPDATES {
                 let [parameter] = stream.inputs();

@@ -11,7 +11,10 @@ use burn::{
         IndexingUpdateOp::Add,
         activation::*,
         module,
-        ops::{ConvOptions, ConvTransposeOptions},
+        ops::{
+            AvgPoolOptions, ConvOptions, ConvTransposeOptions, InterpolateMode, InterpolateOptions,
+            MaxPoolOptions, PadMode,
+        },
     },
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
@@ -104,7 +107,7 @@ impl Program<'_> {
 
     fn step(&mut self, step: usize) {
         let x = self.operand();
-        let result = match self.below(24) {
+        let result = match self.below(27) {
             _ if step == 0 => self.matmul(x),
             0..4 => self.matmul(x),
             4..7 => self.unary(x),
@@ -115,6 +118,7 @@ impl Program<'_> {
             18..20 => self.reduced(x),
             20 => self.convolved(x),
             21 => self.counted(x),
+            24..27 => self.moved(x),
             22 if self.below(8) == 0 => self.chained(x),
             _ => self.kept_and_read(x),
         };
@@ -165,7 +169,7 @@ impl Program<'_> {
         let mut line = own;
         line[axis] = 1;
         let (first, second, numbers) = (self.mask(own), self.mask(own), self.integers(own, 7));
-        let count = match self.below(7) {
+        let count = match self.below(9) {
             0 => first.bool_xor(second).any_dim(axis).int(),
             1 => first.bool_or(numbers.lower_elem(5)).all_dim(axis).int(),
             2 => first.bool_not().scatter(axis, self.integers(line, own[axis]), self.mask(line), Add).int(),
@@ -175,6 +179,8 @@ impl Program<'_> {
                 .flip([axis])
                 .narrow(axis, 1, own[axis])
                 .int(),
+            6 => (numbers + (i32::MAX - 3)).bitwise_right_shift_scalar(29).abs(),
+            7 => ((numbers - i32::MAX) * 65_537).sum_dim(axis) % 5,
             _ => (numbers.cumsum(axis) / 2).clamp(1, 6),
         };
         let dtype = x.dtype();
@@ -325,6 +331,33 @@ impl Program<'_> {
                     |other: [usize; 3]| (0..3).all(|index| index == axis || other[index] == own[index]);
                 Tensor::cat(vec![x, self.partner(shape, joins)], axis)
             }
+        }
+    }
+
+    /// Pads, pools and their kin. A maximum's gradient jumps at a tie, so those see numbers that have none.
+    fn moved(&mut self, x: Value) -> Value {
+        let (own, axis, size) = (x.dims(), self.below(3), 2 + self.below(3));
+        let apart =
+            Tensor::<1, Int>::arange(0..own[2] as i64, &x.device()).float().cast(x.dtype()).unsqueeze() * 4.0;
+        match self.below(8) {
+            0 => x.roll_dim(size, axis),
+            1 => x.pad(
+                (self.below(3), 1, 0, self.below(2)),
+                [PadMode::Edge, PadMode::Constant(0.5)][self.below(2)],
+            ),
+            2 => tanh(x).cumsum(axis) / 4.0,
+            3 if own[axis] >= size => x.unfold::<4, _>(axis, size, 2).mean_dim(3).squeeze_dim(3),
+            4 => module::avg_pool1d(x, AvgPoolOptions::new([size]).with_stride([2]).with_padding([size / 2])),
+            5 => {
+                let options = MaxPoolOptions::new([size]).with_stride([2]).with_padding([size / 2]);
+                tanh(module::max_pool1d(tanh(x) + apart, options) / 8.0)
+            }
+            6 => {
+                let options =
+                    InterpolateOptions::new(InterpolateMode::Bilinear).with_output_size([self.size(), 5]);
+                module::interpolate(x.unsqueeze(), options).squeeze_dim(0)
+            }
+            _ => module::adaptive_avg_pool1d(x, size),
         }
     }
 

@@ -8,9 +8,17 @@ use super::{
 };
 use kerf_core::{
     DType, Dims,
-    expr::{Binary, Node, Unary},
+    expr::{Binary, Integral, Node, Unary},
 };
 use kerf_nn::Reduction;
+
+/// An integer up to this size is compiled into a kernel. A larger one is mostly a tensor's size, and so an argument.
+const MAX_CONSTANT: u64 = 4;
+
+/// The type of the positions along an axis.
+pub fn position_type(extent: usize) -> DType {
+    if extent > i32::MAX as usize { DType::I64 } else { DType::I32 }
+}
 
 pub struct Builder {
     pub graph: Graph,
@@ -25,11 +33,14 @@ impl Builder {
     }
 
     pub fn add(&mut self, op: Op, operands: impl IntoIterator<Item = View>, shape: &[usize]) -> View {
+        let operands: Operands = operands.into_iter().collect();
+        let (dtype, arithmetic) = self.types(&op, &operands);
         let value = self.graph.values.push(Value {
             op,
-            operands: operands.into_iter().collect(),
+            operands,
             shape: shape.into(),
-            dtype: self.dtype,
+            dtype,
+            arithmetic,
             layout: Map::dense(shape),
             origin: self.origin,
             is_pinned: false,
@@ -37,6 +48,34 @@ impl Builder {
             accuracy: Accuracy::Full,
         });
         self.graph.whole(value)
+    }
+
+    /// The type that a new value is stored in, and its arithmetic.
+    fn types(&self, op: &Op, operands: &[View]) -> (DType, DType) {
+        let (of, dtype) = (|place: usize| self.graph[&operands[place]].arithmetic, self.dtype);
+        let arithmetic = match op {
+            Op::Apply(node) => node.arithmetic(of),
+            Op::Scatter(_) => of(1),
+            Op::Position | Op::Sort { .. } | Op::Scalar(Scalar::GivenInteger { .. } | Scalar::Integer(_)) => {
+                dtype.accumulator()
+            }
+            Op::Input(_) | Op::Result { .. } if matches!(dtype, DType::U8 | DType::U32) => DType::F32,
+            Op::Input(_) | Op::Result { .. } | Op::Product { .. } if !dtype.is_float() => dtype.accumulator(),
+            Op::Input(_) | Op::Result { .. } | Op::Product { .. } | Op::Scalar(_) | Op::Random => DType::F32,
+            Op::Output { .. } | Op::External(_) | Op::Attention(_) => DType::F32,
+            _ => of(0),
+        };
+        match *op {
+            Op::Apply(Node::Convert(to, _)) if !to.is_float() || !dtype.is_float() => (to, arithmetic),
+            Op::Apply(_) | Op::Reduce(_) if !arithmetic.is_float() => (arithmetic, arithmetic),
+            _ => (dtype, arithmetic),
+        }
+    }
+
+    /// Says that an input or a result holds integers. One of u8 or u32 is otherwise taken for Bools.
+    pub fn mark_integers(&mut self, x: &View) {
+        let value = &mut self.graph.values[x.value];
+        value.arithmetic = value.dtype.accumulator();
     }
 
     /// Does `work`, whose values have `dtype`.
@@ -65,11 +104,31 @@ impl Builder {
         matches!(self.graph[view].op, Op::Apply(node) if node == Node::Constant(value.to_bits()))
     }
 
+    /// `value` in the arithmetic and the shape of `x`.
+    pub fn number_like(&mut self, x: &View, value: i64) -> View {
+        match self.graph[x].arithmetic {
+            DType::F32 => self.constant(value as f32, &x.shape),
+            arithmetic => self.integer(arithmetic, value, &x.shape),
+        }
+    }
+
+    pub fn integer(&mut self, dtype: DType, value: i64, shape: &[usize]) -> View {
+        if value.unsigned_abs() <= MAX_CONSTANT {
+            return self.apply(Node::Integer(dtype.accumulator(), value as i32), &[]).expand(shape);
+        }
+        self.with_dtype(dtype.accumulator(), |builder| builder.scalar(Scalar::Integer(value), shape))
+    }
+
+    pub fn is_zero(&self, view: &View) -> bool {
+        matches!(self.graph[view].op, Op::Apply(Node::Constant(0) | Node::Integer(_, 0)))
+    }
+
     /// Each element's place along `axis`.
     pub fn position(&mut self, shape: &[usize], axis: usize) -> View {
         let mut line = Dims::from_elem(1, shape.len());
         line[axis] = shape[axis];
-        self.add(Op::Position, [], &line).expand(shape)
+        self.with_dtype(position_type(shape[axis]), |builder| builder.add(Op::Position, [], &line))
+            .expand(shape)
     }
 
     /// The operands have one shape. The value has only the axes along which one of them varies.
@@ -90,13 +149,35 @@ impl Builder {
         self.apply(Node::Binary(function, 0, 1), &[x.clone(), y.clone()])
     }
 
+    /// A function of `x` and a whole number.
+    pub fn with_number(&mut self, function: Binary, x: &View, value: i64) -> View {
+        if matches!((function, value), (Binary::Add | Binary::Sub, 0) | (Binary::Mul | Binary::Div, 1)) {
+            return x.clone();
+        }
+        let number = self.number_like(x, value);
+        self.binary(function, x, &number)
+    }
+
+    pub fn integral(&mut self, function: Integral, x: &View, y: &View) -> View {
+        self.apply(Node::Integral(function, 0, 1), &[x.clone(), y.clone()])
+    }
+
+    /// `x` as an f32, or as an integer of `dtype`.
+    pub fn convert(&mut self, x: &View, dtype: DType) -> View {
+        let dtype = if dtype.is_float() { DType::F32 } else { dtype };
+        let value = &self.graph[x];
+        if value.arithmetic == dtype || (value.is_integer() && value.dtype == dtype) {
+            return x.clone();
+        }
+        self.apply(Node::Convert(dtype, 0), std::slice::from_ref(x))
+    }
+
     pub fn select(&mut self, condition: &View, then: &View, otherwise: &View) -> View {
         self.apply(Node::Select(0, 1, 2), &[condition.clone(), then.clone(), otherwise.clone()])
     }
 
     pub fn not(&mut self, condition: &View) -> View {
-        let zero = self.constant(0.0, &condition.shape);
-        self.binary(Binary::Equal, condition, &zero)
+        self.with_number(Binary::Equal, condition, 0)
     }
 
     /// `x` as a tensor of `dtype` would hold it. That takes no new value if `x` is exact in that type.
@@ -106,6 +187,7 @@ impl Builder {
             Op::Apply(Node::Constant(_)) => self.is_constant(x, 0.0) || self.is_constant(x, 1.0),
             Op::Apply(Node::Round(rounded, _)) => rounded == dtype,
             Op::Scalar(Scalar::Given { .. }) => value.dtype == dtype,
+            Op::Load { .. } => value.dtype == dtype,
             _ => value.is_foreign() && value.dtype == dtype,
         };
         if is_exact || !dtype.is_half() {
@@ -129,7 +211,7 @@ impl Builder {
     pub fn pin(&mut self, x: &View) {
         let original = self.original(x);
         let value = &mut self.graph.values[original];
-        value.is_pinned = !value.is_foreign() && !value.is_virtual();
+        value.is_pinned = !value.is_foreign() && !value.is_virtual() && !value.is_integer();
     }
 
     /// `x` reduced over the axes that `shape` lacks.
@@ -160,6 +242,11 @@ impl Builder {
             return x.clone();
         }
         self.with_dtype(dtype, |builder| builder.add(Op::Copy, [x.clone()], &x.shape))
+    }
+
+    /// `x`, in a value that can lie in memory in its present type.
+    pub fn stored(&mut self, x: &View) -> View {
+        self.storable(x, self.graph[x].dtype)
     }
 
     /// The value that `view` is a copy of.

@@ -6,6 +6,7 @@ use super::{
     strides::elements,
     view::{ValueId, View},
 };
+use kerf_core::expr::Node;
 
 impl Graph {
     /// Names the first value that breaks a rule, and the rule.
@@ -24,6 +25,10 @@ impl Graph {
         rule(value.stored_operands().iter().all(is_stored), "only an expression reads a virtual value")?;
         let has_places = value.layout.reach(shape) == value.elements() && value.layout.is_nested(shape);
         rule(has_places || value.is_foreign() || shape.contains(&0), "each element has a place of its own")?;
+        rule(
+            !value.is_integer() || value.dtype.accumulator() == value.arithmetic,
+            "an integer is stored as one",
+        )?;
         rule(!value.is_kept || value.dtype.is_half(), "a kept value has 16 bits")?;
 
         let reduces = |from: &[usize], to: &[usize]| {
@@ -38,17 +43,41 @@ impl Graph {
                 [query, key, value].iter().all(|x| x.shape.len() == 4)
             }
             (Op::Result { number, .. }, [of]) => self.results(of.value).nth(*number) == Some(id),
-            (Op::Copy | Op::Conform, [x]) => x.shape == *shape,
+            (Op::Copy | Op::Conform | Op::Take { .. } | Op::Part { .. } | Op::Scan(_), [x]) => {
+                x.shape == *shape
+            }
             (Op::Apply(node), _) => {
+                let types = Vec::from_iter(
+                    node.operands().filter_map(|place| Some(self[operands.get(place)?].arithmetic)),
+                );
+                let agree = match (node, &types[..]) {
+                    (Node::Select(..), [condition, x, y]) => condition.is_float() && x == y,
+                    (Node::Binary(..), [x, y]) => x == y,
+                    (Node::Integral(..), [x, y]) => x == y && !x.is_float(),
+                    (Node::Round(..) | Node::Rank(_), [x]) => x.is_float(),
+                    _ => true,
+                };
+                rule(agree, "the operands' arithmetic suits the function")?;
                 node.operands().all(|place| place < operands.len())
                     && operands.iter().all(|x| x.shape == *shape)
             }
             (Op::Reduce(_), [x]) => reduces(&x.shape, shape) && elements(&x.shape) > value.elements(),
-            (&Op::Load { axis }, [source, index]) => {
-                let agrees = |other: usize| other == axis || source.shape[other] == shape[other];
-                index.shape == *shape && !self[index].dtype.is_float() && (0..shape.len()).all(agrees)
+            (Op::Load { .. }, [source, indices @ ..]) => {
+                (source.shape.len() == shape.len() + indices.len() && source.shape.starts_with(shape))
+                    && indices.iter().all(|index| index.shape == *shape && self[index].is_integer())
             }
-            (Op::ScatterRows, [indices, terms]) => terms.shape[..] == [indices.shape[0], shape[1]],
+            (Op::Sort { .. }, [keys]) => self[keys].is_integer() && shape[..] == [2, elements(&keys.shape)],
+            (Op::Scatter(_), [sorted, terms, initial @ ..]) => {
+                terms.shape[..] == [shape[0], sorted.shape[1], shape[2]]
+                    && initial.iter().all(|x| x.shape == *shape)
+            }
+            (&Op::Cat { axis }, pieces) => {
+                pieces.iter().map(|piece| piece.shape[axis]).sum::<usize>() == shape[axis]
+            }
+            (Op::Assign(spans), [base, _]) => *base == self.whole(base.value) && spans.len() == shape.len(),
+            (Op::Join { .. }, parts) => {
+                parts.iter().all(|part| matches!(self[part].op, Op::Part { .. } | Op::Take { .. }))
+            }
             (Op::Product { kind: Product::Matmul, .. }, [a, b]) => {
                 matches!((&a.shape[..], &b.shape[..]), (&[.., m, k], &[.., depth, n]) if k == depth && shape.ends_with(&[m, n]))
             }

@@ -33,6 +33,8 @@ pub struct Value {
     pub shape: Dims,
     /// The type that it is stored in.
     pub dtype: DType,
+    /// The type that it is computed in: f32, or an integer type of 32 or 64 bits.
+    pub arithmetic: DType,
     pub layout: Map,
     /// The number of the caller's operation that it is a part of.
     pub origin: usize,
@@ -85,10 +87,15 @@ impl Value {
         elements(&self.shape)
     }
 
+    pub fn is_integer(&self) -> bool {
+        !self.arithmetic.is_float()
+    }
+
     /// The size of its buffer, if that holds `dtype`.
     pub fn bytes(&self, dtype: DType) -> usize {
         match &self.op {
             Op::Input(input) => input.bytes,
+            Op::Join { bytes } | Op::Part { bytes } | Op::Take { bytes } => *bytes,
             // The caller's tensor may end with its last element.
             Op::Conform => self.layout.layout(dtype, &self.shape).buffer_bytes(),
             _ => self.layout.span(&self.shape).saturating_mul(dtype.size()),
@@ -97,17 +104,23 @@ impl Value {
 
     /// Whether a kernel that computes it can compute its operands too. Otherwise they must lie in memory.
     pub fn is_fusible(&self) -> bool {
-        matches!(self.op, Op::Apply(_) | Op::Copy | Op::Reduce(_) | Op::Load { .. })
+        matches!(self.op, Op::Apply(_) | Op::Copy | Op::Reduce(_) | Op::Load { .. } | Op::Part { .. })
     }
 
     /// The operands that a kernel can compute together with it.
     pub fn fusible_operands(&self) -> &[View] {
-        if self.is_fusible() { &self.operands } else { &[] }
+        &self.operands[self.stored_operands().len()..]
     }
 
     /// The operands that must lie in memory.
     pub fn stored_operands(&self) -> &[View] {
-        if self.is_fusible() { &[] } else { &self.operands }
+        match self.op {
+            Op::Load { .. } => &self.operands[..1],
+            Op::Assign(_) => &self.operands[..1],
+            Op::Cat { .. } => &[],
+            _ if self.is_fusible() => &[],
+            _ => &self.operands,
+        }
     }
 
     /// Whether it lies in memory before any expression reads it, and no expression makes it.

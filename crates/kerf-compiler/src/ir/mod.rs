@@ -4,7 +4,7 @@
 //! broadcasting add no value. Every layout is row-major until the layout pass has run. An element-wise value has only the
 //! axes along which it varies, so `ones(shape) * row` is as small as `row`.
 //!
-//! A value holds the bits of an f32 until it is stored, and is then rounded to its type. Fusion decides what is stored,
+//! A value is computed in its [`Value::arithmetic`]. Integers are exact. A Bool is an f32 of 0 or 1. A float holds the bits of an f32 until it is stored, and is then rounded to its type. Fusion decides what is stored,
 //! so a graph allows either result. A `round` node, [`Value::is_kept`] and [`Value::is_pinned`] take that freedom away.
 
 mod builder;
@@ -16,9 +16,9 @@ mod rewrite;
 pub mod strides;
 mod view;
 
-pub use builder::Builder;
+pub use builder::{Builder, position_type};
 pub use graph::{Accuracy, Graph, Operands, Stored, Value};
 pub use kerf_gemm::Geometry;
-pub use op::{Attention, Effect, External, Handover, Input, Op, Order, Product, Scalar};
+pub use op::{Attention, Effect, External, Handover, Input, Op, Order, Product, Scalar, Span};
 pub(crate) use rewrite::{Rewriter, rewrite};
 pub use view::{ValueId, View};

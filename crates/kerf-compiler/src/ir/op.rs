@@ -37,13 +37,37 @@ pub enum Op {
     Copy,
     /// Its operand, reduced over the axes that the value lacks.
     Reduce(Reduction),
-    /// Elements of a source, at the positions along `axis` that a tensor of integers gives. An index outside the source
-    /// gives an unspecified number.
+    /// Of a source and integers. The source has the value's axes, and then one for each integer to index. Where an
+    /// index is out of range, the element is the f32 with the bits of `fill`.
     Load {
+        fill: u32,
+    },
+    /// Of a line of integers, as [`kerf_nn::Sort`] says.
+    Sort {
+        limit: usize,
+    },
+    /// Of sorted indices, terms and perhaps an initial table, as [`kerf_nn::Scatter`] says.
+    Scatter(Option<Reduction>),
+    /// The running totals of its operand, along the middle of three axes.
+    Scan(Reduction),
+    /// Its operands, end to end along `axis`. The layout pass makes it a `Join`.
+    Cat {
         axis: usize,
     },
-    /// Of indices and terms. Row `r` is the sum of the rows of terms whose index is `r`.
-    ScatterRows,
+    /// Of all of a stored value, and a piece that replaces a span of each axis. The layout pass makes it a `Join`.
+    Assign(Arc<[Span]>),
+    /// The buffer of this many bytes that its operands have written: any `Take`, and then each `Part`.
+    Join {
+        bytes: usize,
+    },
+    /// A copy of its operand, whose layout is a place in the buffer of a `Join`.
+    Part {
+        bytes: usize,
+    },
+    /// Its operand's memory, or a copy of that if anything else still needs it.
+    Take {
+        bytes: usize,
+    },
     /// Of A and B, summed over the batch axes that the value lacks. `origin` is the product's even after a sum has joined it.
     Product {
         kind: Product,
@@ -77,7 +101,7 @@ pub struct External {
     /// The caller's number for the work.
     pub id: usize,
     pub name: String,
-    /// Whether it counts as an operation that was left to the caller. A view does not.
+    /// Whether it counts as an operation that was left to the caller. A view does not, nor does one whose results are empty.
     pub is_counted: bool,
     pub effect: Effect,
     /// One for each operand.
@@ -105,8 +129,6 @@ pub enum Order {
     /// These two may be padded.
     Rows,
     ChannelsLast,
-    /// The caller can make either of those. The layout pass chooses.
-    Either,
 }
 
 /// A number that a kernel gets as an argument.
@@ -118,6 +140,18 @@ pub enum Scalar {
         is_subnormal: bool,
     },
     Known(f32),
+    /// The call's scalars at `place` and after it hold the low and the high word of an integer.
+    GivenInteger {
+        place: usize,
+    },
+    Integer(i64),
+}
+
+/// Where a piece lies along an axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub start: usize,
+    pub step: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -136,6 +170,7 @@ pub struct Attention {
     pub cap: Option<f32>,
     pub is_causal: bool,
     pub masks: usize,
+    pub masks_future: bool,
     /// The default is minus infinity.
     pub fill: Option<f32>,
     pub has_bias: bool,

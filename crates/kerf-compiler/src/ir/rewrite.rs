@@ -77,11 +77,15 @@ impl Rewriter<'_> {
 
     /// The operands of an old value. Those that must lie in memory keep their types.
     pub fn operands(&mut self, value: &Value) -> Operands {
-        let follow = |old| {
+        let follow = |(place, old)| {
             let new = self.follow(old);
-            if value.is_fusible() { new } else { self.new.storable(&new, self.old[old].dtype) }
+            if place < value.stored_operands().len() {
+                self.new.storable(&new, self.old[old].dtype)
+            } else {
+                new
+            }
         };
-        value.operands.iter().map(follow).collect()
+        value.operands.iter().enumerate().map(follow).collect()
     }
 
     /// The operation of an old value, on new operands.
@@ -90,7 +94,8 @@ impl Rewriter<'_> {
             &Op::Apply(node) => self.new.apply(node, &operands),
             op => self.new.add(op.clone(), operands, &value.shape),
         };
-        self.new.graph.values[view.value].accuracy = value.accuracy;
+        let new = &mut self.new.graph.values[view.value];
+        (new.accuracy, new.arithmetic) = (value.accuracy, value.arithmetic);
         view
     }
 }

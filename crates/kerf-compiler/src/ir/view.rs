@@ -1,6 +1,6 @@
 //! Reading a value through strides.
 
-use super::strides::Map;
+use super::{op::Span, strides::Map};
 use kerf_core::Dims;
 
 index_vec::define_index_type! {
@@ -26,6 +26,7 @@ impl View {
         self.map.split(axis, inner);
         self.shape.insert(axis, self.shape[axis] / inner);
         self.shape[axis + 1] = inner;
+        self.map.strides = Map::new(&self.shape, &self.map.strides).strides;
     }
 
     /// Broadcast to `shape`, with the last axes aligned.
@@ -55,6 +56,20 @@ impl View {
     pub fn narrow(mut self, axis: usize, start: usize, length: usize, step: usize) -> Self {
         self.map.offset += start * self.map.strides[axis];
         self.map.strides[axis] *= if length == 1 { 0 } else { step };
+        self.shape[axis] = length;
+        self
+    }
+
+    /// The elements that a piece of `shape` covers.
+    pub fn within(self, spans: &[Span], shape: &[usize]) -> Self {
+        spans
+            .iter()
+            .enumerate()
+            .fold(self, |view, (axis, span)| view.narrow(axis, span.start, shape[axis], span.step))
+    }
+
+    /// With `length` along an axis that it does not vary along.
+    pub fn repeat(mut self, axis: usize, length: usize) -> Self {
         self.shape[axis] = length;
         self
     }

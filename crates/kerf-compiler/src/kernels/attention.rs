@@ -58,6 +58,9 @@ fn describe(
     if options.is_causal {
         attention = attention.causal();
     }
+    if options.masks_future {
+        attention = attention.with_future_masked();
+    }
     if options.has_bias {
         let with_bias =
             if options.masks_hide_bias { Attention::with_bias_under_masks } else { Attention::with_bias };

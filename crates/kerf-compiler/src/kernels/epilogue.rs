@@ -4,7 +4,11 @@ use super::{
     expression::{Expression, Line},
     refusal::Refusal,
 };
-use crate::{ir::strides::Map, precision};
+use crate::{
+    ir::{Op, Value, strides::Map},
+    precision,
+    region::Role,
+};
 use kerf_core::{DType, TensorLayout, expr::Node};
 use kerf_gemm::{Epilogue, Expr};
 
@@ -19,10 +23,21 @@ pub struct Parts {
     pub outputs: Vec<TensorLayout>,
 }
 
+/// Whether an epilogue can have this value in this role.
+pub fn computes(value: &Value, role: Role) -> bool {
+    !value.is_integer() && !matches!(role, Role::Source | Role::Load(_)) && !matches!(value.op, Op::Random)
+}
+
 /// `has_lines` says whether the kernel writes whole lines of an output with these strides.
 pub fn suits(expression: &Expression, has_lines: impl Fn(&Map) -> bool) -> Result<(), Refusal> {
     if expression.region.terms.len() > MAX_TERMS {
         return Err(Refusal::Unsuited("a longer epilogue would cost the main loop its registers"));
+    }
+    let Expression { graph, region, .. } = expression;
+    // A product of integers is alone with its own two terms.
+    let judged = &region.terms[if region.terms.len() > 2 { 0 } else { 2 }..];
+    if !judged.iter().all(|term| computes(&graph[term.value], term.role)) {
+        return Err(Refusal::Unsuited("an epilogue has no integers, no loads and no random numbers"));
     }
     if !expression.stores.iter().all(|store| has_lines(&store.term.map)) {
         return Err(Refusal::Unsuited("its scattered stores would cost more than a copy"));
@@ -41,7 +56,7 @@ pub fn parts(expression: &Expression) -> Result<Parts, kerf_gemm::Error> {
                     inputs.push(term.map.layout(dtype, &term.map.distinct(&region.domain)));
                     graph.input()
                 }
-                Line::Scalar(_) => graph.scalar(),
+                Line::Scalar(..) => graph.scalar(),
                 Line::Node { node, is_approximate } => {
                     if precision::needs_full_precision(node, is_approximate) {
                         graph.keep_full_precision();
@@ -53,7 +68,7 @@ pub fn parts(expression: &Expression) -> Result<Parts, kerf_gemm::Error> {
                         Node::Select(condition, x, y) => values[condition].select(values[x], values[y]),
                         Node::Round(DType::F16, x) => values[x].round_to_f16(),
                         Node::Round(_, x) => values[x].round_to_bf16(),
-                        Node::Input(_) | Node::Scalar(_) => unreachable!("leaves have lines of their own"),
+                        _ => unreachable!("leaves have lines of their own, and an epilogue has no integers"),
                     }
                 }
                 _ => unreachable!("an epilogue has no positions and no reductions"),

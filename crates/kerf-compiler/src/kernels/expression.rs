@@ -1,7 +1,7 @@
 //! A region's terms as a straight list of nodes with their roundings, for epilogues and for the rows kernel alike.
 
 use crate::{
-    ir::{Accuracy, Graph, Op, Scalar, ValueId},
+    ir::{Accuracy, Graph, Op, Scalar, Value, ValueId},
     precision,
     region::{Region, Role, Term},
 };
@@ -22,14 +22,18 @@ pub enum Storage {
 }
 
 /// The numbers are those of earlier lines.
-#[derive(Clone, Copy)]
 pub enum Line<'a> {
     Accumulator,
     /// With the type that the value lies in.
     Read(&'a Term, DType),
     Position(&'a Term),
     Random(&'a Term),
-    Scalar(Scalar),
+    /// With its arithmetic.
+    Scalar(Scalar, DType),
+    /// The source of one or more loads, with the type that it lies in, and the extent and the stride of each indexed axis.
+    Source(&'a Term, DType, Vec<[usize; 2]>),
+    /// The bits of its fill, its source, and then its indices.
+    Load(u32, Vec<usize>),
     Node {
         node: Node,
         is_approximate: bool,
@@ -68,7 +72,15 @@ impl<'a> Expression<'a> {
             let line = match (term.role, &value.op) {
                 (Role::Accumulator, _) => expression.push(Line::Accumulator),
                 (Role::Read, _) => expression.push(Line::Read(term, read_as(term.value))),
-                (Role::Virtual, &Op::Scalar(scalar)) => expression.push(Line::Scalar(scalar)),
+                // The load that follows adds its line.
+                (Role::Source, _) => 0,
+                (Role::Load(source), _) => {
+                    let indices = term.indices.iter().map(|&index| lines[index]);
+                    expression.load(value, &region.terms[source], indices)
+                }
+                (Role::Virtual, &Op::Scalar(scalar)) => {
+                    expression.push(Line::Scalar(scalar, value.arithmetic))
+                }
                 (Role::Virtual, Op::Random) => expression.push(Line::Random(term)),
                 (Role::Virtual, _) => expression.push(Line::Position(term)),
                 (Role::Apply(node), _) => {
@@ -92,6 +104,20 @@ impl<'a> Expression<'a> {
             lines.push(line);
         }
         expression.pruned()
+    }
+
+    /// Loads from one source share its binding.
+    fn load(&mut self, value: &Value, source: &'a Term, indices: impl Iterator<Item = usize>) -> usize {
+        let (&Op::Load { fill }, view) = (&value.op, &value.operands[0]) else {
+            unreachable!("it is a load")
+        };
+        let axes =
+            (value.shape.len()..view.shape.len()).map(|axis| [view.shape[axis], view.map.strides[axis]]);
+        let axes = Vec::from_iter(axes);
+        let is_same = |line: &Line| matches!(line, Line::Source(term, _, known) if (term.value, &term.map, known) == (source.value, &source.map, &axes));
+        let known = self.lines.iter().position(is_same);
+        let source = known.unwrap_or_else(|| self.push(Line::Source(source, self.graph[view].dtype, axes)));
+        self.push(Line::Load(fill, [source].into_iter().chain(indices).collect()))
     }
 
     /// Stores `line` as the value of `term`, if that is stored. Returns the line that the region's own readers get.
@@ -120,7 +146,7 @@ impl<'a> Expression<'a> {
             Some(rounded) => rounded,
             // This changes no number, but keeps a compiler from fusing a product with a later sum.
             None if value.is_pinned => {
-                let zero = self.push(Line::Scalar(Scalar::Known(-0.0)));
+                let zero = self.push(Line::Scalar(Scalar::Known(-0.0), DType::F32));
                 self.exact(Node::Binary(Binary::Add, line, zero))
             }
             None => line,
@@ -133,7 +159,9 @@ impl<'a> Expression<'a> {
         for line in &self.lines {
             sources.push(match line {
                 Line::Accumulator => 0b11,
-                Line::Read(..) | Line::Random(_) => 1 << inputs.next().expect("it has no end"),
+                Line::Read(..) | Line::Source(..) | Line::Random(_) => {
+                    1 << inputs.next().expect("it has no end")
+                }
                 _ => line.operands().fold(0, |all, operand| all | sources[operand]),
             });
         }
@@ -143,16 +171,24 @@ impl<'a> Expression<'a> {
     /// The values that it reads from memory, in the order of its inputs.
     pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
         self.lines.iter().filter_map(|line| match line {
-            Line::Read(term, _) => Some(term.value),
+            Line::Read(term, _) | Line::Source(term, ..) => Some(term.value),
             Line::Random(term) => Some(self.graph[term.value].operands[0].value),
             _ => None,
         })
     }
 
+    /// With a scalar for each word of an integer.
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
-        self.lines
-            .iter()
-            .filter_map(|line| if let Line::Scalar(scalar) = line { Some(*scalar) } else { None })
+        let word = |scalar: Scalar, word: usize| match scalar {
+            Scalar::GivenInteger { place } => Scalar::Given { place: place + word, is_subnormal: false },
+            Scalar::Integer(value) => Scalar::Known(f32::from_bits((value >> (32 * word)) as u32)),
+            float => float,
+        };
+        let scalars = self.lines.iter().filter_map(|line| match *line {
+            Line::Scalar(scalar, arithmetic) => Some((scalar, arithmetic.size() / size_of::<u32>())),
+            _ => None,
+        });
+        scalars.flat_map(move |(scalar, words)| (0..words).map(move |number| word(scalar, number)))
     }
 
     fn push(&mut self, line: Line<'a>) -> usize {
@@ -189,13 +225,16 @@ impl<'a> Expression<'a> {
             }
         }
         let (mut lines, mut moved) = (Vec::new(), Vec::new());
-        for (&line, is_needed) in self.lines.iter().zip(is_needed) {
+        for (line, is_needed) in self.lines.into_iter().zip(is_needed) {
             moved.push(lines.len());
             lines.extend(is_needed.then(|| match line {
                 Line::Node { node, is_approximate } => {
                     Line::Node { node: node.map(|operand| moved[operand]), is_approximate }
                 }
                 Line::Reduce(reduction, operand) => Line::Reduce(reduction, moved[operand]),
+                Line::Load(fill, operands) => {
+                    Line::Load(fill, operands.iter().map(|&operand| moved[operand]).collect())
+                }
                 leaf => leaf,
             }));
         }
@@ -207,11 +246,12 @@ impl<'a> Expression<'a> {
 
 impl Line<'_> {
     fn operands(&self) -> impl Iterator<Item = usize> {
-        let (node, reduced) = match *self {
-            Self::Node { node, .. } => (Some(node), None),
-            Self::Reduce(_, operand) => (None, Some(operand)),
-            _ => (None, None),
+        let (node, others) = match self {
+            Self::Node { node, .. } => (Some(*node), &[][..]),
+            Self::Reduce(_, operand) => (None, std::slice::from_ref(operand)),
+            Self::Load(_, operands) => (None, &operands[..]),
+            _ => (None, &[][..]),
         };
-        node.into_iter().flat_map(Node::operands).chain(reduced)
+        node.into_iter().flat_map(Node::operands).chain(others.iter().copied())
     }
 }

@@ -4,11 +4,11 @@
 
 pub(crate) mod attention;
 pub mod convolution;
-mod epilogue;
+pub(crate) mod epilogue;
 pub(crate) mod expression;
 pub mod gemm;
 mod refusal;
 pub(crate) mod rows;
-pub mod scatter;
+pub(crate) mod scatter;
 
 pub use refusal::Refusal;

@@ -1,25 +1,35 @@
-//! Sums of rows by index, which is an embedding's gradient.
+//! Sorts, scatters and scans. Each has its launches to itself.
 
-use crate::ir::{Graph, ValueId, View};
-use kerf_core::Device;
-use kerf_nn::{RowSums, Tensor};
+use crate::ir::{Graph, Op, ValueId, View};
+use kerf_core::{Device, launch::Planned};
+use kerf_nn::{Error, Scan, Scatter, Sort, Tensor};
+use std::sync::Arc;
 
-/// Whether `count` rows can be added into a table of this size.
-pub fn accepts(count: usize, rows: usize, columns: usize) -> bool {
-    RowSums::takes(count, rows, columns)
-}
-
-pub(crate) fn lower(graph: &Graph, id: ValueId, device: Device) -> RowSums {
+pub fn lower(graph: &Graph, id: ValueId, device: Device) -> Result<Arc<dyn Planned>, Error> {
     let tensor = |view: &View| Tensor::new(&graph.layout(view), graph[view].bytes(graph[view].dtype));
-    let (table, [indices, terms]) = (graph.whole(id), [0, 1].map(|place| &graph[id].operands[place]));
-    let (count, rows, columns) = (terms.shape[0], table.shape[0], table.shape[1]);
-    RowSums {
-        count,
-        rows,
-        columns,
-        indices: tensor(indices),
-        values: tensor(terms),
-        table: tensor(&table),
-        device,
-    }
+    let (value, output) = (&graph[id], tensor(&graph.whole(id)));
+    let (shape, arithmetic) = (|| std::array::from_fn(|axis| value.shape[axis]), value.arithmetic);
+    Ok(match (&value.op, &value.operands[..]) {
+        (&Op::Sort { limit }, [keys]) => Arc::new(Sort::new(tensor(keys), keys.shape[0], limit, &device)?),
+        (&Op::Scatter(reduction), [_, terms, initial @ ..]) => {
+            let (count, terms, initial) = (terms.shape[1], tensor(terms), initial.first().map(tensor));
+            Arc::new(
+                Scatter {
+                    shape: shape(),
+                    count,
+                    reduction,
+                    arithmetic,
+                    terms,
+                    initial,
+                    table: output,
+                    device,
+                }
+                .checked()?,
+            )
+        }
+        (&Op::Scan(reduction), [x]) => Arc::new(
+            Scan { shape: shape(), reduction, arithmetic, input: tensor(x), output, device }.checked()?,
+        ),
+        (op, _) => unreachable!("{op:?} is no sort, scatter or scan"),
+    })
 }

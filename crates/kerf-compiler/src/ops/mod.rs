@@ -1,19 +1,25 @@
 //! Tensor operations as values. An importer builds its graph from these and from the [`Builder`]'s own.
 
 mod attention;
+pub mod index;
+pub mod interpolate;
+pub mod pool;
+pub mod random;
+pub mod scatter;
+pub mod slice;
+mod taps;
+mod top;
 
 pub use attention::AttentionCall;
+pub use top::top_indices;
 
 use crate::ir::{Builder, Geometry, Op, Product, Scalar, View, strides::elements};
 use kerf_core::{
     DType,
     expr::{Binary, Unary},
 };
-use kerf_nn::{Reduction, random};
+use kerf_nn::Reduction;
 use std::sync::Arc;
-
-/// An f32 holds every position up to this.
-pub const MAX_POSITION: usize = 1 << 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
@@ -32,6 +38,11 @@ pub fn fold(builder: &mut Builder, fold: Fold, x: &View, dtype: DType, shape: &[
     match fold {
         Fold::Sum => builder.reduce(Reduction::Sum, x, shape),
         Fold::Product => builder.reduce(Reduction::Product, x, shape),
+        Fold::Mean if builder.graph[x].is_integer() => {
+            let sum = builder.reduce(Reduction::Sum, x, shape);
+            let wrapped = builder.convert(&sum, dtype);
+            builder.with_number(Binary::Div, &wrapped, (elements(&x.shape) / elements(shape)) as i64)
+        }
         Fold::Mean => {
             // The sum is no tensor of the caller's, and may be too large for its type.
             let sum = builder.with_dtype(DType::F32, |builder| builder.reduce(Reduction::Sum, x, shape));
@@ -45,6 +56,7 @@ pub fn fold(builder: &mut Builder, fold: Fold, x: &View, dtype: DType, shape: &[
         }
         Fold::MaxAbs => {
             let sizes = builder.unary(Unary::Abs, x);
+            let sizes = if builder.graph[x].is_integer() { builder.convert(&sizes, dtype) } else { sizes };
             builder.reduce(Reduction::Max, &sizes, shape)
         }
         Fold::Any | Fold::All => {
@@ -59,73 +71,42 @@ pub fn fold(builder: &mut Builder, fold: Fold, x: &View, dtype: DType, shape: &[
 
 /// The first position along `axis` at which `x` is `extreme`, or NaN.
 pub fn index_of(builder: &mut Builder, x: &View, extreme: &View, axis: usize) -> View {
-    let candidates = builder.with_dtype(DType::F32, |builder| {
-        let (position, none) = (builder.position(&x.shape, axis), builder.constant(f32::INFINITY, &x.shape));
-        let is_extreme = builder.binary(Binary::Equal, x, &extreme.expand(&x.shape));
-        let is_nan = builder.unary(Unary::IsNan, x);
-        let if_extreme = builder.select(&is_extreme, &position, &none);
-        builder.select(&is_nan, &position, &if_extreme)
-    });
-    // A line of one element takes no reduction, and its candidate is still a float.
-    let first = builder.reduce(Reduction::Min, &candidates, &extreme.shape);
-    builder.storable(&first, builder.dtype)
+    let position = builder.position(&x.shape, axis);
+    let none = builder.number_like(&position, x.shape[axis] as i64);
+    let candidates = place_if_extreme(builder, x, extreme, &position, &none);
+    builder.reduce(Reduction::Min, &candidates, &extreme.shape)
 }
 
-/// The elements of `source` that `index` names along `axis`.
-pub fn load(builder: &mut Builder, source: &View, index: &View, axis: usize) -> View {
-    builder.with_dtype(builder.graph[source].dtype, |builder| {
-        builder.add(Op::Load { axis }, [source.clone(), index.clone()], &index.shape)
-    })
-}
-
-/// True at the one position of each line along `axis` that `index` names.
-pub fn one_hot(builder: &mut Builder, index: &View, shape: &[usize], axis: usize) -> View {
-    let position = builder.position(shape, axis);
-    builder.binary(Binary::Equal, &position, &index.expand(shape))
-}
-
-/// `x`, with a term added to one element of each line along `axis`.
-pub fn scatter(builder: &mut Builder, x: &View, index: &View, terms: &View, axis: usize) -> View {
-    let (is_named, terms) = (one_hot(builder, index, &x.shape, axis), terms.expand(&x.shape));
-    let sums = if builder.is_constant(x, 0.0) { terms } else { builder.binary(Binary::Add, x, &terms) };
-    builder.select(&is_named, &sums, x)
-}
-
-/// `table`, with each row of `terms` added to the row that `indices`, a tensor of `index_type`, names.
-pub fn scatter_rows(
-    builder: &mut Builder,
-    table: &View,
-    indices: &View,
-    index_type: DType,
-    terms: &View,
-) -> View {
-    let (rows, columns) = (table.shape[0], elements(&table.shape[1..]));
-    let terms = builder.reshape(terms, &[elements(&indices.shape), columns]);
-    let operands = [builder.storable(indices, index_type), builder.storable(&terms, builder.dtype)];
-    let sums = builder.add(Op::ScatterRows, operands, &[rows, columns]);
-    let sums = builder.reshape(&sums, &table.shape);
-    if builder.is_constant(table, 0.0) { sums } else { builder.binary(Binary::Add, table, &sums) }
-}
-
-/// Pieces of one shape, joined along `axis` into `shape`.
-pub fn cat(builder: &mut Builder, pieces: &[View], axis: usize, shape: &[usize]) -> View {
-    let mut stacked = pieces.iter().map(|piece| piece.clone().stack(axis, pieces.len())).enumerate();
-    let (_, mut joined) = stacked.next().expect("there is a piece");
-    let position = builder.position(&joined.shape, axis);
-    for (number, piece) in stacked {
-        let number = builder.constant(number as f32, &joined.shape);
-        let is_in_piece = builder.binary(Binary::Equal, &position, &number);
-        joined = builder.select(&is_in_piece, &piece, &joined);
+/// `place` where `x` is `extreme` or NaN, and `none` elsewhere.
+fn place_if_extreme(builder: &mut Builder, x: &View, extreme: &View, place: &View, none: &View) -> View {
+    let is_extreme = builder.binary(Binary::Equal, x, &extreme.expand(&x.shape));
+    let if_extreme = builder.select(&is_extreme, place, none);
+    if builder.graph[x].is_integer() {
+        return if_extreme;
     }
-    builder.reshape(&joined, shape)
+    let is_nan = builder.unary(Unary::IsNan, x);
+    builder.select(&is_nan, place, &if_extreme)
 }
 
-/// Ones with this probability, which is rounded to the generator's steps, and zeros.
-pub fn bernoulli(builder: &mut Builder, key: &View, probability: f64, shape: &[usize]) -> View {
-    let numbers = builder.add(Op::Random, [key.clone()], shape);
-    let threshold =
-        builder.scalar(Scalar::Known((probability * f64::from(random::RANGE)).round() as f32), shape);
-    builder.binary(Binary::Less, &numbers, &threshold)
+/// The running totals along `axis`.
+pub fn scan(builder: &mut Builder, reduction: Reduction, x: &View, axis: usize) -> View {
+    // This is how Burn counts, in `arange`.
+    if reduction == Reduction::Sum && !x.varies(axis) && builder.graph[x].is_integer() {
+        let position = builder.position(&x.shape, axis);
+        let count = builder.with_number(Binary::Add, &position, 1);
+        let count = builder.convert(&count, builder.graph[x].arithmetic);
+        return builder.binary(Binary::Mul, &count, x);
+    }
+    let terms = around(builder, x, axis);
+    let totals = builder.add(Op::Scan(reduction), [terms.clone()], &terms.shape);
+    builder.reshape(&totals, &x.shape)
+}
+
+/// `x` in memory, with one axis before `axis` and one after it.
+fn around(builder: &mut Builder, x: &View, axis: usize) -> View {
+    let shape = [elements(&x.shape[..axis]), x.shape[axis], elements(&x.shape[axis + 1..])];
+    let merged = builder.reshape(x, &shape);
+    builder.stored(&merged)
 }
 
 /// A product of `operands`, which lie in memory.

@@ -19,7 +19,7 @@ use crate::{
         strides::{Map, elements},
     },
     kernels::{
-        Refusal, convolution,
+        Refusal, convolution, epilogue,
         expression::{Expression, Storage},
         gemm, rows,
     },
@@ -214,11 +214,44 @@ impl Placer<'_> {
         if let Some(inlined) = inlined.filter(|_| self.accepts(&region, None).is_err()) {
             return Err(inlined);
         }
+        if let Some(small) = self.in_the_way_of_an_epilogue(&region) {
+            return Err(small);
+        }
         let (shape, layout) = space(self.graph, id);
         let access = |map: &Map| layout.compose(&shape, &region.domain, &place, map).unwrap_or_default();
-        let accesses =
-            self.reads(&region).map(|(value, map)| (value, map.map(access).unwrap_or_default())).collect();
+        // Two kernels that make the same load line up by that.
+        let loads = region.terms.iter().filter(|term| matches!(term.role, Role::Load(_)));
+        let read = self.reads(&region).chain(loads.map(|term| (term.value, Some(&term.map))));
+        let accesses = read.map(|(value, map)| (value, map.map(access).unwrap_or_default())).collect();
         Ok((region, accesses))
+    }
+
+    /// A small inlined value, such as a mask of positions, without which `region` could be a recent product's epilogue.
+    fn in_the_way_of_an_epilogue(&self, region: &Region) -> Option<ValueId> {
+        let is_open_product = |&home: &usize| matches!(&self.placed[home].piece, Piece::Region(region) if region.product.is_some());
+        let products = Vec::from_iter(self.open.iter().rev().take(RECENT).copied().filter(is_open_product));
+        let is_large = |term: &Term| term.map.reach(&region.domain) == elements(&region.domain);
+        let follows = |term: &Term| {
+            term.role == Role::Read
+                && is_large(term)
+                && self.homes[term.value].is_some_and(|home| products.contains(&home))
+        };
+        let is_computed = |term: &Term| epilogue::computes(&self.graph[term.value], term.role);
+        if region.columns.is_some()
+            || !region.terms.iter().any(follows)
+            || region.terms.iter().any(|term| is_large(term) && !is_computed(term))
+        {
+            return None;
+        }
+        let mut is_in_the_way: Vec<bool> = Vec::new();
+        for term in &region.terms {
+            let inherits =
+                (0..is_in_the_way.len()).any(|operand| is_in_the_way[operand] && term.reads(operand));
+            is_in_the_way.push(!is_large(term) && (inherits || !is_computed(term)));
+        }
+        let last = region.terms.iter().zip(is_in_the_way).rfind(|(_, is_in_the_way)| *is_in_the_way)?.0.value;
+        (self.inlining.is_inlined[last] && !self.graph[last].is_integer() && !self.graph[last].is_virtual())
+            .then_some(last)
     }
 
     /// The region at `home` with one more value, if one launch can compute that. They must share a tensor, which aligns them.
@@ -233,7 +266,8 @@ impl Placer<'_> {
         let is_whole =
             |access: &Map| access.strides.len() == shape.len() && access.reach(&shape) == elements(&shape);
         let is_shared = |role| {
-            matches!(role, Role::Materialized(_)) || (role == Role::Read && original.product.is_none())
+            matches!(role, Role::Materialized(_))
+                || (matches!(role, Role::Read | Role::Load(_)) && original.product.is_none())
         };
         let pivots = accesses.iter().filter(|(_, access)| is_whole(access)).filter_map(|(leaf, access)| {
             let is_pivot = |term: &Term| term.value == *leaf && is_shared(term.role);
@@ -284,10 +318,11 @@ impl Placer<'_> {
         }
     }
 
-    /// The values that a region's expression reads from memory, each with its map unless it is a key.
+    /// The values that a region's expression reads from memory, each with its map unless it is a key or a source.
     fn reads<'r>(&self, region: &'r Region) -> impl Iterator<Item = (ValueId, Option<&'r Map>)> {
         region.terms.iter().filter_map(|term| match (term.role, &self.graph[term.value]) {
             (Role::Read, _) => Some((term.value, Some(&term.map))),
+            (Role::Source, _) => Some((term.value, None)),
             (Role::Virtual, value) => Some((value.operands.first()?.value, None)),
             _ => None,
         })

@@ -2,7 +2,7 @@
 
 use crate::ir::{Graph, Op, Value, ValueId, strides::elements};
 use index_vec::{IndexVec, index_vec};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The most values, and the most tensors, that an inlined value brings into a kernel.
 const MAX_INLINED: usize = 48;
@@ -11,6 +11,8 @@ const MAX_LEAVES: usize = 6;
 const MAX_REPEATED: usize = 48;
 /// The instructions of one random number.
 const RANDOM: usize = 12;
+/// Those of a load, besides its indices.
+const LOAD: usize = 4;
 
 pub struct Inlining {
     pub is_needed: IndexVec<ValueId, bool>,
@@ -42,6 +44,9 @@ pub fn choose(graph: &Graph) -> Inlining {
         if let Op::Random = value.op {
             needs.leaves.insert(value.operands[0].value, false);
         }
+        if let Op::Load { .. } = value.op {
+            needs.leaves.insert(value.operands[0].value, false);
+        }
         for operand in value.fusible_operands().iter().filter(|_| is_needed[id]).map(|operand| operand.value)
         {
             let is_once = is_read_once[operand];
@@ -56,7 +61,9 @@ pub fn choose(graph: &Graph) -> Inlining {
                 needs.leaves.insert(operand, is_once && is_made);
             }
         }
-        let is_free = matches!(value.op, Op::Apply(_) | Op::Copy) && !is_required[id] && !value.is_pinned;
+        let is_free = matches!(value.op, Op::Apply(_) | Op::Copy | Op::Load { .. })
+            && !is_required[id]
+            && !value.is_pinned;
         is_inlined.push(value.is_virtual() || (is_free && inlines(graph, value, &needs, is_read_once[id])));
         all_needs.push(needs);
     }
@@ -74,14 +81,19 @@ fn read_once(
     // For each value: the elements that its readers take, and the result that they all lead to, if there is one.
     let (mut demand, mut ends) =
         (index_vec![0usize; is_needed.len()], index_vec![None::<Option<ValueId>>; is_needed.len()]);
-    let mut is_once = index_vec![false; is_needed.len()];
+    let (mut is_once, mut reductions) = (index_vec![false; is_needed.len()], HashMap::new());
     for (id, value) in graph.values.iter_enumerated().rev().filter(|&(id, _)| is_needed[id]) {
         let is_end = is_required[id] || value.is_pinned || matches!(value.op, Op::Reduce(_));
         let end = ends[id].flatten().filter(|_| !is_end);
         is_once[id] = !is_required[id] && (end.is_some() || demand[id] <= value.elements());
+        // Reductions of the same terms, such as a sum and a mean, share a kernel.
+        let end = match value.op {
+            Op::Reduce(_) => *reductions.entry((&value.operands[0], &value.shape)).or_insert(id),
+            _ => end.unwrap_or(id),
+        };
         for operand in value.fusible_operands() {
             let (read, taken) = (operand.value, elements(&operand.shape));
-            let leads_to = (taken == graph[read].elements()).then_some(end.unwrap_or(id));
+            let leads_to = (taken == graph[read].elements()).then_some(end);
             demand[read] = demand[read].saturating_add(taken);
             ends[read] = Some(leads_to.filter(|_| ends[read].is_none_or(|known| known == leads_to)));
         }
@@ -90,7 +102,10 @@ fn read_once(
 }
 
 fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> bool {
-    if needs.inlined.len() >= MAX_INLINED || needs.leaves.len() > MAX_LEAVES {
+    // Integers that are smaller than the value are mostly the places of loads, which a thread computes once.
+    let is_place = |part: &Value| part.is_integer() && part.elements() < value.elements();
+    let counted = needs.inlined.iter().filter(|&&part| !is_place(&graph[part])).count();
+    if counted >= MAX_INLINED || needs.inlined.len() >= 3 * MAX_INLINED || needs.leaves.len() > MAX_LEAVES {
         return false;
     }
     let is_large = |leaf: &Value| leaf.layout.reach(&leaf.shape) >= value.elements() && value.elements() > 1;
@@ -101,11 +116,15 @@ fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> b
         return large.len() < 2 || !frees_a_leaf;
     }
     let parts = needs.inlined.iter().map(|&inlined| &graph[inlined]).chain([value]);
+    let is_large_load =
+        |part: &&Value| matches!(part.op, Op::Load { .. }) && part.elements() >= value.elements();
+    let sources = parts.clone().filter(is_large_load).map(|load| load.operands[0].value);
+    let tensors = BTreeSet::from_iter(sources.chain(large.iter().map(|&(&leaf, _)| leaf))).len();
     let cost: usize = parts.map(|part| instructions(part, value)).sum();
     let is_no_wider = |&(&leaf, _): &(&ValueId, &bool)| {
         graph[leaf].dtype.size() <= value.dtype.size() || matches!(graph[leaf].op, Op::Reduce(_))
     };
-    let reads_no_more = large.len() <= 1 && large.iter().all(is_no_wider);
+    let reads_no_more = tensors <= 1 && large.iter().all(is_no_wider);
     cost == 0 || (cost <= MAX_REPEATED && reads_no_more && !frees_a_leaf)
 }
 
@@ -115,6 +134,7 @@ fn instructions(part: &Value, value: &Value) -> usize {
         Op::Apply(node) if part.elements() >= value.elements() => node.instructions(),
         Op::Apply(node) => node.instructions().div_ceil(8),
         Op::Random => RANDOM,
+        Op::Load { .. } => LOAD,
         _ => 0,
     }
 }

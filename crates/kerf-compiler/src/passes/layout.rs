@@ -4,6 +4,8 @@
 //! |---|---|
 //! | a convolution | channels last, except a weight's gradient, which lies as the weight does |
 //! | an element-wise function | that of its operands, where they agree |
+//! | a load, or a reduction that keeps an image's channels | channels last, if its operand has them so |
+//! | a `cat` | the same, and each piece is copied to its part. Fusion gives that copy to the kernel that makes the piece. |
 //! | attention | heads inside tokens, as projections have them |
 //! | a result of external work | a guess, which a `conform` makes true before a kernel reads it |
 //! | any other | in rows, which are padded for tensor cores |
@@ -13,13 +15,17 @@
 
 use crate::{
     ir::{
-        Builder, External, Graph, Handover, Input, Op, Operands, Order, Product, Rewriter, Value, ValueId,
-        View, rewrite,
+        Builder, External, Graph, Handover, Input, Op, Operands, Order, Product, Rewriter, Scalar, Span,
+        Value, ValueId, View, rewrite,
         strides::{Map, Obstacle, channels_last_order, elements, long_axes, pitch},
     },
     target::Target,
 };
-use kerf_core::{Dims, Major, global::Matrices};
+use kerf_core::{
+    Dims, Major,
+    expr::{Binary, Node},
+    global::Matrices,
+};
 use kerf_gemm::Direction;
 use std::{collections::HashMap, sync::Arc};
 
@@ -49,6 +55,8 @@ impl Layout<'_> {
         match &value.op {
             &Op::Output { handover, owner } => self.output(rewriter, value, handover, owner),
             Op::External(external) => self.external(rewriter, value, external),
+            &Op::Cat { axis } => self.cat(rewriter, value, axis),
+            Op::Assign(spans) => assign(rewriter, value, spans),
             Op::Attention(attention) => {
                 let mut operands = followed(rewriter, value);
                 let gradient = attention.is_backward.then(|| operands.len() - 1);
@@ -104,13 +112,33 @@ impl Layout<'_> {
             {
                 Map::channels_last(shape)
             }
-            Op::Input(_) | Op::Position | Op::Random | Op::Product { kind: Product::Convolution(_), .. } => {
-                Map::dense(shape)
-            }
+            Op::Input(_)
+            | Op::Position
+            | Op::Random
+            | Op::Sort { .. }
+            | Op::Product { kind: Product::Convolution(_), .. } => Map::dense(shape),
             Op::Product { .. } => in_rows(MIN_PADDED_PRODUCT),
             Op::Apply(_) if let Some(order) = order_of_operands(graph, value) => in_order(&order),
+            _ if let Some(order) = order_of_image(graph, value) => in_order(&order),
             _ => in_rows(MIN_PADDED_ROW),
         }
+    }
+
+    fn cat(&self, rewriter: &mut Rewriter, value: &Value, axis: usize) -> View {
+        let (pieces, builder) = (followed(rewriter, value), &mut rewriter.new);
+        let layout = match pieces.iter().any(|piece| piece.map.has_channels_last()) {
+            true => Map::channels_last(&value.shape),
+            false => self.choose(&builder.graph, value),
+        };
+        let (bytes, mut start) = (layout.span(&value.shape).saturating_mul(value.dtype.size()), 0);
+        let part = |piece: &View| {
+            let whole = View { value: piece.value, shape: value.shape.clone(), map: layout.clone() };
+            let place = whole.narrow(axis, start, piece.shape[axis], 1).map;
+            start += piece.shape[axis];
+            laid_out(builder, Op::Part { bytes }, [piece.clone()], &piece.shape, place)
+        };
+        let parts = Vec::from_iter(pieces.iter().map(part));
+        laid_out(builder, Op::Join { bytes }, parts, &value.shape, layout)
     }
 
     /// The layout that external work is expected to give `result`.
@@ -162,7 +190,9 @@ impl Layout<'_> {
         conform(rewriter, old);
         let (view, builder) = (rewriter.follow(old), &mut rewriter.new);
         let (value, reach) = (&builder.graph[&view], view.map.reach(&view.shape));
-        let is_whole = view.map.offset == 0 && reach == value.layout.reach(&value.shape);
+        let is_whole = view.map.offset == 0
+            && reach == value.layout.reach(&value.shape)
+            && view.map.is_nested(&view.shape);
         match handover {
             _ if view.shape.contains(&0) => view,
             Handover::Dense if view.map != Map::dense(&view.shape) => builder.copy(&view),
@@ -174,7 +204,8 @@ impl Layout<'_> {
     fn output(&mut self, rewriter: &mut Rewriter, value: &Value, handover: Handover, owner: u64) -> View {
         let mut view = self.hand_over(rewriter, &value.operands[0], handover);
         let memory = unconformed(&rewriter.new.graph, &view);
-        if *self.owners.entry(memory).or_insert(owner) != owner && handover != Handover::Unchanged {
+        let is_shared = *self.owners.entry(memory).or_insert(owner) != owner;
+        if (is_shared || is_mean(&rewriter.new.graph, &view)) && handover != Handover::Unchanged {
             view = self.copy(&mut rewriter.new, &view);
         }
         rewriter.rebuild(value, [view].into_iter().collect())
@@ -184,13 +215,33 @@ impl Layout<'_> {
         let operands = value.operands.iter().zip(&external.handovers);
         let operands: Operands =
             operands.map(|(old, &handover)| self.hand_over(rewriter, old, handover)).collect();
-        let mut external = external.clone();
-        if external.order == Order::Either {
-            let has_image = operands.iter().any(|operand| operand.map.has_channels_last());
-            Arc::make_mut(&mut external).order = if has_image { Order::ChannelsLast } else { Order::Rows };
-        }
-        rewriter.new.add(Op::External(external), operands, &[])
+        rewriter.new.add(Op::External(external.clone()), operands, &[])
     }
+}
+
+fn laid_out(
+    builder: &mut Builder,
+    op: Op,
+    operands: impl IntoIterator<Item = View>,
+    shape: &[usize],
+    layout: Map,
+) -> View {
+    let value = builder.add(op, operands, shape).value;
+    builder.graph.values[value].layout = layout;
+    builder.graph.whole(value)
+}
+
+fn assign(rewriter: &mut Rewriter, value: &Value, spans: &[Span]) -> View {
+    let (operands, builder) = (followed(rewriter, value), &mut rewriter.new);
+    let (base, piece) = (&operands[0], &operands[1]);
+    let bytes = builder.graph[base].bytes(value.dtype);
+    let taken = laid_out(builder, Op::Take { bytes }, [base.clone()], &value.shape, base.map.clone());
+    // CubeCL takes a write for the repair of a buffer that has failed, unless the kernel reads the buffer too.
+    let (old, always) =
+        (taken.clone().within(spans, &piece.shape), builder.scalar(Scalar::Known(1.0), &piece.shape));
+    let new = builder.select(&always, piece, &old);
+    let part = laid_out(builder, Op::Part { bytes }, [new], &piece.shape, old.map);
+    laid_out(builder, Op::Join { bytes }, [taken, part], &value.shape, base.map.clone())
 }
 
 /// Makes the replacement of an old view's value a `conform`, if its layout is only a guess.
@@ -204,11 +255,16 @@ fn conform(rewriter: &mut Rewriter, old: &View) {
     };
     if is_guess {
         let builder = &mut rewriter.new;
-        let conformed =
-            builder.with_dtype(dtype, |builder| builder.add(Op::Conform, [replacement], &shape)).value;
-        builder.graph.values[conformed].layout = layout;
-        rewriter.replacements[old.value] = Some(builder.graph.whole(conformed));
+        let conformed = builder
+            .with_dtype(dtype, |builder| laid_out(builder, Op::Conform, [replacement], &shape, layout));
+        rewriter.replacements[old.value] = Some(conformed);
     }
+}
+
+/// Whether `view` is a reduction over a number. The caller gets a copy of that, so its other readers need not wait for a launch.
+fn is_mean(graph: &Graph, view: &View) -> bool {
+    matches!((&graph[view].op, &graph[view].operands[..]), (Op::Apply(Node::Binary(Binary::Div, ..)), [sum, count])
+        if matches!(graph[sum].op, Op::Reduce(_)) && graph[count].is_virtual() && graph[view].is_kept)
 }
 
 /// The value whose memory `view` may read.
@@ -223,7 +279,7 @@ fn followed(rewriter: &mut Rewriter, value: &Value) -> Operands {
 
 /// The operands and the shape of an old value, with its axes split wherever that lets it read an image in place.
 fn refined(rewriter: &mut Rewriter, value: &Value) -> (Operands, Dims) {
-    if !value.is_fusible() {
+    if !value.is_fusible() || !value.stored_operands().is_empty() {
         return (followed(rewriter, value), value.shape.clone());
     }
     value.operands.iter().for_each(|operand| conform(rewriter, operand));
@@ -258,6 +314,23 @@ fn is_needless_copy(graph: &Graph, copy: &Value, x: &View) -> bool {
     source.dtype == copy.dtype
         && !source.is_virtual()
         && (x.map.order().is_sorted() || source.is_foreign() || is_image(source))
+}
+
+/// The order of axes in the image that a load, a reduction or a change of type reads, unless that is row-major.
+fn order_of_image(graph: &Graph, value: &Value) -> Option<Dims> {
+    let (source, indices) = value.operands.split_first().filter(|(source, _)| match value.op {
+        Op::Copy => {
+            graph[*source].dtype != value.dtype && source.map.reach(&source.shape) == value.elements()
+        }
+        _ => matches!(value.op, Op::Load { .. } | Op::Reduce(_)),
+    })?;
+    let (mut order, (own, indexed)) =
+        (long_axes(&value.shape), source.map.strides.split_at(value.shape.len()));
+    order.sort_by_key(|&axis| {
+        let through = indices.iter().zip(indexed).filter(|(index, _)| index.varies(axis));
+        std::cmp::Reverse(through.fold(own[axis], |largest, (_, &stride)| largest.max(stride)))
+    });
+    (is_image(&graph[source]) && value.shape.len() > 2 && order.last() != order.iter().max()).then_some(order)
 }
 
 /// The order of axes that all full operands of a function have, unless that is row-major. Where every operand is

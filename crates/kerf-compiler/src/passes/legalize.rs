@@ -1,18 +1,14 @@
 //! Rewrites of what kernels cannot compute as it is written.
 //!
-//! Kernels have no indexed load, so a load becomes the sum of a one-hot selection. That needs no stored source either.
-//!
 //! CubeCL and Vulkan drivers simplify `x - x`, `x / x`, `x == x` and `0 * x` as if no number were infinite or NaN. So none
 //! of those forms reaches a kernel.
 
 use crate::{
     ir::{Builder, Graph, Op, Scalar, View, rewrite},
-    ops,
     target::Target,
 };
 use index_vec::IndexVec;
 use kerf_core::expr::{Binary, Node, Unary};
-use kerf_nn::Reduction;
 
 pub fn run(graph: &Graph, _: &Target) -> Graph {
     // A literal is computed from constants alone, so a driver knows its value.
@@ -27,7 +23,7 @@ pub fn run(graph: &Graph, _: &Target) -> Graph {
             is_literal[value.operands[side].value] && !builder.is_constant(&operands[side], 1.0)
         };
         let hidden_side = match (&value.op, &operands[..]) {
-            (&Op::Load { axis }, [source, index]) => return load(builder, source, index, axis),
+            (_, [x, ..]) if builder.graph[x].is_integer() => None,
             (Op::Apply(Node::Binary(Binary::Sub, ..)), [x]) => {
                 let zero = builder.scalar(Scalar::Known(0.0), &x.shape);
                 let signed_zero = builder.binary(Binary::Mul, x, &zero);
@@ -56,17 +52,4 @@ pub fn run(graph: &Graph, _: &Target) -> Graph {
 fn hidden(builder: &mut Builder, x: &View) -> View {
     let one = builder.scalar(Scalar::Known(1.0), &x.shape);
     builder.select(&one, x, &one)
-}
-
-fn load(builder: &mut Builder, source: &View, index: &View, axis: usize) -> View {
-    // With several indices for a line, each gets the whole line along an axis of its own.
-    if let count @ 2.. = index.shape[axis] {
-        let loaded =
-            load(builder, &source.clone().stack(axis, count), &index.clone().stack(axis + 1, 1), axis + 1);
-        return builder.reshape(&loaded, &index.shape);
-    }
-    let (is_named, zero) =
-        (ops::one_hot(builder, index, &source.shape, axis), builder.constant(0.0, &source.shape));
-    let terms = builder.select(&is_named, source, &zero);
-    builder.reduce(Reduction::Sum, &terms, &index.shape)
 }

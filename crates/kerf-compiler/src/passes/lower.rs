@@ -30,6 +30,8 @@ struct Lowering<'a> {
     buffers: IndexVec<BufferId, Buffer>,
     /// The buffer of each value that has one so far.
     numbers: HashMap<ValueId, BufferId>,
+    /// The join that each `Part` and `Take` lies in.
+    joins: HashMap<ValueId, ValueId>,
     gemms: Plans<Gemm, kerf_gemm::Plan>,
     convolutions: Plans<Convolution, kerf_gemm::ConvolutionPlan>,
     rows: Plans<Problem, kerf_nn::Plan>,
@@ -38,7 +40,11 @@ struct Lowering<'a> {
 /// The steps are in the partition's order, and have no memory yet.
 pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Program, Refusal> {
     let (buffers, numbers, gemms, convolutions, rows) = Default::default();
-    let mut lowering = Lowering { graph, partition, target, buffers, numbers, gemms, convolutions, rows };
+    let joins = graph.values.iter_enumerated().filter(|(_, value)| matches!(value.op, Op::Join { .. }));
+    let joins =
+        joins.flat_map(|(join, value)| value.operands.iter().map(move |part| (part.value, join))).collect();
+    let mut lowering =
+        Lowering { graph, partition, target, buffers, numbers, joins, gemms, convolutions, rows };
     for (id, value) in graph.values.iter_enumerated().filter(|(_, value)| matches!(value.op, Op::Input(_))) {
         lowering.output(id, value.dtype, 0);
     }
@@ -46,6 +52,8 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
     for piece in &partition.pieces {
         let step = match piece {
             Piece::Region(region) => lowering.region(region)?,
+            // Its parts have written it.
+            &Piece::Alone(value) if matches!(graph[value].op, Op::Join { .. }) => continue,
             &Piece::Alone(value) => lowering.alone(value)?,
         };
         steps.push(Step { name: namer.name(piece), ..step });
@@ -131,9 +139,11 @@ impl Lowering<'_> {
                 let plan = attention::lower(graph, self.target, options, id)?;
                 ("attention", Work::Other(Arc::new(plan)), graph.results(id).collect())
             }
-            Op::ScatterRows => {
-                ("row sums", Work::Other(Arc::new(scatter::lower(graph, id, self.target.device))), vec![id])
+            Op::Sort { .. } | Op::Scatter(_) | Op::Scan(_) => {
+                let kind = if matches!(value.op, Op::Scan(_)) { "scan" } else { "scatter" };
+                (kind, Work::Other(scatter::lower(graph, id, self.target.device)?), vec![id])
             }
+            Op::Take { .. } => ("take", Work::Take(value.layout.clone()), vec![id]),
             Op::Conform => ("conform", Work::Conform(value.layout.clone()), vec![id]),
             op => unreachable!("{op:?} is part of a region"),
         };
@@ -142,14 +152,28 @@ impl Lowering<'_> {
         Ok(Step::new(kind, work, inputs, outputs))
     }
 
-    /// Gives a value a buffer.
+    /// Gives a value a buffer, or that of its join.
     fn output(&mut self, id: ValueId, dtype: DType, sources: u128) -> Output {
-        let value = &self.graph[id];
+        let owner = self.joins.get(&id).copied().unwrap_or(id);
+        let value = &self.graph[owner];
         let is_lent = matches!(value.op, Op::Input(Input { owner: Some(_), .. }));
-        let (shape, bytes) = (value.shape.clone(), value.bytes(dtype));
-        let buffer = self.buffers.push(Buffer { dtype, shape, bytes, is_lent });
+        let new = || {
+            self.buffers.push(Buffer {
+                dtype,
+                shape: value.shape.clone(),
+                bytes: value.bytes(dtype),
+                is_lent,
+            })
+        };
+        let buffer = *self.numbers.entry(owner).or_insert_with(new);
         self.numbers.insert(id, buffer);
-        Output { buffer, sources, over: None }
+        Output {
+            buffer,
+            sources,
+            over: None,
+            is_part: matches!(self.graph[id].op, Op::Part { .. }),
+            unbound: 0,
+        }
     }
 
     fn handed(&self, view: &View, handover: Handover) -> Handed {

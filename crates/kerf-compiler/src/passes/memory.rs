@@ -3,8 +3,8 @@
 //! An allocation takes CubeCL time in proportion to those that are alive, which makes it most of a small launch's cost.
 //! So small buffers share one, and a large one takes the place of a temporary that it is computed from.
 //!
-//! Nothing takes the place of an input. CubeCL makes another thread wait only for a buffer's allocation, and not for a
-//! later write, so that thread could read a weight in mid-update.
+//! No kernel's result takes the place of an input. CubeCL makes another thread wait only for a buffer's allocation, and not for a
+//! later write, so that thread could read a weight in mid-update. Only `slice_assign` changes an input, as it does in Burn.
 
 use crate::{
     program::{Allocation, BufferId, Program, Step, Work},
@@ -21,6 +21,8 @@ const SMALL: usize = 256 << 10;
 const MAX_SHARED: usize = 2 << 20;
 /// A result keeps its whole allocation alive, so it shares that only with results of its size, and at most this many.
 const MAX_KEPT: usize = 16;
+/// The bytes by which the writers of one buffer differ in what they are given.
+const MARK: usize = 16;
 
 pub fn run(program: &mut Program, target: &Target) {
     let mut last_use = index_vec![None; program.buffers.len()];
@@ -41,6 +43,8 @@ pub fn run(program: &mut Program, target: &Target) {
         last_use[buffer].map_or(&mut program.unread, |index| &mut program.steps[index].freed).push(buffer);
     }
 
+    take_in_place(program);
+    let mut has_memory = mark_parts(program);
     let bytes: IndexVec<BufferId, _> = program.buffers.iter().map(|buffer| buffer.bytes).collect();
     let (mut known, mut open) = (HashMap::new(), HashMap::new());
     for index in
@@ -50,6 +54,9 @@ pub fn run(program: &mut Program, target: &Target) {
         work_in_place(&mut program.steps[index], is_spare, &target.device, &mut known);
         let outputs = program.steps[index].outputs.clone();
         for buffer in outputs.into_iter().filter(|output| output.over.is_none()).map(|output| output.buffer) {
+            if std::mem::replace(&mut has_memory[buffer], true) {
+                continue;
+            }
             let may_share = (1..=SMALL).contains(&bytes[buffer])
                 && (is_private[buffer] || program.results_share_allocations);
             let alignment = target.shares_allocations.filter(|_| may_share);
@@ -72,6 +79,44 @@ pub fn run(program: &mut Program, target: &Target) {
     }
 }
 
+/// A `Take` needs no test of its buffer if that ends there, and the caller has never held it.
+fn take_in_place(program: &mut Program) {
+    let mut is_own = index_vec![false; program.buffers.len()];
+    for step in &mut program.steps {
+        let is_callers = matches!(step.work, Work::External(..) | Work::Conform(_));
+        if matches!(step.work, Work::Take(_))
+            && is_own[step.inputs[0]]
+            && step.freed.contains(&step.inputs[0])
+        {
+            step.outputs[0].over = Some(0);
+        }
+        step.inputs.iter().for_each(|&input| is_own[input] &= !is_callers);
+        step.outputs.iter().for_each(|output| is_own[output.buffer] = !is_callers);
+    }
+}
+
+/// CubeCL marks the bytes that a failed launch was given, and a later launch clears those that it is given. So a buffer
+/// grows by a few bytes for each part, and each writer is given fewer than the one before. A reader sees every mark.
+///
+/// Returns which buffers are taken, and so need no allocation.
+fn mark_parts(program: &mut Program) -> IndexVec<BufferId, bool> {
+    let (mut is_taken, mut writers) =
+        (index_vec![false; program.buffers.len()], index_vec![0; program.buffers.len()]);
+    for step in &mut program.steps {
+        for output in &mut step.outputs {
+            is_taken[output.buffer] |= matches!(step.work, Work::Take(_));
+            if output.is_part && !is_taken[output.buffer] {
+                output.unbound = writers[output.buffer] * MARK;
+                writers[output.buffer] += 1;
+            }
+        }
+    }
+    for (buffer, writers) in program.buffers.iter_mut().zip(writers).filter(|(_, writers)| *writers > 0) {
+        buffer.bytes = buffer.bytes.next_multiple_of(MARK) + (writers - 1) * MARK;
+    }
+    is_taken
+}
+
 /// Each plan with its in-place form, by the plan's address and the pairs of an input and an output.
 type InPlace = HashMap<(usize, Vec<[usize; 2]>), [Arc<Plan>; 2]>;
 
@@ -84,7 +129,7 @@ fn work_in_place(step: &mut Step, is_spare: impl Fn(BufferId) -> bool, device: &
             && step.inputs.iter().filter(|&&read| read == buffer).count() == 1
     };
     let mut pairs: Vec<[usize; 2]> = Vec::new();
-    for (number, output) in step.outputs.iter_mut().enumerate() {
+    for (number, output) in step.outputs.iter_mut().enumerate().filter(|(_, output)| !output.is_part) {
         let is_taken = |input: usize| pairs.iter().any(|pair| pair[0] == input);
         let suits = |&input: &usize| {
             !is_taken(input) && is_free(step.inputs[input]) && rows.problem.can_overwrite(input, number)

@@ -2,6 +2,8 @@
 
 pub mod attention;
 pub mod batch_sums;
+pub mod cats;
+pub mod causal;
 pub mod fuse;
 pub mod group;
 mod inline;

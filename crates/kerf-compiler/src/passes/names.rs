@@ -46,9 +46,14 @@ impl<'a> Namer<'a> {
         let (kind, name, operations) = match piece {
             Piece::Region(region) => self.region(region),
             &Piece::Alone(value) => match &self.graph[value].op {
-                Op::ScatterRows => {
-                    self.count([self.graph[value].origin]);
-                    (Kind::Embedding, "embedding backward".to_owned(), 1)
+                Op::Sort { .. } => (Kind::Embedding, "sort".to_owned(), 0),
+                op @ (Op::Scatter(_) | Op::Scan(_)) => {
+                    let (kind, name) = if matches!(op, Op::Scan(_)) {
+                        (Kind::Scan, "scan")
+                    } else {
+                        (Kind::Embedding, "scatter")
+                    };
+                    (kind, name.to_owned(), self.count([self.graph[value].origin]).len() as u64)
                 }
                 Op::Attention(attention) => {
                     let names = self.count(attention.origins.iter().copied());
@@ -102,8 +107,11 @@ impl<'a> Namer<'a> {
 
     fn region(&mut self, region: &Region) -> (Kind, String, u64) {
         let mut origins = BTreeSet::new();
-        for value in
-            region.terms.iter().filter(|term| term.role != Role::Read).map(|term| &self.graph[term.value])
+        for value in region
+            .terms
+            .iter()
+            .filter(|term| !matches!(term.role, Role::Read | Role::Source))
+            .map(|term| &self.graph[term.value])
         {
             origins.insert(value.origin);
             if let Op::Product { origin, .. } = value.op {

@@ -51,7 +51,11 @@ fn draw_keys_early(mut steps: Vec<Step>) -> Vec<Step> {
 fn share_launches(steps: Vec<Step>, device: &Device) -> Vec<Step> {
     let (mut done, mut waiting) = (Vec::new(), Vec::<(Identity, Vec<Step>)>::new());
     for step in steps {
-        let is_due = |other: &mut Step| step.effect() == Effect::Barrier || step.reads_from(other);
+        // A buffer that is still to be read could not be taken, and would be copied.
+        let is_taken =
+            |other: &Step| matches!(step.work, Work::Take(_)) && other.inputs.contains(&step.inputs[0]);
+        let is_due =
+            |other: &mut Step| step.effect() == Effect::Barrier || step.reads_from(other) || is_taken(other);
         waiting.iter_mut().for_each(|(_, kind)| done.extend(kind.extract_if(.., is_due)));
         waiting.retain(|(_, kind)| !kind.is_empty());
         let identity = match &step.work {

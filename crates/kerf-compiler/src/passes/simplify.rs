@@ -6,11 +6,14 @@
 //! | the sum of a pair | an addition | it then fuses through the reshapes of rotary positions |
 //! | a product with a tiny B | element-wise work | it then fuses with its neighbours |
 //! | `load(f(x))` | `f(load(x))` | cross-entropy then needs no second pass along a row |
+//! | one element of each line of an expression | the sum of a one-hot selection | the expression then need not be stored |
+//! | a `cat` of `cat`s, or their sum where one has zeros | one `cat` | the gradients of slices then fill one buffer |
 //! | the sum of `f(one_hot)` | `f(1) + (n - 1) f(0)` | the same holds for its gradient |
 
+use super::cats;
 use crate::{
     ir::{Builder, Graph, Op, Operands, Product, Scalar, Value, ValueId, View, rewrite, strides::elements},
-    ops,
+    ops::index,
     target::Target,
 };
 use kerf_core::{
@@ -29,8 +32,33 @@ const MAX_CHAIN: usize = 32;
 #[derive(Default)]
 struct Known {
     functions: HashMap<(Node, Operands, DType), View>,
-    copies: HashMap<(View, DType), View>,
+    others: HashMap<(Kind, Operands, Dims, DType), View>,
     reductions: HashMap<(Reduction, View, Dims, DType), View>,
+}
+
+/// What tells equal values from others, besides their operands, shapes and types.
+#[derive(PartialEq, Eq, Hash)]
+enum Kind {
+    Copy,
+    Position,
+    /// With its origin. Sizes that only happen to be equal stay apart, so that other sizes get the same kernel.
+    Integer(i64, usize),
+    Load(u32),
+    Sort(usize),
+}
+
+impl Kind {
+    fn of(value: &Value, operands: &[View]) -> Option<Self> {
+        Some(match (&value.op, operands) {
+            // Fills stay apart: their readers write into them, and would have to copy a shared one.
+            (Op::Copy, [x]) if (0..x.shape.len()).any(|axis| x.varies(axis)) => Self::Copy,
+            (Op::Position, _) => Self::Position,
+            (&Op::Scalar(Scalar::Integer(number)), _) => Self::Integer(number, value.origin),
+            (&Op::Load { fill }, _) => Self::Load(fill),
+            (&Op::Sort { limit }, _) => Self::Sort(limit),
+            _ => return None,
+        })
+    }
 }
 
 struct Simplifier<'a> {
@@ -45,14 +73,12 @@ pub fn run(graph: &Graph, target: &Target) -> Graph {
         let mut simplifier = Simplifier { builder: &mut rewriter.new, known: &mut known };
         match (&value.op, &operands[..]) {
             (&Op::Apply(node), _) => simplifier.apply(node, &operands),
-            // Fills stay apart: their readers write into them, and would have to copy a shared one.
-            (Op::Copy, [x]) if (0..x.shape.len()).any(|axis| x.varies(axis)) => {
-                let key = (x.clone(), value.dtype);
-                known.copies.entry(key).or_insert_with(|| rewriter.rebuild(value, operands)).clone()
-            }
             (&Op::Reduce(reduction), [x]) => simplifier.reduce(reduction, x, &value.shape),
-            (&Op::Load { axis }, [source, index]) if index.shape[axis] == 1 => {
-                simplifier.load(source, index, axis)
+            (&Op::Cat { axis }, pieces) => cats::flattened(simplifier.builder, pieces, axis),
+            (Op::Load { fill: 0 }, [source, index])
+                if let Some((line, axis)) = line_of(&simplifier.builder.graph, source) =>
+            {
+                simplifier.load(&line, index, axis)
             }
             (Op::Product { kind: Product::Matmul, .. }, [a, b])
                 if target.fuses
@@ -61,6 +87,10 @@ pub fn run(graph: &Graph, target: &Target) -> Graph {
                     && elements(&a.shape) >= LARGE_A =>
             {
                 simplifier.small_product(a, b, &value.shape)
+            }
+            _ if let Some(kind) = Kind::of(value, &operands) => {
+                let key = (kind, operands.clone(), value.shape.clone(), value.dtype);
+                known.others.entry(key).or_insert_with(|| rewriter.rebuild(value, operands)).clone()
             }
             _ => rewriter.rebuild(value, operands),
         }
@@ -72,6 +102,9 @@ impl Simplifier<'_> {
         match (node, operands) {
             (Node::Binary(Binary::Mul, ..), [one, x] | [x, one]) if self.builder.is_constant(one, 1.0) => {
                 return x.clone();
+            }
+            (Node::Binary(Binary::Add, ..), [x, y]) if let Some(sum) = cats::sum(self.builder, x, y) => {
+                return sum;
             }
             (Node::Binary(function, ..), [x, y]) if x == y => {
                 return self.apply(Node::Binary(function, 0, 0), &operands[..1]);
@@ -125,12 +158,31 @@ impl Simplifier<'_> {
 
     fn load(&mut self, source: &View, index: &View, axis: usize) -> View {
         let (chain, start) = chain_behind(&self.builder.graph, source, axis);
-        let loaded = ops::load(self.builder, &start, index, axis);
-        self.apply_chain(&chain, loaded, axis)
+        let loaded = if self.builder.graph[&start].is_fusible() || self.builder.graph[&start].is_virtual() {
+            let (is_named, zero) = (
+                index::one_hot(self.builder, index, &start.shape, axis),
+                self.builder.number_like(&start, 0),
+            );
+            self.builder.with_dtype(self.builder.graph[&start].dtype, |builder| {
+                let terms = builder.select(&is_named, &start, &zero);
+                builder.reduce(Reduction::Sum, &terms, &index.shape)
+            })
+        } else {
+            index::gather(self.builder, &start, index, axis)
+        };
+        if chain.is_empty() {
+            return loaded;
+        }
+        let (result, place) = (
+            self.apply_chain(&chain, loaded, axis),
+            index::as_place(self.builder, index, source.shape[axis]),
+        );
+        let (is_inside, zero) =
+            (index::is_below(self.builder, &place, source.shape[axis]), self.builder.number_like(&result, 0));
+        self.builder.select(&is_inside, &result, &zero)
     }
 
-    /// The sum along one axis of a function of a one-hot tensor, as the gradient of a load is. An index outside its line
-    /// leaves the result unspecified.
+    /// The sum along one axis of a function of a one-hot tensor, as the gradient of a load is.
     fn sum_of_one_hot(&mut self, x: &View, shape: &[usize]) -> Option<View> {
         let [axis] = Dims::from_iter((0..shape.len()).filter(|&axis| shape[axis] != x.shape[axis]))[..]
         else {
@@ -141,11 +193,14 @@ impl Simplifier<'_> {
         if !is_one_hot(graph, start.value, axis) || start != graph.whole(start.value) {
             return None;
         }
-        let [named, others] = [1f32, 0.0].map(|truth| {
-            let truth = self.apply(Node::Constant(truth.to_bits()), &[]).expand(shape);
-            self.apply_chain(&chain, truth, axis)
-        });
-        let count = self.builder.scalar(Scalar::Known((x.shape[axis] - 1) as f32), shape);
+        let place = graph[&start].operands[1].clone().narrow(axis, 0, 1, 1);
+        let truths =
+            [index::is_below(self.builder, &place, x.shape[axis]), self.builder.constant(0.0, shape)];
+        let [named, others] = truths.map(|truth| self.apply_chain(&chain, truth, axis));
+        let count = match self.builder.graph[x].arithmetic {
+            DType::F32 => self.builder.scalar(Scalar::Known((x.shape[axis] - 1) as f32), shape),
+            _ => self.builder.number_like(&others, x.shape[axis] as i64 - 1),
+        };
         let rest = self.binary(Binary::Mul, others, count);
         Some(self.binary(Binary::Add, named, rest))
     }
@@ -164,6 +219,17 @@ impl Simplifier<'_> {
         self.builder.dtype = dtype;
         result
     }
+}
+
+/// If a load from `source` takes one element of each line of an expression: all of that, and the lines' axis.
+fn line_of(graph: &Graph, source: &View) -> Option<(View, usize)> {
+    let (whole, rank) = (graph.whole(source.value), source.shape.len() - 1);
+    let is_it = |&axis: &usize| {
+        let axes = Dims::from_iter((0..rank).map(|other| if other == axis { rank } else { other }));
+        source.shape[axis] == 1 && source.shape[rank] > 1 && source.permute(&axes) == whole
+    };
+    let axis = (0..rank).find(is_it)?;
+    graph[source].is_fusible().then_some((whole, axis))
 }
 
 /// The functions that end in `x`, from the last back, and the operand that they start from. Each has one operand that
@@ -193,5 +259,7 @@ fn is_one_hot(graph: &Graph, value: ValueId, axis: usize) -> bool {
     else {
         return false;
     };
-    matches!(graph[position].op, Op::Position) && position.varies(axis) && !index.varies(axis)
+    let counts = matches!(graph[position].op, Op::Position)
+        && *position == graph.whole(position.value).expand(&position.shape);
+    counts && position.varies(axis) && !index.varies(axis)
 }

@@ -18,12 +18,14 @@ pub enum KernelKind {
     Rows,
     /// Element-wise work.
     Pointwise,
-    /// The gradient of an embedding.
+    /// A scatter, such as the gradient of an embedding, or the sort of its indices.
     Embedding,
     /// Attention that does not store its scores, or its gradients.
     Attention,
     /// A convolution or one of its gradients, with its epilogue.
     Convolution,
+    /// Running totals, such as `cumsum`.
+    Scan,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,7 @@
 //! A program as text, with a line for each step.
 
 use super::steps::{BufferId, Output, Program, Step};
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 fn list(buffers: impl IntoIterator<Item = BufferId>) -> String {
     Vec::from_iter(buffers.into_iter().map(|buffer| buffer.to_string())).join(" ")
@@ -38,13 +38,14 @@ impl Program {
     pub fn outline(&self) -> String {
         let size = |buffer: BufferId| self.buffers[buffer].bytes as i64;
         let (mut text, mut bytes, mut peak, mut allocations) = (String::new(), 0, 0, 0);
+        let mut written = HashSet::new();
         for step in &self.steps {
             text += &format!("{}({}) ->", head(step), step.inputs.len());
             let mut reused = 0;
-            for &Output { buffer, over, .. } in &step.outputs {
-                let place = over.map_or("", |_| " in place");
+            for &Output { buffer, over, is_part, .. } in &step.outputs {
+                let place = if is_part { " in part" } else { over.map_or("", |_| " in place") };
                 text += &format!(" {}{:?}{place}", self.buffers[buffer].dtype, self.buffers[buffer].shape);
-                bytes += size(buffer);
+                bytes += if written.insert(buffer) { size(buffer) } else { 0 };
                 reused += over.map_or(0, |_| size(buffer));
             }
             text.push('\n');

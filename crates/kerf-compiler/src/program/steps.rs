@@ -74,6 +74,10 @@ pub struct Output {
     pub sources: u128,
     /// The place of the input whose memory it takes.
     pub over: Option<usize>,
+    /// Whether other steps write the rest of the buffer.
+    pub is_part: bool,
+    /// The bytes at the buffer's end that the launch must not be given.
+    pub unbound: usize,
 }
 
 pub enum Work {
@@ -83,6 +87,8 @@ pub enum Work {
     Other(Arc<dyn Planned>),
     /// A copy of one of the caller's tensors, unless that has these strides.
     Conform(Map),
+    /// The memory of a buffer with this layout, which later steps change. It is a copy unless nothing else holds that.
+    Take(Map),
     External(Arc<External>, Vec<Handed>),
 }
 
@@ -93,7 +99,7 @@ impl Work {
             Self::Gemm(plan) => Some(&**plan),
             Self::Rows(slots) => Some(slots),
             Self::Other(plan) => Some(&**plan),
-            Self::Conform(_) | Self::External(..) => None,
+            Self::Conform(_) | Self::Take(_) | Self::External(..) => None,
         }
     }
 
@@ -139,6 +145,7 @@ impl Step {
         let value = |scalar: &Scalar| match *scalar {
             Scalar::Given { place, .. } => given[place],
             Scalar::Known(value) => value,
+            Scalar::GivenInteger { .. } | Scalar::Integer(_) => unreachable!("a step has an integer's words"),
         };
         self.scalars.iter().map(value).collect()
     }

@@ -13,8 +13,8 @@ use crate::{
 use index_vec::IndexVec;
 use kerf_core::{
     DType, TensorLayout,
-    expr::{Binary, Bounded, Node},
-    host::{decode, encode, epsilon, round},
+    expr::{Binary, Bounded, Expected, Node},
+    host::{decode, encode, epsilon, position, round},
     launch::{Buffers, Planned},
 };
 use kerf_gemm::{Gemm, reference::Reference};
@@ -44,9 +44,8 @@ pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
         (Interpreter { graph, memory: IndexVec::new(), results: Vec::new() }, Vec::new());
     for ((id, value), is_needed) in graph.values.iter_enumerated().zip(graph.needed()) {
         let operands = || {
-            Vec::from_iter(
-                value.operands.iter().map(|operand| interpreter.read(operand, !value.is_fusible())),
-            )
+            let read = |(place, operand)| interpreter.read(operand, place < value.stored_operands().len());
+            Vec::from_iter(value.operands.iter().enumerate().map(read))
         };
         let tensor = match &value.op {
             _ if !is_needed => Vec::new(),
@@ -70,7 +69,7 @@ pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
                 .map(|element| as_computed(value, element))
                 .collect(),
         };
-        let mut buffer = vec![(f64::NAN, 0.0); value.layout.span(&value.shape)];
+        let mut buffer = vec![(f64::NAN, 0.0); value.layout.offset + value.layout.span(&value.shape)];
         indices(&value.shape, &value.layout)
             .into_iter()
             .zip(tensor)
@@ -122,6 +121,30 @@ fn reduce(reduction: Reduction, terms: &[Bounded]) -> Bounded {
     }
 }
 
+/// The same in the arithmetic of `value`.
+fn total(value: &Value, reduction: Reduction, terms: &[Bounded]) -> Bounded {
+    if !value.is_integer() {
+        return reduce(reduction, terms);
+    }
+    let (function, terms) = (
+        Node::Binary(reduction.function(), 0, 1),
+        terms.iter().map(|&term| Expected::of(value.arithmetic, term)),
+    );
+    terms.reduce(|total, term| function.expected(&[total, term], false)).unwrap().bounded()
+}
+
+/// `x`, which may be anything if one of `indices` is in doubt.
+fn opened(x: Bounded, indices: impl IntoIterator<Item = Bounded>) -> Bounded {
+    (x.0, if indices.into_iter().any(|index| index.1 > 0.0) { f64::INFINITY } else { x.1 })
+}
+
+/// A tensor of `value` that has each of `pieces` at its indices. Later pieces win.
+fn assembled(value: &Value, pieces: impl Iterator<Item = (Vec<usize>, Tensor)>) -> Tensor {
+    let mut buffer = vec![(f64::NAN, 0.0); value.layout.span(&value.shape)];
+    pieces.flat_map(|(places, piece)| places.into_iter().zip(piece)).for_each(|(place, x)| buffer[place] = x);
+    indices(&value.shape, &value.layout).into_iter().map(|place| buffer[place]).collect()
+}
+
 fn to_bytes(dtype: DType, numbers: impl ExactSizeIterator<Item = f64>) -> Vec<u8> {
     let mut bytes = vec![0; numbers.len() * dtype.size()];
     numbers.enumerate().for_each(|(index, number)| encode(dtype, &mut bytes, index, number));
@@ -140,7 +163,8 @@ impl Interpreter<'_> {
     fn compute(&self, value: &Value, operands: &[Tensor]) -> Tensor {
         let (all, exact) = (0..value.elements(), |number: f64| (number, 0.0));
         match &value.op {
-            Op::Conform | Op::Copy => operands[0].clone(),
+            Op::Conform | Op::Copy | Op::Part { .. } | Op::Take { .. } => operands[0].clone(),
+            &Op::Scalar(Scalar::Integer(number)) => vec![exact(value.arithmetic.wrap(number.into()) as f64)],
             &Op::Scalar(Scalar::Given { place, .. }) => vec![exact(self.graph.scalars[place].into())],
             &Op::Scalar(Scalar::Known(number)) => vec![exact(number.into())],
             Op::Position => all.map(|index| exact(index as f64)).collect(),
@@ -152,7 +176,12 @@ impl Interpreter<'_> {
                 let element = |index: usize| {
                     let arguments: [_; 3] =
                         std::array::from_fn(|place| operands.get(place).map_or(exact(0.0), |x| x[index]));
-                    let (result, bound) = node.interpret(&arguments, true);
+                    let typed = value
+                        .operands
+                        .iter()
+                        .zip(arguments)
+                        .map(|(x, number)| Expected::of(self.graph[x].arithmetic, number));
+                    let (result, bound) = node.expected(&Vec::from_iter(typed), true).bounded();
                     let is_open = arguments
                         .iter()
                         .any(|&(x, bound)| bound.is_infinite() || (x.is_nan() && bound > 0.0));
@@ -164,27 +193,76 @@ impl Interpreter<'_> {
                 let mut terms = vec![Vec::new(); value.elements()];
                 let results = indices(&value.operands[0].shape, &Map::dense(&value.shape));
                 results.into_iter().zip(&operands[0]).for_each(|(result, &term)| terms[result].push(term));
-                terms.iter().map(|terms| reduce(reduction, terms)).collect()
+                terms.iter().map(|terms| total(value, reduction, terms)).collect()
             }
-            &Op::Load { axis } => {
-                let mut lines = Map::dense(&value.operands[0].shape);
-                let step = std::mem::take(&mut lines.strides[axis]);
-                let starts = indices(&value.shape, &lines).into_iter();
-                starts
-                    .zip(&operands[1])
-                    .map(|(start, index)| operands[0][start + index.0 as usize * step])
-                    .collect()
-            }
-            Op::ScatterRows => {
-                let columns = value.shape[1];
-                let terms = |index: usize| {
-                    let rows = operands[0].iter().zip(operands[1].chunks(columns));
-                    Vec::from_iter(
-                        rows.filter(|(row, _)| row.0 as usize == index / columns)
-                            .map(|(_, terms)| terms[index % columns]),
+            &Op::Load { fill } => {
+                let extents = &value.operands[0].shape[value.shape.len()..];
+                let element = |index: usize| {
+                    let places = || operands[1..].iter().map(|places| places[index]);
+                    let inside = |outer, ((place, _), &extent): (Bounded, &usize)| {
+                        (0.0..extent as f64).contains(&place).then(|| outer * extent + place as usize)
+                    };
+                    let found = places().zip(extents).try_fold(index, inside);
+                    opened(
+                        found.map_or(exact(f32::from_bits(fill).into()), |place| operands[0][place]),
+                        places(),
                     )
                 };
-                all.map(|index| reduce(Reduction::Sum, &terms(index))).collect()
+                all.map(element).collect()
+            }
+            &Op::Sort { limit } => {
+                let key = |&(key, _): &Bounded| {
+                    if (0.0..limit as f64).contains(&key) { key as usize } else { limit }
+                };
+                let mut pairs = Vec::from_iter(operands[0].iter().map(key).zip(0..));
+                pairs.sort_unstable();
+                let numbers = pairs.iter().map(|pair| pair.0).chain(pairs.iter().map(|pair| pair.1));
+                numbers.map(|number| opened(exact(number as f64), operands[0].iter().copied())).collect()
+            }
+            &Op::Scatter(reduction) => {
+                let (keys, origins) = operands[0].split_at(operands[0].len() / 2);
+                let element = |index: usize| {
+                    let at = position(&value.shape, index);
+                    let named = keys.iter().zip(origins).filter(|(key, _)| key.0 as usize == at[1]);
+                    let terms = named.map(|(_, origin)| {
+                        operands[1][(at[0] * keys.len() + origin.0 as usize) * value.shape[2] + at[2]]
+                    });
+                    let terms = Vec::from_iter(
+                        [operands.get(2).map_or(exact(0.0), |initial| initial[index])]
+                            .into_iter()
+                            .chain(terms),
+                    );
+                    opened(
+                        reduction.map_or(terms[terms.len() - 1], |reduction| total(value, reduction, &terms)),
+                        [keys[0]],
+                    )
+                };
+                all.map(element).collect()
+            }
+            &Op::Scan(reduction) => {
+                let earlier = |index: usize| {
+                    (0..=position(&value.shape, index)[1])
+                        .map(move |back| operands[0][index - back * value.shape[2]])
+                };
+                all.map(|index| total(value, reduction, &Vec::from_iter(earlier(index)))).collect()
+            }
+            Op::Cat { .. } | Op::Assign(_) | Op::Join { .. } => {
+                let (whole, mut start) = (
+                    View { value: ValueId::new(0), shape: value.shape.clone(), map: value.layout.clone() },
+                    0,
+                );
+                let places = |(number, piece): (usize, &View)| {
+                    let place = match &value.op {
+                        &Op::Cat { axis } => {
+                            start += piece.shape[axis];
+                            whole.clone().narrow(axis, start - piece.shape[axis], piece.shape[axis], 1)
+                        }
+                        Op::Assign(spans) if number == 1 => whole.clone().within(spans, &piece.shape),
+                        _ => piece.clone(),
+                    };
+                    indices(&place.shape, &place.map)
+                };
+                assembled(value, value.operands.iter().enumerate().map(places).zip(operands.iter().cloned()))
             }
             Op::Product { kind, .. } => product(kind, value, operands),
             op => unreachable!("{op:?} computes nothing"),
@@ -230,7 +308,7 @@ fn product(kind: &Product, value: &Value, operands: &[Tensor]) -> Tensor {
         _ => Reference { gemm: &gemm, a: of_a, b: of_b, inputs: Vec::new(), scalars: &[] }.product(at),
     };
     let bounded = |index: usize| {
-        let at = kerf_core::host::position(&value.shape, index);
+        let at = position(&value.shape, index);
         let (exact, widened) = (element(&numbers, &at), element(&sizes, &at).magnitude);
         let bound = widened - exact.magnitude + (8 + exact.terms) as f64 * epsilon(DType::F32) * widened;
         (exact.sum, if bound.is_nan() { f64::INFINITY } else { bound })

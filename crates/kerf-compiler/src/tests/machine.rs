@@ -3,7 +3,7 @@
 use super::interpret::{Tensor, indices};
 use crate::{
     ir::{External, Graph, Op, Value, View, strides::Map},
-    program::{BufferId, Handed, Program, Work},
+    program::{BufferId, Handed, Output, Program, Work},
 };
 use index_vec::IndexVec;
 use kerf_core::{
@@ -44,14 +44,24 @@ pub fn run(program: &Program, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
                 machine.write_tensor(step.outputs[0].buffer, &graph[*id + 1].layout, &negated.collect());
             }
             Work::Conform(_) => machine.places[step.outputs[0].buffer] = machine.places[step.inputs[0]],
+            Work::Take(_) if step.outputs[0].over.is_some() => {
+                machine.places[step.outputs[0].buffer] = machine.places[step.inputs[0]]
+            }
+            Work::Take(_) => {
+                let copy = machine.bytes(step.inputs[0]).to_vec();
+                machine.write(step.outputs[0].buffer, &copy);
+            }
             work => {
                 for output in &step.outputs {
                     if let Some(input) = output.over {
                         machine.places[output.buffer] = machine.places[step.inputs[input]];
                     }
                 }
-                let blanks: Vec<_> =
-                    step.outputs.iter().map(|output| vec![0; program.buffers[output.buffer].bytes]).collect();
+                let blank = |output: &Output| {
+                    machine.write(output.buffer, &[]);
+                    machine.bytes(output.buffer).to_vec()
+                };
+                let blanks: Vec<_> = step.outputs.iter().map(blank).collect();
                 let inputs: Vec<_> = step.inputs.iter().map(|&input| machine.bytes(input)).collect();
                 let (outputs, scalars) =
                     (Vec::from_iter(blanks.iter().map(Vec::as_slice)), step.scalars(&graph.scalars));
@@ -60,10 +70,14 @@ pub fn run(program: &Program, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
                     outputs: &outputs,
                     scalars: &scalars,
                 });
-                step.outputs
-                    .iter()
-                    .zip(results)
-                    .for_each(|(output, bytes)| machine.write(output.buffer, &bytes));
+                // Two outputs may be parts of one buffer, so only the changes are kept.
+                for ((output, result), blank) in step.outputs.iter().zip(results).zip(&blanks) {
+                    let bytes = result.iter().zip(blank).zip(machine.bytes(output.buffer));
+                    let merged = Vec::from_iter(
+                        bytes.map(|((new, old), present)| *if new == old { present } else { new }),
+                    );
+                    machine.write(output.buffer, &merged);
+                }
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Each pass alone, by printed text, and all of them on random graphs. None of this needs a device.
 
+mod indexing;
 mod interpret;
 mod machine;
 mod passes;
+mod pools;
 mod random;
 mod writer;
 

@@ -5,7 +5,7 @@
 use super::{h100, writer::Writer};
 use crate::{
     GRAPH_PASSES, Stage, compile,
-    ir::{Geometry, Graph, Op, Order, Value, View, strides::Map},
+    ir::{Attention, Geometry, Graph, Op, Order, Span, Value, View, strides::Map},
     ops::{self, Fold},
 };
 use kerf_core::{
@@ -77,7 +77,7 @@ fn simplify_loads_before_it_applies_a_function() {
     let graph = with_indices(|writer, x, index| {
         let total = writer.fold(Fold::Sum, x, &[1]);
         let shifted = writer.binary(Binary::Sub, x, &total);
-        ops::load(&mut writer.builder, &shifted, index, 1)
+        ops::index::gather(&mut writer.builder, &shifted, index, 1)
     });
     check("simplify-load", "simplify", graph);
 }
@@ -98,6 +98,53 @@ fn attention_replaces_five_matmuls_by_two_kernels() {
 }
 
 #[test]
+fn simplify_makes_one_cat_of_the_gradients_of_slices() {
+    let graph = graph(BF16, [&[4, 8]; 3], |writer, pieces| {
+        let zeros = writer.builder.constant(0.0, &[4, 24]);
+        let [first, second, third] = [0, 1, 2].map(|part| {
+            let spans = [0, 8 * part].map(|start| Span { start, step: 1 });
+            ops::slice::assign(&mut writer.builder, &zeros, &pieces[part], &spans, true)
+        });
+        let some = writer.binary(Binary::Add, &third, &first);
+        writer.binary(Binary::Add, &some, &second)
+    });
+    check("simplify-cat", "simplify", graph);
+}
+
+#[test]
+fn causal_replaces_a_triangle_of_minus_infinities() {
+    let graph = graph(BF16, [&[1, 2, 8, 16]; 3], |writer, [query, key, value]| {
+        let (builder, scores) = (&mut writer.builder, [1, 2, 8, 8]);
+        let [queries, keys] = [2, 3].map(|axis| builder.position(&scores, axis));
+        let is_future =
+            builder.with_dtype(DType::U8, |builder| builder.binary(Binary::Less, &queries, &keys));
+        let options = Attention { masks: 1, ..Attention::default() };
+        let call =
+            ops::AttentionCall::new(builder, options, &scores, [&query, &key, &value], [is_future], None);
+        call.forward(builder, &h100()).unwrap().1
+    });
+    check("causal", "causal", graph);
+}
+
+#[test]
+fn cats_loads_the_pieces_that_an_expression_reads() {
+    let graph = graph(BF16, [&[4, 8], &[4, 16]], |writer, pieces| {
+        let joined = ops::slice::cat(&mut writer.builder, &pieces, 1);
+        writer.builder.unary(Unary::Exp, &joined)
+    });
+    check("cats", "cats", graph);
+}
+
+#[test]
+fn products_write_their_parts_of_a_cat() {
+    let graph = graph(BF16, [&[64, 64]; 3], |writer, [x, first, second]| {
+        let products = [first, second].map(|weights| writer.matmul(&x, &weights));
+        ops::slice::cat(&mut writer.builder, &products, 1)
+    });
+    check("lower-cat", "lower", graph);
+}
+
+#[test]
 fn batch_sums_lengthens_k() {
     let graph = graph(BF16, [&[3, 8, 16]; 2], |writer, [x, gradient]| {
         let product = writer.matmul(&x.transposed(), &gradient);
@@ -107,10 +154,10 @@ fn batch_sums_lengthens_k() {
 }
 
 #[test]
-fn legalize_expands_a_load_and_hides_a_zero_from_the_driver() {
+fn legalize_hides_a_zero_from_the_driver() {
     let graph = with_indices(|writer, x, index| {
         let (loaded, zeros) =
-            (ops::load(&mut writer.builder, x, index, 1), writer.builder.constant(0.0, &[4, 1]));
+            (ops::index::gather(&mut writer.builder, x, index, 1), writer.builder.constant(0.0, &[4, 1]));
         writer.binary(Binary::Mul, &loaded, &zeros)
     });
     check("legalize", "legalize", graph);
@@ -232,5 +279,5 @@ fn the_checker_names_the_value_and_the_rule() {
     );
     assert!(broken(|value| value.operands[0].value += 1).ends_with("operands come first"));
     assert!(broken(|value| value.layout.strides[0] = 4).ends_with("each element has a place of its own"));
-    assert!(broken(|value| value.op = Op::ScatterRows).ends_with("the operands fit the operation"));
+    assert!(broken(|value| value.op = Op::Scatter(None)).ends_with("the operands fit the operation"));
 }

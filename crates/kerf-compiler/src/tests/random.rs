@@ -28,14 +28,14 @@ const POOL: usize = 720;
 const MAX_ELEMENTS: usize = 600;
 const EXTENTS: [usize; 8] = [1, 2, 2, 3, 4, 6, 8, 9];
 
-struct Generator {
-    random: StdRng,
-    writer: Writer,
+pub(super) struct Generator {
+    pub random: StdRng,
+    pub writer: Writer,
     /// Tensors of floats. Later ones are picked more often.
     tensors: Vec<View>,
     /// Inputs that are read through views of any shape: floats, zeros and ones, and a random key.
     floats: View,
-    bits: View,
+    pub bits: View,
     key: View,
 }
 
@@ -70,7 +70,8 @@ pub fn graph(seed: u64) -> (Graph, Vec<Tensor>) {
         };
         input(&mut random, dtype, &shape, layout, float)
     };
-    let tensors = (0..2).map(strided).collect();
+    let tensors: Vec<_> = (0..2).map(strided).collect();
+    writer.give_up(&tensors[1]);
 
     let mut generator = Generator { random, writer, tensors, floats, bits, key };
     for _ in 0..generator.random.random_range(1..24) {
@@ -96,7 +97,7 @@ fn shape(random: &mut StdRng) -> Dims {
 }
 
 impl Generator {
-    fn below(&mut self, limit: usize) -> usize {
+    pub fn below(&mut self, limit: usize) -> usize {
         self.random.random_range(0..limit)
     }
 
@@ -105,7 +106,7 @@ impl Generator {
     }
 
     /// A part of a pool. It is broadcast along outer axes where the pool is too small.
-    fn part(&mut self, pool: View, shape: &[usize]) -> View {
+    pub fn part(&mut self, pool: View, shape: &[usize]) -> View {
         let first = (0..shape.len()).find(|&axis| elements(&shape[axis..]) <= POOL).unwrap();
         let count = elements(&shape[first..]);
         let start = self.below((POOL - count) / 8 + 1) * 8;
@@ -113,7 +114,7 @@ impl Generator {
     }
 
     /// An earlier tensor of `shape` if there is one, or else a new one, perhaps broadcast.
-    fn like(&mut self, shape: &[usize]) -> View {
+    pub fn like(&mut self, shape: &[usize]) -> View {
         let fitting: Vec<_> =
             self.tensors.iter().filter(|tensor| tensor.shape[..] == *shape).cloned().collect();
         match fitting.choose(&mut self.random) {
@@ -133,7 +134,7 @@ impl Generator {
         let back = self.below(self.tensors.len()).min(self.below(self.tensors.len())).min(self.below(4));
         let x = self.tensors[self.tensors.len() - 1 - back].clone();
         let axis = self.below(x.shape.len());
-        match self.below(20) {
+        match self.below(23) {
             0..6 => self.element_wise(&x),
             6..11 => self.view(x, axis),
             11..13 => self.reduction(&x, axis),
@@ -141,10 +142,11 @@ impl Generator {
             15 => self.convolution(&x),
             16..18 => self.indexed(&x, axis),
             18 => self.attention(&x),
-            _ => self.writer.external(
-                &x,
-                *[Order::Rows, Order::ChannelsLast, Order::Either].choose(&mut self.random).unwrap(),
-            ),
+            19..21 => self.pieces(&x, axis),
+            21 => self.pool(&x),
+            _ => self
+                .writer
+                .external(&x, *[Order::Rows, Order::ChannelsLast].choose(&mut self.random).unwrap()),
         }
     }
 
@@ -173,7 +175,7 @@ impl Generator {
                 writer.builder.select(&holds, x, &y)
             }
             4 => {
-                let kept = ops::bernoulli(&mut writer.builder, &self.key, 0.75, &x.shape);
+                let kept = ops::random::bernoulli(&mut writer.builder, &self.key, 0.75, &x.shape);
                 writer.binary(Binary::Mul, x, &kept)
             }
             5 => writer.softmax(x),
@@ -258,35 +260,6 @@ impl Generator {
         let operands = [&x, &weights].map(|operand| builder.storable(operand, builder.dtype));
         let image = ops::convolution(builder, &geometry, &operands, bias.as_ref(), &shape);
         self.writer.with_scalar(Binary::Mul, &image, 0.25)
-    }
-
-    fn indexed(&mut self, x: &View, axis: usize) -> View {
-        let (mut shape, kind) = (x.shape.clone(), if x.shape[axis] == 1 { 0 } else { self.below(5) });
-        shape[axis] = if kind == 1 { 1 + self.below(2) } else { 1 };
-        let (index, terms, other) =
-            (self.part(self.bits.clone(), &shape), self.like(&shape), self.like(&x.shape));
-        let builder = &mut self.writer.builder;
-        match kind {
-            0 => {
-                shape[axis] = 2 * x.shape[axis];
-                ops::cat(builder, &[x.clone(), other], axis, &shape)
-            }
-            1 => ops::load(builder, x, &index, axis),
-            2 => ops::scatter(builder, x, &index, &terms, axis),
-            3 => {
-                let zeros = builder.constant(0.0, &x.shape);
-                let scattered = ops::scatter(builder, &zeros, &index, &terms, axis);
-                let total = self.writer.fold(Fold::Sum, &scattered, &[axis]);
-                self.writer.binary(Binary::Mul, x, &total)
-            }
-            _ => {
-                shape = x.shape.clone();
-                shape[0] = 3;
-                let (table, rows) =
-                    (builder.constant(0.0, &shape), self.part(self.bits.clone(), &x.shape[..1]));
-                ops::scatter_rows(&mut self.writer.builder, &table, &rows, DType::I32, x)
-            }
-        }
     }
 
     fn attention(&mut self, query: &View) -> View {

@@ -36,6 +36,13 @@ impl Writer {
         self.builder.with_dtype(dtype, |builder| builder.add(op, [], shape))
     }
 
+    /// Says that the caller does not keep `input`.
+    pub fn give_up(&mut self, input: &View) {
+        if let Op::Input(input) = &mut self.builder.graph.values[input.value].op {
+            input.owner = None;
+        }
+    }
+
     /// Returns `x` as the caller keeps it.
     pub fn output(&mut self, x: &View) -> View {
         let kept = self.builder.keep(x);

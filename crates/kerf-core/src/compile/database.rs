@@ -6,7 +6,11 @@ use cubecl::{
     environment::{self, CacheOption, Namespace, Store, StoreOptions},
 };
 use cubecl_common::hash::StableHasher;
-use std::{panic::catch_unwind, sync::Once};
+use std::{
+    hash::{BuildHasher, RandomState},
+    panic::catch_unwind,
+    sync::{LazyLock, Once},
+};
 
 /// Kerf's own entries in it.
 pub(super) fn store() -> Store<String, u128> {
@@ -53,4 +57,14 @@ fn leave() {
 /// Whether CubeCL can tell this executable's kernels from another build's.
 pub(super) fn has_build_id() -> bool {
     cubecl_server::compiler::build_id_hash() != StableHasher::hash_one(&None::<&[u8]>)
+}
+
+/// What to add to a kernel's id, which says nothing of its body.
+///
+/// CubeCL keeps kernels under their id and the executable's build id. Where the linker writes none, an id that is new
+/// in each process keeps an upgraded Kerf from getting an old kernel. On CUDA it keeps processes' handoffs apart.
+pub(super) fn salt(client: &cubecl::prelude::Client) -> u64 {
+    static SALT: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+    static HAS_BUILD_ID: LazyLock<bool> = LazyLock::new(has_build_id);
+    if client.name() == "cuda" || !*HAS_BUILD_ID { *SALT } else { 0 }
 }

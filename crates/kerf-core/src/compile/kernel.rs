@@ -1,6 +1,6 @@
 //! A kernel, as CubeCL compiles it.
 
-use super::{statistics, table};
+use super::{database::salt, statistics, table};
 use cubecl::{
     ExpandType,
     ir::{DeviceProperties, TargetProperties},
@@ -59,7 +59,7 @@ impl Instance {
     ) -> Self {
         // CubeCL hashes and compares an id three times in each launch, so it gets only a digest.
         let id = KernelId::new::<(A, C)>().address_type(settings.address_type).cube_dim(settings.cube_dim);
-        let digest = digest((name, code, resident_blocks, &signature, members, super::salt(client)));
+        let digest = digest((name, code, resident_blocks, &signature, members, salt(client)));
         let id = id.mode(settings.execution_mode).info(digest);
         if cluster > 1 {
             settings = settings.cluster_dim(CubeDim::new_1d(cluster as u32).into());

@@ -24,4 +24,4 @@ pub use failure::{Failure, is_out_of_memory};
 #[cfg(feature = "cuda")]
 pub use service::time_again;
 pub use service::{Urgency, compiles_ahead, finish};
-pub(crate) use service::{are_loaded, load, salt, start};
+pub(crate) use service::{are_loaded, load, start};

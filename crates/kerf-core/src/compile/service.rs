@@ -12,7 +12,6 @@ use cubecl_common::device::ServiceId;
 use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
-    hash::{BuildHasher, RandomState},
     sync::{Arc, LazyLock},
 };
 
@@ -124,14 +123,4 @@ fn first_launch(
     let _handoff = jobs.map(|jobs| cuda::loader::load(client, &kernels, jobs)).transpose()?;
     drop(kernels);
     on_device_thread(client, launch)
-}
-
-/// What to add to a kernel's id, which says nothing of its body.
-///
-/// CubeCL keeps kernels under their id and the executable's build id. Where the linker writes none, an id that is new
-/// in each process keeps an upgraded Kerf from getting an old kernel. On CUDA it keeps processes' handoffs apart.
-pub(crate) fn salt(client: &Client) -> u64 {
-    static SALT: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
-    static HAS_BUILD_ID: LazyLock<bool> = LazyLock::new(database::has_build_id);
-    if client.name() == "cuda" || !*HAS_BUILD_ID { *SALT } else { 0 }
 }

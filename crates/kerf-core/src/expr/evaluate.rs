@@ -2,6 +2,8 @@
 
 use super::{
     graph::{Binary, Graph, Node, Unary},
+    integer::{convert, integer_binary, integer_constant, integer_unary, integral, rank},
+    number::Number,
     round::{round_to_bf16, round_to_f16, snap},
 };
 use crate::{DType, arch::ptx};
@@ -27,13 +29,13 @@ pub struct Evaluator {
 impl Evaluator {
     /// The values of each output for `N` elements, given those elements of each input.
     pub fn evaluate_each<N: Size>(&self, inputs: &Sequence<Vector<f32, N>>) -> Sequence<Vector<f32, N>> {
-        let mut elements = Sequence::<Sequence<f32>>::new();
+        let mut elements = Sequence::<Sequence<Number>>::new();
         #[unroll]
         for element in 0..N::value() {
-            let mut leaves = Sequence::<f32>::new();
+            let mut leaves = Sequence::<Number>::new();
             #[unroll]
             for input in 0..inputs.len() {
-                leaves.push(inputs[input].extract(element));
+                leaves.push(Number::float(inputs[input].extract(element)));
             }
             elements.push(self.nodes(&leaves));
         }
@@ -43,7 +45,36 @@ impl Evaluator {
             let mut values = Vector::<f32, N>::empty();
             #[unroll]
             for element in 0..N::value() {
-                values.insert(element, elements[element][comptime![self.graph.outputs[output]]]);
+                values.insert(element, elements[element][comptime![self.graph.outputs[output]]].get::<f32>());
+            }
+            outputs.push(values);
+        }
+        outputs
+    }
+
+    /// The same for numbers of any type. `inputs` may lack the last ones, if no node reads those.
+    pub fn evaluate_numbers(
+        &self,
+        inputs: &Sequence<Sequence<Number>>,
+        #[comptime] count: usize,
+    ) -> Sequence<Sequence<Number>> {
+        let mut elements = Sequence::<Sequence<Number>>::new();
+        #[unroll]
+        for element in 0..count {
+            let mut leaves = Sequence::<Number>::new();
+            #[unroll]
+            for input in 0..inputs.len() {
+                leaves.push(inputs[input][element]);
+            }
+            elements.push(self.nodes(&leaves));
+        }
+        let mut outputs = Sequence::new();
+        #[unroll]
+        for output in 0..comptime![self.graph.outputs.len()] {
+            let mut values = Sequence::<Number>::new();
+            #[unroll]
+            for element in 0..count {
+                values.push(elements[element][comptime![self.graph.outputs[output]]]);
             }
             outputs.push(values);
         }
@@ -51,8 +82,8 @@ impl Evaluator {
     }
 
     /// The value of every node, for one element.
-    fn nodes(&self, inputs: &Sequence<f32>) -> Sequence<f32> {
-        let mut values = Sequence::<f32>::new();
+    fn nodes(&self, inputs: &Sequence<Number>) -> Sequence<Number> {
+        let mut values = Sequence::<Number>::new();
         #[unroll]
         for index in 0..comptime![self.graph.nodes.len()] {
             let value = self.node(inputs, &values, index);
@@ -61,24 +92,47 @@ impl Evaluator {
         values
     }
 
-    fn node(&self, inputs: &Sequence<f32>, values: &Sequence<f32>, #[comptime] index: usize) -> f32 {
+    fn node(&self, inputs: &Sequence<Number>, values: &Sequence<Number>, #[comptime] index: usize) -> Number {
         let node = comptime![self.graph.nodes[index]];
         let approximate = comptime![self.approximate || self.graph.approximate.contains(&index)];
         match node {
             Node::Input(index) => inputs[index],
-            Node::Scalar(index) => self.scalars[index],
-            Node::Constant(bits) => constant(bits),
-            Node::Unary(function, x) => unary(values[x], function, approximate),
+            Node::Scalar(index) => Number::float(self.scalars[index]),
+            Node::Constant(bits) => Number::float(constant(bits)),
+            Node::Integer(dtype, value) => integer_constant(comptime![i128::from(value)], dtype),
+            Node::Unary(function, x) => {
+                let x = values[x];
+                if comptime![x.dtype.is_float()] {
+                    Number::float(unary(x.get::<f32>(), function, approximate))
+                } else {
+                    integer_unary(x, function)
+                }
+            }
             Node::Binary(function, x, y) => {
                 let uniform = comptime![matches!(self.graph.nodes[y], Node::Scalar(_) | Node::Constant(_))];
-                binary(values[x], values[y], function, approximate, uniform)
+                let (x, y) = (values[x], values[y]);
+                if comptime![x.dtype.is_float()] {
+                    Number::float(binary(x.get::<f32>(), y.get::<f32>(), function, approximate, uniform))
+                } else {
+                    integer_binary(x, y, function)
+                }
             }
+            Node::Integral(function, x, y) => integral(values[x], values[y], function),
+            Node::Convert(dtype, x) => convert(values[x], dtype),
+            Node::Rank(x) => rank(values[x].get::<f32>()),
             Node::Select(condition, then, otherwise) => {
-                select(values[condition] != 0.0, values[then], values[otherwise])
+                choose(values[condition], values[then], values[otherwise])
             }
-            Node::Round(dtype, x) => round(values[x], dtype, approximate),
+            Node::Round(dtype, x) => Number::float(round(values[x].get::<f32>(), dtype, approximate)),
         }
     }
+}
+
+#[cube]
+fn choose(condition: Number, then: Number, otherwise: Number) -> Number {
+    let dtype = comptime![then.dtype];
+    let define!(T) = comptime![dtype.element()];
+    Number::new::<T>(select(condition.get::<f32>() != 0.0, then.get::<T>(), otherwise.get::<T>()), dtype)
 }
 
 /// The f32 that has these bits.
@@ -121,9 +175,19 @@ fn unary(x: f32, #[comptime] function: Unary, #[comptime] approximate: bool) -> 
         (Unary::Sqrt, true) => ptx::approximate(x, "sqrt.approx"),
         (Unary::Sin, _) => x.sin(),
         (Unary::Cos, _) => x.cos(),
+        (Unary::Floor, _) => x.floor(),
+        (Unary::Ceil, _) => x.ceil(),
+        (Unary::Trunc, _) => x.trunc(),
+        (Unary::Round, _) => nearest_even(x),
         (Unary::IsNan, _) => f32::cast_from(x.is_nan()),
         (Unary::Snap, _) => snap(x),
     }
+}
+
+/// The `round` of some compilers takes a tie away from zero.
+#[cube]
+fn nearest_even(x: f32) -> f32 {
+    select((x - x.trunc()).abs() == 0.5f32, 2.0f32 * (0.5f32 * x).round(), x.round())
 }
 
 /// `tanh` of an odd polynomial fitted to `atanh(erf(x))`. The fit errs by at most 4e-5.
@@ -151,6 +215,8 @@ fn binary(
         (Binary::Div, true, true) => x * ptx::approximate(y, "rcp.approx"),
         (Binary::Div, true, false) => ptx::divide(x, y),
         (Binary::Pow, ..) => x.powf(y),
+        (Binary::Max, ..) => max_nan(x, y),
+        (Binary::Min, ..) => min_nan(x, y),
         (Binary::Less, ..) => f32::cast_from(x < y),
         (Binary::LessOrEqual, ..) => f32::cast_from(x <= y),
         (Binary::Equal, ..) => f32::cast_from(x == y),

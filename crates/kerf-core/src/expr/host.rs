@@ -34,6 +34,9 @@ impl Node {
     pub fn interpret(self, values: &[Bounded], approximate: bool) -> Bounded {
         match self {
             Node::Input(_) | Node::Scalar(_) => unreachable!("the graph has its leaves' values"),
+            Node::Integer(..) | Node::Integral(..) | Node::Convert(..) | Node::Rank(_) => {
+                unreachable!("`expected` takes the nodes of integers")
+            }
             Node::Constant(bits) => (f32::from_bits(bits).into(), 0.0),
             Node::Unary(function, x) => bounded_unary(function, values[x], approximate),
             Node::Binary(function, x, y) => bounded_binary(function, values[x], values[y]),
@@ -85,7 +88,7 @@ fn widen(value: f64, others: impl IntoIterator<Item = f64>, rounding: f64) -> Bo
 fn bounded_unary(function: Unary, x: Bounded, approximate: bool) -> Bounded {
     let value = unary(function, x.0);
     let rounding = match function {
-        Unary::Neg | Unary::Abs => 0.0,
+        Unary::Neg | Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round => 0.0,
         Unary::IsNan => f64::from(x.1.is_infinite()),
         Unary::Snap => 16.0 * (ROUNDING * value.abs()).max(f32::from_bits(1).into()),
         Unary::Sqrt => FUNCTION * value,
@@ -107,7 +110,7 @@ fn bounded_binary(function: Binary, x: Bounded, y: Bounded) -> Bounded {
         Binary::Div => FUNCTION * value.abs() + tiny,
         Binary::Pow => FUNCTION * (4.0 + value.abs().ln().abs().min(128.0)) * value.abs() + tiny,
         Binary::Equal if x.1 + y.1 > 0.0 && (x.0 - y.0).abs() <= x.1 + y.1 => 1.0,
-        Binary::Less | Binary::LessOrEqual | Binary::Equal => 0.0,
+        Binary::Max | Binary::Min | Binary::Less | Binary::LessOrEqual | Binary::Equal => 0.0,
     };
     widen(value, ends(x).into_iter().flat_map(|x| ends(y).map(|y| binary(function, x, y))), rounding)
 }
@@ -124,6 +127,10 @@ fn unary(function: Unary, x: f64) -> f64 {
         Unary::Sqrt => x.sqrt(),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Trunc => x.trunc(),
+        Unary::Round => x.round_ties_even(),
         Unary::IsNan => x.is_nan().into(),
         Unary::Snap => x,
     }
@@ -136,6 +143,9 @@ fn binary(function: Binary, x: f64, y: f64) -> f64 {
         Binary::Mul => x * y,
         Binary::Div => x / y,
         Binary::Pow => x.powf(y),
+        Binary::Max | Binary::Min if x.is_nan() || y.is_nan() => f64::NAN,
+        Binary::Max => x.max(y),
+        Binary::Min => x.min(y),
         Binary::Less => (x < y).into(),
         Binary::LessOrEqual => (x <= y).into(),
         Binary::Equal => (x == y).into(),

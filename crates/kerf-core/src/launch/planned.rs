@@ -60,7 +60,7 @@ pub trait Planned: Send + Sync {
     /// `buffers` must have passed [`Self::check`].
     fn enqueue(&self, queue: &mut Queue, buffers: &Buffers);
 
-    /// Computes the outputs in f64. `buffers.outputs` gives only their sizes.
+    /// Computes the outputs in f64. A plan that can write a part of a buffer leaves the rest as `buffers.outputs` has it.
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>>;
 
     /// Checks samples of a finished launch's outputs against f64.

@@ -56,7 +56,7 @@ pub fn check(attention: &Attention, device: &Device) -> Result<(), Error> {
 
 /// Whether its kernels skip tiles, by a map of the masks and the bias.
 fn has_map(attention: &Attention) -> bool {
-    !attention.masks.is_empty() || attention.bias.is_some()
+    attention.has_masks() || attention.bias.is_some()
 }
 
 /// The most buffers that one of its kernels binds, with one for the scalars.

@@ -114,7 +114,7 @@ impl Bound<'_> {
     fn make_map(&self, queue: &mut Queue) {
         let (Some(map), Some(words)) = (&self.plan.map, self.map(true)) else { return };
         let attention = &self.plan.attention;
-        let [bias, key, _] = attention.places();
+        let ([bias, key, _], [.., queries, keys]) = (attention.places(), attention.scores());
         let mapping = MappingLaunch {
             masks: (attention.operands.len()..bias).map(|input| self.input(input)).collect(),
             bias: (bias..key).map(|input| self.input(input)).collect(),
@@ -123,6 +123,8 @@ impl Bound<'_> {
             extent: map.extent,
             count: map.count,
             fill: attention.fill.0,
+            lead: keys as i32 - if attention.masks_future { queries as i32 } else { 0 },
+            has_masks: attention.has_masks(),
             masks_hide_bias: attention.masks_hide_bias,
         };
         queue.launch(map::kernel(), map.count.min(MAX_BLOCKS), self.plan.is_huge, mapping);

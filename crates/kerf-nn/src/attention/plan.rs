@@ -128,7 +128,7 @@ fn with_groups_as_rows(attention: &Attention) -> Attention {
     let ([_, heads, queries, _], group) = (attention.scores(), attention.group());
     let mut turned = attention.clone();
     if queries == 1 && !attention.is_backward() {
-        turned.is_causal = false;
+        (turned.is_causal, turned.masks_future) = (false, false);
         let tensors = [&mut turned.operands[0], &mut turned.output].into_iter();
         for tensor in
             tensors.chain(&mut turned.masks).chain(&mut turned.bias).filter(|tensor| tensor.shape()[1] > 1)
@@ -212,13 +212,15 @@ impl PassPlan {
 impl MapPlan {
     fn new(attention: &Attention) -> Option<Self> {
         let tensors = || attention.masks.iter().chain(&attention.bias);
-        tensors().next()?;
-        let varies =
-            |axis: usize| tensors().any(|tensor| tensor.shape()[axis] > 1 && tensor.strides()[axis] > 0);
+        (attention.has_masks() || attention.bias.is_some()).then_some(())?;
+        let varies = |axis: usize| {
+            (axis == 2 && attention.masks_future)
+                || tensors().any(|tensor| tensor.shape()[axis] > 1 && tensor.strides()[axis] > 0)
+        };
         let scores = attention.scores();
         let [batch, heads, queries] = [0, 1, 2].map(|axis| if varies(axis) { scores[axis] } else { 1 });
         let grains = MatrixCoord::new(queries.div_ceil(GRAIN), scores[3].div_ceil(GRAIN));
-        let words = grains.count() * if attention.masks.is_empty() { 1 } else { 1 + 2 * WORDS };
+        let words = grains.count() * if attention.has_masks() { 1 + 2 * WORDS } else { 1 };
         Some(Self {
             heads,
             extent: MatrixCoord::new(queries, scores[3]),

@@ -29,6 +29,8 @@ pub struct Attention {
     pub(super) cap: Option<Number>,
     pub(super) is_causal: bool,
     pub(super) masks: Vec<TensorLayout>,
+    /// Whether each query's future is masked too.
+    pub(super) masks_future: bool,
     pub(super) fill: Number,
     pub(super) bias: Option<TensorLayout>,
     pub(super) masks_hide_bias: bool,
@@ -85,6 +87,7 @@ impl Attention {
             cap: None,
             is_causal: false,
             masks: Vec::new(),
+            masks_future: false,
             fill: Number(f32::NEG_INFINITY),
             bias: None,
             masks_hide_bias: false,
@@ -118,6 +121,15 @@ impl Attention {
     /// among their values may not reach the output.
     pub fn with_masks(self, masks: impl IntoIterator<Item = TensorLayout>, fill: f32) -> Self {
         Self { masks: masks.into_iter().collect(), fill: Number(fill), ..self }
+    }
+
+    /// Adds a mask that needs no tensor: each query's future, as [`Self::causal`] has it. That gets the masks' fill.
+    pub fn with_future_masked(self) -> Self {
+        Self { masks_future: true, ..self }
+    }
+
+    pub(super) fn has_masks(&self) -> bool {
+        self.masks_future || !self.masks.is_empty()
     }
 
     /// Adds `bias` to the scores, after the masks. Where it is -5e8 or less, tiles are skipped as for a mask.

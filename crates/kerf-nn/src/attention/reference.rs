@@ -184,10 +184,12 @@ impl<'a> Reference<'a> {
             (self.attention, self.attention.scores(), self.attention.places());
         let (scale, unit) = (f64::from(attention.scale.0), f64::from(attention.unit()));
         let constant = |value| Score { value, error: 0.0, slope: (0.0, 0.0) };
-        if attention.is_causal && key + queries > row[2] + keys {
+        let is_future = key + queries > row[2] + keys;
+        if attention.is_causal && is_future {
             return constant(f64::NEG_INFINITY);
         }
-        let is_masked = (VALUE + 1..bias).any(|mask| self.element(mask, row, key) != 0.0);
+        let is_masked = (attention.masks_future && is_future)
+            || (VALUE + 1..bias).any(|mask| self.element(mask, row, key) != 0.0);
         let mut score = constant((attention.fill.0 / attention.unit()).into());
         if !is_masked {
             let (product, error) = self.product((QUERY, row), (KEY, self.key_row(row, key)));

@@ -20,7 +20,7 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
         true if head <= MAX_JOINT_HEAD => vec![Pass::Queries, Pass::Keys([true, true])],
         true => vec![Pass::Queries, Pass::Keys([true, false]), Pass::Keys([false, true])],
     };
-    let is_plain = attention.masks.is_empty() && attention.threshold.is_none() && attention.is_raw();
+    let is_plain = !attention.has_masks() && attention.threshold.is_none() && attention.is_raw();
     let code = |pass| {
         let [warps, down, columns, stages, blocks] = wanted(engine, pass, head, has_few_rows, is_plain);
         let code = Code {
@@ -36,7 +36,7 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
             is_raw: attention.is_raw(),
             splits_f32: engine == Engine::Tf32 && attention.f32_policy != F32Policy::Tf32,
             has_cap: attention.cap.is_some(),
-            has_masks: !attention.masks.is_empty(),
+            has_masks: attention.has_masks(),
             masks_hide_bias: attention.masks_hide_bias,
         };
         let fits = |code: &Code| engine.is_chunked() || code.memory().bytes <= device.shared_memory;

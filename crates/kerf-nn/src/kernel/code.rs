@@ -1,7 +1,10 @@
 //! All that is compiled into the kernel. Sizes, strides and scalars are its arguments.
 
-use crate::problem::{Leaf, Problem, Reduction, Target};
-use kerf_core::expr::{Graph, Node};
+use crate::problem::{Leaf, Load, Problem, Reduction, Target};
+use kerf_core::{
+    DType,
+    expr::{Graph, Node},
+};
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
     sync::Arc,
@@ -13,10 +16,15 @@ pub struct Code {
     hash: u64,
     pub graph: Graph,
     pub leaves: Vec<Leaf>,
+    /// The arithmetic of each leaf, and of each node.
+    pub leaf_types: Vec<DType>,
+    pub types: Vec<DType>,
+    /// Each with whether its indices are the same all along a line, so that it reads whole vectors.
+    pub loads: Vec<(Load, bool)>,
     /// For each input, the output through which it is read. A buffer is bound only once.
     pub through: Vec<Option<usize>>,
     /// For each leaf, whether it is a tensor that is the same for every row. Such a one is in the L1, so a pass along a
-    /// row reads it where it needs it, which spares registers.
+    /// row reads it where it needs it, which spares registers. So it does a load that waits for such a leaf or for a reduction.
     pub is_cached: Vec<bool>,
     pub reductions: Vec<(Reduction, usize)>,
     pub targets: Vec<Target>,
@@ -45,12 +53,13 @@ pub struct Threads {
     pub has_one_item: bool,
 }
 
-/// Reductions along a row that need no result of each other.
+/// Reductions along a row that have one arithmetic, and need no result of each other.
 #[derive(Clone, Debug)]
 pub struct Pass {
     /// Their numbers.
     pub reductions: Vec<usize>,
     pub kinds: Vec<Reduction>,
+    pub arithmetic: DType,
     /// Its outputs are what they reduce.
     pub graph: Arc<Graph>,
 }
@@ -65,28 +74,39 @@ impl Code {
     pub fn new(problem: &Problem, threads: Threads, is_nvidia: bool) -> Self {
         let approximate = if is_nvidia { problem.graph.approximate.clone() } else { Vec::new() };
         let through = |input| problem.in_place.iter().find(|pair| pair[0] == input).map(|pair| pair[1]);
-        let is_cached = |leaf: &Leaf| {
-            let is_shared = |input: usize| {
-                problem.inputs[input].strides[..problem.row_axes].iter().all(|&stride| stride == 0)
-            };
-            threads.is_whole && matches!(*leaf, Leaf::Tensor(input) if is_shared(input))
+        let is_shared = |leaf: Leaf| {
+            let row_strides = |input: usize| &problem.inputs[input].strides[..problem.row_axes];
+            threads.is_whole
+                && matches!(leaf, Leaf::Tensor(input) if row_strides(input).iter().all(|&stride| stride == 0))
         };
+        let is_late = problem.descendants(|leaf| is_shared(leaf) || matches!(leaf, Leaf::Reduced(_)));
+        let is_cached = |&leaf: &Leaf| match leaf {
+            Leaf::Load(load) => problem.loads[load].indices.iter().any(|&index| is_late[index]),
+            _ => is_shared(leaf),
+        };
+        let varies = problem.descendants(|leaf| match leaf {
+            Leaf::Tensor(input) => !problem.inputs[input].is_splat(),
+            Leaf::Load(load) => !problem.inputs[problem.loads[load].input].is_splat(),
+            Leaf::Position(counter) | Leaf::Random { counter, .. } => !problem.counters[counter].is_splat(),
+            Leaf::Reduced(_) | Leaf::Words(_) => false,
+        });
+        let load = |load: &Load| (load.clone(), load.indices.iter().all(|&index| !varies[index]));
         let code = Self {
             is_cached: problem.leaves.iter().map(is_cached).collect(),
             hash: 0,
             graph: Graph { approximate, ..problem.graph.clone() },
             through: (0..problem.inputs.len()).map(through).collect(),
             leaves: problem.leaves.clone(),
+            leaf_types: problem.leaf_types.clone(),
+            types: problem.types.clone(),
+            loads: problem.loads.iter().map(load).collect(),
             reductions: problem.reductions.clone(),
             targets: problem.outputs.iter().map(|&(target, _)| target).collect(),
             threads,
         };
-        let Self { graph, leaves, through, is_cached, reductions, targets, .. } = &code;
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        Self {
-            hash: hasher.hash_one((graph, leaves, through, is_cached, reductions, targets, threads)),
-            ..code
-        }
+        let Self { graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, .. } = &code;
+        let fields = (graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, threads);
+        Self { hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(fields), ..code }
     }
 
     /// The place of `input` among those that are bound.
@@ -94,11 +114,11 @@ impl Code {
         self.through[..input].iter().filter(|output| output.is_none()).count()
     }
 
-    pub fn is_input_cached(&self, input: usize) -> bool {
-        self.leaves
-            .iter()
-            .zip(&self.is_cached)
-            .any(|(&leaf, &is_cached)| is_cached && leaf == Leaf::Tensor(input))
+    /// Whether the input at `place` among those that are bound is read whole, a row at a time.
+    pub fn is_streamed(&self, place: usize) -> bool {
+        let is_it = |input: usize| self.through[input].is_none() && self.bound(input) == place;
+        let mut leaves = self.leaves.iter().zip(&self.is_cached);
+        leaves.any(|(&leaf, &is_cached)| !is_cached && matches!(leaf, Leaf::Tensor(input) if is_it(input)))
     }
 
     pub fn passes(&self) -> Vec<Pass> {
@@ -108,18 +128,35 @@ impl Code {
             waits.push(match node {
                 Node::Input(input) => match self.leaves[*input] {
                     Leaf::Reduced(reduction) => waits[self.reductions[reduction].1] + 1,
+                    Leaf::Load(load) => {
+                        self.loads[load].0.indices.iter().map(|&index| waits[index]).max().unwrap_or(0)
+                    }
                     _ => 0,
                 },
                 _ => node.operands().map(|operand| waits[operand]).max().unwrap_or(0),
             });
         }
-        let pass = |pass: usize| {
-            let is_due = |&reduction: &usize| waits[self.reductions[reduction].1] == pass;
-            let reductions: Vec<_> = (0..self.reductions.len()).filter(is_due).collect();
-            let (kinds, nodes): (_, Vec<_>) = reductions.iter().map(|&index| self.reductions[index]).unzip();
-            Pass { reductions, kinds, graph: Arc::new(self.graph.computing(&nodes)) }
+        let key = |&reduction: &usize| {
+            let node = self.reductions[reduction].1;
+            (waits[node], self.types[node] as u8)
         };
-        (0..waits.iter().copied().max().unwrap_or(0)).map(pass).collect()
+        let mut order = Vec::from_iter(0..self.reductions.len());
+        order.sort_by_key(key);
+        let pass = |reductions: &[usize]| {
+            let (kinds, nodes): (_, Vec<_>) = reductions.iter().map(|&index| self.reductions[index]).unzip();
+            let (graph, arithmetic) = (Arc::new(self.graph.computing(&nodes)), self.types[nodes[0]]);
+            Pass { reductions: reductions.to_vec(), kinds, arithmetic, graph }
+        };
+        order.chunk_by(|first, second| key(first) == key(second)).map(pass).collect()
+    }
+
+    /// How many reductions the passes finish before this one.
+    pub fn turn(&self, reduction: usize) -> usize {
+        self.passes()
+            .into_iter()
+            .flat_map(|pass| pass.reductions)
+            .take_while(|&other| other != reduction)
+            .count()
     }
 
     /// The graph of the pass that writes the outputs.
@@ -127,18 +164,23 @@ impl Code {
         Arc::new(self.graph.computing(&self.graph.outputs))
     }
 
-    /// The outputs that are reduced down columns.
+    /// The outputs that hold the same numbers as `output`.
+    pub fn alike(&self, output: usize) -> Vec<usize> {
+        let held = |output: usize| (self.graph.outputs[output], self.targets[output]);
+        (0..self.targets.len()).filter(|&other| held(other) == held(output)).collect()
+    }
+
+    /// The first output of each reduction down columns.
     pub fn column_totals(&self) -> Vec<(usize, Reduction)> {
         let total = |(output, target): (usize, &Target)| match *target {
-            Target::Columns(reduction) => Some((output, reduction)),
+            Target::Columns(reduction) if self.alike(output)[0] == output => Some((output, reduction)),
             _ => None,
         };
         self.targets.iter().enumerate().filter_map(total).collect()
     }
 
-    /// The most values that a thread exchanges at once.
-    pub fn exchanged(&self) -> usize {
-        let down_columns = if self.column_totals().is_empty() { 0 } else { self.threads.width };
-        self.passes().iter().map(|pass| pass.kinds.len()).fold(down_columns, usize::max)
+    /// The arithmetic of the totals down columns.
+    pub fn column_type(&self) -> DType {
+        self.column_totals().first().map_or(DType::F32, |&(output, _)| self.types[self.graph.outputs[output]])
     }
 }

@@ -25,20 +25,13 @@ pub struct Counter {
 
 #[cube]
 impl Counter {
-    pub fn positions<N: Size>(&self, row: &Row, access: &Access) -> AlignedArray<f32, N> {
+    pub fn positions<A: Scalar, N: Size>(&self, row: &Row, access: &Access) -> AlignedArray<A, N> {
         let first = self.first(row, access);
-        let mut values = AlignedArray::<f32, N>::empty();
-        if comptime![self.has_pairs] {
-            let start = f32::cast_from(first);
-            #[unroll]
-            for element in 0..N::value() {
-                values.insert(element, start + comptime![element as f32]);
-            }
-        } else {
-            #[unroll]
-            for element in 0..N::value() {
-                values.insert(element, f32::cast_from(first + element * self.column_strides[0usize]));
-            }
+        let step = if comptime![self.has_pairs] { 1usize.runtime() } else { self.column_strides[0usize] };
+        let mut values = AlignedArray::<A, N>::empty();
+        #[unroll]
+        for element in 0..N::value() {
+            values.insert(element, A::cast_from(first + element * step));
         }
         values
     }

@@ -3,26 +3,65 @@
 use super::code::Threads;
 use crate::problem::Reduction;
 use cubecl::prelude::*;
-use kerf_core::expr::constant;
+use kerf_core::{
+    DType,
+    expr::{Number, constant, integer_binary, integer_constant},
+};
 
 /// The most values that a thread reads in one round through shared memory.
 const FAN_IN: usize = 16;
 
+/// `T` must be `arithmetic`.
 #[cube]
-pub fn identity(#[comptime] reduction: Reduction) -> f32 {
-    constant(comptime![
-        match reduction {
-            Reduction::Sum => 0.0f32,
-            Reduction::Product => 1.0,
-            Reduction::Max => f32::NEG_INFINITY,
-            Reduction::Min => f32::INFINITY,
-        }
-        .to_bits()
-    ])
+pub fn identity<T: Numeric>(#[comptime] reduction: Reduction, #[comptime] arithmetic: DType) -> T {
+    let value = comptime![match reduction {
+        Reduction::Sum => 0.0f32,
+        Reduction::Product => 1.0,
+        Reduction::Max => f32::NEG_INFINITY,
+        Reduction::Min => f32::INFINITY,
+    }];
+    nearest(comptime![value.to_bits()], arithmetic).get::<T>()
+}
+
+/// The number of `arithmetic` that is nearest to the f32 with these bits.
+#[cube]
+pub fn nearest(#[comptime] bits: u32, #[comptime] arithmetic: DType) -> Number {
+    if comptime![arithmetic.is_float()] {
+        Number::float(constant(bits))
+    } else {
+        let (lowest, highest) = comptime![arithmetic.range().into_inner()];
+        integer_constant(comptime![(f32::from_bits(bits) as i128).clamp(lowest, highest)], arithmetic)
+    }
 }
 
 #[cube]
-pub fn combine(x: f32, y: f32, #[comptime] reduction: Reduction) -> f32 {
+pub fn combine<T: Numeric>(x: T, y: T, #[comptime] reduction: Reduction, #[comptime] arithmetic: DType) -> T {
+    let (x, y) = (Number::new::<T>(x, arithmetic), Number::new::<T>(y, arithmetic));
+    if comptime![arithmetic.is_float()] {
+        Number::float(combine_floats(x.get::<f32>(), y.get::<f32>(), reduction)).get::<T>()
+    } else {
+        integer_binary(x, y, comptime![reduction.function()]).get::<T>()
+    }
+}
+
+/// The same for each element.
+#[cube]
+pub fn combine_each<T: Numeric, N: Size>(
+    x: Vector<T, N>,
+    y: Vector<T, N>,
+    #[comptime] reduction: Reduction,
+    #[comptime] arithmetic: DType,
+) -> Vector<T, N> {
+    let mut results = Vector::<T, N>::empty();
+    #[unroll]
+    for element in 0..N::value() {
+        results.insert(element, combine::<T>(x.extract(element), y.extract(element), reduction, arithmetic));
+    }
+    results
+}
+
+#[cube]
+fn combine_floats(x: f32, y: f32, #[comptime] reduction: Reduction) -> f32 {
     match reduction {
         Reduction::Sum => x + y,
         Reduction::Product => x * y,
@@ -34,12 +73,13 @@ pub fn combine(x: f32, y: f32, #[comptime] reduction: Reduction) -> f32 {
 /// Reduces each of `values` among the threads that are multiples of `near` apart, within runs of `far` threads. Both
 /// are powers of two. Each thread gets the results, and the whole block must call it.
 #[cube]
-pub fn among_threads(
-    values: &mut Array<f32>,
-    exchange: &mut Shared<[f32]>,
+pub fn among_threads<T: Numeric>(
+    values: &mut Array<T>,
+    exchange: &mut Shared<[T]>,
     near: usize,
     far: usize,
     #[comptime] kinds: Vec<Reduction>,
+    #[comptime] arithmetic: DType,
     #[comptime] threads: Threads,
 ) {
     let count = comptime![kinds.len()];
@@ -50,7 +90,7 @@ pub fn among_threads(
             #[unroll]
             for index in 0..count {
                 let other = plane_shuffle_xor(values[index], comptime![apart as u32]);
-                values[index] = combine(values[index], other, comptime![kinds[index]]);
+                values[index] = combine::<T>(values[index], other, comptime![kinds[index]], arithmetic);
             }
         }
     }
@@ -73,7 +113,7 @@ pub fn among_threads(
             #[unroll]
             for index in 0..count {
                 let value = exchange[index * threads.count + first + other];
-                values[index] = combine(values[index], value, comptime![kinds[index]]);
+                values[index] = combine::<T>(values[index], value, comptime![kinds[index]], arithmetic);
             }
         }
         sync_cube();

@@ -55,6 +55,16 @@ pub struct Access {
 }
 
 #[cube]
+impl Access {
+    /// The access at element `first` of a line of this length, where one axis counts columns.
+    pub fn along(first: usize, line: usize) -> Access {
+        let mut position = Sequence::<usize>::new();
+        position.push(first);
+        Access { position, room: line - first, inside: true }
+    }
+}
+
+#[cube]
 impl Walk {
     pub fn row(&self, slab: usize, step: usize) -> Row {
         let groups = comptime![self.threads.count].runtime() >> self.bits();

@@ -3,9 +3,10 @@
 use crate::{
     error::Error,
     kernel::code::Threads,
-    problem::{Problem, Tensor, limits},
+    problem::{Problem, limits},
+    tensor::Tensor,
 };
-use kerf_core::{Device, global::WIDEST_ACCESS, launch::MAX_CUDA_BLOCKS, warp::LANES};
+use kerf_core::{DType, Device, global::WIDEST_ACCESS, launch::MAX_CUDA_BLOCKS, warp::LANES};
 
 const MAX_THREADS: usize = 256;
 /// The elements of an access, unless 16-bit types make it wider. WGSL has no wider vector.
@@ -52,6 +53,11 @@ pub fn suits_whole_rows(device: &Device, rows: usize, columns: usize) -> bool {
     columns <= SHORT_ROW || rows >= device.multiprocessors
 }
 
+/// The elements of an access, in a kernel that takes lines of this length from tensors of `dtype`.
+pub fn access_width(device: &Device, dtype: DType, line: usize) -> usize {
+    line.next_power_of_two().min(if device.is_cuda && dtype.is_half() { WIDEST_ACCESS / 2 } else { NARROW })
+}
+
 fn accesses(column_shape: &[usize], width: usize) -> usize {
     column_shape
         .split_last()
@@ -71,7 +77,7 @@ fn held(accesses: usize, tensors: usize, max_group: usize) -> Option<(usize, usi
 impl ThreadMapping {
     /// `problem` must be merged.
     pub fn new(problem: &Problem, device: &Device) -> Result<Self, Error> {
-        let varies = |tensor: &&Tensor| tensor.strides.last() != Some(&0);
+        let varies = |tensor: &&Tensor| !tensor.is_splat();
         let is_nvidia = device.is_cuda;
         let has_halves = problem.tensors().filter(varies).any(|tensor| tensor.dtype.is_half());
         let width = match problem.shape.last() {
@@ -85,7 +91,8 @@ impl ThreadMapping {
             (problem.row_shape().iter().product(), accesses(problem.column_shape(), width));
 
         let totals = problem.column_totals();
-        let tensors = problem.inputs.iter().filter(varies).count() + totals;
+        let read = problem.inputs.iter().filter(|input| varies(input) && input.indexed.is_empty()).count();
+        let tensors = read + problem.loads.len() + totals;
         let usual = if tensors < MANY_TENSORS { 2 } else { 1 };
         let held = held(accesses, tensors, count).filter(|&(each, _)| {
             each * tensors <= HELD_VECTORS || holds_rows(device, problem.column_shape())

@@ -1,20 +1,22 @@
 //! All of a launch but its buffers.
 //!
-//! Where several blocks share a reduction, each writes its partial result to a workspace in f32. Reducing that is a
+//! Where several blocks share a reduction, each writes its partial result to a workspace. Reducing that is a
 //! smaller problem of the same kind, with a plan of its own.
 
 mod mapping;
 
+pub(crate) use mapping::access_width;
 pub use mapping::{holds_rows, suits_whole_rows};
 
 use crate::{
     error::Error,
     kernel::code::Code,
-    problem::{Problem, Reduction, Target, Tensor, limits},
+    problem::{Problem, Reduction, Target, limits},
+    tensor::Tensor,
 };
-use kerf_core::{DType, Device, TensorLayout, global::WIDEST_ACCESS};
+use kerf_core::{DType, Device};
 use mapping::ThreadMapping;
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 /// A launch binds its scalars and the lengths of its buffers too.
 const OTHER_BINDINGS: usize = 2;
@@ -49,10 +51,8 @@ impl Problem {
     /// Refuses what [`Self::plan`] would refuse for its size, types or strides, at a small part of the cost.
     pub fn check(&self, device: &Device) -> Result<(), Error> {
         self.check_tensors(max_tensors(device))?;
-        match self.tensors().find(|tensor| !device.supports(tensor.dtype)) {
-            Some(tensor) => Err(Error::Type(tensor.dtype)),
-            None => Ok(()),
-        }
+        let mut types = self.tensors().map(|tensor| tensor.dtype).chain(self.types.iter().copied());
+        types.find(|&dtype| !device.supports(dtype)).map_or(Ok(()), |dtype| Err(Error::Type(dtype)))
     }
 
     /// Its plan for `device`.
@@ -65,11 +65,15 @@ impl Problem {
         let problem = self.merged();
         let mapping = ThreadMapping::new(&problem, device)?;
         let bind = |tensor: &Tensor, partial_stride| Binding {
-            width: vector_width(tensor, &problem.shape, mapping.threads.width, partial_stride),
+            width: tensor.vector_width(&problem.shape, mapping.threads.width, partial_stride),
             tensor: tensor.clone(),
             partial_stride,
         };
         let mut bindings: Vec<_> = problem.tensors().map(|tensor| bind(tensor, 0)).collect();
+        let code = Arc::new(Code::new(&problem, mapping.threads, device.sm.is_some()));
+        for (load, _) in code.loads.iter().filter(|(_, is_uniform)| !is_uniform) {
+            bindings[load.input].width = 1;
+        }
 
         let mut finishes = Vec::new();
         for along_rows in [true, false] {
@@ -86,8 +90,8 @@ impl Problem {
             for some in shared.chunks((max_tensors(device) / 2).max(1)) {
                 let finish = Finish::new(&problem, along_rows, partials);
                 for &(output, _) in some {
-                    bindings[problem.inputs.len() + output] =
-                        bind(&finish.as_written(), finish.partial_stride());
+                    let (workspace, partial_stride) = finish.as_written(output);
+                    bindings[problem.inputs.len() + output] = bind(&workspace, partial_stride);
                 }
                 finishes.push((
                     finish.problem(some).plan(device)?.into(),
@@ -95,7 +99,6 @@ impl Problem {
                 ));
             }
         }
-        let code = Arc::new(Code::new(&problem, mapping.threads, device.sm.is_some()));
         let plan = Plan { code, problem, mapping, bindings, finishes };
         if plan.is_huge() && !device.has_wide_indices { Err(Error::NarrowIndices) } else { Ok(plan) }
     }
@@ -119,20 +122,10 @@ impl Plan {
     }
 }
 
-/// The widest aligned vector that an access of `width` elements can be made of.
-fn vector_width(tensor: &Tensor, shape: &[usize], width: usize, partial_stride: usize) -> usize {
-    let (Some((1, outer)), Some(line)) = (tensor.strides.split_last(), shape.last()) else { return 1 };
-    let width = width.min(WIDEST_ACCESS / tensor.dtype.size());
-    let is_aligned =
-        outer.iter().chain([&tensor.offset, &partial_stride]).all(|step| step.is_multiple_of(width));
-    if is_aligned && tensor.has_room(shape, line.next_multiple_of(width) - line) { width } else { 1 }
-}
-
 /// The second step of a shared reduction. The partial results take the place of the axes that were reduced.
 struct Finish<'a> {
     first: &'a Problem,
     along_rows: bool,
-    workspace: Tensor,
     shape: Vec<usize>,
 }
 
@@ -143,12 +136,15 @@ impl<'a> Finish<'a> {
         } else {
             [&[partials], first.column_shape()].concat()
         };
-        // Padded lines keep the vectors aligned.
-        let mut padded = shape.clone();
-        padded[shape.len() - 1] = shape[shape.len() - 1].next_multiple_of(WIDEST_ACCESS / size_of::<f32>());
-        let padded = TensorLayout::new(DType::F32, &padded);
-        let layout = TensorLayout::new(DType::F32, &shape).with_strides(padded.strides());
-        Self { first, along_rows, workspace: Tensor::new(&layout, padded.buffer_bytes()), shape }
+        Self { first, along_rows, shape }
+    }
+
+    fn arithmetic(&self, output: usize) -> DType {
+        self.first.types[self.first.graph.outputs[output]]
+    }
+
+    fn workspace(&self, output: usize) -> Tensor {
+        Tensor::workspace(self.arithmetic(output), &self.shape)
     }
 
     /// The axis of `shape` that counts the partial results, and the axes of the first problem that it replaces.
@@ -157,31 +153,23 @@ impl<'a> Finish<'a> {
         if self.along_rows { (*row_axes, *row_axes..shape.len()) } else { (0, 0..*row_axes) }
     }
 
-    fn partial_stride(&self) -> usize {
-        self.workspace.strides[self.replaced().0]
-    }
-
-    /// The workspace, as an output of the first problem.
-    fn as_written(&self) -> Tensor {
-        let (axis, replaced) = self.replaced();
-        with_zeros(&self.workspace, axis..axis + 1, replaced.len())
+    /// A workspace as an output of the first problem, and the distance between its partial results.
+    fn as_written(&self, output: usize) -> (Tensor, usize) {
+        let ((axis, replaced), workspace) = (self.replaced(), self.workspace(output));
+        (workspace.with_zeros(axis..axis + 1, replaced.len()), workspace.strides[axis])
     }
 
     fn problem(&self, outputs: &[(usize, Reduction)]) -> Problem {
         let mut problem = Problem::new(&self.shape, if self.along_rows { self.first.row_axes } else { 1 });
+        let mut totals = HashMap::new();
         for &(output, reduction) in outputs {
-            let partials = problem.read(self.workspace.clone());
+            let partials = problem.read_as(self.workspace(output), self.arithmetic(output));
+            // Outputs that hold one total count as one here too.
+            let partials = *totals.entry((self.first.graph.outputs[output], reduction)).or_insert(partials);
             let (target, tensor) = &self.first.outputs[output];
             let node = if self.along_rows { problem.reduce(reduction, partials) } else { partials };
-            problem.store(node, *target, with_zeros(tensor, self.replaced().1, 1));
+            problem.store(node, *target, tensor.with_zeros(self.replaced().1, 1));
         }
         problem
     }
-}
-
-/// `tensor` with `count` broadcast axes in the place of `axes`.
-fn with_zeros(tensor: &Tensor, axes: std::ops::Range<usize>, count: usize) -> Tensor {
-    let mut strides = tensor.strides.to_vec();
-    strides.splice(axes, vec![0; count]);
-    Tensor { strides: strides.into(), ..tensor.clone() }
 }

@@ -77,7 +77,10 @@ impl Maker {
         }
         stored.push((x, Target::Elements));
         let first = stored.len().saturating_sub(limits::COLUMN_TOTALS);
-        for (node, target) in stored.split_off(first) {
+        let mut stored = stored.split_off(first);
+        // Several outputs may hold one total.
+        stored.extend(stored.iter().copied().find(|(_, target)| matches!(target, Target::Columns(_))));
+        for (node, target) in stored {
             let row_axes = self.problem.row_axes;
             let tensor = self.tensor(|axis| match target {
                 Target::Elements => true,

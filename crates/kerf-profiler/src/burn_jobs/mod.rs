@@ -1,5 +1,6 @@
 //! `kerf-profiler burn`: whole jobs through Burn, timed by the host's clock as a user would see them.
 
+mod activity;
 mod bandwidth;
 mod matmuls;
 mod models;
@@ -49,6 +50,9 @@ pub struct Options {
     /// Afterwards, time one more call kernel by kernel.
     #[arg(long, global = true)]
     by_kernel: bool,
+    /// After `model` on CUDA, list each launch of a step with its time on the GPU.
+    #[arg(long, global = true)]
+    timeline: bool,
     /// Afterwards, time the compiles of the CUDA kernels that Kerf launched: each alone, and all together.
     #[arg(long, global = true)]
     compile_again: bool,
@@ -73,7 +77,7 @@ enum Job {
     },
     /// A training step of a pre-norm transformer encoder, with a mean-square loss and AdamW.
     Train(Training),
-    /// A step of a whole model, with random weights. `bert` and `decode` infer, and the others train.
+    /// A step of a whole model, with random weights. `bert`, `decode`, `whisper` and `yolo` infer, and the others train.
     Model {
         /// Such as gpt:8x1024x768x12x50257. Any other word lists the forms.
         model: models::Spec,
@@ -141,14 +145,14 @@ pub fn run(options: &Options) -> Result<()> {
                 Tensor::<2>::random([shape.m, shape.k], NORMAL, &device),
                 Tensor::<2>::random([shape.k, shape.n], NORMAL, &device),
             );
-            time(&device, options, || a.clone().matmul(b.clone()))?;
+            time(&device, options, 1, || a.clone().matmul(b.clone()))?;
         }
         Job::LinearGelu { shape } => {
             let (x, linear) = (
                 Tensor::<2>::random([shape.m, shape.k], NORMAL, &device),
                 LinearConfig::new(shape.k, shape.n).init(&device),
             );
-            time(&device, options, || gelu(linear.forward(x.clone())))?;
+            time(&device, options, 1, || gelu(linear.forward(x.clone())))?;
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
         Job::Model { model, additions } => whole_model(&device, options, *model, *additions)?,
@@ -173,7 +177,7 @@ fn whole_model(
 ) -> Result<()> {
     let mut step = models::step(model, additions, device);
     let (client, mut at_first) = (options.device.client()?, None);
-    let (first, last) = time(device, options, || {
+    let (first, last) = time(device, options, model.period(), || {
         if at_first.is_some() {
             return step();
         }
@@ -194,10 +198,29 @@ fn whole_model(
         launches.0.load(Relaxed),
         at_first.max(later)
     );
-    if !matches!(model, models::Spec::Bert(_) | models::Spec::Decode(..)) {
+    if client.name() == "cuda" && !options.untimed {
+        print_gpu_time(device, options, model.period(), &mut step);
+    }
+    if model.trains() {
         print_losses(first, last);
     }
     soak(device, options.soak, step)
+}
+
+fn print_gpu_time(device: &Device, options: &Options, steps: usize, step: &mut impl FnMut() -> Tensor<1>) {
+    let work = || {
+        let _results = Vec::from_iter((0..steps).map(|_| step()));
+        Ok(device.sync()?)
+    };
+    let launches = match activity::launches(work) {
+        Ok(launches) => launches,
+        Err(error) => return println!("the GPU's time is not known: {error}"),
+    };
+    let microseconds = |launch: &activity::Launch| launch.time.as_secs_f64() * 1e6;
+    println!("{:.1} us of a step on the GPU", launches.iter().map(microseconds).sum::<f64>() / steps as f64);
+    for launch in launches.iter().filter(|_| options.timeline) {
+        println!("{:>10.1} us {:>8} blocks  {}", microseconds(launch), launch.blocks, launch.name);
+    }
 }
 
 fn print_losses(first: Tensor<1>, last: Tensor<1>) {
@@ -225,7 +248,7 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
     };
     let input = |tokens| Tensor::<3>::random([batch, tokens, width], NORMAL, device);
     let x = input(tokens);
-    let (first, last) = time(device, options, || step(&x))?;
+    let (first, last) = time(device, options, 1, || step(&x))?;
     print_losses(first, last);
 
     let (_, [in_use, _]) = PeakMemory::during(&options.device.client()?, device, || step(&x));
@@ -258,8 +281,9 @@ fn soak<T>(device: &Device, steps: usize, mut step: impl FnMut() -> T) -> Result
     Ok(())
 }
 
-/// Prints the time of the first call, and the median over bursts of later ones. Returns the first and last results.
-fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> Result<(T, T)> {
+/// Prints the time of the first call, and the median over bursts of later ones. A burst has a multiple of `period`
+/// calls. Returns the first and last results.
+fn time<T>(device: &Device, options: &Options, period: usize, mut call: impl FnMut() -> T) -> Result<(T, T)> {
     const BURST_SECONDS: f64 = 0.02;
     let mut burst = |calls: usize| {
         let started = Instant::now();
@@ -281,9 +305,9 @@ fn time<T>(device: &Device, options: &Options, mut call: impl FnMut() -> T) -> R
         return Ok((first, burst(1)?.1));
     }
     // A short burst is mostly latency, so the length is settled in several rounds.
-    let mut calls = 3;
+    let mut calls = 3usize.next_multiple_of(period);
     for _ in 0..4 {
-        calls = ((BURST_SECONDS / burst(calls)?.0) as usize).clamp(3, 2000);
+        calls = ((BURST_SECONDS / burst(calls)?.0) as usize).clamp(3, 2000).next_multiple_of(period);
     }
     let (_, last) = burst(calls)?;
     let mut times = Vec::new();

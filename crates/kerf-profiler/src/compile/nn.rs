@@ -1,4 +1,4 @@
-//! The kernel of `kerf-nn`, in each of the ways that it walks a problem.
+//! The kernels of `kerf-nn`, in each of the ways that they walk a problem.
 
 use super::unit::Unit;
 use anyhow::Result;
@@ -8,7 +8,7 @@ use kerf_core::{
     DType, Device, TensorLayout,
     expr::{Binary, Node, Unary},
 };
-use kerf_nn::{Problem, Reduction, RowSums, Slots, Target, Tensor, limits};
+use kerf_nn::{Problem, Reduction, Scan, Scatter, Slots, Sort, Target, Tensor, limits};
 use std::sync::Arc;
 
 const ROWS: usize = 4096;
@@ -68,10 +68,59 @@ fn sgd(columns: usize) -> Problem {
     problem
 }
 
-fn embedding_backward(count: usize, rows: usize, columns: usize, device: Device) -> RowSums {
-    let indices = Tensor::new(&TensorLayout::new(DType::I32, &[count]), 4 * count);
-    let [values, table] = [count, rows].map(|rows| dense(DType::BF16, [rows, columns]));
-    RowSums { count, rows, columns, indices, values, table, device }
+/// A max pool of three taps along the rows, with the place of each maximum.
+fn pool(columns: usize) -> Problem {
+    let matrix = |dtype| dense(dtype, [ROWS, columns]);
+    let mut problem = Problem::new(&[ROWS, columns], 0);
+    let line = TensorLayout::new(DType::BF16, &[1, columns]);
+    let source =
+        problem.source(Tensor::new(&line, ROWS * line.buffer_bytes()).with_indexed([[ROWS, columns]]));
+    let (mut row, step) =
+        (problem.position(&TensorLayout::new(DType::I32, &[ROWS, 1])), problem.integer_scalar(DType::I32));
+    let (mut best, mut place) = (problem.load(source, &[row], f32::NEG_INFINITY, DType::F32), row);
+    for _ in 1..3 {
+        row = problem.push(Node::Binary(Binary::Add, row, step));
+        let tap = problem.load(source, &[row], f32::NEG_INFINITY, DType::F32);
+        let is_larger = problem.push(Node::Binary(Binary::Less, best, tap));
+        (best, place) = (
+            problem.push(Node::Binary(Binary::Max, best, tap)),
+            problem.push(Node::Select(is_larger, row, place)),
+        );
+    }
+    let place = problem.push(Node::Convert(DType::I64, place));
+    problem.store(best, Target::Elements, matrix(DType::BF16));
+    problem.store(place, Target::Elements, matrix(DType::I64));
+    problem
+}
+
+/// The sort and the scatter of an embedding's gradient, and the running totals of a distribution.
+fn indexed(device: Device) -> Result<[(&'static str, Box<dyn Planned>); 3]> {
+    const VOCABULARY: usize = 50_257;
+    let tensor = |dtype, shape: &[usize]| {
+        let layout = TensorLayout::new(dtype, shape);
+        Tensor::new(&layout, layout.buffer_bytes())
+    };
+    let (sum, arithmetic, line) = (Reduction::Sum, DType::F32, [1, VOCABULARY, 1]);
+    let [terms, table] = [ROWS, VOCABULARY].map(|rows| tensor(DType::BF16, &[1, rows, 768]));
+    let scatter = Scatter {
+        shape: [1, VOCABULARY, 768],
+        count: ROWS,
+        reduction: Some(sum),
+        arithmetic,
+        terms,
+        initial: None,
+        table,
+        device,
+    };
+    let [input, output] = [(); 2].map(|()| tensor(DType::F32, &line));
+    Ok([
+        ("sort", Box::new(Sort::new(tensor(DType::I32, &[ROWS]), ROWS, VOCABULARY, &device)?)),
+        ("scatter", Box::new(scatter.checked()?)),
+        (
+            "scan",
+            Box::new(Scan { shape: line, reduction: sum, arithmetic, input, output, device }.checked()?),
+        ),
+    ])
 }
 
 /// Each with the number of such problems in a launch.
@@ -83,6 +132,7 @@ fn problems(sm: u32) -> Vec<(&'static str, Problem, usize)> {
             ("softmax-vocabulary", softmax(50_257, false), 1),
             ("softmax-dropout", softmax(1024, true), 1),
             ("norm-backward", norm_backward(1024), 1),
+            ("pool", pool(256), 1),
             ("sgd", sgd(1 << 20), limits::SLOTS),
         ]);
     }
@@ -102,14 +152,11 @@ pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
         units.extend(kernels.into_iter().enumerate().map(unit));
     };
     for (name, problem, slots) in problems(sm) {
-        add(
-            name,
-            slots * problem.read_only(),
-            Slots(vec![Arc::new(problem.plan(device)?); slots]).kernels(client),
-        );
+        let plan = Arc::new(problem.plan(device)?);
+        add(name, slots * problem.read_only(), Slots(vec![plan; slots]).kernels(client));
     }
-    if sm == 90 {
-        add("embedding-backward", 1, embedding_backward(ROWS, 50_257, 768, *device).kernels(client));
+    for (name, plan) in indexed(*device)?.into_iter().filter(|_| matches!(sm, 75 | 90)) {
+        add(name, 1, plan.kernels(client));
     }
     Ok(units)
 }

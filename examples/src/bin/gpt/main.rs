@@ -69,7 +69,6 @@ fn main() -> Result<()> {
 
     let devices = options.devices.open()?;
     let device = &devices[0];
-    device.seed(options.seed);
 
     let size = |given: Option<NonZeroUsize>, on_cuda, elsewhere| {
         given.map_or(if options.devices.are_cuda() { on_cuda } else { elsewhere }, NonZeroUsize::get)
@@ -93,7 +92,11 @@ fn main() -> Result<()> {
     say!("The first step compiles kernels, and Burn tunes its reductions.");
 
     let mut random = StdRng::seed_from_u64(options.seed);
-    let model = Gpt::new(text.alphabet_size(), context, heads, layers, &device.clone().autodiff());
+    // Each backend draws other numbers from a seed, so the CPU draws the first weights for all of them.
+    let (new, cpu) =
+        (|device: &Device| Gpt::new(text.alphabet_size(), context, heads, layers, device), Device::flex());
+    cpu.seed(options.seed);
+    let model = new(&device.clone().autodiff()).load_record(new(&cpu).into_record().cast_to_module_dtype());
     let mut loader = |count| {
         let windows = InMemDataset::new(text.windows(count, context + 1, &mut random));
         DataLoaderBuilder::new(Windows).batch_size(batch).build(windows)

@@ -141,6 +141,8 @@ impl<'a> Reader<'a> {
     fn value_of(&mut self, scalar: Scalar) -> f32 {
         match scalar {
             Scalar::Known(number) => number,
+            // No formula of attention has an integer, and this equals nothing.
+            Scalar::GivenInteger { .. } | Scalar::Integer(_) => f32::NAN,
             Scalar::Given { place, .. } => {
                 self.evidence.scalars.push(place);
                 self.graph.scalars[place]

@@ -88,6 +88,10 @@ pub struct Mapping {
     pub extent: MatrixCoord,
     pub count: usize,
     pub fill: f32,
+    /// A key is masked if it is further than this after its query.
+    pub lead: i32,
+    #[cube(comptime)]
+    pub has_masks: bool,
     #[cube(comptime)]
     pub masks_hide_bias: bool,
 }
@@ -116,7 +120,7 @@ fn make_map(mapping: &Mapping) {
             turned |= ((words[other] >> (line % WORD) as u32) & 1) << bit as u32;
             joined |= flags[other];
         }
-        if comptime![mapping.masks.len() > 0] {
+        if comptime![mapping.has_masks] {
             map.set(map.bits_index(batch, MatrixCoord::new(key + line, query + half), true), word);
             map.set(map.bits_index(batch, MatrixCoord::new(query + line, key + half), false), turned);
         }
@@ -142,7 +146,7 @@ impl Mapping {
                 min(first_query + bit, self.extent.row() - 1),
                 min(key, self.extent.column() - 1),
             );
-            let mut is_masked = false;
+            let mut is_masked = at.column() as i32 > at.row() as i32 + self.lead;
             #[unroll]
             for mask in 0..self.masks.len() {
                 is_masked = is_masked || element(&self.masks[mask], batch, at) != 0.0;

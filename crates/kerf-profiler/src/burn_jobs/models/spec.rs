@@ -6,11 +6,18 @@ use std::str::FromStr;
 /// The side of a vision transformer's patches, and the groups of a U-Net's norms.
 pub const PATCH: usize = 16;
 pub const GROUPS: usize = 32;
+/// The side of Swin's windows, and the channels of its heads.
+pub const WINDOW: usize = 7;
+pub const HEAD: usize = 32;
 
 const FORMS: &str = "gpt, llama, nano or decode:BATCHxTOKENSxWIDTHxLAYERSxVOCABULARY, \
     bert:BATCHxTOKENSxWIDTHxLAYERS, seq2seq:BATCHxTOKENSxTARGET_TOKENSxWIDTHxLAYERSxVOCABULARY, \
     vit:BATCHxPIXELSxWIDTHxLAYERS, resnet:BATCHxPIXELSxBLOCKS[xCHANNELS], unet:BATCHxPIXELSxCHANNELS, \
-    mobile:BATCHxPIXELS[xSTAGES], mlp:BATCHxWIDTHxLAYERS or lstm:BATCHxTOKENSxWIDTH";
+    mobile:BATCHxPIXELS[xSTAGES], mlp:BATCHxWIDTHxLAYERS, lstm:BATCHxTOKENSxWIDTH, \
+    varlen:BATCHxTOKENSxWIDTHxLAYERSxLENGTHS, moe:BATCHxTOKENSxWIDTHxLAYERSxEXPERTS, t5:BATCHxTOKENSxWIDTHxLAYERS, \
+    swin or convnext:BATCHxPIXELS[xCHANNELSxBLOCKS], gnn:NODESxEDGESxWIDTH, \
+    whisper:BATCHxFRAMESxWIDTHxLAYERSxVOCABULARY, yolo:BATCHxPIXELS[xCHANNELS], ppo:ENVIRONMENTSxBATCHxWIDTH \
+    or scatter:COUNTxROWSxWIDTH[xDISTINCT]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spec {
@@ -55,6 +62,71 @@ pub enum Spec {
         tokens: usize,
         width: usize,
     },
+    /// The batches take this many lengths in turn.
+    Varlen {
+        sizes: Transformer,
+        lengths: usize,
+    },
+    Moe {
+        sizes: Transformer,
+        experts: usize,
+    },
+    T5(Transformer),
+    Swin(Images),
+    ConvNext(Images),
+    Gnn {
+        nodes: usize,
+        edges: usize,
+        width: usize,
+    },
+    /// Its tokens are frames of sound.
+    Whisper(Transformer, usize),
+    Yolo(Images),
+    Ppo {
+        environments: usize,
+        batch: usize,
+        width: usize,
+    },
+    /// No model: rows are added to this many `distinct` rows of a table.
+    Scatter {
+        count: usize,
+        rows: usize,
+        width: usize,
+        distinct: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Images {
+    pub batch: usize,
+    pub pixels: usize,
+    /// Those of the first stage, and the most blocks of any.
+    pub channels: usize,
+    pub blocks: usize,
+}
+
+impl Images {
+    /// The model halves the side five times, and what is left must be a multiple of `window`.
+    fn new(sizes: &[usize], usual_channels: usize, window: usize, head: usize) -> Result<Self> {
+        let (pixels, channels) = (sizes[1], sizes.get(2).copied().unwrap_or(usual_channels));
+        ensure!(pixels.is_multiple_of(32 * window), "{pixels} pixels are no multiple of {}", 32 * window);
+        ensure!(channels.is_multiple_of(head), "{channels} channels do not make heads of {head}");
+        Ok(Self { batch: sizes[0], pixels, channels, blocks: sizes.get(3).copied().unwrap_or(usize::MAX) })
+    }
+}
+
+impl Spec {
+    pub fn trains(self) -> bool {
+        !matches!(
+            self,
+            Self::Bert(_) | Self::Decode(..) | Self::Whisper(..) | Self::Yolo(_) | Self::Scatter { .. }
+        )
+    }
+
+    /// The steps after which its sizes repeat.
+    pub fn period(self) -> usize {
+        if let Self::Varlen { lengths, .. } = self { lengths } else { 1 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +197,28 @@ impl FromStr for Spec {
             }
             ("mlp", &[batch, width, layers]) => Self::Mlp { batch, width, layers },
             ("lstm", &[batch, tokens, width]) => Self::Lstm { batch, tokens, width },
+            ("varlen", &[_, tokens, _, _, lengths]) => {
+                ensure!(
+                    2 * lengths <= tokens,
+                    "{tokens} tokens do not have {lengths} lengths in their upper half"
+                );
+                Self::Varlen { sizes: Transformer::new(&sizes)?, lengths }
+            }
+            ("moe", &[_, _, _, _, experts]) => {
+                ensure!(experts > 1, "each token needs two experts");
+                Self::Moe { sizes: Transformer::new(&sizes)?, experts }
+            }
+            ("t5", [_, _, _, _]) => Self::T5(Transformer::new(&sizes)?),
+            ("swin", [_, _] | [_, _, _, _]) => Self::Swin(Images::new(&sizes, 96, WINDOW, HEAD)?),
+            ("convnext", [_, _] | [_, _, _, _]) => Self::ConvNext(Images::new(&sizes, 96, 1, 1)?),
+            ("yolo", [_, _] | [_, _, _]) => Self::Yolo(Images::new(&sizes, 32, 1, 1)?),
+            ("gnn", &[nodes, edges, width]) => Self::Gnn { nodes, edges, width },
+            ("whisper", &[_, _, _, _, vocabulary]) => Self::Whisper(Transformer::new(&sizes)?, vocabulary),
+            ("ppo", &[environments, batch, width]) => Self::Ppo { environments, batch, width },
+            ("scatter", &[count, rows, width]) => Self::Scatter { count, rows, width, distinct: rows },
+            ("scatter", &[count, rows, width, distinct]) => {
+                Self::Scatter { count, rows, width, distinct: distinct.min(rows) }
+            }
             _ => bail!("a model is {FORMS}"),
         })
     }

@@ -1,15 +1,26 @@
 //! What is timed of each model.
 
 use super::{
+    convnext::ConvNext,
+    data::{ids, normal, padding_mask},
+    gnn,
     gpt::{Gpt, encoder},
     llama::{Cache, Llama},
     mobile::MobileNet,
+    moe::Moe,
     nano::Nano,
+    ppo,
     resnet::{CLASSES, ResNet},
     seq2seq::{PAD, Seq2Seq},
-    spec::{Spec, Transformer},
+    spec::{Images, Spec, Transformer},
+    swin::Swin,
+    t5::{self, T5},
+    training::{Step, cross_entropy, training},
     unet::Unet,
+    varlen,
     vit::Vit,
+    whisper,
+    yolo::Yolo,
 };
 use burn::{
     grad_clipping::GradientClippingConfig,
@@ -18,20 +29,14 @@ use burn::{
         loss::{CrossEntropyLossConfig, MseLoss, Reduction},
         transformer::TransformerEncoderInput,
     },
-    optim::{
-        AdamConfig, AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig, decay::WeightDecayConfig,
-        momentum::MomentumConfig,
-    },
+    optim::{AdamConfig, AdamWConfig, SgdConfig, decay::WeightDecayConfig, momentum::MomentumConfig},
     prelude::*,
-    tensor::{Distribution, FloatDType, activation::relu},
+    tensor::{FloatDType, IndexingUpdateOp, activation::relu},
 };
 use clap::Args;
 
 /// Decoding generates this many tokens after those in its cache, and then starts again.
 const NEW_TOKENS: usize = 32;
-
-/// One step. It returns its loss if it trains, and otherwise its result, which Burn would skip if nothing held it.
-pub type Step = Box<dyn FnMut() -> Tensor<1>>;
 
 /// What a language model's training takes of Kerf besides `install`.
 #[derive(Args, Clone, Copy)]
@@ -104,6 +109,42 @@ pub fn step(spec: Spec, additions: Additions, device: &Device) -> Step {
                 MseLoss::new().forward(model[layers - 1].forward(hidden), y.clone(), Reduction::Mean)
             })
         }
+        Spec::Varlen { sizes, lengths } => varlen::step(sizes, lengths, autodiff),
+        Spec::Moe { sizes, experts } => {
+            let x = normal([sizes.batch, sizes.tokens, sizes.width], autodiff);
+            training(Moe::new(sizes, experts, autodiff), AdamWConfig::new().init(), 3e-4, move |model| {
+                mean_square(model.forward(x.clone()))
+            })
+        }
+        Spec::T5(sizes) => {
+            let tokens = ids(sizes.batch * sizes.tokens, t5::VOCABULARY, 0, autodiff)
+                .reshape([sizes.batch, sizes.tokens]);
+            training(T5::new(sizes, autodiff), AdamWConfig::new().init(), 3e-4, move |model| {
+                mean_square(model.forward(tokens.clone()))
+            })
+        }
+        Spec::Swin(images) => classifier(Swin::new(images, autodiff), Swin::forward, images, autodiff),
+        Spec::ConvNext(images) => {
+            classifier(ConvNext::new(images, autodiff), ConvNext::forward, images, autodiff)
+        }
+        Spec::Gnn { nodes, edges, width } => gnn::step(nodes, edges, width, autodiff),
+        Spec::Whisper(sizes, vocabulary) => whisper::step(sizes, vocabulary, device),
+        Spec::Yolo(Images { batch, pixels, channels, .. }) => {
+            let (model, images) = (Yolo::new(channels, device), normal([batch, 3, pixels, pixels], device));
+            Box::new(move || model.forward(images.clone()).flatten(0, 2))
+        }
+        Spec::Ppo { environments, batch, width } => ppo::step(environments, batch, width, autodiff),
+        Spec::Scatter { count, rows, width, distinct } => {
+            let (indices, terms) = (ids(count, distinct, 0, device), normal([count, width], device));
+            let table = normal([rows, width], device);
+            Box::new(move || {
+                let sums =
+                    table.clone().select_assign(0, indices.clone(), terms.clone(), IndexingUpdateOp::Add);
+                // The calls of one window would share their sort.
+                sums.device().flush().expect("the device has failed");
+                sums.flatten(0, 1)
+            })
+        }
         Spec::Lstm { batch, tokens, width } => {
             let [x, y] = [(); 2].map(|()| normal([batch, tokens, width], autodiff));
             let model = LstmConfig::new(width, width, true).init(autodiff);
@@ -112,23 +153,6 @@ pub fn step(spec: Spec, additions: Additions, device: &Device) -> Step {
             })
         }
     }
-}
-
-/// Steps on one batch.
-fn training<M: Module + 'static>(
-    model: M,
-    mut optimizer: ModuleOptimizer,
-    rate: f64,
-    loss: impl Fn(&M) -> Tensor<1> + 'static,
-) -> Step {
-    let mut model = Some(model);
-    Box::new(move || {
-        let current = model.take().expect("each step puts the model back");
-        let loss = loss(&current);
-        let gradients = GradientsParams::from_grads(loss.backward(), &current);
-        model = Some(optimizer.step(rate, current, gradients));
-        loss.inner()
-    })
 }
 
 fn language_model<M: Module + 'static>(
@@ -148,6 +172,23 @@ fn language_model<M: Module + 'static>(
     let tokens = tokens.reshape([sizes.batch, sizes.tokens]);
     training(model, optimizer, 3e-4, move |model| {
         cross_entropy(forward(model, tokens.clone()).flatten(0, 1), targets.clone())
+    })
+}
+
+fn mean_square(x: Tensor<3>) -> Tensor<1> {
+    x.cast(FloatDType::F32).square().mean()
+}
+
+fn classifier<M: Module + 'static>(
+    model: M,
+    forward: fn(&M, Tensor<4>) -> Tensor<2>,
+    sizes: Images,
+    device: &Device,
+) -> Step {
+    let (images, labels) =
+        (normal([sizes.batch, 3, sizes.pixels, sizes.pixels], device), ids(sizes.batch, CLASSES, 1, device));
+    training(model, AdamWConfig::new().with_weight_decay(0.05).init(), 3e-4, move |model| {
+        cross_entropy(forward(model, images.clone()), labels.clone())
     })
 }
 
@@ -212,26 +253,4 @@ fn decode(sizes: Transformer, vocabulary: usize, device: &Device) -> Step {
         std::hint::black_box(tokens.to_data());
         logits.flatten(0, 2)
     })
-}
-
-fn normal<const D: usize>(shape: [usize; D], device: &Device) -> Tensor<D> {
-    Tensor::random(shape, Distribution::Normal(0.0, 1.0), device)
-}
-
-/// `count` scattered numbers below `limit`, the same as the twins'.
-fn ids(count: usize, limit: usize, salt: usize, device: &Device) -> Tensor<1, Int> {
-    let values: Vec<_> =
-        (salt..salt + count).map(|index| (((index * 2_654_435_761) >> 7) % limit) as i32).collect();
-    Tensor::from_data(&values[..], device)
-}
-
-/// In f32, as language models do it.
-fn cross_entropy(logits: Tensor<2>, targets: Tensor<1, Int>) -> Tensor<1> {
-    CrossEntropyLossConfig::new().init(&logits.device()).forward(logits.cast(FloatDType::F32), targets)
-}
-
-/// From no padding in the first row to nearly half in the last.
-fn padding_mask(Transformer { batch, tokens, .. }: Transformer, device: &Device) -> Tensor<2, Bool> {
-    let is_padding = |index: usize| index % tokens >= tokens - index / tokens * tokens / (2 * batch);
-    Tensor::from_data(TensorData::new((0..batch * tokens).map(is_padding).collect(), [batch, tokens]), device)
 }

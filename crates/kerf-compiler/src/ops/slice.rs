@@ -1,0 +1,112 @@
+//! Tensors that are put together from pieces.
+
+use super::index::{clamped, is_below, load, or_outside};
+use crate::ir::{Builder, Input, Op, Span, View, strides::elements};
+use kerf_core::{
+    Dims,
+    expr::{Binary, Integral, Unary},
+};
+
+/// What lies beyond a tensor's edge.
+pub enum Padding {
+    Fill(View),
+    Reflect,
+    Edge,
+}
+
+/// `pieces`, end to end along `axis`.
+pub fn cat(builder: &mut Builder, pieces: &[View], axis: usize) -> View {
+    if let [piece] = pieces {
+        return piece.clone();
+    }
+    let mut shape = pieces[0].shape.clone();
+    shape[axis] = pieces.iter().map(|piece| piece.shape[axis]).sum();
+    builder.add(Op::Cat { axis }, pieces.iter().cloned(), &shape)
+}
+
+/// `base`, with `piece` in the place of `spans`. `is_last_use` says that the caller gives `base` up.
+pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], is_last_use: bool) -> View {
+    let (partial, value) = (partial_axes(&base.shape, &piece.shape), &builder.graph[base]);
+    let is_writable = match &value.op {
+        Op::Input(Input { layout: Some(layout), owner: None, .. }) => {
+            layout.is_nested(&base.shape) && layout.reach(&base.shape) == elements(&base.shape)
+        }
+        op => matches!(op, Op::Assign(_)),
+    };
+    match partial[..] {
+        [] => piece.clone(),
+        _ if is_last_use
+            && is_writable
+            && value.dtype == builder.dtype
+            && *base == builder.graph.whole(base.value) =>
+        {
+            builder.add(Op::Assign(spans.into()), [base.clone(), piece.clone()], &base.shape)
+        }
+        [axis] if spans[axis].step == 1 => {
+            let (start, end) = (spans[axis].start, spans[axis].start + piece.shape[axis]);
+            let rest =
+                |from: usize, to: usize| (from < to).then(|| base.clone().narrow(axis, from, to - from, 1));
+            let pieces = [rest(0, start), Some(piece.clone()), rest(end, base.shape[axis])];
+            cat(builder, &Vec::from_iter(pieces.into_iter().flatten()), axis)
+        }
+        _ => embed(builder, base, piece, spans),
+    }
+}
+
+/// `x` with `before` elements ahead of it along each axis, in a tensor of `shape`.
+pub fn pad(builder: &mut Builder, x: &View, before: &[usize], shape: &[usize], padding: &Padding) -> View {
+    let axes = partial_axes(shape, &x.shape);
+    if axes.is_empty() {
+        return x.clone();
+    }
+    if let Padding::Fill(fill) = padding {
+        return embed(builder, fill, x, &Vec::from_iter(before.iter().map(|&start| Span { start, step: 1 })));
+    }
+    let index = |&axis: &usize| {
+        let position = builder.position(shape, axis);
+        let place = builder.with_number(Binary::Sub, &position, before[axis] as i64);
+        if matches!(padding, Padding::Edge) {
+            return clamped(builder, &place, x.shape[axis]);
+        }
+        // The distance from the last element, once the start has reflected.
+        let (last, reflected) =
+            (builder.number_like(&place, x.shape[axis] as i64 - 1), builder.unary(Unary::Abs, &place));
+        let ahead = builder.binary(Binary::Sub, &last, &reflected);
+        let distance = builder.unary(Unary::Abs, &ahead);
+        builder.binary(Binary::Sub, &last, &distance)
+    };
+    let indices = Vec::from_iter(axes.iter().map(index));
+    load(builder, x, &axes, &indices, 0.0)
+}
+
+fn partial_axes(whole: &[usize], piece: &[usize]) -> Dims {
+    (0..whole.len()).filter(|&axis| whole[axis] != piece[axis]).collect()
+}
+
+/// The same as [`assign`], as an expression.
+fn embed(builder: &mut Builder, base: &View, piece: &View, spans: &[Span]) -> View {
+    let axes = partial_axes(&base.shape, &piece.shape);
+    let index = |&axis: &usize| {
+        let (position, Span { start, step }) = (builder.position(&base.shape, axis), spans[axis]);
+        let offset = builder.with_number(Binary::Sub, &position, start as i64);
+        if step == 1 {
+            return offset;
+        }
+        let step = builder.number_like(&offset, step as i64);
+        let (index, rest) =
+            (builder.binary(Binary::Div, &offset, &step), builder.integral(Integral::Rem, &offset, &step));
+        let is_on_a_step = builder.not(&rest);
+        or_outside(builder, &is_on_a_step, &index)
+    };
+    let indices = Vec::from_iter(axes.iter().map(index));
+    let is_loaded = axes.iter().any(|&axis| piece.varies(axis));
+    let inner =
+        if is_loaded { load(builder, piece, &axes, &indices, 0.0) } else { piece.expand(&base.shape) };
+    if is_loaded && builder.is_zero(base) {
+        return inner;
+    }
+    axes.iter().zip(&indices).fold(inner, |inner, (&axis, index)| {
+        let is_inside = is_below(builder, index, piece.shape[axis]);
+        builder.select(&is_inside, &inner, base)
+    })
+}

@@ -1,0 +1,178 @@
+//! Reading the leaves of the expression, and evaluating it.
+
+use super::{
+    arguments::{Arguments, ArgumentsExpand},
+    reduce::nearest,
+    walk::{Access, Row},
+};
+use crate::problem::Leaf;
+use cubecl::prelude::*;
+use kerf_core::{
+    DType,
+    expr::{Evaluator, Graph, Number, numbers},
+};
+use kerf_layout::AlignedArray;
+use std::sync::Arc;
+
+/// A thread's accesses in flight, and the elements that each found for each leaf of the graph.
+#[derive(CubeType)]
+pub struct Chunk {
+    row: Row,
+    pub accesses: Sequence<Access>,
+    values: Sequence<Sequence<Sequence<Number>>>,
+}
+
+#[cube]
+impl Arguments {
+    /// Chunk number `index` of `row`. What a pass does not use is never loaded.
+    pub fn load<N: Size>(&self, row: &Row, index: usize) -> Chunk {
+        let threads = comptime![self.code.threads];
+        let mut accesses = Sequence::<Access>::new();
+        let mut values = Sequence::<Sequence<Sequence<Number>>>::new();
+        #[unroll]
+        for round in 0..threads.accesses {
+            let access = self.walk.access(index * threads.accesses + round, threads.width);
+            let mut found = Sequence::<Sequence<Number>>::new();
+            #[unroll]
+            for leaf in 0..comptime![self.code.leaves.len()] {
+                if comptime![self.code.is_cached[leaf]] {
+                    found.push(repeated::<N>(nearest(0u32, comptime![self.code.leaf_types[leaf]])));
+                } else {
+                    let elements = self.leaf::<N>(row, &access, &found, &Sequence::<Number>::new(), leaf);
+                    found.push(elements);
+                }
+            }
+            accesses.push(access);
+            values.push(found);
+        }
+        Chunk { row: Row { position: row.position.clone(), inside: row.inside }, accesses, values }
+    }
+
+    /// Starts `row` on its way to the L2.
+    pub fn prefetch(&self, row: &Row, accesses: &Sequence<Access>) {
+        #[unroll]
+        for input in 0..self.inputs.len() {
+            let tensor = &self.inputs[input];
+            if comptime![tensor.buffer.width > 1 && self.code.is_streamed(input)] {
+                #[unroll]
+                for round in 0..accesses.len() {
+                    tensor.prefetch(tensor.row_start(row), &accesses[round]);
+                }
+            }
+        }
+    }
+
+    /// The outputs of `graph` for one access. `reduced` has the results of the passes so far.
+    pub fn evaluate<N: Size>(
+        &self,
+        chunk: &Chunk,
+        #[comptime] round: usize,
+        reduced: &Sequence<Number>,
+        #[comptime] graph: Arc<Graph>,
+    ) -> Sequence<Sequence<Number>> {
+        let mut leaves = Sequence::<Sequence<Number>>::new();
+        #[unroll]
+        for leaf in 0..comptime![self.code.leaves.len()] {
+            if comptime![self.code.is_cached[leaf] || matches!(self.code.leaves[leaf], Leaf::Reduced(_))] {
+                let elements = self.leaf::<N>(&chunk.row, &chunk.accesses[round], &leaves, reduced, leaf);
+                leaves.push(elements);
+            } else {
+                leaves.push(chunk.values[round][leaf].clone());
+            }
+        }
+        self.evaluator(graph).evaluate_numbers(&leaves, comptime![self.code.threads.width])
+    }
+
+    fn evaluator(&self, #[comptime] graph: Arc<Graph>) -> Evaluator {
+        let mut scalars = Sequence::<f32>::new();
+        #[unroll]
+        for word in 0..self.words.len() {
+            scalars.push(f32::reinterpret(self.words[word]));
+        }
+        Evaluator { scalars, graph, approximate: false }
+    }
+
+    /// The elements of leaf number `leaf`, given those of the `earlier` ones.
+    fn leaf<N: Size>(
+        &self,
+        row: &Row,
+        access: &Access,
+        earlier: &Sequence<Sequence<Number>>,
+        reduced: &Sequence<Number>,
+        #[comptime] leaf: usize,
+    ) -> Sequence<Number> {
+        let arithmetic = comptime![self.code.leaf_types[leaf]];
+        let define!(A) = comptime![arithmetic.element()];
+        match comptime![self.code.leaves[leaf]] {
+            Leaf::Tensor(input) => numbers::<A, N>(self.input::<A, N>(row, access, input), arithmetic),
+            Leaf::Position(counter) => {
+                numbers::<A, N>(self.counters[counter].positions::<A, N>(row, access), arithmetic)
+            }
+            Leaf::Random { counter, key } => {
+                let key = &self.inputs[comptime![self.code.bound(key)]];
+                numbers::<f32, N>(self.counters[counter].random::<N>(row, access, key), arithmetic)
+            }
+            Leaf::Words(first) => {
+                repeated::<N>(Number::new::<A>(self.integer::<A>(first, arithmetic), arithmetic))
+            }
+            Leaf::Reduced(reduction) => {
+                let turn = comptime![self.code.turn(reduction)];
+                // No node of this pass reads a later one's result.
+                if comptime![turn < reduced.len()] {
+                    repeated::<N>(reduced[turn])
+                } else {
+                    repeated::<N>(nearest(0u32, arithmetic))
+                }
+            }
+            Leaf::Load(load) => {
+                let (load, is_uniform) = comptime![self.code.loads[load].clone()];
+                let evaluator = self.evaluator(comptime![Arc::new(self.code.graph.computing(&load.indices))]);
+                let count = comptime![if is_uniform { 1 } else { self.code.threads.width }];
+                let indices = evaluator.evaluate_numbers(earlier, count);
+                let (source, fill) = (
+                    &self.inputs[comptime![self.code.bound(load.input)]],
+                    nearest(comptime![load.fill], arithmetic),
+                );
+                numbers::<A, N>(
+                    source.load::<A, N>(source.row_start(row), access, &indices, fill.get::<A>()),
+                    arithmetic,
+                )
+            }
+        }
+    }
+
+    fn input<A: Scalar, N: Size>(
+        &self,
+        row: &Row,
+        access: &Access,
+        #[comptime] input: usize,
+    ) -> AlignedArray<A, N> {
+        if comptime![self.code.through[input].is_some()] {
+            let tensor = &self.outputs[comptime![self.code.through[input].unwrap()]];
+            tensor.read::<A, N>(tensor.row_start(row), access)
+        } else {
+            let tensor = &self.inputs[comptime![self.code.bound(input)]];
+            tensor.read::<A, N>(tensor.row_start(row), access)
+        }
+    }
+
+    fn integer<A: Scalar>(&self, #[comptime] first: usize, #[comptime] arithmetic: DType) -> A {
+        if comptime![arithmetic.size() == 8] {
+            A::cast_from(
+                u64::cast_from(self.words[first]) | u64::cast_from(self.words[comptime![first + 1]]) << 32u64,
+            )
+        } else {
+            A::cast_from(self.words[first])
+        }
+    }
+}
+
+#[cube]
+fn repeated<N: Size>(number: Number) -> Sequence<Number> {
+    let mut elements = Sequence::<Number>::new();
+    #[unroll]
+    for _ in 0..N::value() {
+        elements.push(number);
+    }
+    elements
+}

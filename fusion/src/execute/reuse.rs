@@ -1,0 +1,79 @@
+//! The steps that keep a tensor's memory if they can, and otherwise copy it.
+
+use super::{failure::Failure, run::Run, slot::Slot, tensor};
+use burn_backend::cubecl::elem_type_to_dtype;
+use burn_cubecl::fusion::CubeFusionHandle;
+use kerf_compiler::{
+    ir::strides::Map,
+    program::{Buffer, BufferId, Step},
+};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Copying this many bytes takes a GPU less time than the host loses by a wait for the device's thread.
+const MAX_COPIED_AT_ONCE: usize = 1 << 25;
+
+impl Run<'_> {
+    pub(super) fn conform(&mut self, step: &Step, layout: &Map) {
+        let (from, to) = (step.inputs[0], step.outputs[0].buffer);
+        let shape = &self.executable.program.buffers[to].shape;
+        let conforms = |tensor: &CubeFusionHandle| {
+            shape.contains(&0) || (tensor.tiles.is_none() && Map::new(shape, &tensor.strides) == *layout)
+        };
+        self.slots[to] = match &self.slots[from] {
+            Slot::Tensor(tensor) if !conforms(tensor) => self.copy(tensor, to, layout),
+            slot => slot.clone(),
+        };
+    }
+
+    pub(super) fn take(&mut self, step: &Step, layout: &Map) {
+        let (from, output) = (step.inputs[0], step.outputs[0]);
+        let Buffer { dtype, shape, is_lent, .. } = &self.executable.program.buffers[from];
+        let may_take = !is_lent && step.freed.contains(&from);
+        self.slots[output.buffer] = if self.slots[from].failure().is_some() {
+            self.slots[from].clone()
+        } else if output.over.is_some() || (may_take && self.is_only_holder(from)) {
+            Slot::Memory(self.slots[from].memory().clone())
+        } else {
+            self.send_jobs();
+            let (memory, strides) = (self.slots[from].memory().clone(), layout.layout(*dtype, shape));
+            self.copy(
+                &self.device.tensor(memory, elem_type_to_dtype(dtype.element()), strides.strides()),
+                output.buffer,
+                layout,
+            )
+        };
+    }
+
+    fn is_only_holder(&mut self, buffer: BufferId) -> bool {
+        let lent = self.captured.as_mut().and_then(|captured| captured.release(self.slots[buffer].memory()));
+        let is_worth_a_wait =
+            self.captured.is_some() || self.executable.program.buffers[buffer].bytes > MAX_COPIED_AT_ONCE;
+        if is_worth_a_wait && !self.slots[buffer].memory().can_mut() {
+            // A launch that waits for the device's thread holds its buffers.
+            self.send_jobs();
+            _ = self.device.client.check([]);
+        }
+        let is_only = self.slots[buffer].memory().can_mut();
+        if let (Some(captured), Some(lent), Slot::Tensor(tensor)) =
+            (&mut self.captured, lent, &self.slots[buffer])
+        {
+            captured.hold(lent, tensor);
+        }
+        is_only
+    }
+
+    /// New memory for `buffer`, with the elements of `tensor` in `layout`.
+    fn copy(&self, tensor: &CubeFusionHandle, buffer: BufferId, layout: &Map) -> Slot {
+        let Buffer { dtype, shape, bytes, .. } = &self.executable.program.buffers[buffer];
+        let copy = || {
+            let memory =
+                self.device.client.empty(layout.span(shape).saturating_mul(dtype.size()).max(*bytes));
+            let copy =
+                self.device.tensor(memory.clone(), tensor.dtype, layout.layout(*dtype, shape).strides());
+            tensor::copy(tensor, &copy, shape);
+            memory
+        };
+        let failed = |_| Slot::Failed(Failure::new("Burn could not copy a tensor".to_owned()));
+        catch_unwind(AssertUnwindSafe(copy)).map_or_else(failed, Slot::Memory)
+    }
+}
