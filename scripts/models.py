@@ -20,9 +20,27 @@ MODELS = [
     "mlp:4096x4096x4",
     "lstm:64x128x1024",
     "resnet:64x224x2",
+    "unet:64x64x128",
+    "vit:64x224x768x12",
+    "seq2seq:32x256x192x512x6x32000",
+    "nano:4x1024x768x12x50304",
+    "mobile:128x224",
+    "varlen:32x256x768x12x24",
+    "varlen:32x256x768x12x1",
+    "moe:8x1024x768x4x8",
+    "t5:16x512x768x12",
+    "swin:64x224",
+    "convnext:64x224",
+    "gnn:19717x88648x256",
+    "gnn:50000x500000x64",
+    "whisper:1x3000x512x6x51865",
+    "yolo:16x640",
+    "yolo:1x640",
+    "ppo:64x2048x64",
 ]
 FIGURES = {
     "ms": (r"([\d.]+) us each", 1e-3),
+    "GPU": (r"([\d.]+) us of a step on the GPU", 1e-3),
     "GiB": (r"reserved: (\d+) MiB", 1 / 1024),
     "launches": (r"(\d+) launches a step", 1),
     "first": (r"first call ([\d.]+) s", 1),
@@ -61,10 +79,10 @@ def row(model: str, kerf: dict[str, float], peers: list[dict[str, float]]) -> li
     def cell(measured: dict[str, float], name: str, style: str) -> str:
         return format(measured[name], style) if name in measured else "none"
 
-    cells = [f"`{model}`", cell(kerf, "ms", ".3g")]
+    cells = [f"`{model}`", cell(kerf, "ms", ".3g"), cell(kerf, "GPU", ".3g")]
     for peer in peers:
         ratio = f"{peer['ms'] / kerf['ms']:.2f}" if kerf and peer else "none"
-        cells += [cell(peer, "ms", ".3g"), ratio]
+        cells += [cell(peer, "ms", ".3g"), cell(peer, "GPU", ".3g"), ratio]
     memory = ", ".join(cell(measured, "GiB", ".1f") for measured in (kerf, peers[0]))
     return [*cells, memory, cell(kerf, "launches", ".0f"), cell(kerf, "first", ".0f")]
 
@@ -83,9 +101,9 @@ def main() -> None:
 
     peers = {"Eager": [], "torch.compile": ["--compile"]}
     peers = dict(list(peers.items())[: 1 + options.compile])
-    titles = ["Model", "Kerf, ms"]
+    titles = ["Model", "Kerf, ms", "On the GPU"]
     for name in peers:
-        titles += [f"{name}, ms", "Ratio"]
+        titles += [f"{name}, ms", "On the GPU", "Ratio"]
     titles += ["Reserved GiB, Kerf and eager", "Launches", "First step, s"]
     print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}", flush=True)
     peer = [sys.executable, str(SCRIPTS / "pytorch_peer.py")]
@@ -96,7 +114,7 @@ def main() -> None:
         theirs = {
             # The peer does not compile decoding.
             name: {}
-            if flags and model.startswith("decode")
+            if flags and model.startswith(("decode", "whisper"))
             else measure([*peer, *flags, model], options.timeout)
             for name, flags in peers.items()
         }

@@ -1,4 +1,4 @@
-"""The models of `kerf-profiler burn model`, as PyTorch users write them."""
+"""The language models of `kerf-profiler burn model`, as PyTorch users write them."""
 
 # CI has no PyTorch, so its classes are unknown there.
 # mypy: allow-subclassing-any
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 DROPOUT = 0.1
-CLASSES = 1000
 Cache = tuple[Tensor, Tensor]
 
 
@@ -138,37 +137,246 @@ class Llama(nn.Module):
         return self.head(self.norm(x))
 
 
-def conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+def learned(*shape: int) -> nn.Parameter:
+    return nn.Parameter(0.02 * torch.randn(shape))
 
 
-class BasicBlock(nn.Module):
-    def __init__(self, channels: int, halves: bool) -> None:
+def split_heads(x: Tensor) -> Tensor:
+    return x.unflatten(2, (heads_of(x.shape[2]), -1)).transpose(1, 2)
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, **options: float
+) -> Tensor:
+    """The tensors have their heads side by side."""
+    heads = map(split_heads, (q, k, v))
+    y = functional.scaled_dot_product_attention(*heads, mask, **options)
+    return y.transpose(1, 2).flatten(2)
+
+
+def mlp(width: int, *middle: nn.Module, bias: bool = True) -> nn.Sequential:
+    up, down = nn.Linear(width, 4 * width, bias), nn.Linear(4 * width, width, bias)
+    return nn.Sequential(up, *middle, down)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, bias: bool = True) -> None:
         super().__init__()
-        inputs, stride = (channels // 2, 2) if halves else (channels, 1)
-        self.body = nn.Sequential(
-            conv_norm(inputs, channels, 3, stride),
-            nn.ReLU(inplace=True),
-            conv_norm(channels, channels, 3, 1),
+        self.qkv = nn.Linear(width, 3 * width, bias)
+        self.output = nn.Linear(width, width, bias)
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, **options: float
+    ) -> Tensor:
+        q, k, v = self.qkv(x).chunk(3, 2)
+        return self.output(attend(q, k, v, mask, **options))
+
+
+class PreNorm(nn.Module):
+    """A layer whose norms come before its attention and its `mixer`."""
+
+    def __init__(
+        self, width: int, mixer: nn.Module, is_rms: bool = False, **options: float
+    ) -> None:
+        super().__init__()
+        norm = nn.RMSNorm if is_rms else nn.LayerNorm
+        self.first_norm, self.second_norm = norm(width, 1e-5), norm(width, 1e-5)
+        self.attention = SelfAttention(width, bias=not is_rms)
+        self.mixer, self.options = mixer, options
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = x + self.attention(self.first_norm(x), mask, **self.options)
+        return x + self.mixer(self.second_norm(x))
+
+
+class Nano(nn.Module):
+    def __init__(self, tokens: int, width: int, layers: int, vocabulary: int) -> None:
+        super().__init__()
+        self.tokens, self.positions = table(vocabulary, width), learned(tokens, width)
+        self.body = nn.Sequential()
+        for _ in range(layers):
+            mixer = mlp(width, nn.GELU("tanh"), bias=False)
+            self.body.append(PreNorm(width, mixer, is_rms=True, is_causal=True))
+        self.body.append(nn.RMSNorm(width, 1e-5))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.body(self.tokens(tokens) + self.positions) @ self.tokens.weight.T
+
+
+class DecoderLayer(nn.Module):
+    """Burn's TransformerDecoderLayer, with its norms last."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention = SelfAttention(width)
+        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.memory = nn.Linear(width, 2 * width)
+        self.mlp = mlp(width, nn.GELU(), nn.Dropout(DROPOUT))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.dropout = nn.Dropout(DROPOUT)
+
+    def forward(
+        self, x: Tensor, keep: Tensor, memory: Tensor, memory_keep: Tensor
+    ) -> Tensor:
+        y = self.attention(x, keep, dropout_p=DROPOUT)
+        x = self.norms[0](x + self.dropout(y))
+        k, v = self.memory(memory).chunk(2, 2)
+        y = self.output(attend(self.query(x), k, v, memory_keep, dropout_p=DROPOUT))
+        x = self.norms[1](x + self.dropout(y))
+        return self.norms[2](x + self.dropout(self.mlp(x)))
+
+
+class Seq2Seq(nn.Module):
+    """Token 0 is padding."""
+
+    def __init__(self, tokens: int, width: int, layers: int, vocabulary: int) -> None:
+        super().__init__()
+        self.source, self.target = table(vocabulary, width), table(vocabulary, width)
+        self.encoder = nn.ModuleList(Block(width, False) for _ in range(layers))
+        self.decoder = nn.ModuleList(DecoderLayer(width) for _ in range(layers))
+        self.head = nn.Linear(width, vocabulary)
+        rates = 10000.0 ** (-torch.arange(0, width, 2).float() / width)
+        angles = torch.outer(torch.arange(tokens).float(), rates)
+        waves = torch.stack((angles.sin(), angles.cos()), 2).flatten(1)
+        self.waves = waves.to(torch.get_default_dtype())
+
+    def place(self, x: Tensor) -> Tensor:
+        placed = x * x.shape[2] ** 0.5 + self.waves[: x.shape[1]]
+        return functional.dropout(placed, DROPOUT)
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        source_keep, keep = ((ids > 0)[:, None, None] for ids in (source, target))
+        keep = keep.expand(-1, -1, target.shape[1], -1).tril()
+        memory, x = self.place(self.source(source)), self.place(self.target(target))
+        for layer in self.encoder:
+            memory = layer(memory, source_keep)
+        for layer in self.decoder:
+            x = layer(x, keep, memory, source_keep)
+        return self.head(x)
+
+
+class Classifier(nn.Module):
+    """BERT with two classes. Word 0 is padding."""
+
+    VOCABULARY = 30522
+
+    def __init__(self, tokens: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.words, self.segments = table(self.VOCABULARY, width), table(2, width)
+        self.positions = table(tokens, width)
+        self.first = nn.Sequential(nn.LayerNorm(width), nn.Dropout(DROPOUT))
+        self.blocks = nn.ModuleList(Block(width, False) for _ in range(layers))
+        self.head = nn.Sequential(
+            nn.Linear(width, width), nn.Tanh(), nn.Dropout(DROPOUT), nn.Linear(width, 2)
         )
-        self.shortcut = conv_norm(inputs, channels, 1, 2) if halves else nn.Identity()
+
+    def forward(self, words: Tensor) -> Tensor:
+        positions = torch.arange(words.shape[1], device=words.device).expand_as(words)
+        x = self.words(words) + self.positions(positions)
+        x = self.first(x + self.segments(torch.zeros_like(words)))
+        keep = (words > 0)[:, None, None]
+        for block in self.blocks:
+            x = block(x, keep)
+        return self.head(x[:, 0])
+
+
+class Experts(nn.Module):
+    """Each token goes to two of them."""
+
+    def __init__(self, width: int, count: int) -> None:
+        super().__init__()
+        self.router = projection(width, count)
+        self.experts = nn.ModuleList(
+            mlp(width, nn.GELU(), bias=False) for _ in range(count)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.relu(self.body(x) + self.shortcut(x), inplace=True)
+        rows = x.flatten(0, 1)
+        scores, chosen = self.router(rows).topk(2)
+        weights, total = scores.softmax(1), torch.zeros_like(rows)
+        for number, expert in enumerate(self.experts):
+            tokens, slots = torch.where(chosen == number)
+            total.index_add_(
+                0, tokens, expert(rows[tokens]) * weights[tokens, slots, None]
+            )
+        return total.view_as(x)
 
 
-def resnet(per_stage: int, channels: int) -> nn.Sequential:
-    return nn.Sequential(
-        conv_norm(3, channels, 7, 2),
-        nn.ReLU(inplace=True),
-        nn.MaxPool2d(3, 2, 1),
-        *(
-            BasicBlock(channels << stage, halves=stage > 0 and index == 0)
-            for stage in range(4)
-            for index in range(per_stage)
-        ),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Linear(channels << 3, CLASSES),
-    )
+class T5(nn.Module):
+    VOCABULARY = 32128
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.tokens, self.bias = (
+            table(self.VOCABULARY, width),
+            table(32, heads_of(width)),
+        )
+        self.layers = nn.ModuleList(
+            PreNorm(width, mlp(width, nn.ReLU(), bias=False), is_rms=True, scale=1.0)
+            for _ in range(layers)
+        )
+        self.norm = nn.RMSNorm(width, 1e-5)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        positions = torch.arange(tokens.shape[1], device=tokens.device)
+        ahead = positions - positions[:, None]
+        distance = ahead.abs()
+        far = 8 + (2 * torch.log2(distance.clamp(min=8).float() / 8)).long()
+        near = torch.where(distance < 8, distance, far.clamp(max=15))
+        bias = self.bias(near + 16 * (ahead > 0)).permute(2, 0, 1)[None].contiguous()
+        x = self.tokens(tokens)
+        for layer in self.layers:
+            x = layer(x, bias)
+        return self.norm(x)
+
+
+class WhisperLayer(nn.Module):
+    """A layer of the decoder."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.own, self.mlp = SelfAttention(width), mlp(width, nn.GELU())
+        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.memory = nn.Linear(width, 2 * width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+
+    def forward(self, x: Tensor, cache: list[Tensor], sound: Cache) -> Tensor:
+        q, *new = self.own.qkv(self.norms[0](x)).chunk(3, 2)
+        cache[:] = [torch.cat(pair, 1) for pair in zip(cache, new)] or new
+        x = x + self.own.output(attend(q, cache[0], cache[1]))
+        x = x + self.output(attend(self.query(self.norms[1](x)), *sound))
+        return x + self.mlp(self.norms[2](x))
+
+
+class Whisper(nn.Module):
+    MELS, NEW_TOKENS = 80, 24
+
+    def __init__(self, frames: int, width: int, layers: int, vocabulary: int) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv1d(self.MELS, width, 3, 1, 1),
+            nn.GELU(),
+            nn.Conv1d(width, width, 3, 2, 1),
+            nn.GELU(),
+        )
+        self.frames = learned((frames + 1) // 2, width)
+        self.encoder = nn.Sequential(
+            *(PreNorm(width, mlp(width, nn.GELU())) for _ in range(layers)),
+            nn.LayerNorm(width),
+        )
+        self.tokens = table(vocabulary, width)
+        self.positions = learned(self.NEW_TOKENS, width)
+        self.decoder = nn.ModuleList(WhisperLayer(width) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, sound: Tensor, token: Tensor) -> None:
+        heard = self.encoder(self.stem(sound).transpose(1, 2) + self.frames)
+        sounds = [layer.memory(heard).chunk(2, 2) for layer in self.decoder]
+        caches: list[list[Tensor]] = [[] for _ in sounds]
+        for position in self.positions:
+            x = self.tokens(token) + position
+            for layer, cache, memory in zip(self.decoder, caches, sounds):
+                x = layer(x, cache, memory)
+            token = (self.norm(x) @ self.tokens.weight.T).argmax(2)
+            # The host reads every token, as it must to stop at the last.
+            token.tolist()

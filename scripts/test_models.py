@@ -6,6 +6,7 @@ from models import figures, row
 
 KERF = """first call 12.3 s, of which Kerf took 4.0 s and compiled 9 kernels
 then 40000.0 us each (spread 0.4%), in bursts of 3
+30000.0 us of a step on the GPU
 812 launches a step; device memory reserved: 3072 MiB"""
 PEER = "mlp:1x2x3: 20000.0 us each\ndevice memory reserved: 1536 MiB"
 
@@ -13,8 +14,10 @@ PEER = "mlp:1x2x3: 20000.0 us each\ndevice memory reserved: 1536 MiB"
 class Table(unittest.TestCase):
     def test_a_row_has_both_times_and_their_ratio(self) -> None:
         cells = row("mlp:1x2x3", figures(KERF), [figures(PEER)])
-        self.assertEqual(cells[1:], ["40", "20", "0.50", "3.0, 1.5", "812", "12"])
+        self.assertEqual(
+            cells[1:], ["40", "30", "20", "none", "0.50", "3.0, 1.5", "812", "12"]
+        )
 
     def test_a_failed_side_leaves_the_other(self) -> None:
         cells = row("mlp:1x2x3", {}, [figures(PEER)])
-        self.assertEqual(cells[1:5], ["none", "20", "none", "none, 1.5"])
+        self.assertEqual(cells[1:6], ["none", "none", "20", "none", "none"])
