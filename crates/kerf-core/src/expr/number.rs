@@ -55,7 +55,7 @@ pub fn numbers<T: Scalar, N: Size>(values: Vector<T, N>, #[comptime] dtype: DTyp
     numbers
 }
 
-/// The reverse of [`numbers`].
+/// The reverse of [`numbers()`].
 #[cube]
 pub fn vector<T: Scalar, N: Size>(numbers: &Sequence<Number>) -> Vector<T, N> {
     let mut values = Vector::<T, N>::empty();

@@ -22,7 +22,6 @@ fn gemv<L: Layout<Axes = MatrixAxes>>(arguments: &Arguments, #[comptime] code: V
     let mut shares = Shared::<[Acc]>::new_slice(comptime![code.threads * code.thin]);
     let (worker, thread, tile) = (CUBE_POS_X as usize, UNIT_POS_X as usize, arguments.schedule.tile);
     let rows = tile[comptime![code.wide.axis()]];
-    let own = square(rows, code);
 
     for item in 0..arguments.schedule.items(worker) {
         let work = arguments.schedule.work(worker, item);
@@ -33,6 +32,8 @@ fn gemv<L: Layout<Axes = MatrixAxes>>(arguments: &Arguments, #[comptime] code: V
         };
 
         // The squares along K are added up in two rounds. After the first, each thread has one share of a wide row.
+        // Finding the thread's square this late frees its registers while a group multiplies.
+        let own = square(rows, code);
         #[unroll]
         for thin_row in 0..code.thin {
             #[unroll]
