@@ -29,7 +29,7 @@ pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], 
     let (partial, value) = (partial_axes(&base.shape, &piece.shape), &builder.graph[base]);
     let is_writable = match &value.op {
         Op::Input(Input { layout: Some(layout), owner: None, .. }) => {
-            layout.is_nested(&base.shape) && layout.reach(&base.shape) == elements(&base.shape)
+            layout.is_nested(&value.shape) && layout.reach(&value.shape) == elements(&value.shape)
         }
         op => matches!(op, Op::Assign(_)),
     };
