@@ -104,10 +104,7 @@ fn size((x, bound): Bounded) -> f64 {
 
 fn reduce(reduction: Reduction, terms: &[Bounded]) -> Bounded {
     let (values, bounds) = (terms.iter().map(|term| term.0), terms.iter().map(|term| term.1));
-    if terms.iter().any(|&term| size(term).is_infinite() && term.1 > 0.0) || values.clone().any(f64::is_nan) {
-        return (values.sum(), f64::INFINITY);
-    }
-    match reduction {
+    let (total, bound) = match reduction {
         Reduction::Sum => {
             let rounding =
                 terms.len() as f64 * epsilon(DType::F32) * terms.iter().copied().map(size).sum::<f64>();
@@ -118,7 +115,13 @@ fn reduce(reduction: Reduction, terms: &[Bounded]) -> Bounded {
         }
         Reduction::Max => (values.fold(f64::NEG_INFINITY, f64::max), bounds.fold(0.0, f64::max)),
         Reduction::Min => (values.fold(f64::INFINITY, f64::min), bounds.fold(0.0, f64::max)),
+    };
+    if terms.iter().any(|term| term.0.is_nan()) {
+        return (f64::NAN, f64::INFINITY);
     }
+    // The total must be right even where its bound is open, because a rewritten graph is judged by the first graph's bounds.
+    let is_open = terms.iter().any(|&term| size(term).is_infinite() && term.1 > 0.0);
+    (total, if is_open { f64::INFINITY } else { bound })
 }
 
 /// The same in the arithmetic of `value`.
