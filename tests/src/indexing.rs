@@ -29,6 +29,15 @@ fn gathers_and_their_gradients() {
 }
 
 #[test]
+fn a_stepped_piece_is_assigned_to_an_input_of_odd_length() {
+    exact(|run| {
+        let (x, piece) = (run.tensor([2, 5, 8]), run.tensor([2, 3, 8]));
+        run.start();
+        run.keep(x.slice_assign(s![.., ..;2], piece));
+    });
+}
+
+#[test]
 fn scatters_of_each_kind() {
     exact(|run| {
         let (table, rows, terms) = (run.tensor([5, 6]), run.indices([90], 5), run.tensor([90, 6]));

@@ -33,10 +33,15 @@ pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], 
         }
         op => matches!(op, Op::Assign(_)),
     };
+    // A kernel cannot walk a part whose last step reaches past the end of its axis.
+    let has_whole_steps = partial
+        .iter()
+        .all(|&axis| piece.shape[axis] == 1 || piece.shape[axis] * spans[axis].step <= base.shape[axis]);
     match partial[..] {
         [] => piece.clone(),
         _ if is_last_use
             && is_writable
+            && has_whole_steps
             && value.dtype == builder.dtype
             && *base == builder.graph.whole(base.value) =>
         {
