@@ -1,8 +1,8 @@
 //! The way to `kerf-fusion`: settings go in, and counts come out.
 
 use crate::{
-    Config, DeviceSelector, Fallback, InstallError, Kernel, KernelKind, Mode, Operation, Pattern, Report,
-    start::Start,
+    Change, Config, DeviceSelector, Fallback, InstallError, Kernel, KernelKind, Mode, Operation, Pattern,
+    Report, start::Start,
 };
 use kerf_compiler::{
     pass_names,
@@ -88,6 +88,10 @@ pub fn report() -> Report {
             .collect(),
         stored_attention: fallbacks(Topic::StoredAttention),
         skipped_steps: sum(Topic::SkippedSteps),
+        programs_compiled: sum(Topic::Programs),
+        recompiled: commonest(Topic::Recompiled)
+            .map(|(what, Count { count, first, .. })| Change { what, count, first })
+            .collect(),
         matmuls: sum(Topic::Recorded(KernelKind::Gemm)),
         on_kerf: sum(Topic::Matmuls),
         fused_ops: commonest(Topic::Patterns).map(|(_, count)| count.operations).sum(),

@@ -47,5 +47,5 @@ pub use install::install;
 pub use kerf_compiler::program::KernelKind;
 pub use kerf_gemm::F32Policy;
 pub use materialize::materialize;
-pub use report::{Fallback, Kernel, Operation, Pattern, Report};
+pub use report::{Change, Fallback, Kernel, Operation, Pattern, Report};
 pub use reporter::report;

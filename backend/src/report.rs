@@ -42,6 +42,22 @@ pub struct Report {
     pub stored_attention: Vec<Fallback>,
     /// The optimizer steps that were skipped, because a gradient failed.
     pub skipped_steps: u64,
+    /// The programs that were compiled. Each serves a run of operations at a class of sizes, so this soon stops growing.
+    pub programs_compiled: u64,
+    /// What changed where the same operations needed another program, the commonest first.
+    pub recompiled: Vec<Change>,
+}
+
+/// Something that made Kerf compile the same operations again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// What changed, in words: `a length`.
+    pub what: String,
+    /// How many programs that took.
+    pub count: u64,
+    /// How it changed the first time: `1 became 2`.
+    pub first: String,
 }
 
 /// Kernels that computed the same kind of thing.
@@ -120,6 +136,12 @@ impl fmt::Display for Report {
         }
         if self.skipped_steps > 0 {
             write!(f, "\nKerf skipped {} optimizer steps, whose gradients had failed", self.skipped_steps)?;
+        }
+        if self.programs_compiled > 0 {
+            write!(f, "\nKerf compiled {} programs", self.programs_compiled)?;
+        }
+        for Change { what, count, first } in &self.recompiled {
+            write!(f, "\n{count:>10}  again, because {what} changed (first: {first})")?;
         }
         let (compiled, loaded) = (self.kernels_compiled, self.kernels_loaded);
         if compiled + loaded > 0 {

@@ -1,9 +1,9 @@
-//! A window's operations, and what differs from one call of them to the next.
+//! A window's operations, and what a call of them has.
 
-use crate::operation::{Function, Meaning, is_integer, meaning, quantized::Packed, updated};
+use crate::operation::{Function, Indexing, Meaning, is_integer, meaning, quantized::Packed, updated};
 use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
-use burn_std::{DType, Slice, bf16, f16};
+use burn_std::{DType, bf16, f16};
 use kerf_core::{Dims, expr::Binary};
 use std::collections::HashSet;
 
@@ -19,29 +19,55 @@ pub struct Trace {
     pub consumed: HashSet<TensorId>,
     /// The operations that have scalars, each with the place of its first.
     with_scalars: Vec<(usize, usize)>,
-    /// The numbers of the slices' ranges, in ascending order.
-    ranges: Vec<usize>,
+    /// In the order of their operations.
+    ranges: Vec<Range>,
     /// How many relative lengths there are.
-    extents: usize,
+    pub extents: usize,
 }
 
-/// All of one call that decides its program.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Sizes {
-    /// `None` for an input that strides cannot describe.
-    pub inputs: Vec<Option<Input>>,
-    extents: Vec<usize>,
-    ranges: Vec<Slice>,
+/// One axis of a slice.
+struct Range {
+    position: usize,
+    number: usize,
+    /// The relative lengths of the tensor and of the piece.
+    lengths: [usize; 2],
+}
+
+/// All of one call that decides its plans.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub key: Key,
+    /// By their relative numbers.
+    pub extents: Vec<usize>,
+    /// The strides and then the bytes of each input that has strides.
+    pub strides: Vec<usize>,
+    /// Where the piece of each range starts.
+    pub starts: Vec<usize>,
+}
+
+/// What a program must have in common with a call, besides a class of sizes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub inputs: Vec<Input>,
+    /// The step of each range.
+    pub steps: Vec<isize>,
     /// The form of each operation that has scalars.
-    forms: Vec<Form>,
+    pub forms: Vec<Form>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Input {
-    pub strides: Dims,
-    pub bytes: usize,
-    /// If it is quantized. It then has no strides of its given.
-    pub packed: Option<Box<Packed>>,
+pub enum Input {
+    Strided,
+    Quantized(Box<Packed>),
+    /// Strides cannot describe it.
+    Other,
+}
+
+impl Call {
+    pub fn add_strided(&mut self, strides: Dims, bytes: usize) {
+        self.key.inputs.push(Input::Strided);
+        self.strides.extend(strides.into_iter().chain([bytes]));
+    }
 }
 
 /// What the values of an operation's scalars decide of its code.
@@ -74,10 +100,9 @@ impl Trace {
             };
             with_scalars.extend((places > 0).then_some((position, scalars)));
             scalars += places;
-            ranges.extend(meaning.ranges());
+            ranges.extend(ranges_of(position, meaning));
             inputs.extend(operation.outputs().filter(|_| matches!(meaning, Meaning::Upload)).cloned());
         }
-        ranges.sort_unstable();
         let tensors = operations.iter().flat_map(OperationIr::nodes);
         let extents = tensors.flat_map(|tensor| tensor.shape.iter()).max().map_or(0, |last| last + 1);
         Self { operations, meanings, inputs, consumed, with_scalars, ranges, extents }
@@ -91,8 +116,8 @@ impl Trace {
         (0..self.operations.len()).any(is_update)
     }
 
-    /// One call's sizes, and its scalars.
-    pub fn sizes<H>(&self, call: &Context<H>, inputs: Vec<Option<Input>>) -> (Sizes, Vec<f32>) {
+    /// One call, with no inputs yet, and its scalars.
+    pub fn call<H>(&self, call: &Context<H>) -> (Call, Vec<f32>) {
         let mut scalars = Vec::with_capacity(2 * self.with_scalars.len());
         let form = |&(position, _): &(usize, usize)| match (
             &self.meanings[position],
@@ -114,26 +139,48 @@ impl Trace {
             _ => unreachable!("no other has scalars"),
         };
         let forms = self.with_scalars.iter().map(form).collect();
-        let extents = (0..self.extents).map(|relative| call.shapes_relative2global[&relative]).collect();
-        let ranges = self.ranges.iter().map(|&number| call.ranges[number]).collect();
-        (Sizes { inputs, extents, ranges, forms }, scalars)
+        let extents =
+            Vec::from_iter((0..self.extents).map(|relative| call.shapes_relative2global[&relative]));
+        let span = |&Range { number, lengths, .. }: &Range| {
+            let (slice, [whole, piece]) = (call.ranges[number], lengths.map(|relative| extents[relative]));
+            let range = slice.to_range(whole);
+            let reach = piece.saturating_sub(1) * slice.step.unsigned_abs();
+            (if slice.step > 0 { range.start } else { range.end.saturating_sub(1 + reach) }, slice.step)
+        };
+        let (starts, steps) = self.ranges.iter().map(span).unzip();
+        (
+            Call { key: Key { inputs: Vec::new(), steps, forms }, extents, strides: Vec::new(), starts },
+            scalars,
+        )
     }
 
-    /// The form of the operation at `position`, and the place of its first scalar.
-    pub fn form(&self, sizes: &Sizes, position: usize) -> (Form, usize) {
-        let index = self.with_scalars.binary_search_by_key(&position, |&(known, _)| known);
-        index.map_or((Form::Plain, 0), |index| (sizes.forms[index], self.with_scalars[index].1))
+    /// For the operation at `position`, if it has scalars: the place of its form, and that of its first scalar.
+    pub fn scalars_at(&self, position: usize) -> Option<(usize, usize)> {
+        let index = self.with_scalars.binary_search_by_key(&position, |&(known, _)| known).ok()?;
+        Some((index, self.with_scalars[index].1))
     }
 
-    pub fn range(&self, sizes: &Sizes, number: usize) -> Slice {
-        sizes.ranges[self.ranges.binary_search(&number).expect("every slice's ranges are listed")]
+    /// The places of the ranges of the operation at `position`.
+    pub fn ranges_at(&self, position: usize) -> std::ops::Range<usize> {
+        let before = |position| self.ranges.partition_point(|range| range.position < position);
+        before(position)..before(position + 1)
     }
 }
 
-impl Sizes {
-    pub fn shape(&self, tensor: &TensorIr) -> Dims {
-        tensor.shape.iter().map(|&relative| self.extents[relative]).collect()
-    }
+fn ranges_of(position: usize, meaning: &Meaning) -> Vec<Range> {
+    let [whole, piece] = match meaning {
+        Meaning::View(view) => [&view.input, &view.out],
+        Meaning::Indexing(indexing) if let Indexing::SliceAssign(assign, _) = &**indexing => {
+            [&assign.out, &assign.value]
+        }
+        _ => return Vec::new(),
+    };
+    let range = |(axis, &number): (usize, &usize)| Range {
+        position,
+        number,
+        lengths: [whole.shape[axis], piece.shape[axis]],
+    };
+    meaning.ranges().iter().enumerate().map(range).collect()
 }
 
 /// The places that a scalar of this type takes among a call's. An integer has its two words as the bits of two.

@@ -7,10 +7,10 @@
 //! |---|---|
 //! | `passes` | the passes that [`compile`] lists |
 //! | [`ops`] | writes tensor operations as values, for an importer |
+//! | [`program`] | the steps in order, with their launches and their memory |
 //! | [`kernels`] | what each kind of kernel accepts, and how it is lowered |
 //! | `precision` | decides where numbers are rounded or approximated |
 //! | `region` | the values that one kernel computes |
-//! | [`program`] | the steps in order, with their plans and their memory |
 //! | [`ir`] | the graph, its builder, its printer and its checker |
 
 #![allow(missing_docs)]
@@ -60,7 +60,7 @@ pub fn pass_names() -> Vec<&'static str> {
 ///
 /// # Errors
 ///
-/// A value fits no kernel even alone, such as one that needs 64-bit indices on a device without them.
+/// A value fits no kernel even alone. Some limits show only when a call's launches are planned.
 pub fn compile(
     mut graph: Graph,
     target: &Target,

@@ -22,7 +22,7 @@ pub fn run(graph: &Graph, _: &Target) -> Graph {
             }
             // A thread computes the reciprocal once for several elements.
             (Op::Apply(Node::Binary(Binary::Div, ..)), [x, y])
-                if y.map.reach(&y.shape) < x.map.reach(&x.shape)
+                if y.map.reach(&y.shape).hint() < x.map.reach(&x.shape).hint()
                     && !matches!(rewriter.new.graph[y].op, Op::Scalar(_)) =>
             {
                 let builder = &mut rewriter.new;

@@ -4,10 +4,10 @@
 //! the domain where strides could not follow otherwise.
 
 use crate::ir::{
-    Graph, Op, Product, ValueId, View,
+    Graph, Op, Product, Shape, Size, ValueId, View,
     strides::{Map, Obstacle, elements, long_axes},
 };
-use kerf_core::{Dims, expr::Node};
+use kerf_core::expr::Node;
 use smallvec::SmallVec;
 
 /// A GEMM's rows are not split into runs shorter than this, unless all of them are few.
@@ -17,7 +17,7 @@ const FEW_ROWS: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Region {
     /// For a GEMM the product's shape. Otherwise axes longer than 1, from the outermost in.
-    pub domain: Dims,
+    pub domain: Shape,
     /// A GEMM's operands.
     pub product: Option<[View; 2]>,
     /// Whether the operands are a convolution's.
@@ -60,7 +60,7 @@ pub enum FusionError {
     /// It would fit if this axis were split in two, of which the inner has this length.
     Split {
         axis: usize,
-        inner: usize,
+        inner: Size,
     },
     /// Strides cannot follow the views behind this value.
     Tangled(ValueId),
@@ -121,7 +121,7 @@ impl Region {
     }
 
     /// The extents of the axes that count columns, or of the others.
-    pub fn extents(&self, of_columns: bool) -> Dims {
+    pub fn extents(&self, of_columns: bool) -> Shape {
         self.axes(of_columns).map(|axis| self.domain[axis]).collect()
     }
 
@@ -185,7 +185,7 @@ impl Region {
 
     /// Splits `axis` in two. A GEMM can take the outer part of its rows as a batch, but not that of its columns. A
     /// convolution keeps its axes.
-    pub fn split(&mut self, axis: usize, inner: usize) -> Option<()> {
+    pub fn split(&mut self, axis: usize, inner: Size) -> Option<()> {
         if self.convolves {
             return None;
         }
@@ -193,7 +193,7 @@ impl Region {
         if let Some(operands) = &mut self.product {
             let sums =
                 (0..rank - 2).any(|batch| operands.iter().any(|side| side.shape[batch] > self.domain[batch]));
-            let is_thin = axis == rank - 2 && inner < MIN_ROWS && self.domain[axis] > FEW_ROWS;
+            let is_thin = axis == rank - 2 && inner.hint() < MIN_ROWS && self.domain[axis].hint() > FEW_ROWS;
             if sums || is_thin || axis == rank - 1 {
                 return None;
             }
@@ -283,7 +283,7 @@ impl Region {
 }
 
 /// What computing `id` walks over: itself, or all the terms of a reduction.
-pub fn space(graph: &Graph, id: ValueId) -> (Dims, Map) {
+pub fn space(graph: &Graph, id: ValueId) -> (Shape, Map) {
     let value = &graph[id];
     let (Op::Reduce(_), [View { shape, map, .. }]) = (&value.op, &value.operands[..]) else {
         return (value.shape.clone(), value.layout.clone());

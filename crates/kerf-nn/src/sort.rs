@@ -27,25 +27,22 @@ pub struct Sort {
 }
 
 impl Sort {
+    /// The most keys, and the highest limit. A place and a key have 32 bits.
+    pub const MAX: usize = u32::MAX as usize;
+
     /// # Errors
     ///
     /// A place or a key would not fit 32 bits, or the keys do not fit their buffer.
     pub fn new(keys: Tensor, count: usize, limit: usize, device: &Device) -> Result<Self, Error> {
-        Self::check_sizes(count, limit)?;
+        if count.max(limit) > Self::MAX {
+            return Err(Error::Limit { what: "keys", value: count.max(limit), limit: Self::MAX });
+        }
         let sort = Self { keys, count, limit, threads: device.block_threads(THREADS) };
         match () {
             () if !sort.keys.fits(&[count]) => Err(Error::Strides),
             () if sort.is_huge() && !device.has_wide_indices => Err(Error::NarrowIndices),
             () => Ok(sort),
         }
-    }
-
-    /// # Errors
-    ///
-    /// A place or a key would not fit 32 bits.
-    pub fn check_sizes(count: usize, limit: usize) -> Result<(), Error> {
-        let (value, limit) = (count.max(limit), u32::MAX as usize);
-        if value > limit { Err(Error::Limit { what: "keys", value, limit }) } else { Ok(()) }
     }
 
     fn is_huge(&self) -> bool {

@@ -104,7 +104,7 @@ fn memory_to_copy_for_sending(context: &Tensors, tensor: &TensorIr) -> Option<Ha
     let tensor = &context.tensors[&tensor.id];
     let handle = context.handles.get_handle_ref(&tensor.id)?;
     let (row, alignment) = (*tensor.shape.last()?, handle.client.properties().memory.alignment as usize);
-    (pitch(row, tensor.dtype.size(), alignment) != row).then(|| handle.handle.clone())
+    (pitch(row.into(), tensor.dtype.size(), alignment) != row).then(|| handle.handle.clone())
 }
 
 #[cfg(test)]

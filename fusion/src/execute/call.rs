@@ -7,12 +7,12 @@ use super::{
 use crate::{
     device::Device,
     operation::{kerf_dtype, quantized::Packed},
-    trace::{Input, Sizes, Trace},
+    trace::{Call, Input, Trace},
 };
 use burn_ir::TensorIr;
 use burn_std::DType;
 use index_vec::IndexVec;
-use kerf_compiler::{ir::strides::Map, program::BufferId};
+use kerf_compiler::program::BufferId;
 use kerf_core::{TensorLayout, global::WIDEST_ACCESS};
 
 /// The inputs that the window consumes leave Burn at once, so that each is freed at its last use.
@@ -20,15 +20,15 @@ pub fn call(
     device: &Device,
     trace: &Trace,
     context: &mut Tensors,
-) -> (IndexVec<BufferId, Slot>, Sizes, Vec<f32>) {
+) -> (IndexVec<BufferId, Slot>, Call, Vec<f32>) {
+    let (mut call, scalars) = trace.call(context);
     let take = |tensor: &TensorIr| {
         let slot = take(device, context, tensor, trace.consumed.contains(&tensor.id));
-        let input = describe(&slot, &context.tensors[&tensor.id]);
-        (slot, input)
+        describe(&mut call, &slot, &context.tensors[&tensor.id]);
+        slot
     };
-    let (slots, inputs) = trace.inputs.iter().map(take).unzip();
-    let (sizes, scalars) = trace.sizes(context, inputs);
-    (slots, sizes, scalars)
+    let slots = trace.inputs.iter().map(take).collect();
+    (slots, call, scalars)
 }
 
 /// What Burn holds for `tensor`.
@@ -46,21 +46,31 @@ pub(super) fn take(device: &Device, context: &mut Tensors, tensor: &TensorIr, re
     slot
 }
 
-fn describe(slot: &Slot, tensor: &TensorIr) -> Option<Input> {
-    if let (Slot::Tensor(handle), DType::QFloat(_)) = (slot, tensor.dtype) {
-        let packed = Box::new(Packed::of(handle, &tensor.shape)?);
-        let (strides, bytes) = (Map::dense(&tensor.shape).strides, packed.words.buffer_bytes());
-        return Some(Input { strides, bytes, packed: Some(packed) });
-    }
-    let layout = TensorLayout::new(kerf_dtype(tensor.dtype)?, &tensor.shape);
-    let (strides, bytes) = match slot {
-        Slot::Tensor(handle) if handle.tiles.is_some() => return None,
-        Slot::Tensor(handle) => {
-            // What lies past the last vector makes no difference.
-            let wanted = layout.with_strides(&handle.strides).buffer_bytes().next_multiple_of(WIDEST_ACCESS);
-            (Map::new(&tensor.shape, &handle.strides), wanted.min(handle.handle.size_in_used() as usize))
+/// Adds an input to `call`.
+pub(super) fn describe(call: &mut Call, slot: &Slot, tensor: &TensorIr) {
+    let (layout, bytes) = match (slot, kerf_dtype(tensor.dtype)) {
+        (Slot::Tensor(handle), _) if matches!(tensor.dtype, DType::QFloat(_)) => {
+            let packed = Packed::of(handle, &tensor.shape);
+            return call
+                .key
+                .inputs
+                .push(packed.map_or(Input::Other, |packed| Input::Quantized(packed.into())));
         }
-        _ => (Map::dense(&tensor.shape), layout.buffer_bytes()),
+        (Slot::Tensor(handle), Some(dtype)) if handle.tiles.is_none() => {
+            let layout = TensorLayout::new(dtype, &tensor.shape).with_strides(&handle.strides);
+            // What lies past the last vector makes no difference.
+            let wanted = layout.buffer_bytes().next_multiple_of(WIDEST_ACCESS);
+            (layout, wanted.min(handle.handle.size_in_used() as usize))
+        }
+        (Slot::Tensor(_), _) | (_, None) => return call.key.inputs.push(Input::Other),
+        (_, Some(dtype)) => {
+            let layout = TensorLayout::new(dtype, &tensor.shape);
+            let bytes = layout.buffer_bytes();
+            (layout, bytes)
+        }
     };
-    Some(Input { strides: strides.strides, bytes, packed: None })
+    call.add_strided(
+        layout.axes().map(|(extent, stride)| if extent == 1 { 0 } else { stride }).collect(),
+        bytes,
+    );
 }

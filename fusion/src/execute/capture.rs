@@ -13,7 +13,7 @@ use burn_cubecl::fusion::CubeFusionHandle;
 use burn_ir::{BaseOperationIr, OperationIr, TensorId, TensorIr, TensorStatus};
 use cubecl::server::Handle;
 use cubecl_server::memory_management::{ManagedMemoryHandle, WeakMemoryBinding};
-use kerf_compiler::ir::strides::{Map, elements};
+use kerf_compiler::ir::strides::{Map, constant, elements};
 use std::collections::HashMap;
 
 /// The inputs that are remembered for each tensor, as those whose place it may take.
@@ -154,12 +154,13 @@ impl Captured {
             else {
                 continue;
             };
-            let layout = Map::new(&old.shape, &target.strides);
+            let shape = constant(&old.shape);
+            let layout = Map::new(&shape, &constant(&target.strides));
             let is_writable = target.handle.can_mut()
                 && target.qparams.is_none()
                 && target.tiles.is_none()
-                && layout.is_nested(&old.shape)
-                && layout.reach(&old.shape) == elements(&old.shape);
+                && layout.is_nested(&shape)
+                && layout.reach(&shape) == elements(&shape);
             if is_writable && (&old.shape, old.dtype) == (&new.shape, new.dtype) && !read.has(&source.handle)
             {
                 copy(source, target, &new.shape);

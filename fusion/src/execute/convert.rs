@@ -5,22 +5,23 @@ use crate::import::BurnsWork;
 use burn_backend::ops::QTensorOps;
 use burn_cubecl::CubeBackend;
 use burn_ir::BackendIr;
-use kerf_compiler::{ir::strides::Map, program::Step};
+use kerf_compiler::program::Step;
+use kerf_core::TensorLayout;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 impl Run<'_> {
     pub(super) fn convert(&mut self, step: &Step, conversion: &BurnsWork) {
         self.send_jobs();
-        let (from, buffer) = (&self.slots[step.inputs[0]], &self.executable.program.buffers[step.inputs[0]]);
+        let (from, shape) = (&self.slots[step.inputs[0]], &self.executable.shape(step.inputs[0]));
+        let dtype = self.executable.program().buffers[step.inputs[0]].dtype;
         let convert = || match (from, conversion) {
             (Slot::Tensor(tensor), &BurnsWork::Dequantize(float)) => {
-                let floats = CubeBackend::dequantize(cube_tensor(tensor, &buffer.shape), float.into());
+                let floats = CubeBackend::dequantize(cube_tensor(tensor, shape), float.into());
                 Slot::Tensor(Box::new(CubeBackend::float_tensor_handle(floats)))
             }
             (Slot::Memory(memory), &BurnsWork::Quantize(float, scheme)) => {
-                let rows = Map::dense(&buffer.shape).layout(buffer.dtype, &buffer.shape);
-                let floats =
-                    cube_tensor(&self.device.tensor(memory.clone(), float, rows.strides()), &buffer.shape);
+                let rows = TensorLayout::new(dtype, shape);
+                let floats = cube_tensor(&self.device.tensor(memory.clone(), float, rows.strides()), shape);
                 Slot::Tensor(Box::new(CubeBackend::quantized_tensor_handle(quantize_dynamic(
                     floats, &scheme,
                 ))))
@@ -37,7 +38,7 @@ impl Run<'_> {
         self.slots[words] = self.slots[input].clone();
         self.slots[scales] = match &self.slots[input] {
             Slot::Tensor(tensor) => {
-                let scales = cube_tensor(tensor, &self.executable.program.buffers[input].shape).scales();
+                let scales = cube_tensor(tensor, &self.executable.shape(input)).scales();
                 Slot::Memory(scales.expect("the program was made for a quantized input").handle)
             }
             failed => failed.clone(),

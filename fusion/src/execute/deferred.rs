@@ -32,9 +32,10 @@ impl Job {
         let thread = &device.backlog.as_ref().expect("this runs on the device's thread").thread;
         self.allocations.into_iter().for_each(|buffer| thread.back(buffer));
         let handles: SmallVec<[&Handle; 16]> = self.handles.iter().collect();
-        let (inputs, outputs) = handles.split_at(executable.program.steps[self.step].inputs.len());
+        let step = &executable.program().steps[self.step];
+        let (inputs, outputs) = handles.split_at(step.inputs.len());
         let buffers = Buffers { inputs, outputs, scalars: &self.scalars };
-        let enqueue = AssertUnwindSafe(|| executable.enqueue(self.step, &device.client, &buffers));
+        let enqueue = AssertUnwindSafe(|| executable.plan(step).enqueue(&device.client, &buffers));
         match catch_unwind(enqueue) {
             Ok(Ok(())) => return,
             Ok(Err(failure)) => log::error!("{failure}"),

@@ -1,77 +1,119 @@
-//! A window's program for one call's sizes, and which of its launches have run.
+//! A program with its plans and its allocations for one call's sizes.
 
-use crate::{
-    device::Device,
-    import::{Bindings, import},
-    operation::Meaning,
-    reason::Reason,
-    settings::STAND_IN,
-    trace::{Sizes, Trace},
-};
+use super::{compiled::Compiled, forecast::compile_ahead};
+use crate::{device::Device, settings::STAND_IN};
 use cubecl::prelude::Client;
-use kerf_compiler::{Stage, Target, program::Program};
+use kerf_compiler::{
+    ir::{Sizes, strides::Map},
+    kernels::{Problem, Refusal},
+    program::{Allocation, BufferId, Program, Step, Work},
+};
 use kerf_core::{
+    Dims, TensorLayout,
     compile::Failure,
     launch::{Buffers, Planned},
 };
-use std::sync::OnceLock;
+use lru::LruCache;
+use std::sync::{Arc, OnceLock};
+
+/// About the memory that a plan takes with its problem, and that the allocations of a step take.
+pub const PLAN_BYTES: usize = 1 << 12;
+const STEP_BYTES: usize = 1 << 7;
+
+/// The plans of a device. Most problems of a call at new sizes are those of earlier calls.
+pub type Plans = LruCache<Problem, Arc<Plan>>;
 
 pub struct Executable {
-    pub program: Program,
-    pub bindings: Bindings,
-    /// For each step that has run, the plan that took the place of its own, if any did.
-    loaded: Vec<OnceLock<Option<Box<dyn Planned>>>>,
+    pub compiled: Arc<Compiled>,
+    pub sizes: Sizes,
+    /// For each step.
+    pub allocations: Vec<Vec<Allocation>>,
+    /// For each of the program's launches.
+    plans: Vec<Arc<Plan>>,
+}
+
+pub struct Plan {
+    planned: Box<dyn Planned>,
+    /// It is set once the kernels have run, to the plan that took the place of this one, if any did.
+    loaded: OnceLock<Option<Box<dyn Planned>>>,
 }
 
 impl Executable {
-    pub fn compile(device: &Device, trace: &Trace, sizes: &Sizes, scalars: &[f32]) -> Self {
-        let observe = |pass, stage: Stage| {
-            if device.settings.printed_passes.contains(&pass) {
-                eprintln!("Kerf's window of {} operations, after {pass}:\n{stage}", trace.operations.len());
+    /// This starts to compile the kernels that are new. `forecasts` adds those that later windows are likely to need.
+    pub fn new(
+        device: &Device,
+        compiled: Arc<Compiled>,
+        sizes: Sizes,
+        known: &mut Plans,
+        forecasts: bool,
+    ) -> Result<Self, Refusal> {
+        let (target, mut plans, mut new) = (&device.target, Vec::new(), Vec::new());
+        for launch in &compiled.program.launches {
+            let problem = launch.at(&sizes, target)?;
+            if let Some(plan) = known.get(&problem) {
+                plans.push(plan.clone());
+                continue;
             }
-            if STAND_IN.get().is_some() {
-                stage.check().unwrap_or_else(|fault| panic!("after {pass}, {fault}:\n{stage}"));
+            let plan = Arc::new(Plan { planned: problem.plan(&target.device)?, loaded: OnceLock::new() });
+            // Verification checks the first launch of each plan.
+            if STAND_IN.get().is_none() && !device.settings.verifies && plan.planned.is_loaded(&device.client)
+            {
+                _ = plan.loaded.set(None);
+            } else {
+                new.push((problem.clone(), plan.clone()));
             }
-        };
-        let compile = |target: &Target, refusal: &dyn Fn(&Meaning) -> Option<Reason>| {
-            let (graph, bindings) = import(trace, sizes, scalars, target, refusal);
-            kerf_compiler::compile(graph, target, observe).map(|program| (program, bindings))
-        };
-        let compiled = compile(&device.target, &|meaning| device.refusal_in_window(meaning));
-        let (program, bindings) = compiled.unwrap_or_else(|refusal| {
-            log::warn!("leaving a window to Burn, because no kernel takes a part of it: {refusal}");
-            let reason =
-                |meaning: &Meaning| meaning.is_product().then(|| Reason::Window(refusal.to_string()));
-            compile(&Target { fuses: false, ..device.target }, &reason).expect("Burn's work needs no kernel")
-        });
-        if device.settings.prints_programs {
-            eprintln!("Kerf compiled a window of {} operations:\n{program}", trace.operations.len());
+            known.put(problem, plan.clone());
+            plans.push(plan);
         }
-        Self { loaded: program.steps.iter().map(|_| OnceLock::new()).collect(), program, bindings }
+        compile_ahead(new.iter().map(|(problem, plan)| (problem, plan.get())), forecasts, device);
+        Ok(Self { allocations: compiled.program.allocations(&sizes, target), compiled, sizes, plans })
     }
 
-    pub fn has_run(&self, step: usize) -> bool {
-        self.loaded[step].get().is_some()
-    }
-
-    /// Whether no launch so far has had the plan of `step`.
-    pub fn is_new(&self, step: usize) -> bool {
-        let (steps, plan) = (&self.program.steps, self.program.steps[step].work.plan_address());
-        !self.has_run(step) && steps[..step].iter().all(|earlier| earlier.work.plan_address() != plan)
+    pub fn program(&self) -> &Program {
+        &self.compiled.program
     }
 
     /// The plan of a step that is a launch.
-    pub fn plan(&self, step: usize) -> &dyn Planned {
-        let substitute = self.loaded[step].get().and_then(Option::as_deref);
-        substitute.or(self.program.steps[step].work.planned()).expect("the other steps are Burn's")
+    pub fn plan(&self, step: &Step) -> &Plan {
+        let Work::Launch(launch) = step.work else { unreachable!("the other steps are Burn's") };
+        &self.plans[launch]
     }
 
-    /// Queues a step's kernels. The first time, this may wait to hear that they were queued.
-    pub fn enqueue(&self, step: usize, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
-        if self.has_run(step) {
-            return self.plan(step).run(client, buffers);
+    pub fn buffer_bytes(&self, buffer: BufferId) -> usize {
+        self.sizes.of(self.program().buffers[buffer].bytes)
+    }
+
+    pub fn shape(&self, buffer: BufferId) -> Dims {
+        self.sizes.all(&self.program().buffers[buffer].shape)
+    }
+
+    /// All of `buffer`, as `map` lays it out.
+    pub fn layout(&self, buffer: BufferId, map: &Map) -> TensorLayout {
+        let buffer = &self.program().buffers[buffer];
+        map.layout(buffer.dtype, &buffer.shape).at(&self.sizes)
+    }
+
+    /// About the memory that it keeps alive, besides its program.
+    pub fn bytes(&self) -> usize {
+        self.compiled.class.bytes() + self.allocations.len() * STEP_BYTES + self.plans.len() * PLAN_BYTES
+    }
+}
+
+impl Plan {
+    pub fn has_run(&self) -> bool {
+        self.loaded.get().is_some()
+    }
+
+    pub fn get(&self) -> &dyn Planned {
+        self.loaded.get().and_then(Option::as_deref).unwrap_or(&*self.planned)
+    }
+
+    /// Queues its kernels. The first time, this may wait to hear that they were queued.
+    pub fn enqueue(&self, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
+        if self.has_run() {
+            return self.get().run(client, buffers);
         }
-        _ = self.loaded[step].set(self.plan(step).load(client, buffers)?);
+        _ = self.loaded.set(self.planned.load(client, buffers)?);
         Ok(())
     }
 }

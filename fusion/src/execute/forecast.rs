@@ -2,8 +2,8 @@
 
 use crate::{device::Device, settings::STAND_IN};
 use kerf_compiler::{
-    ir::strides::Map,
-    program::{Program, Work},
+    ir::strides::{Map, constant},
+    kernels::Problem,
 };
 use kerf_core::{
     TensorLayout,
@@ -11,28 +11,28 @@ use kerf_core::{
     launch::Planned,
 };
 use kerf_gemm::{Activation, Epilogue, Gemm};
-use std::collections::HashSet;
 
-pub fn compile_ahead(program: &Program, device: &Device) {
+/// `forecasts` asks for the GEMMs that are likely to follow.
+pub fn compile_ahead<'a>(
+    new: impl Iterator<Item = (&'a Problem, &'a dyn Planned)>,
+    forecasts: bool,
+    device: &Device,
+) {
     let client = &device.client;
     if STAND_IN.get().is_some() || !compile::compiles_ahead(client) {
         return;
     }
-    let (mut plans, mut shared, mut gemms) = (HashSet::new(), HashSet::new(), Vec::new());
-    for work in program.steps.iter().map(|step| &step.work) {
-        let is_new = match work {
-            Work::Rows(slots) => shared.insert((slots.0[0].identity(), slots.0.len())),
-            _ => plans.insert(work.plan_address()),
-        };
-        if let Some(plan) = work.planned().filter(|_| is_new) {
-            plan.compile_ahead(client, Urgency::Needed);
-        }
-        if let (Work::Gemm(plan), true) = (work, is_new) {
-            gemms.push(plan.gemm());
+    let mut likely = Vec::new();
+    for (problem, plan) in new {
+        plan.compile_ahead(client, Urgency::Needed);
+        if let (Problem::Gemm(members), true) = (problem, forecasts)
+            && let [gemm] = &members[..]
+        {
+            likely.extend(relatives(gemm, device));
         }
     }
-    let likely = gemms.into_iter().flat_map(|gemm| relatives(gemm, device));
     likely
+        .iter()
         .flat_map(|gemm| gemm.plan(&device.target.device))
         .for_each(|plan| plan.compile_ahead(client, Urgency::Likely));
 }
@@ -43,7 +43,8 @@ fn relatives(gemm: &Gemm, device: &Device) -> Vec<Gemm> {
     let Some([a, b]) = gemm.plain_operands().map(|operands| operands.map(TensorLayout::clone)) else {
         return Vec::new();
     };
-    let in_rows = |shape: &[usize]| Map::padded(shape, a.dtype()).layout(a.dtype(), shape);
+    let in_rows =
+        |shape: &[usize]| Map::padded(&constant(shape), a.dtype()).layout(a.dtype(), &constant(shape)).hint();
     let mut shape: Vec<_> = a.shape().iter().zip(b.shape()).map(|(&of_a, &of_b)| of_a.max(of_b)).collect();
     let rank = shape.len();
     (shape[rank - 2], shape[rank - 1]) = (a.shape()[rank - 2], b.shape()[rank - 1]);

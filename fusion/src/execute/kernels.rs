@@ -20,13 +20,14 @@ fn needed(step: &Step) -> impl Iterator<Item = BufferId> {
 
 impl Run<'_> {
     pub(super) fn launch(&mut self, number: usize) {
-        let (step, device) = (&self.executable.program.steps[number], self.device);
+        let (step, device) = (&self.executable.program().steps[number], self.device);
         let is_whole = needed(step).all(|buffer| self.slots[buffer].failure().is_none());
         // A waiting job holds its buffers, which would keep Burn from writing to a captured one in place.
-        let defers = is_whole && self.executable.has_run(number) && self.captured.is_none();
+        let defers = is_whole && self.executable.plan(step).has_run() && self.captured.is_none();
         if let Some(backlog) = device.backlog.as_ref().filter(|_| defers) {
-            let allocations = self.allocate(step, |bytes| backlog.thread.promise(bytes));
-            let (handles, scalars) = (self.handles(step).collect(), step.scalars(&self.scalars));
+            let allocations = self.allocate(number, |bytes| backlog.thread.promise(bytes));
+            let (handles, scalars) =
+                (self.handles(step).collect(), step.scalars(&self.scalars, &self.executable.sizes));
             self.jobs.push(Job { step: number, allocations, handles, scalars });
             // The GPU can start while the rest of a long program is bound.
             if self.jobs.len() == BATCH && backlog.is_idle() {
@@ -35,13 +36,13 @@ impl Run<'_> {
             return;
         }
         self.send_jobs();
-        self.allocate(step, |bytes| device.client.empty(bytes));
+        self.allocate(number, |bytes| device.client.empty(bytes));
         if is_whole { self.launch_now(number) } else { self.launch_around_failures(number) }
     }
 
     /// An input that has failed spoils only the outputs that depend on it. The kernel reads any memory in its place.
     fn launch_around_failures(&mut self, number: usize) {
-        let step = &self.executable.program.steps[number];
+        let step = &self.executable.program().steps[number];
         let failed = needed(step).filter_map(|buffer| Some((buffer, self.slots[buffer].failure()?.clone())));
         let failed: Vec<_> = failed.collect();
         let failure_of = |output: &Output| {
@@ -55,7 +56,7 @@ impl Run<'_> {
         if failures.iter().any(Option::is_none) {
             for &(buffer, _) in &failed {
                 self.slots[buffer] =
-                    Slot::Memory(self.device.client.empty(self.executable.program.buffers[buffer].bytes));
+                    Slot::Memory(self.device.client.empty(self.executable.buffer_bytes(buffer)));
             }
             self.take_over(step);
             self.launch_now(number);
@@ -68,19 +69,19 @@ impl Run<'_> {
             .for_each(|(buffer, failure)| self.slots[buffer] = Slot::Failed(failure));
     }
 
-    /// Gives memory to the outputs of `step`, and to those that share it. Returns what is new.
-    fn allocate(&mut self, step: &Step, new: impl Fn(usize) -> Handle) -> SmallVec<[Handle; 1]> {
+    /// Gives memory to the outputs of a step, and to those that share it. Returns what is new.
+    fn allocate(&mut self, number: usize, new: impl Fn(usize) -> Handle) -> SmallVec<[Handle; 1]> {
         let allocate = |Allocation { bytes, parts }: &Allocation| {
             let memory = new(*bytes);
             for &(buffer, offset) in parts {
-                let after = bytes - offset - self.executable.program.buffers[buffer].bytes;
+                let after = bytes - offset - self.executable.buffer_bytes(buffer);
                 self.slots[buffer] =
                     Slot::Memory(memory.clone().offset_start(offset as u64).offset_end(after as u64));
             }
             memory
         };
-        let allocated = step.allocations.iter().map(allocate).collect();
-        self.take_over(step);
+        let allocated = self.executable.allocations[number].iter().map(allocate).collect();
+        self.take_over(&self.executable.program().steps[number]);
         allocated
     }
 
@@ -103,15 +104,16 @@ impl Run<'_> {
     }
 
     fn launch_now(&mut self, number: usize) {
-        let step = &self.executable.program.steps[number];
-        let (owned, scalars) = (Vec::from_iter(self.handles(step)), step.scalars(&self.scalars));
-        let handles = Vec::from_iter(&owned);
+        let step = &self.executable.program().steps[number];
+        let (owned, scalars) =
+            (Vec::from_iter(self.handles(step)), step.scalars(&self.scalars, &self.executable.sizes));
+        let (plan, handles) = (self.executable.plan(step), Vec::from_iter(&owned));
         let (inputs, outputs) = handles.split_at(step.inputs.len());
         let (buffers, client) = (&Buffers { inputs, outputs, scalars: &scalars }, &self.device.client);
         // A kernel that does not compile marks its outputs too, so the cause is only among the inputs then.
         let mut suspects = inputs;
         let mut enqueue = || {
-            self.executable.enqueue(number, client, buffers).map_err(|failure| {
+            plan.enqueue(client, buffers).map_err(|failure| {
                 if let compile::Failure::Device(_) = failure {
                     suspects = &handles;
                 }
@@ -120,14 +122,9 @@ impl Run<'_> {
         };
         let outcome = match STAND_IN.get() {
             Some(StandIn::Card(..)) => Ok(()),
-            Some(StandIn::Host) => {
-                host::interpret(self.executable.plan(number), client, buffers, &step.outputs)
-            }
-            None if self.device.settings.verifies
-                && !client.is_capturing()
-                && self.executable.is_new(number) =>
-            {
-                host::verify(self.executable.plan(number), client, buffers, enqueue)
+            Some(StandIn::Host) => host::interpret(plan.get(), client, buffers, &step.outputs),
+            None if self.device.settings.verifies && !client.is_capturing() && !plan.has_run() => {
+                host::verify(plan.get(), client, buffers, enqueue)
             }
             None => enqueue(),
         };

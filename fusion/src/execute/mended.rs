@@ -20,7 +20,7 @@ use burn_std::{
     DType,
     quantization::{QuantScheme, QuantStore},
 };
-use kerf_compiler::ir::strides::Map;
+use kerf_compiler::ir::strides::{Map, constant};
 
 /// Runs `operation`, whose inputs are in `context`. `unchanged` is Burn's own way.
 pub fn run(operation: &OperationIr, context: &mut Tensors, unchanged: impl FnOnce(&mut Tensors)) {
@@ -92,7 +92,7 @@ fn put_in_order(context: &mut Tensors, tensor: &TensorIr) {
     let tensor = &context.tensors[&tensor.id];
     let Some(handle) = context.handles.get_handle_ref(&tensor.id) else { return };
     let is_plain = handle.qparams.is_none() && handle.tiles.is_none() && !tensor.shape.contains(&0);
-    if is_plain && !Map::new(&tensor.shape, &handle.strides).order().is_sorted() {
+    if is_plain && !Map::new(&constant(&tensor.shape), &constant(&handle.strides)).order().is_sorted() {
         let dense = into_contiguous(cube_tensor(handle, &tensor.shape));
         context.handles.register_handle(tensor.id, CubeBackend::float_tensor_handle(dense));
     }

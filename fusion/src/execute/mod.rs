@@ -2,12 +2,13 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `window` | keeps a window's programs, and runs the one for a call's sizes |
+//! | `window` | runs the program for a call |
+//! | `programs`, `family` | keeps a device's programs, and finds the one that serves a call |
 //! | `steps`, `kernels`, `burn`, `convert` | runs a program's steps: Kerf's launches, and the work that is Burn's |
 //! | `reuse` | the steps that keep a tensor's memory if they can |
 //! | `run`, `slot` | the buffers of one run |
 //! | `deferred` | leaves launches to the device's thread |
-//! | `executable`, `forecast` | compiles a program, and starts on its kernels |
+//! | `compiled`, `executable`, `forecast` | compiles a program, plans it for a call's sizes, and starts on its kernels |
 //! | `call` | takes a call's inputs, sizes and scalars from Burn |
 //! | `capture` | updates in place the tensors that a captured graph reads |
 //! | `recovery`, `failure` | keeps the weights when a step fails, and a failure to the tensors that depend on it |
@@ -19,14 +20,17 @@ mod burn;
 mod call;
 mod capture;
 mod cleanup;
+mod compiled;
 mod convert;
 mod deferred;
 mod executable;
 mod failure;
+mod family;
 mod forecast;
 mod host;
 mod kernels;
 mod mended;
+mod programs;
 mod recovery;
 mod reuse;
 mod run;

@@ -7,6 +7,7 @@ use kerf_compiler::{
     ir::strides::Map,
     program::{Buffer, BufferId, Step},
 };
+use kerf_core::TensorLayout;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Copying this many bytes takes a GPU less time than the host loses by a wait for the device's thread.
@@ -15,9 +16,12 @@ const MAX_COPIED_AT_ONCE: usize = 1 << 25;
 impl Run<'_> {
     pub(super) fn conform(&mut self, step: &Step, layout: &Map) {
         let (from, to) = (step.inputs[0], step.outputs[0].buffer);
-        let shape = &self.executable.program.buffers[to].shape;
+        let layout = &self.executable.layout(to, layout);
         let conforms = |tensor: &CubeFusionHandle| {
-            shape.contains(&0) || (tensor.tiles.is_none() && Map::new(shape, &tensor.strides) == *layout)
+            let mut axes = layout.axes().zip(tensor.strides.iter());
+            layout.shape().contains(&0)
+                || (tensor.tiles.is_none()
+                    && axes.all(|((extent, ours), &theirs)| extent == 1 || ours == theirs))
         };
         self.slots[to] = match &self.slots[from] {
             Slot::Tensor(tensor) if !conforms(tensor) => self.copy(tensor, to, layout),
@@ -27,7 +31,7 @@ impl Run<'_> {
 
     pub(super) fn take(&mut self, step: &Step, layout: &Map) {
         let (from, output) = (step.inputs[0], step.outputs[0]);
-        let Buffer { dtype, shape, is_lent, .. } = &self.executable.program.buffers[from];
+        let Buffer { dtype, is_lent, .. } = &self.executable.program().buffers[from];
         let may_take = !is_lent && step.freed.contains(&from);
         self.slots[output.buffer] = if self.slots[from].failure().is_some() {
             self.slots[from].clone()
@@ -35,9 +39,9 @@ impl Run<'_> {
             Slot::Memory(self.slots[from].memory().clone())
         } else {
             self.send_jobs();
-            let (memory, strides) = (self.slots[from].memory().clone(), layout.layout(*dtype, shape));
+            let (memory, layout) = (self.slots[from].memory().clone(), &self.executable.layout(from, layout));
             self.copy(
-                &self.device.tensor(memory, elem_type_to_dtype(dtype.element()), strides.strides()),
+                &self.device.tensor(memory, elem_type_to_dtype(dtype.element()), layout.strides()),
                 output.buffer,
                 layout,
             )
@@ -47,7 +51,7 @@ impl Run<'_> {
     fn is_only_holder(&mut self, buffer: BufferId) -> bool {
         let lent = self.captured.as_mut().and_then(|captured| captured.release(self.slots[buffer].memory()));
         let is_worth_a_wait =
-            self.captured.is_some() || self.executable.program.buffers[buffer].bytes > MAX_COPIED_AT_ONCE;
+            self.captured.is_some() || self.executable.buffer_bytes(buffer) > MAX_COPIED_AT_ONCE;
         if is_worth_a_wait && !self.slots[buffer].memory().can_mut() {
             // A launch that waits for the device's thread holds its buffers.
             self.send_jobs();
@@ -63,14 +67,15 @@ impl Run<'_> {
     }
 
     /// New memory for `buffer`, with the elements of `tensor` in `layout`.
-    fn copy(&self, tensor: &CubeFusionHandle, buffer: BufferId, layout: &Map) -> Slot {
-        let Buffer { dtype, shape, bytes, .. } = &self.executable.program.buffers[buffer];
+    fn copy(&self, tensor: &CubeFusionHandle, buffer: BufferId, layout: &TensorLayout) -> Slot {
+        let span = layout.axes().map(|(extent, stride)| extent.saturating_mul(stride)).max().unwrap_or(1);
         let copy = || {
-            let memory =
-                self.device.client.empty(layout.span(shape).saturating_mul(dtype.size()).max(*bytes));
-            let copy =
-                self.device.tensor(memory.clone(), tensor.dtype, layout.layout(*dtype, shape).strides());
-            tensor::copy(tensor, &copy, shape);
+            let memory = self
+                .device
+                .client
+                .empty(span.saturating_mul(layout.dtype().size()).max(self.executable.buffer_bytes(buffer)));
+            let copy = self.device.tensor(memory.clone(), tensor.dtype, layout.strides());
+            tensor::copy(tensor, &copy, layout.shape());
             memory
         };
         let failed = |_| Slot::Failed(Failure::new("Burn could not copy a tensor".to_owned()));

@@ -37,12 +37,16 @@ impl Run<'_> {
 
     /// Makes a buffer one of Burn's tensors.
     pub fn register(&self, handed: &Handed, tensor: &TensorIr, context: &mut Tensors) {
-        let handle = match (&self.slots[handed.buffer], &handed.strides) {
+        let handle = match (&self.slots[handed.buffer], &handed.layout) {
             (Slot::Failed(failure), _) => return failure.pass_to(context, tensor),
             (Slot::Tensor(handle), None) => CubeFusionHandle::clone(handle),
-            (slot, strides) => {
-                let strides = strides.as_deref().expect("only a tensor from Burn goes back as it is");
-                self.device.tensor(slot.memory().clone(), tensor.dtype, strides)
+            (slot, layout) => {
+                let layout = layout.as_ref().expect("only a tensor from Burn goes back as it is");
+                self.device.tensor(
+                    slot.memory().clone(),
+                    tensor.dtype,
+                    layout.at(&self.executable.sizes).strides(),
+                )
             }
         };
         context.handles.register_handle(context.tensors[&tensor.id].id, handle);

@@ -13,7 +13,7 @@ use std::cell::LazyCell;
 
 impl Run<'_> {
     pub fn run(mut self, context: &mut Tensors, unfused: Unfused) -> Option<Captured> {
-        let (program, bindings) = (&self.executable.program, &self.executable.bindings);
+        let (program, bindings) = (self.executable.program(), &self.executable.compiled.bindings);
         // Backward runs out of memory for the same reason as its forward did.
         let mut failures = self.slots.iter().filter_map(Slot::failure);
         let advises = program.could_store_less || failures.any(|one| one.is_of_stored_scores(self.device));

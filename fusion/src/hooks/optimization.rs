@@ -32,7 +32,7 @@ impl Optimization {
 
     fn operations(&self) -> &[OperationIr] {
         match &self.window {
-            Window::Compiled(window) => &window.trace.operations,
+            Window::Compiled(window) => window.operations(),
             Window::Isolated(operations) => operations,
         }
     }
@@ -51,7 +51,7 @@ impl FusedOperation for Optimization {
         let window = match &mut self.window {
             Window::Compiled(window) => window,
             Window::Isolated(operations) => {
-                let place = recent.iter().position(|known| known.trace.operations == *operations);
+                let place = recent.iter().position(|known| known.operations() == *operations);
                 let window = place.and_then(|place| recent.remove(place));
                 recent.truncate(KEPT_ISOLATED - 1);
                 recent.push_front(window.unwrap_or_else(|| CompiledWindow::new(operations.clone())));
@@ -59,7 +59,7 @@ impl FusedOperation for Optimization {
             }
         };
         state.unclaimed.lock().products.clear();
-        state.budget.lock().ran(window.trace.operations.len());
+        state.budget.lock().ran(window.operations().len());
         let history = &mut state.history.lock();
         state.streams.with_history(|stream| window.run(&state.device, history, stream, context, unfused));
     }

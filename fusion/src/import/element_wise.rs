@@ -4,7 +4,7 @@
 //! program could otherwise see a jump: at casts and before comparisons.
 
 use crate::{operation::Function, trace::Form};
-use kerf_compiler::ir::{Builder, View};
+use kerf_compiler::ir::{Builder, Size, View};
 use kerf_core::{
     DType,
     expr::{Binary, Integral, Unary},
@@ -16,7 +16,7 @@ pub fn lower(
     (function, form): (Function, Form),
     arguments: &[View],
     dtype: DType,
-    shape: &[usize],
+    shape: &[Size],
 ) -> View {
     match (function, form, arguments) {
         (_, Form::Power(power), [x, _]) => {

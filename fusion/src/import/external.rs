@@ -9,7 +9,7 @@ use crate::{
     reason::Reason,
 };
 use burn_ir::{ModuleOperationIr, OperationIr, TensorIr};
-use kerf_compiler::ir::{Effect, External, Handover, Op, Order, View};
+use kerf_compiler::ir::{Effect, External, Handover, Op, Order, Size, View};
 use std::sync::Arc;
 
 impl Importer<'_> {
@@ -20,7 +20,7 @@ impl Importer<'_> {
                 let (operation, meaning) = (&self.trace.operations[position], &self.trace.meanings[position]);
                 let is_barrier = matches!(meaning, Meaning::Other { is_barrier: true });
                 let effect = if is_barrier { Effect::Barrier } else { Effect::MayDraw };
-                let is_empty = |out: &TensorIr| self.sizes.shape(out).contains(&0);
+                let is_empty = |out: &TensorIr| self.sizes.shape(out).contains(&Size::ZERO);
                 let is_counted =
                     is_barrier || !(matches!(meaning, Meaning::View(_)) || operation.outputs().all(is_empty));
                 let order = if is_channels_last(operation) { Order::ChannelsLast } else { Order::Rows };

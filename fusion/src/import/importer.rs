@@ -1,21 +1,21 @@
 //! What is known of a window's tensors while its graph is built.
 
-use super::work::BurnsWork;
+use super::{sizes::Sizes, work::BurnsWork};
 use crate::{
     operation::{is_integer, kerf_dtype, quantized::Packed},
-    trace::{Sizes, Trace},
+    trace::{Form, Trace},
 };
 use burn_ir::{TensorId, TensorIr};
 use kerf_compiler::{
     Target,
-    ir::{Builder, View},
+    ir::{Builder, Shape, Size, View},
 };
-use kerf_core::{DType, Dims};
+use kerf_core::DType;
 use std::collections::{HashMap, HashSet};
 
 pub struct Importer<'a> {
     pub trace: &'a Trace,
-    pub sizes: &'a Sizes,
+    pub sizes: &'a Sizes<'a>,
     pub target: &'a Target,
     pub builder: Builder,
     pub entries: HashMap<TensorId, Entry>,
@@ -52,7 +52,13 @@ impl Importer<'_> {
     /// Whether Kerf's kernels can read and write `tensor`.
     pub fn takes(&self, tensor: &TensorIr) -> bool {
         kerf_dtype(tensor.dtype).is_some_and(|dtype| self.target.device.supports(dtype))
-            && !self.sizes.shape(tensor).contains(&0)
+            && !self.sizes.shape(tensor).contains(&Size::ZERO)
+    }
+
+    /// The form of the present operation, and the place of its first scalar.
+    pub fn form(&self) -> (Form, usize) {
+        let found = self.trace.scalars_at(self.builder.origin);
+        found.map_or((Form::Plain, 0), |(form, first)| (self.sizes.key.forms[form], first))
     }
 
     pub fn view(&self, tensor: &TensorIr) -> View {
@@ -72,7 +78,7 @@ impl Importer<'_> {
     pub fn define(
         &mut self,
         tensor: &TensorIr,
-        lower: impl FnOnce(&mut Builder, &Dims) -> View,
+        lower: impl FnOnce(&mut Builder, &Shape) -> View,
     ) -> &mut Entry {
         self.builder.dtype = dtype(tensor);
         let view = lower(&mut self.builder, &self.sizes.shape(tensor));

@@ -5,7 +5,7 @@ use crate::operation::{Function, Indexing, Pool, PoolKind};
 use burn_ir::{PadModeIr, TensorIr, TensorStatus};
 use burn_std::IndexingUpdateOp;
 use kerf_compiler::{
-    ir::{Builder, View},
+    ir::{Builder, Shape, Size, View},
     ops::{
         self, index,
         pool::{self, Windows},
@@ -13,7 +13,6 @@ use kerf_compiler::{
         slice::{self, Padding},
     },
 };
-use kerf_core::Dims;
 use kerf_nn::Reduction;
 
 impl Importer<'_> {
@@ -35,14 +34,13 @@ impl Importer<'_> {
                     PadModeIr::Reflect => Padding::Reflect,
                     PadModeIr::Edge => Padding::Edge,
                 };
-                let before = Dims::from_iter(op.padding.iter().map(|&(before, _)| before));
+                let before = Shape::from_iter(op.padding.iter().map(|&(before, _)| Size::new(before)));
                 self.make(&op.out, [&op.input], |builder, [x], shape| {
                     Some(slice::pad(builder, &x, &before, shape, &padding))
                 })
             }
-            Indexing::SliceAssign(op, ranges) => {
-                let (spans, reversed) =
-                    self.spans(ranges, &self.sizes.shape(&op.out), &self.sizes.shape(&op.value));
+            Indexing::SliceAssign(op, _) => {
+                let (spans, reversed) = self.spans(op.out.shape.len());
                 self.make(&op.out, [&op.tensor, &op.value], |builder, [base, piece], _| {
                     let piece = index::flip(builder, &piece, &reversed);
                     Some(slice::assign(
@@ -107,7 +105,7 @@ impl Importer<'_> {
         &mut self,
         out: &TensorIr,
         inputs: [&TensorIr; N],
-        lower: impl FnOnce(&mut Builder, [View; N], &Dims) -> Option<View>,
+        lower: impl FnOnce(&mut Builder, [View; N], &Shape) -> Option<View>,
     ) -> Option<()> {
         self.builder.dtype = dtype(out);
         let views = inputs.map(|input| self.view(input));
@@ -119,19 +117,24 @@ impl Importer<'_> {
     fn pool(&mut self, Pool { kind, sliding, input, out, indices, is_backward }: &Pool) -> Option<()> {
         let [large, small] =
             if *is_backward { [out, input] } else { [input, out] }.map(|tensor| self.sizes.shape(tensor));
-        let along = |axis: usize| {
-            let lengths = [large[2 + axis], small[2 + axis]];
-            match *kind {
-                PoolKind::Max => Windows::sliding(lengths, sliding[axis], false),
-                PoolKind::Average { counts_padding } => {
-                    Windows::sliding(lengths, sliding[axis], counts_padding)
-                }
-                PoolKind::Adaptive | PoolKind::Filter(_) => Windows::adaptive(lengths),
-                PoolKind::Nearest { is_centred } => Windows::nearest(lengths, is_centred),
-            }
+        let lengths = Vec::from_iter((2..large.len()).map(|axis| [large[axis], small[axis]]));
+        let slide = |counts_padding| {
+            lengths
+                .iter()
+                .zip(sliding)
+                .map(|(&lengths, &sliding)| Windows::sliding(lengths, sliding, counts_padding))
+                .collect()
         };
-        let windows =
-            Some(Vec::from_iter((0..large.len() - 2).map(along))).filter(|windows| Windows::fit(windows))?;
+        let windows: Vec<_> = match *kind {
+            PoolKind::Max => slide(false),
+            PoolKind::Average { counts_padding } => slide(counts_padding),
+            PoolKind::Adaptive => Windows::adaptive(&lengths),
+            PoolKind::Nearest { is_centred } => {
+                lengths.iter().map(|&lengths| Windows::nearest(lengths, is_centred)).collect()
+            }
+            PoolKind::Filter(_) => Vec::new(),
+        };
+        Windows::fit(&windows).then_some(())?;
         let winners = indices.as_ref().filter(|_| *is_backward).map(|indices| self.view(indices));
         self.make(out, [input], |builder, [x], shape| match (kind, is_backward) {
             (PoolKind::Filter(filter), false) => filter.forward(builder, &x, shape),

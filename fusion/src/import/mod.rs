@@ -9,20 +9,22 @@ mod operations;
 mod products;
 mod quantized;
 mod random;
+mod sizes;
 mod work;
 
+pub use sizes::{Sizes, argument_name, arguments};
 pub use work::BurnsWork;
 
 use crate::{
     operation::Meaning,
     reason::Reason,
-    trace::{Sizes, Trace},
+    trace::{self, Trace},
 };
 use burn_ir::{FloatOperationIr, OperationIr, TensorId, TensorIr};
 use importer::{Entry, Importer, dtype};
 use kerf_compiler::{
     Target,
-    ir::{Builder, Graph, Input, Op, strides::Map},
+    ir::{Builder, Graph, Input, Op, Size, strides::Map},
 };
 use std::collections::HashSet;
 
@@ -73,6 +75,10 @@ pub fn import(
         };
         names.push(meaning.name().filter(|_| outcome.is_ok()));
         if let Err(reason) = outcome {
+            // A kernel may take other sizes.
+            if matches!(reason, Some(Reason::Refused(_) | Reason::Shapes(_))) {
+                operation.inputs().for_each(|input| _ = sizes.fixed(input));
+            }
             importer.leave_to_burn(position, reason);
         }
         if let Meaning::View(view) = meaning {
@@ -91,16 +97,23 @@ pub fn import(
 
 fn add_inputs(importer: &mut Importer) {
     let (trace, sizes) = (importer.trace, importer.sizes);
-    for (tensor, input) in trace.inputs.iter().zip(&sizes.inputs) {
-        let (shape, packed) = (sizes.shape(tensor), input.as_ref().and_then(|input| input.packed.as_deref()));
-        let op = Op::Input(Input {
-            layout: input.as_ref().filter(|_| packed.is_none()).map(|input| Map::new(&shape, &input.strides)),
-            bytes: input.as_ref().map_or(0, |input| input.bytes),
-            owner: (!trace.consumed.contains(&tensor.id)).then(|| tensor.id.value()),
-        });
+    let mut rest = sizes.strides;
+    for (tensor, input) in trace.inputs.iter().zip(&sizes.key.inputs) {
+        let shape = sizes.shape(tensor);
+        let (layout, bytes, packed) = match input {
+            trace::Input::Strided => {
+                let own = rest.split_off(..=shape.len()).expect("each has its strides and its bytes");
+                (Some(Map::new(&shape, own)), own[shape.len()], None)
+            }
+            trace::Input::Quantized(packed) => (None, packed.words.buffer_bytes().into(), Some(&**packed)),
+            trace::Input::Other => (None, Size::ZERO, None),
+        };
+        let owner = (!trace.consumed.contains(&tensor.id)).then(|| tensor.id.value());
+        let op = Op::Input(Input { layout, bytes, owner });
         let view = importer.builder.with_dtype(dtype(tensor), |builder| builder.add(op, [], &shape));
         let packed = packed.map(|packed| (view.clone(), packed.clone()));
-        let entry = Entry { is_tiled: input.is_none(), packed, ..importer.of_burns(tensor, view) };
+        let entry =
+            Entry { is_tiled: *input == trace::Input::Other, packed, ..importer.of_burns(tensor, view) };
         importer.entries.insert(tensor.id, entry);
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 use burn_ir::TensorIr;
 use kerf_compiler::{
-    ir::{Scalar, Span, View},
+    ir::{Scalar, Size, Span, View},
     ops::{self, index::flip},
 };
 use kerf_core::{DType, Dims, expr::Binary};
@@ -37,9 +37,9 @@ impl Importer<'_> {
         number: usize,
         function: Function,
         tensor: &TensorIr,
-        shape: &[usize],
+        shape: &[Size],
     ) -> View {
-        let (form, first) = self.trace.form(self.sizes, self.builder.origin);
+        let (form, first) = self.form();
         let (place, dtype) = (first + number * places_of(tensor.dtype), dtype(tensor));
         if is_integer(tensor.dtype) {
             let wide = self.builder.with_dtype(dtype.accumulator(), |builder| {
@@ -66,7 +66,7 @@ impl Importer<'_> {
             arguments.push(if is_other { self.builder.convert(&view, dtype(first)) } else { view });
         }
         arguments.extend((0..scalars.len()).map(|number| self.scalar(number, *function, first, &shape)));
-        let form = match self.trace.form(self.sizes, self.builder.origin).0 {
+        let form = match self.form().0 {
             // On other devices, Burn's power of minus infinity is NaN.
             Form::InverseRoot if self.target.device.sm.is_none() => Form::Plain,
             form => form,
@@ -83,8 +83,8 @@ impl Importer<'_> {
         let (x, mut shape) = (self.view(&reduce.input), self.sizes.shape(&reduce.input));
         let searched = reduce.index.as_ref().zip(reduce.axes.as_ref().map(|axes| axes[0]));
         match &reduce.axes {
-            Some(axes) => axes.iter().for_each(|&axis| shape[axis] = 1),
-            None => shape.fill(1),
+            Some(axes) => axes.iter().for_each(|&axis| shape[axis] = Size::ONE),
+            None => shape.fill(Size::ONE),
         }
         self.builder.dtype = dtype(reduce.out.as_ref().unwrap_or(&reduce.input));
         let folded = ops::fold(&mut self.builder, reduce.fold, &x, dtype(&reduce.input), &shape);
@@ -96,22 +96,19 @@ impl Importer<'_> {
         }
     }
 
-    /// Where the ranges with these numbers put a piece of shape `piece` in `whole`, and the axes along which it runs backwards.
-    pub(super) fn spans(&self, numbers: &[usize], whole: &[usize], piece: &[usize]) -> (Vec<Span>, Dims) {
-        let (mut spans, mut reversed) = (vec![Span { start: 0, step: 1 }; whole.len()], Dims::new());
-        for (axis, &number) in numbers.iter().enumerate() {
-            let slice = self.trace.range(self.sizes, number);
-            let (range, step) = (slice.to_range(whole[axis]), slice.step.unsigned_abs());
-            let start = if slice.step > 0 { range.start } else { range.end - 1 - (piece[axis] - 1) * step };
-            spans[axis] = Span { start, step };
-            reversed.extend((slice.step < 0).then_some(axis));
+    /// Where the present operation's ranges put a piece in a tensor of `rank`, and the axes along which it runs backwards.
+    pub(super) fn spans(&self, rank: usize) -> (Vec<Span>, Dims) {
+        let (mut spans, mut reversed) = (vec![Span { start: Size::ZERO, step: 1 }; rank], Dims::new());
+        for (axis, place) in self.trace.ranges_at(self.builder.origin).enumerate() {
+            let step = self.sizes.key.steps[place];
+            spans[axis] = Span { start: self.sizes.starts[place], step: step.unsigned_abs() };
+            reversed.extend((step < 0).then_some(axis));
         }
         (spans, reversed)
     }
 
     fn view_operation(&mut self, operation: &operation::View) {
-        let [from, to] = [&operation.input, &operation.out].map(|tensor| self.sizes.shape(tensor));
-        let (spans, reversed) = self.spans(self.trace.meanings[self.builder.origin].ranges(), &from, &to);
+        let (spans, reversed) = self.spans(operation.input.shape.len());
         let (x, input) = (self.view(&operation.input), &self.entries[&operation.input.id]);
         let base = input.base.or(Some(operation.input.id));
         let is_expanded = match operation.kind {
@@ -130,7 +127,11 @@ impl Importer<'_> {
             &ViewKind::Unfold { axis, step } => {
                 let mut windows = x.clone().narrow(axis, 0, shape[axis], step);
                 windows.shape = shape.clone();
-                windows.map.strides.push(if shape[shape.len() - 1] > 1 { x.map.strides[axis] } else { 0 });
+                windows.map.strides.push(if shape[shape.len() - 1] > 1 {
+                    x.map.strides[axis]
+                } else {
+                    Size::ZERO
+                });
                 windows
             }
         });
@@ -139,7 +140,7 @@ impl Importer<'_> {
 
     fn adamw(&mut self, update: &AdamW) {
         let inputs: Vec<_> = update.inputs.iter().map(|input| self.view(input)).collect();
-        let (_, first) = self.trace.form(self.sizes, self.builder.origin);
+        let (_, first) = self.form();
         self.builder.dtype = DType::F32;
         let results =
             adamw::update(&mut self.builder, &inputs, dtype(&update.inputs[0]), first, update.is_cautious);

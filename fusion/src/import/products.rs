@@ -7,7 +7,7 @@ use crate::{
 };
 use burn_ir::{AttentionOpIr, MatmulOpIr, TensorIr};
 use kerf_compiler::{
-    ir::{Attention, Product, View},
+    ir::{Attention, Layout, Product, View},
     kernels::{convolution, gemm},
     ops::{self, AttentionCall},
 };
@@ -84,7 +84,7 @@ impl Importer<'_> {
     }
 
     fn layouts(&self, tensors: [&TensorIr; 3]) -> [TensorLayout; 3] {
-        tensors.map(|tensor| TensorLayout::new(dtype(tensor), &self.sizes.shape(tensor)))
+        tensors.map(|tensor| Layout::dense(dtype(tensor), &self.sizes.shape(tensor)).hint())
     }
 
     /// `tensor` in a value that can lie in memory.

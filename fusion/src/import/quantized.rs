@@ -11,11 +11,14 @@ use crate::{
 use burn_ir::{DequantizeOpIr, MatmulOpIr, TensorIr};
 use burn_std::DType as BurnType;
 use kerf_compiler::{
-    ir::{Handover, Product, View, strides::Map},
+    ir::{
+        Handover, Layout, Product, View,
+        strides::{Map, constant},
+    },
     kernels::gemm,
     ops,
 };
-use kerf_core::{DType, TensorLayout};
+use kerf_core::DType;
 use std::sync::Arc;
 
 impl Importer<'_> {
@@ -29,7 +32,7 @@ impl Importer<'_> {
     /// Notes that the result of a view is still a quantized input, or its floats.
     pub(super) fn follow_packed(&mut self, operation::View { input, out, kind }: &operation::View) {
         let Some((source, packed)) = &self.entries[&input.id].packed else { return };
-        let viewed = packed.viewed(kind, &self.sizes.shape(input), &self.sizes.shape(out));
+        let viewed = packed.viewed(kind, &self.sizes.fixed(input), &self.sizes.fixed(out));
         let packed = viewed.map(|packed| (source.clone(), packed));
         self.entries.entry(out.id).and_modify(|entry| entry.packed = packed);
     }
@@ -48,10 +51,16 @@ impl Importer<'_> {
             .filter(|(_, packed)| supports(dtype) && supports(packed.scales.dtype()))
         {
             Some((source, packed)) => {
+                self.sizes.fixed(rhs);
                 let work = self.external(BurnsWork::Unpack, vec![(source, Handover::Unchanged)]);
                 let [words, scales] = [&packed.words, &packed.scales].map(|part| {
-                    let layout = Map::new(part.shape(), part.strides());
-                    self.builder.result(&work, part.dtype(), part.shape(), Some(layout))
+                    let shape = constant(part.shape());
+                    self.builder.result(
+                        &work,
+                        part.dtype(),
+                        &shape,
+                        Some(Map::new(&shape, &constant(part.strides()))),
+                    )
                 });
                 operands
                     .extend([(2..operands[0].shape.len()).fold(words, |words, _| words.stack(0, 1)), scales]);
@@ -62,8 +71,12 @@ impl Importer<'_> {
                 None
             }
         };
-        let [a, b] = [0, 1].map(|side| self.builder.graph.layout(&operands[side]));
-        gemm::accepts_product(self.target, [a, b, TensorLayout::new(dtype, &shape)], quantization.as_ref())?;
+        let [a, b] = [0, 1].map(|side| self.builder.graph.layout(&operands[side]).hint());
+        gemm::accepts_product(
+            self.target,
+            [a, b, Layout::dense(dtype, &shape).hint()],
+            quantization.as_ref(),
+        )?;
 
         let kind =
             quantization.map_or(Product::Matmul, |quantization| Product::Quantized(Arc::new(quantization)));

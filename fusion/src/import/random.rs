@@ -35,7 +35,12 @@ impl Importer<'_> {
             _ => None,
         };
         let draw = self.external(BurnsWork::Key, Vec::new());
-        let key = self.builder.result(&draw, DType::F32, &[KEY_WORDS], Some(Map::dense(&[KEY_WORDS])));
+        let key = self.builder.result(
+            &draw,
+            DType::F32,
+            &[KEY_WORDS.into()],
+            Some(Map::dense(&[KEY_WORDS.into()])),
+        );
         self.define(out, |builder, shape| {
             if let Some((low, count)) = integers {
                 return random::integers(builder, &key, low, count, shape);

@@ -2,7 +2,7 @@
 
 use super::ONE;
 use burn_ir::{AttentionOpIr, TensorIr};
-use kerf_core::Dims;
+use kerf_compiler::ir::{Shape, Size};
 
 /// Whether groups of its queries' heads share a head of keys. Burn's kernels then read past the keys' last head.
 pub fn has_grouped_heads(call: &AttentionOpIr) -> bool {
@@ -10,10 +10,10 @@ pub fn has_grouped_heads(call: &AttentionOpIr) -> bool {
 }
 
 /// Says what is wrong, unless the tensors fit together.
-pub fn check_attention(call: &AttentionOpIr, shape: impl Fn(&TensorIr) -> Dims) -> Result<(), String> {
+pub fn check_attention(call: &AttentionOpIr, shape: impl Fn(&TensorIr) -> Shape) -> Result<(), String> {
     let [query, key, value] = [&call.query, &call.key, &call.value].map(&shape);
-    let fits = |extent: usize, whole: usize| extent == whole || extent == 1;
-    let has_groups = key[1] == value[1] && query[1].is_multiple_of(key[1]);
+    let fits = |extent: Size, whole: Size| extent == whole || extent == 1;
+    let has_groups = key[1] == value[1] && (key[1] == query[1] || (key[1] > 0 && query[1] % key[1] == 0));
     let agree = [&key, &value]
         .iter()
         .all(|tensor| fits(tensor[0], query[0]) && (has_groups || fits(tensor[1], query[1])));

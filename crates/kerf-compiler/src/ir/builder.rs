@@ -3,20 +3,21 @@
 use super::{
     graph::{Accuracy, Graph, Operands, Value},
     op::{Op, Scalar},
-    strides::{Map, elements, long_axes},
+    strides::{Map, Shape, elements, long_axes},
     view::{ValueId, View},
 };
 use kerf_core::{
-    DType, Dims,
+    DType,
     expr::{Binary, Integral, Node, Unary},
 };
 use kerf_nn::Reduction;
+use kerf_size::Size;
 
-/// An integer up to this size is compiled into a kernel. A larger one is mostly a tensor's size, and so an argument.
+/// A constant up to this size is compiled into a kernel. A larger one is an argument, so that kernels are few.
 const MAX_CONSTANT: u64 = 4;
 
 /// The type of the positions along an axis.
-pub fn position_type(extent: usize) -> DType {
+pub fn position_type(extent: Size) -> DType {
     if extent > i32::MAX as usize { DType::I64 } else { DType::I32 }
 }
 
@@ -32,7 +33,7 @@ impl Builder {
         Self { graph, origin: 0, dtype: DType::F32 }
     }
 
-    pub fn add(&mut self, op: Op, operands: impl IntoIterator<Item = View>, shape: &[usize]) -> View {
+    pub fn add(&mut self, op: Op, operands: impl IntoIterator<Item = View>, shape: &[Size]) -> View {
         let operands: Operands = operands.into_iter().collect();
         let (dtype, arithmetic) = self.types(&op, &operands);
         let value = self.graph.values.push(Value {
@@ -56,7 +57,9 @@ impl Builder {
         let arithmetic = match op {
             Op::Apply(node) => node.arithmetic(of),
             Op::Scatter(_) => of(1),
-            Op::Position | Op::Sort { .. } | Op::Scalar(Scalar::GivenInteger { .. } | Scalar::Integer(_)) => {
+            Op::Position
+            | Op::Sort { .. }
+            | Op::Scalar(Scalar::GivenInteger { .. } | Scalar::Integer(_) | Scalar::Size(_)) => {
                 dtype.accumulator()
             }
             Op::Input(_) | Op::Result { .. } if matches!(dtype, DType::U8 | DType::U32) => DType::F32,
@@ -87,16 +90,16 @@ impl Builder {
     }
 
     /// The next result of `work`, which is external work or attention.
-    pub fn result(&mut self, work: &View, dtype: DType, shape: &[usize], layout: Option<Map>) -> View {
+    pub fn result(&mut self, work: &View, dtype: DType, shape: &[Size], layout: Option<Map>) -> View {
         let op = Op::Result { number: self.graph.results(work.value).count(), layout };
         self.with_dtype(dtype, |builder| builder.add(op, [work.clone()], shape))
     }
 
-    pub fn scalar(&mut self, scalar: Scalar, shape: &[usize]) -> View {
+    pub fn scalar(&mut self, scalar: Scalar, shape: &[Size]) -> View {
         self.add(Op::Scalar(scalar), [], &[]).expand(shape)
     }
 
-    pub fn constant(&mut self, value: f32, shape: &[usize]) -> View {
+    pub fn constant(&mut self, value: f32, shape: &[Size]) -> View {
         self.apply(Node::Constant(value.to_bits()), &[]).expand(shape)
     }
 
@@ -112,11 +115,22 @@ impl Builder {
         }
     }
 
-    pub fn integer(&mut self, dtype: DType, value: i64, shape: &[usize]) -> View {
+    pub fn integer(&mut self, dtype: DType, value: i64, shape: &[Size]) -> View {
         if value.unsigned_abs() <= MAX_CONSTANT {
             return self.apply(Node::Integer(dtype.accumulator(), value as i32), &[]).expand(shape);
         }
         self.with_dtype(dtype.accumulator(), |builder| builder.scalar(Scalar::Integer(value), shape))
+    }
+
+    /// `size` in the arithmetic and the shape of `x`.
+    pub fn size_like(&mut self, x: &View, size: Size) -> View {
+        match (self.graph[x].arithmetic, size.constant()) {
+            (DType::F32, _) => self.scalar(Scalar::Count(size), &x.shape),
+            (arithmetic, Some(value)) => self.integer(arithmetic, value as i64, &x.shape),
+            (arithmetic, None) => {
+                self.with_dtype(arithmetic, |builder| builder.scalar(Scalar::Size(size), &x.shape))
+            }
+        }
     }
 
     pub fn is_zero(&self, view: &View) -> bool {
@@ -124,8 +138,8 @@ impl Builder {
     }
 
     /// Each element's place along `axis`.
-    pub fn position(&mut self, shape: &[usize], axis: usize) -> View {
-        let mut line = Dims::from_elem(1, shape.len());
+    pub fn position(&mut self, shape: &[Size], axis: usize) -> View {
+        let mut line = Shape::from_elem(Size::ONE, shape.len());
         line[axis] = shape[axis];
         self.with_dtype(position_type(shape[axis]), |builder| builder.add(Op::Position, [], &line))
             .expand(shape)
@@ -134,8 +148,9 @@ impl Builder {
     /// The operands have one shape. The value has only the axes along which one of them varies.
     pub fn apply(&mut self, node: Node, operands: &[View]) -> View {
         let full = operands.first().map_or(&[][..], |operand| &operand.shape);
-        let extent = |axis| if operands.iter().any(|operand| operand.varies(axis)) { full[axis] } else { 1 };
-        let shape: Dims = (0..full.len()).map(extent).collect();
+        let extent =
+            |axis| if operands.iter().any(|operand| operand.varies(axis)) { full[axis] } else { Size::ONE };
+        let shape: Shape = (0..full.len()).map(extent).collect();
         let narrowed: Operands =
             operands.iter().map(|operand| View { shape: shape.clone(), ..operand.clone() }).collect();
         self.add(Op::Apply(node), narrowed, &shape).expand(full)
@@ -156,6 +171,15 @@ impl Builder {
         }
         let number = self.number_like(x, value);
         self.binary(function, x, &number)
+    }
+
+    /// A function of the integer `x` and a size.
+    pub fn with_size(&mut self, function: Binary, x: &View, size: Size) -> View {
+        if let Some(value) = size.constant() {
+            return self.with_number(function, x, value as i64);
+        }
+        let size = self.size_like(x, size);
+        self.binary(function, x, &size)
     }
 
     pub fn integral(&mut self, function: Integral, x: &View, y: &View) -> View {
@@ -215,7 +239,7 @@ impl Builder {
     }
 
     /// `x` reduced over the axes that `shape` lacks.
-    pub fn reduce(&mut self, reduction: Reduction, x: &View, shape: &[usize]) -> View {
+    pub fn reduce(&mut self, reduction: Reduction, x: &View, shape: &[Size]) -> View {
         if elements(shape) == elements(&x.shape) {
             return x.clone();
         }
@@ -228,7 +252,7 @@ impl Builder {
     }
 
     /// A reshape that merges permuted axes reads a copy. The layout pass removes that where it is not needed.
-    pub fn reshape(&mut self, x: &View, shape: &[usize]) -> View {
+    pub fn reshape(&mut self, x: &View, shape: &[Size]) -> View {
         let merges = long_axes(shape).len() < long_axes(&x.shape).len();
         match x.reshape(shape) {
             Some(view) if !merges || view.map.order().is_sorted() => view,

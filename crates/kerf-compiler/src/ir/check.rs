@@ -7,12 +7,14 @@ use super::{
     view::{ValueId, View},
 };
 use kerf_core::expr::Node;
+use kerf_size::{Size, Sizes};
 
 impl Graph {
-    /// Names the first value that breaks a rule, and the rule.
+    /// Names the first value that breaks a rule in the recorded call, and the rule.
     pub fn check(&self) -> Result<(), String> {
-        self.values.iter_enumerated().try_for_each(|(id, value)| {
-            self.check_value(id, value).map_err(|rule| format!("{id} breaks the rule that {rule}"))
+        let graph = self.at(Sizes::HINTS);
+        graph.values.iter_enumerated().try_for_each(|(id, value)| {
+            graph.check_value(id, value).map_err(|rule| format!("{id} breaks the rule that {rule}"))
         })
     }
 
@@ -24,14 +26,17 @@ impl Graph {
         let is_stored = |operand: &View| !self[operand].is_virtual();
         rule(value.stored_operands().iter().all(is_stored), "only an expression reads a virtual value")?;
         let has_places = value.layout.reach(shape) == value.elements() && value.layout.is_nested(shape);
-        rule(has_places || value.is_foreign() || shape.contains(&0), "each element has a place of its own")?;
+        rule(
+            has_places || value.is_foreign() || shape.contains(&Size::ZERO),
+            "each element has a place of its own",
+        )?;
         rule(
             !value.is_integer() || value.dtype.accumulator() == value.arithmetic,
             "an integer is stored as one",
         )?;
         rule(!value.is_kept || value.dtype.is_half(), "a kept value has 16 bits")?;
 
-        let reduces = |from: &[usize], to: &[usize]| {
+        let reduces = |from: &[Size], to: &[Size]| {
             from.len() == to.len() && from.iter().zip(to).all(|(from, to)| from == to || *to == 1)
         };
         let fits = match (&value.op, operands) {
@@ -66,13 +71,15 @@ impl Graph {
                 (source.shape.len() == shape.len() + indices.len() && source.shape.starts_with(shape))
                     && indices.iter().all(|index| index.shape == *shape && self[index].is_integer())
             }
-            (Op::Sort { .. }, [keys]) => self[keys].is_integer() && shape[..] == [2, elements(&keys.shape)],
+            (Op::Sort { .. }, [keys]) => {
+                self[keys].is_integer() && shape[..] == [Size::new(2), elements(&keys.shape)]
+            }
             (Op::Scatter(_), [sorted, terms, initial @ ..]) => {
                 terms.shape[..] == [shape[0], sorted.shape[1], shape[2]]
                     && initial.iter().all(|x| x.shape == *shape)
             }
             (&Op::Cat { axis }, pieces) => {
-                pieces.iter().map(|piece| piece.shape[axis]).sum::<usize>() == shape[axis]
+                pieces.iter().map(|piece| piece.shape[axis]).sum::<Size>() == shape[axis]
             }
             (Op::Assign(spans), [base, _]) => *base == self.whole(base.value) && spans.len() == shape.len(),
             (Op::Join { .. }, parts) => {
@@ -92,9 +99,10 @@ impl Graph {
         let whole = self.whole(view.value);
         let last = |view: &View| {
             let steps =
-                view.shape.iter().zip(&view.map.strides).map(|(extent, stride)| (extent - 1) * stride);
-            view.map.offset + steps.sum::<usize>()
+                view.shape.iter().zip(&view.map.strides).map(|(&extent, &stride)| (extent - 1) * stride);
+            view.map.offset + steps.sum::<Size>()
         };
-        view.shape.len() == view.map.strides.len() && (view.shape.contains(&0) || last(view) <= last(&whole))
+        view.shape.len() == view.map.strides.len()
+            && (view.shape.contains(&Size::ZERO) || last(view) <= last(&whole))
     }
 }

@@ -1,12 +1,14 @@
 //! A graph and its values.
 
 use super::{
+    layout::Layout,
     op::{Effect, Op},
-    strides::{Map, elements},
+    strides::{Map, Shape, elements},
     view::{ValueId, View},
 };
 use index_vec::{IndexVec, index_vec};
-use kerf_core::{DType, Dims, TensorLayout};
+use kerf_core::DType;
+use kerf_size::Size;
 use smallvec::SmallVec;
 use std::{collections::BTreeMap, ops::Index, sync::Arc};
 
@@ -23,14 +25,14 @@ pub struct Graph {
     /// Whether small outputs may share an allocation. The caller then cannot write to one in place.
     pub outputs_share_allocations: bool,
     /// Each attention that stores its scores, with their shape.
-    pub stored_attention: Vec<(Stored, Dims)>,
+    pub stored_attention: Vec<(Stored, Shape)>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Value {
     pub op: Op,
     pub operands: Operands,
-    pub shape: Dims,
+    pub shape: Shape,
     /// The type that it is stored in.
     pub dtype: DType,
     /// The type that it is computed in: f32, or an integer type of 32 or 64 bits.
@@ -83,7 +85,7 @@ pub enum Stored {
 }
 
 impl Value {
-    pub fn elements(&self) -> usize {
+    pub fn elements(&self) -> Size {
         elements(&self.shape)
     }
 
@@ -92,13 +94,13 @@ impl Value {
     }
 
     /// The size of its buffer, if that holds `dtype`.
-    pub fn bytes(&self, dtype: DType) -> usize {
+    pub fn bytes(&self, dtype: DType) -> Size {
         match &self.op {
             Op::Input(input) => input.bytes,
             Op::Join { bytes } | Op::Part { bytes } | Op::Take { bytes } => *bytes,
             // The caller's tensor may end with its last element.
-            Op::Conform => self.layout.layout(dtype, &self.shape).buffer_bytes(),
-            _ => self.layout.span(&self.shape).saturating_mul(dtype.size()),
+            Op::Conform => self.layout.layout(dtype, &self.shape).bytes(),
+            _ => self.layout.span(&self.shape) * dtype.size(),
         }
     }
 
@@ -145,7 +147,7 @@ impl Graph {
     }
 
     /// A view of a value that is stored in its own type.
-    pub fn layout(&self, view: &View) -> TensorLayout {
+    pub fn layout(&self, view: &View) -> Layout {
         view.map.layout(self[view].dtype, &view.shape)
     }
 

@@ -4,7 +4,11 @@ use super::strides::Map;
 use kerf_core::expr::Node;
 use kerf_gemm::{Geometry, Quantization};
 use kerf_nn::{Reduction, attention::Softmax};
-use std::sync::Arc;
+use kerf_size::Size;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -44,7 +48,7 @@ pub enum Op {
     },
     /// Of a line of integers, as [`kerf_nn::Sort`] says.
     Sort {
-        limit: usize,
+        limit: Size,
     },
     /// Of sorted indices, terms and perhaps an initial table, as [`kerf_nn::Scatter`] says.
     Scatter(Option<Reduction>),
@@ -58,15 +62,15 @@ pub enum Op {
     Assign(Arc<[Span]>),
     /// The buffer of this many bytes that its operands have written: any `Take`, and then each `Part`.
     Join {
-        bytes: usize,
+        bytes: Size,
     },
     /// A copy of its operand, whose layout is a place in the buffer of a `Join`.
     Part {
-        bytes: usize,
+        bytes: Size,
     },
     /// Its operand's memory, or a copy of that if anything else still needs it.
     Take {
-        bytes: usize,
+        bytes: Size,
     },
     /// Of A and B, summed over the batch axes that the value lacks. `origin` is the product's even after a sum has joined it.
     Product {
@@ -79,7 +83,7 @@ pub enum Op {
 pub struct Input {
     /// `None` where strides cannot describe it.
     pub layout: Option<Map>,
-    pub bytes: usize,
+    pub bytes: Size,
     /// As an output's. It is `None` if the caller gives the buffer up.
     pub owner: Option<u64>,
 }
@@ -145,12 +149,15 @@ pub enum Scalar {
         place: usize,
     },
     Integer(i64),
+    /// A size as an integer, and as an f32.
+    Size(Size),
+    Count(Size),
 }
 
 /// Where a piece lies along an axis.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
-    pub start: usize,
+    pub start: Size,
     pub step: usize,
 }
 
@@ -163,7 +170,7 @@ pub enum Product {
 }
 
 /// The options of [`kerf_nn::attention::Attention`], which also gives the order of the operands and of the results.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attention {
     /// The default is one over the root of the queries' size.
     pub scale: Option<f32>,
@@ -183,4 +190,13 @@ pub struct Attention {
     pub is_backward: bool,
     /// The origins of the values that it replaces.
     pub origins: Vec<usize>,
+}
+
+/// Options with a NaN equal no others, and so only miss a table.
+impl Eq for Attention {}
+
+impl Hash for Attention {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.masks, self.is_backward).hash(hasher);
+    }
 }

@@ -10,10 +10,17 @@ use super::{
     view::View,
 };
 use kerf_core::expr::Node;
+use kerf_size::{Size, Sizes};
 use std::fmt;
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.at(Sizes::HINTS).print(f)
+    }
+}
+
+impl Graph {
+    fn print(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let is_needed = self.needed();
         for (id, value) in self.values.iter_enumerated().filter(|(id, _)| is_needed[*id]) {
             let operands = match value.op {
@@ -31,20 +38,18 @@ impl fmt::Display for Graph {
             .iter()
             .try_for_each(|(place, &bits)| writeln!(f, "if s{place} == {}", f32::from_bits(bits)))
     }
-}
 
-impl Graph {
     fn text(&self, view: &View) -> String {
         let is_whole = *view == self.whole(view.value) || self[view].shape.is_empty();
         format!("{}{}", view.value, if is_whole { String::new() } else { axes(&view.shape, Some(&view.map)) })
     }
 }
 
-fn axes(shape: &[usize], map: Option<&Map>) -> String {
-    let list = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(usize::to_string)).join(", ");
+fn axes(shape: &[Size], map: Option<&Map>) -> String {
+    let list = |numbers: &[Size]| Vec::from_iter(numbers.iter().map(Size::to_string)).join(", ");
     match map {
         None => format!("[{}]", list(shape)),
-        Some(Map { strides, offset: 0 }) => format!("[{} : {}]", list(shape), list(strides)),
+        Some(Map { strides, offset }) if *offset == 0 => format!("[{} : {}]", list(shape), list(strides)),
         Some(Map { strides, offset }) => format!("[{} : {} + {offset}]", list(shape), list(strides)),
     }
 }
@@ -71,6 +76,7 @@ fn name(op: &Op) -> String {
         Op::Scalar(Scalar::Known(number)) => &format!("scalar {number}"),
         Op::Scalar(Scalar::GivenInteger { place }) => &format!("scalar s{place}"),
         Op::Scalar(Scalar::Integer(number)) => &format!("scalar {number}"),
+        Op::Scalar(Scalar::Size(size) | Scalar::Count(size)) => &format!("scalar {size}"),
         Op::Apply(Node::Integer(_, number)) => &format!("constant {number}"),
         Op::Apply(Node::Integral(function, ..)) => &format!("{function:?}"),
         Op::Apply(Node::Convert(..)) => "convert",

@@ -5,7 +5,10 @@ use super::{
     expression::Expression,
     refusal::Refusal,
 };
-use crate::{ir::Geometry, target::Target};
+use crate::{
+    ir::{Geometry, Sizes},
+    target::Target,
+};
 use kerf_core::TensorLayout;
 use kerf_gemm::{Convolution, Direction, Error};
 
@@ -22,15 +25,11 @@ pub(crate) fn accepts(expression: &Expression, target: &Target, geometry: &Geome
     epilogue::suits(expression, |map| {
         geometry.direction != Direction::WeightGradient && map.strides[1] <= 1
     })?;
-    Ok(lower(expression, target, geometry)?.check(&target.device)?)
+    Ok(at(&epilogue::parts(expression)?, geometry, Sizes::HINTS, target).check(&target.device)?)
 }
 
-pub(crate) fn lower(
-    expression: &Expression,
-    target: &Target,
-    geometry: &Geometry,
-) -> Result<Convolution, Error> {
-    let Parts { operands, epilogue, inputs, outputs } = epilogue::parts(expression)?;
+pub(super) fn at(parts: &Parts, geometry: &Geometry, sizes: &Sizes, target: &Target) -> Convolution {
+    let (operands, [inputs, outputs]) = parts.at(sizes);
     let convolution = Convolution::of(geometry.clone(), operands, outputs);
-    Ok(convolution.with_epilogue(epilogue, inputs).with_f32_policy(target.f32_policy))
+    convolution.with_epilogue(parts.epilogue.clone(), inputs).with_f32_policy(target.f32_policy)
 }

@@ -5,7 +5,7 @@ use super::{
     refusal::Refusal,
 };
 use crate::{
-    ir::{Op, Value, strides::Map},
+    ir::{Layout, Op, Sizes, Value, strides::Map},
     precision,
     region::Role,
 };
@@ -16,11 +16,20 @@ use kerf_gemm::{Epilogue, Expr};
 const MAX_TERMS: usize = 80;
 
 /// The tensors and the epilogue of a product.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Parts {
-    pub operands: [TensorLayout; 2],
+    pub operands: [Layout; 2],
     pub epilogue: Epilogue,
-    pub inputs: Vec<TensorLayout>,
-    pub outputs: Vec<TensorLayout>,
+    pub inputs: Vec<Layout>,
+    pub outputs: Vec<Layout>,
+}
+
+impl Parts {
+    /// The operands, the inputs and the outputs of one call.
+    pub fn at(&self, sizes: &Sizes) -> ([TensorLayout; 2], [Vec<TensorLayout>; 2]) {
+        let all = |layouts: &Vec<Layout>| layouts.iter().map(|layout| layout.at(sizes)).collect();
+        (self.operands.each_ref().map(|operand| operand.at(sizes)), [&self.inputs, &self.outputs].map(all))
+    }
 }
 
 /// Whether an epilogue can have this value in this role.

@@ -1,7 +1,7 @@
 //! A region's terms as a straight list of nodes with their roundings, for epilogues and for the rows kernel alike.
 
 use crate::{
-    ir::{Accuracy, Graph, Op, Scalar, Value, ValueId},
+    ir::{Accuracy, Graph, Op, Scalar, Size, Value, ValueId},
     precision,
     region::{Region, Role, Term},
 };
@@ -31,7 +31,7 @@ pub enum Line<'a> {
     /// With its arithmetic.
     Scalar(Scalar, DType),
     /// The source of one or more loads, with the type that it lies in, and the extent and the stride of each indexed axis.
-    Source(&'a Term, DType, Vec<[usize; 2]>),
+    Source(&'a Term, DType, Vec<[Size; 2]>),
     /// The bits of its fill, its source, and then its indices.
     Load(u32, Vec<usize>),
     Node {
@@ -182,7 +182,8 @@ impl<'a> Expression<'a> {
         let word = |scalar: Scalar, word: usize| match scalar {
             Scalar::GivenInteger { place } => Scalar::Given { place: place + word, is_subnormal: false },
             Scalar::Integer(value) => Scalar::Known(f32::from_bits((value >> (32 * word)) as u32)),
-            float => float,
+            Scalar::Size(size) if word == 1 => Scalar::Size(size / (1 << 16) / (1 << 16)),
+            other => other,
         };
         let scalars = self.lines.iter().filter_map(|line| match *line {
             Line::Scalar(scalar, arithmetic) => Some((scalar, arithmetic.size() / size_of::<u32>())),

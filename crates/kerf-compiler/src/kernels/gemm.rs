@@ -6,11 +6,20 @@ use super::{
     refusal::Refusal,
 };
 use crate::{
-    ir::{Op, Product},
+    ir::{Op, Product, Size, Sizes},
     target::Target,
 };
 use kerf_core::TensorLayout;
 use kerf_gemm::{Error, Gemm, Quantization};
+use std::sync::Arc;
+
+/// A [`Gemm`] for each call.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Matmul {
+    parts: Parts,
+    quantization: Option<Arc<Quantization>>,
+    sums_batches: bool,
+}
 
 /// Refuses a product that has no kernel even without an epilogue.
 pub fn accepts_product(
@@ -25,21 +34,31 @@ pub fn accepts_product(
 pub(crate) fn accepts(expression: &Expression, target: &Target) -> Result<(), Refusal> {
     epilogue::suits(expression, |map| {
         let matrix = &map.strides[map.strides.len() - 2..];
-        matrix == [0, 0] || matrix.contains(&1)
+        matrix == [0, 0] || matrix.contains(&Size::ONE)
     })?;
-    Ok(lower(expression, target)?.check(&target.device)?)
+    Ok(lower(expression)?.at(Sizes::HINTS, target).check(&target.device)?)
 }
 
-pub(crate) fn lower(expression: &Expression, target: &Target) -> Result<Gemm, Error> {
-    let Parts { operands: [a, b], epilogue, inputs, outputs } = epilogue::parts(expression)?;
-    let domain = &expression.region.domain;
-    let sums = (0..domain.len() - 2).any(|axis| domain[axis] == 1 && a.shape()[axis] * b.shape()[axis] != 1);
-    let gemm = Gemm::new(a, b, outputs).with_epilogue(epilogue, inputs).with_f32_policy(target.f32_policy);
-    Ok(match &expression.graph[expression.region.terms[0].value].op {
-        Op::Product { kind: Product::Quantized(quantization), .. } => {
-            gemm.with_quantized_b(Quantization::clone(quantization))
+pub(crate) fn lower(expression: &Expression) -> Result<Matmul, Error> {
+    let (parts, domain) = (epilogue::parts(expression)?, &expression.region.domain);
+    let is_summed =
+        |axis: usize| domain[axis] == 1 && parts.operands.iter().any(|side| side.shape[axis] != 1);
+    let quantization = match &expression.graph[expression.region.terms[0].value].op {
+        Op::Product { kind: Product::Quantized(quantization), .. } => Some(quantization.clone()),
+        _ => None,
+    };
+    Ok(Matmul { sums_batches: (0..domain.len() - 2).any(is_summed), parts, quantization })
+}
+
+impl Matmul {
+    pub fn at(&self, sizes: &Sizes, target: &Target) -> Gemm {
+        let ([a, b], [inputs, outputs]) = self.parts.at(sizes);
+        let gemm = Gemm::new(a, b, outputs).with_epilogue(self.parts.epilogue.clone(), inputs);
+        let gemm = gemm.with_f32_policy(target.f32_policy);
+        match &self.quantization {
+            Some(quantization) => gemm.with_quantized_b(Quantization::clone(quantization)),
+            None if self.sums_batches => gemm.summing_batches(),
+            None => gemm,
         }
-        _ if sums => gemm.summing_batches(),
-        _ => gemm,
-    })
+    }
 }

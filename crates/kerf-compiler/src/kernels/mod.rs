@@ -7,8 +7,11 @@ pub mod convolution;
 pub(crate) mod epilogue;
 pub(crate) mod expression;
 pub mod gemm;
+mod launch;
 mod refusal;
 pub(crate) mod rows;
 pub(crate) mod scatter;
+mod tensor;
 
+pub use launch::{Launch, Problem};
 pub use refusal::Refusal;

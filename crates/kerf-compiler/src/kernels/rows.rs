@@ -3,25 +3,91 @@
 use super::{
     expression::{Expression, Line},
     refusal::Refusal,
+    tensor::Tensor,
 };
 use crate::{
-    ir::{Op, View, strides::elements},
+    ir::{Graph, Layout, Op, Shape, Size, Sizes, View, strides::hinted_elements},
     precision,
-    region::{Role, Term},
+    region::{Region, Role, Term},
     target::Target,
 };
-use kerf_core::{DType, Device, Dims};
-use kerf_nn::{Error, Problem, Reduction, Tensor, holds_rows, suits_whole_rows};
+use kerf_core::{DType, Device, Dims, expr::Node};
+use kerf_nn::{Error, Problem, Reduction, holds_rows, suits_whole_rows};
 
-pub fn accepts(expression: &Expression, target: &Target) -> Result<(), Refusal> {
-    suits_reductions(expression, &target.device)?;
-    Ok(lower(expression).check(&target.device)?)
+/// A [`Problem`] for each call.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Rows {
+    shape: Shape,
+    row_axes: usize,
+    steps: Vec<Step>,
+    stores: Vec<Store>,
+    /// Whether it is right only while a block holds a row in its registers.
+    must_hold_rows: bool,
+    /// Each input that an output replaces, with that output.
+    pub overwrites: Vec<[usize; 2]>,
 }
 
-fn suits_reductions(Expression { graph, region, .. }: &Expression, device: &Device) -> Result<(), Refusal> {
+/// A [`Line`] that needs no graph. The types are those of the arithmetic.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Step {
+    Read(Tensor, DType),
+    Source(Tensor, Vec<[Size; 2]>),
+    Load { fill: u32, operands: Vec<usize>, arithmetic: DType },
+    Position(Layout),
+    Random(Layout),
+    Scalar(DType),
+    Node { node: Node, is_approximate: bool },
+    Reduce(Reduction, usize),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Store {
+    step: usize,
+    extent: kerf_nn::Target,
+    tensor: Tensor,
+    is_part: bool,
+}
+
+pub fn accepts(expression: &Expression, target: &Target) -> Result<(), Refusal> {
+    suits_reductions(expression.region, &target.device)?;
+    Ok(lower(expression).at(Sizes::HINTS, &target.device)?.check(&target.device)?)
+}
+
+/// Each reduction whose result the region itself reads: its term, and that of its operand.
+fn reductions_read(region: &Region) -> impl Iterator<Item = (&Term, usize)> {
+    region.terms.iter().enumerate().filter_map(|(place, term)| match term.role {
+        // The next term is the reduction's result.
+        Role::Reduce(operand) if region.terms[place + 2..].iter().any(|reader| reader.reads(place + 1)) => {
+            Some((term, operand))
+        }
+        _ => None,
+    })
+}
+
+fn suits_reductions(region: &Region, device: &Device) -> Result<(), Refusal> {
     let [rows, columns] = [false, true].map(|of_columns| region.extents(of_columns));
-    let holds = holds_rows(device, &columns);
-    let mut has_direction = [false; 2];
+    for (term, _) in reductions_read(region) {
+        if !region.is_row_shaped(&term.map) {
+            return Err(Refusal::Unsuited("a total down the columns is known only when the launch ends"));
+        }
+        if !suits_whole_rows(device, hinted_elements(&rows), hinted_elements(&columns)) {
+            return Err(Refusal::Unsuited("a few long rows are reduced faster in parts"));
+        }
+    }
+    let reduces = |along_rows| {
+        region
+            .terms
+            .iter()
+            .any(|term| matches!(term.role, Role::Reduce(_)) && region.is_row_shaped(&term.map) == along_rows)
+    };
+    if reduces(true) && reduces(false) && !holds_rows(device, &Sizes::HINTS.all::<Dims>(&columns)) {
+        return Err(Error::LongRows.into());
+    }
+    Ok(())
+}
+
+/// Whether it reads the maximum or the minimum of a value that it has pinned. A long row is computed twice.
+fn must_hold_rows(graph: &Graph, region: &Region) -> bool {
     // Whether a term is a function of one that this kernel has pinned, for each element of a row.
     let mut is_of_pinned: Vec<bool> = Vec::new();
     for term in &region.terms {
@@ -33,34 +99,11 @@ fn suits_reductions(Expression { graph, region, .. }: &Expression, device: &Devi
             _ => false,
         });
     }
-    for (place, term) in region.terms.iter().enumerate() {
-        let Role::Reduce(operand) = term.role else { continue };
-        let is_along_rows = region.is_row_shaped(&term.map);
-        has_direction[usize::from(is_along_rows)] = true;
-        // The next term is the reduction's result.
-        if !region.terms[place + 2..].iter().any(|reader| reader.reads(place + 1)) {
-            continue;
-        }
-        if !is_along_rows {
-            return Err(Refusal::Unsuited("a total down the columns is known only when the launch ends"));
-        }
-        if !suits_whole_rows(device, elements(&rows), elements(&columns)) {
-            return Err(Refusal::Unsuited("a few long rows are reduced faster in parts"));
-        }
-        let is_sum = matches!(graph[term.value].op, Op::Reduce(Reduction::Sum));
-        if !is_sum && !holds && is_of_pinned[operand] {
-            return Err(Refusal::Unsuited(
-                "a long row is computed twice, perhaps to other bits than its maximum has",
-            ));
-        }
-    }
-    if has_direction == [true; 2] && !holds {
-        return Err(Error::LongRows.into());
-    }
-    Ok(())
+    let is_sum = |term: &Term| matches!(graph[term.value].op, Op::Reduce(Reduction::Sum));
+    reductions_read(region).any(|(term, operand)| !is_sum(term) && is_of_pinned[operand])
 }
 
-pub fn lower(expression: &Expression) -> Problem {
+pub fn lower(expression: &Expression) -> Rows {
     let Expression { graph, region, lines, stores, .. } = expression;
     let axes: Dims = region.axes(false).chain(region.axes(true)).collect();
     let layout = |term: &Term, dtype| {
@@ -68,56 +111,104 @@ pub fn lower(expression: &Expression) -> Problem {
             View { value: term.value, shape: region.domain.clone(), map: term.map.clone() }.permute(&axes);
         view.map.layout(dtype, &view.shape)
     };
-    let tensor = |term: &Term, dtype| Tensor::new(&layout(term, dtype), graph[term.value].bytes(dtype));
+    let tensor =
+        |term: &Term, dtype| Tensor { layout: layout(term, dtype), bytes: graph[term.value].bytes(dtype) };
     let reads = lines
         .iter()
         .filter_map(|line| if let &Line::Read(term, dtype) = line { Some((term, dtype)) } else { None });
     let also_approximates =
         precision::also_approximates(region, reads, stores.iter().map(|store| store.dtype));
 
-    let shape = [region.extents(false), region.extents(true)].concat();
-    let mut problem = Problem::new(&shape, region.axes(false).count());
-    // The problem's number for each line: that of an input for a source, and otherwise that of a node.
-    let mut numbers: Vec<usize> = Vec::with_capacity(lines.len());
-    for line in lines {
-        numbers.push(match *line {
-            Line::Read(term, dtype) => problem.read_as(tensor(term, dtype), graph[term.value].arithmetic),
-            Line::Source(term, dtype, ref axes) => {
-                problem.source(tensor(term, dtype).with_indexed(axes.clone()))
-            }
-            Line::Load(fill, ref operands) => {
-                let Line::Source(source, ..) = lines[operands[0]] else {
-                    unreachable!("a load starts with its source")
-                };
-                let indices = Vec::from_iter(operands[1..].iter().map(|&index| numbers[index]));
-                problem.load(
-                    numbers[operands[0]],
-                    &indices,
-                    f32::from_bits(fill),
-                    graph[source.value].arithmetic,
-                )
-            }
-            Line::Position(term) => problem.position(&layout(term, graph[term.value].arithmetic)),
-            Line::Random(term) => problem.random(&layout(term, DType::F32)),
-            Line::Scalar(_, DType::F32) => problem.scalar(),
-            Line::Scalar(_, arithmetic) => problem.integer_scalar(arithmetic),
-            Line::Node { node, is_approximate } if is_approximate || also_approximates(node) => {
-                problem.push_approximate(node.map(|operand| numbers[operand]))
-            }
-            Line::Node { node, .. } => problem.push(node.map(|operand| numbers[operand])),
-            Line::Reduce(reduction, operand) => problem.reduce(reduction, numbers[operand]),
-            Line::Accumulator => unreachable!("only a product has an accumulator"),
-        });
-    }
-    for store in stores {
-        let extent = match store.total {
+    let step = |line: &Line| match *line {
+        Line::Read(term, dtype) => Step::Read(tensor(term, dtype), graph[term.value].arithmetic),
+        Line::Source(term, dtype, ref axes) => Step::Source(tensor(term, dtype), axes.clone()),
+        Line::Load(fill, ref operands) => {
+            let Line::Source(source, ..) = lines[operands[0]] else {
+                unreachable!("a load starts with its source")
+            };
+            Step::Load { fill, operands: operands.clone(), arithmetic: graph[source.value].arithmetic }
+        }
+        Line::Position(term) => Step::Position(layout(term, graph[term.value].arithmetic)),
+        Line::Random(term) => Step::Random(layout(term, DType::F32)),
+        Line::Scalar(_, arithmetic) => Step::Scalar(arithmetic),
+        Line::Node { node, is_approximate } => {
+            Step::Node { node, is_approximate: is_approximate || also_approximates(node) }
+        }
+        Line::Reduce(reduction, operand) => Step::Reduce(reduction, operand),
+        Line::Accumulator => unreachable!("only a product has an accumulator"),
+    };
+    let stores = stores.iter().map(|store| Store {
+        step: store.line,
+        extent: match store.total {
             Some(reduction) => kerf_nn::Target::Columns(reduction),
             None if region.is_row_shaped(&store.term.map) => kerf_nn::Target::Rows,
             None => kerf_nn::Target::Elements,
-        };
-        let (output, is_part) =
-            (tensor(store.term, store.dtype), matches!(graph[store.term.value].op, Op::Part { .. }));
-        problem.store(numbers[store.line], extent, if is_part { output.without_padding() } else { output });
+        },
+        tensor: tensor(store.term, store.dtype),
+        is_part: matches!(graph[store.term.value].op, Op::Part { .. }),
+    });
+    Rows {
+        shape: axes.iter().map(|&axis| region.domain[axis]).collect(),
+        row_axes: region.axes(false).count(),
+        steps: lines.iter().map(step).collect(),
+        stores: stores.collect(),
+        must_hold_rows: must_hold_rows(graph, region),
+        overwrites: Vec::new(),
     }
-    problem
+}
+
+impl Rows {
+    pub fn at(&self, sizes: &Sizes, device: &Device) -> Result<Problem, Refusal> {
+        let shape: Dims = sizes.all(&self.shape);
+        if self.must_hold_rows && !holds_rows(device, &shape[self.row_axes..]) {
+            return Err(Refusal::Unsuited(
+                "a long row is computed twice, perhaps to other bits than its maximum has",
+            ));
+        }
+        let mut problem = Problem::new(&shape, self.row_axes);
+        // The problem's number for each step: that of an input for a source, and otherwise that of a node.
+        let mut numbers: Vec<usize> = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            numbers.push(match *step {
+                Step::Read(ref tensor, arithmetic) => problem.read_as(tensor.at(sizes), arithmetic),
+                Step::Source(ref tensor, ref axes) => problem.source(
+                    tensor.at(sizes).with_indexed(axes.iter().map(|axis| axis.map(|size| sizes.of(size)))),
+                ),
+                Step::Load { fill, ref operands, arithmetic } => {
+                    let indices = Vec::from_iter(operands[1..].iter().map(|&index| numbers[index]));
+                    problem.load(numbers[operands[0]], &indices, f32::from_bits(fill), arithmetic)
+                }
+                Step::Position(ref layout) => problem.position(&layout.at(sizes)),
+                Step::Random(ref layout) => problem.random(&layout.at(sizes)),
+                Step::Scalar(DType::F32) => problem.scalar(),
+                Step::Scalar(arithmetic) => problem.integer_scalar(arithmetic),
+                Step::Node { node, is_approximate: true } => {
+                    problem.push_approximate(node.map(|operand| numbers[operand]))
+                }
+                Step::Node { node, .. } => problem.push(node.map(|operand| numbers[operand])),
+                Step::Reduce(reduction, operand) => problem.reduce(reduction, numbers[operand]),
+            });
+        }
+        for Store { step, extent, tensor, is_part } in &self.stores {
+            let output = tensor.at(sizes);
+            problem.store(numbers[*step], *extent, if *is_part { output.without_padding() } else { output });
+        }
+        for &[input, output] in &self.overwrites {
+            if !problem.can_overwrite(input, output) {
+                return Err(Refusal::Unsuited("an output does not lie as the input that it replaces"));
+            }
+            problem.overwrite(input, output);
+        }
+        Ok(problem)
+    }
+
+    /// Whether an output lies as an input does in every call, so that it may be worth asking if it can replace that.
+    pub fn lie_alike(&self, input: usize, output: usize) -> bool {
+        let mut inputs = self
+            .steps
+            .iter()
+            .filter(|step| matches!(step, Step::Read(..) | Step::Source(..) | Step::Random(_)));
+        let new = &self.stores[output].tensor;
+        matches!(inputs.nth(input), Some(Step::Read(old, _)) if old.layout == new.layout && old.bytes >= new.bytes)
+    }
 }

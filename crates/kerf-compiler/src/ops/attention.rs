@@ -1,11 +1,11 @@
 //! Attention as values, for tensors with any number of batch axes.
 
 use crate::{
-    ir::{Attention, Builder, Op, Stored, View, strides::elements},
+    ir::{Attention, Builder, Op, Shape, Size, Stored, View, strides::elements},
     kernels,
     target::Target,
 };
-use kerf_core::{DType, Dims};
+use kerf_core::DType;
 use std::sync::Arc;
 
 /// A forward problem with its operands, which have four axes.
@@ -14,7 +14,7 @@ pub struct AttentionCall {
     options: Attention,
     operands: Vec<View>,
     /// The shape of the scores, in the caller's axes.
-    scores: Dims,
+    scores: Shape,
     pub dtype: DType,
 }
 
@@ -23,14 +23,15 @@ impl AttentionCall {
     pub fn new(
         builder: &mut Builder,
         options: Attention,
-        scores: &[usize],
+        scores: &[Size],
         operands: [&View; 3],
         others: impl IntoIterator<Item = View>,
         key: Option<View>,
     ) -> Self {
         let dtype = builder.dtype;
         // The kernels read one head of keys and values for each group of queries.
-        let has_groups = |operand: &View| scores.len() == 4 && ![1, scores[1]].contains(&operand.shape[1]);
+        let has_groups =
+            |operand: &View| scores.len() == 4 && ![Size::ONE, scores[1]].contains(&operand.shape[1]);
         let [query, keys, values] = operands.map(|operand| {
             if has_groups(operand) {
                 operand.expand(&[&scores[..1], &operand.shape[1..]].concat())
@@ -92,17 +93,21 @@ fn add(
     mut options: Attention,
     operands: Vec<View>,
 ) -> Result<(View, Vec<View>), Stored> {
-    let results = kernels::attention::accepts(&builder.graph, target, &options, &operands)
-        .map_err(|error| Stored::Refused(error.to_string()))?;
+    let results =
+        kernels::attention::accepts(&builder.graph, target, &options, &operands).map_err(|error| {
+            // Other heads may be accepted.
+            operands[..3].iter().for_each(|operand| _ = operand.shape[3].fixed());
+            Stored::Refused(error.to_string())
+        })?;
     options.origins = vec![builder.origin];
     let kernel = builder.add(Op::Attention(Arc::new(options)), operands, &[]);
     let results =
-        results.iter().map(|result| builder.result(&kernel, result.dtype(), result.shape(), None)).collect();
+        results.iter().map(|result| builder.result(&kernel, result.dtype, &result.shape, None)).collect();
     Ok((kernel, results))
 }
 
 /// `operand` with a matrix for each of the scores'.
-fn in_batch(operand: &View, scores: &[usize]) -> View {
+fn in_batch(operand: &View, scores: &[Size]) -> View {
     operand.expand(&[&scores[..scores.len() - 2], &operand.shape[operand.shape.len() - 2..]].concat())
 }
 

@@ -1,7 +1,7 @@
 //! Reading a tensor at computed places.
 
-use crate::ir::{Builder, Op, View, position_type, strides::Map};
-use kerf_core::{Dims, expr::Binary};
+use crate::ir::{Builder, Op, Shape, Size, View, position_type, strides::Map};
+use kerf_core::expr::Binary;
 
 /// The elements of `x` that `indices` name along `axes`, or `fill` where one is out of range. The indices have the result's
 /// shape, and the other axes of `x` line up with the last ones of that.
@@ -9,10 +9,11 @@ pub fn load(builder: &mut Builder, x: &View, axes: &[usize], indices: &[View], f
     let (x, full) = (builder.stored(x), &indices[0].shape);
     let stride = |axis: usize| {
         let own = (axis + x.shape.len()).checked_sub(full.len()).filter(|own| !axes.contains(own));
-        own.map_or(0, |own| x.map.strides[own])
+        own.map_or(Size::ZERO, |own| x.map.strides[own])
     };
     let varies = |axis: usize| stride(axis) > 0 || indices.iter().any(|index| index.varies(axis));
-    let shape: Dims = (0..full.len()).map(|axis| if varies(axis) { full[axis] } else { 1 }).collect();
+    let shape: Shape =
+        (0..full.len()).map(|axis| if varies(axis) { full[axis] } else { Size::ONE }).collect();
     let source = View {
         value: x.value,
         shape: shape.iter().copied().chain(axes.iter().map(|&axis| x.shape[axis])).collect(),
@@ -37,7 +38,7 @@ pub fn gather(builder: &mut Builder, x: &View, indices: &View, axis: usize) -> V
 }
 
 /// A line of `indices` along `axis` of `shape`.
-pub fn along(indices: &View, shape: &[usize], axis: usize) -> View {
+pub fn along(indices: &View, shape: &[Size], axis: usize) -> View {
     shape[axis + 1..]
         .iter()
         .fold(indices.clone(), |line, &extent| {
@@ -48,7 +49,7 @@ pub fn along(indices: &View, shape: &[usize], axis: usize) -> View {
 }
 
 /// The last axis of `indices` holds a place along each of the first axes of `x`.
-pub fn gather_nd(builder: &mut Builder, x: &View, indices: &View, shape: &[usize]) -> View {
+pub fn gather_nd(builder: &mut Builder, x: &View, indices: &View, shape: &[Size]) -> View {
     let places = Vec::from_iter(coordinates(indices).map(|place| {
         shape[place.shape.len()..].iter().fold(place, |place, &extent| {
             let last = place.shape.len();
@@ -62,7 +63,8 @@ pub fn gather_nd(builder: &mut Builder, x: &View, indices: &View, shape: &[usize
 pub(super) fn coordinates(indices: &View) -> impl Iterator<Item = View> {
     let last = indices.shape.len() - 1;
     let others = Vec::from_iter(0..last);
-    (0..indices.shape[last]).map(move |place| indices.clone().narrow(last, place, 1, 1).permute(&others))
+    (0..indices.shape[last].fixed())
+        .map(move |place| indices.clone().narrow(last, place, 1, 1).permute(&others))
 }
 
 /// `x` reversed along `axes`.
@@ -70,7 +72,7 @@ pub fn flip(builder: &mut Builder, x: &View, axes: &[usize]) -> View {
     let axes = Vec::from_iter((0..x.shape.len()).filter(|axis| axes.contains(axis) && x.varies(*axis)));
     let reversed = |&axis: &usize| {
         let position = builder.position(&x.shape, axis);
-        let last = builder.number_like(&position, x.shape[axis] as i64 - 1);
+        let last = builder.size_like(&position, x.shape[axis] - 1);
         builder.binary(Binary::Sub, &last, &position)
     };
     let indices = Vec::from_iter(axes.iter().map(reversed));
@@ -78,14 +80,14 @@ pub fn flip(builder: &mut Builder, x: &View, axes: &[usize]) -> View {
 }
 
 /// True at the one position of each line along `axis` that `index` names.
-pub fn one_hot(builder: &mut Builder, index: &View, shape: &[usize], axis: usize) -> View {
+pub fn one_hot(builder: &mut Builder, index: &View, shape: &[Size], axis: usize) -> View {
     let position = builder.position(shape, axis);
     let index = as_place(builder, index, shape[axis]);
     builder.binary(Binary::Equal, &position, &index.expand(shape))
 }
 
 /// `index` in the arithmetic of positions along an axis of `extent`. One that does not fit becomes negative.
-pub(crate) fn as_place(builder: &mut Builder, index: &View, extent: usize) -> View {
+pub(crate) fn as_place(builder: &mut Builder, index: &View, extent: Size) -> View {
     let arithmetic = position_type(extent);
     let (own, place) = (builder.graph[index].arithmetic, builder.convert(index, arithmetic));
     if own.size() <= arithmetic.size() {
@@ -103,13 +105,13 @@ pub(super) fn or_outside(builder: &mut Builder, holds: &View, index: &View) -> V
 }
 
 /// Whether a signed `index` is in `0..extent`. A negative one is a large unsigned one.
-pub(crate) fn is_below(builder: &mut Builder, index: &View, extent: usize) -> View {
+pub(crate) fn is_below(builder: &mut Builder, index: &View, extent: Size) -> View {
     let unsigned = builder.convert(index, builder.graph[index].arithmetic.with_sign(false));
-    builder.with_number(Binary::Less, &unsigned, extent as i64)
+    builder.with_size(Binary::Less, &unsigned, extent)
 }
 
 /// `index`, moved into `0..extent`.
-pub(super) fn clamped(builder: &mut Builder, index: &View, extent: usize) -> View {
+pub(super) fn clamped(builder: &mut Builder, index: &View, extent: Size) -> View {
     let raised = builder.with_number(Binary::Max, index, 0);
-    builder.with_number(Binary::Min, &raised, extent as i64 - 1)
+    builder.with_size(Binary::Min, &raised, extent - 1)
 }

@@ -4,10 +4,11 @@
 
 use super::{
     index::{clamped, load},
+    pool::ratio,
     scatter,
     taps::{Place, last_axes, over_taps},
 };
-use crate::ir::{Builder, Scalar, View};
+use crate::ir::{Builder, Scalar, Size, View};
 use kerf_core::{
     DType,
     expr::{Binary, Unary},
@@ -26,7 +27,7 @@ pub struct Filter {
 
 /// Output `o` lies at `(o * step + offset) / divisor - 1` of the input. That is exact, and the dividend is positive.
 struct Axis {
-    input: usize,
+    input: Size,
     step: i64,
     offset: i64,
     divisor: i64,
@@ -37,13 +38,19 @@ impl Filter {
         if self.is_cubic { 4 } else { 2 }
     }
 
-    fn axis(self, input: usize, output: usize) -> Option<Axis> {
-        let [from, to] = [input as i64, output as i64];
+    fn axis(self, input: Size, output: Size) -> Option<Axis> {
+        let [from, to] =
+            ratio(if self.aligns_corners { [input - 1, (output - 1).max(1)] } else { [input, output] });
         let [step, offset, divisor] =
-            if self.aligns_corners { [from - 1, 0, (to - 1).max(1)] } else { [2 * from, from - to, 2 * to] };
+            if self.aligns_corners { [from, 0, to] } else { [2 * from, from - to, 2 * to] };
         let common = num_integer::gcd(num_integer::gcd(step, offset), divisor);
         let [step, offset, divisor] = [step, offset + divisor, divisor].map(|number| number / common);
-        i32::try_from(to.checked_mul(step)? + offset).ok().map(|_| Axis { input, step, offset, divisor })
+        (output * step as usize + offset as usize <= i32::MAX as usize).then_some(Axis {
+            input,
+            step,
+            offset,
+            divisor,
+        })
     }
 
     /// The input that a tap reads, and its weight.
@@ -76,7 +83,7 @@ impl Filter {
     }
 
     /// Along the last two axes.
-    pub fn forward(self, builder: &mut Builder, x: &View, shape: &[usize]) -> Option<View> {
+    pub fn forward(self, builder: &mut Builder, x: &View, shape: &[Size]) -> Option<View> {
         let along = last_axes(x, 2);
         let axes: Vec<_> =
             along.iter().map(|&axis| self.axis(x.shape[axis], shape[axis])).collect::<Option<_>>()?;
@@ -95,10 +102,10 @@ impl Filter {
     }
 
     /// The input has `shape`. Along one axis after the other, each tap's share is added to the input that it read.
-    pub fn backward(self, builder: &mut Builder, gradient: &View, shape: &[usize]) -> Option<View> {
+    pub fn backward(self, builder: &mut Builder, gradient: &View, shape: &[Size]) -> Option<View> {
         let spread = |builder: &mut Builder, gradient: View, along: usize| {
             let (axis, outputs) = (self.axis(shape[along], gradient.shape[along])?, gradient.shape[along]);
-            let (terms, count) = (gradient.clone().stack(along, self.taps()), self.taps() * outputs);
+            let (terms, count) = (gradient.clone().stack(along, self.taps()), outputs * self.taps());
             let place = Place {
                 tap: builder.position(&terms.shape, along),
                 position: builder.position(&terms.shape, along + 1),

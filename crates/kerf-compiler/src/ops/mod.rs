@@ -13,7 +13,7 @@ mod top;
 pub use attention::AttentionCall;
 pub use top::top_indices;
 
-use crate::ir::{Builder, Geometry, Op, Product, Scalar, View, strides::elements};
+use crate::ir::{Builder, Geometry, Op, Product, Scalar, Size, View, strides::elements};
 use kerf_core::{
     DType,
     expr::{Binary, Unary},
@@ -34,19 +34,19 @@ pub enum Fold {
 }
 
 /// `x`, a tensor of `dtype`, folded over the axes that `shape` lacks.
-pub fn fold(builder: &mut Builder, fold: Fold, x: &View, dtype: DType, shape: &[usize]) -> View {
+pub fn fold(builder: &mut Builder, fold: Fold, x: &View, dtype: DType, shape: &[Size]) -> View {
     match fold {
         Fold::Sum => builder.reduce(Reduction::Sum, x, shape),
         Fold::Product => builder.reduce(Reduction::Product, x, shape),
         Fold::Mean if builder.graph[x].is_integer() => {
             let sum = builder.reduce(Reduction::Sum, x, shape);
             let wrapped = builder.convert(&sum, dtype);
-            builder.with_number(Binary::Div, &wrapped, (elements(&x.shape) / elements(shape)) as i64)
+            builder.with_size(Binary::Div, &wrapped, elements(&x.shape) / elements(shape))
         }
         Fold::Mean => {
             // The sum is no tensor of the caller's, and may be too large for its type.
             let sum = builder.with_dtype(DType::F32, |builder| builder.reduce(Reduction::Sum, x, shape));
-            let count = builder.scalar(Scalar::Known((elements(&x.shape) / elements(shape)) as f32), shape);
+            let count = builder.scalar(Scalar::Count(elements(&x.shape) / elements(shape)), shape);
             builder.binary(Binary::Div, &sum, &count)
         }
         Fold::Max | Fold::Min => {
@@ -72,7 +72,7 @@ pub fn fold(builder: &mut Builder, fold: Fold, x: &View, dtype: DType, shape: &[
 /// The first position along `axis` at which `x` is `extreme`, or NaN.
 pub fn index_of(builder: &mut Builder, x: &View, extreme: &View, axis: usize) -> View {
     let position = builder.position(&x.shape, axis);
-    let none = builder.number_like(&position, x.shape[axis] as i64);
+    let none = builder.size_like(&position, x.shape[axis]);
     let candidates = place_if_extreme(builder, x, extreme, &position, &none);
     builder.reduce(Reduction::Min, &candidates, &extreme.shape)
 }
@@ -110,7 +110,7 @@ fn around(builder: &mut Builder, x: &View, axis: usize) -> View {
 }
 
 /// A product of `operands`, which lie in memory.
-pub fn product(builder: &mut Builder, kind: Product, operands: &[View], shape: &[usize]) -> View {
+pub fn product(builder: &mut Builder, kind: Product, operands: &[View], shape: &[Size]) -> View {
     builder.add(Op::Product { kind, origin: builder.origin }, operands.iter().cloned(), shape)
 }
 
@@ -120,7 +120,7 @@ pub fn convolution(
     geometry: &Geometry,
     operands: &[View; 2],
     bias: Option<&View>,
-    shape: &[usize],
+    shape: &[Size],
 ) -> View {
     let product = product(builder, Product::Convolution(Arc::new(geometry.clone())), operands, shape);
     let Some(bias) = bias else { return product };

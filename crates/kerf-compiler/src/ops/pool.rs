@@ -8,7 +8,7 @@ use super::{
     taps::{Place, last_axes, over_taps},
 };
 use crate::ir::{
-    Builder, Scalar, View,
+    Builder, Scalar, Shape, Size, View,
     strides::{Map, elements},
 };
 use kerf_core::{DType, Dims, expr::Binary};
@@ -16,41 +16,49 @@ use kerf_nn::Reduction;
 use std::ops::Range;
 
 /// The windows along one axis. That of output `o` is from `(o * step + start) / divisor` up to `(o * step + end) / divisor`.
+/// Their lengths repeat after `divisor` outputs, so they serve any input that the same numbers describe.
 #[derive(Clone, Debug)]
 pub struct Windows {
-    input: usize,
-    output: usize,
+    input: Size,
+    output: Size,
     step: i64,
     start: i64,
     end: i64,
     divisor: i64,
     dilation: i64,
-    /// The places that an average counts.
-    counted: Range<i64>,
+    /// The padding on either side that an average counts.
+    margin: usize,
+    /// Whether the one window is the whole input. The numbers are then those of the recorded call alone.
+    is_whole: bool,
 }
 
 impl Windows {
     pub fn sliding(
-        [input, output]: [usize; 2],
+        [input, output]: [Size; 2],
         [size, stride, padding, dilation]: [usize; 4],
         counts_padding: bool,
     ) -> Self {
-        let [size, step, padding, dilation] = [size, stride, padding, dilation].map(|number| number as i64);
+        let is_whole = output == 1 && (padding, dilation) == (0, 1) && input == size;
         let margin = if counts_padding { padding } else { 0 };
-        let (end, counted) = ((size - 1) * dilation + 1 - padding, -margin..input as i64 + margin);
-        Self { input, output, step, start: -padding, end, divisor: 1, dilation, counted }
+        let [size, step, padding, dilation] = [size, stride, padding, dilation].map(|number| number as i64);
+        let end = (size - 1) * dilation + 1 - padding;
+        Self { input, output, step, start: -padding, end, divisor: 1, dilation, margin, is_whole }
     }
 
-    /// Windows that share the input out as evenly as they can.
-    pub fn adaptive(lengths: [usize; 2]) -> Self {
-        let windows = Self::nearest(lengths, false);
-        Self { end: windows.step + windows.divisor - 1, ..windows }
+    /// Windows that share the input out as evenly as they can, along each axis.
+    pub fn adaptive(lengths: &[[Size; 2]]) -> Vec<Self> {
+        // A mean over all pixels needs no windows, and so serves every size.
+        let is_global = lengths.iter().all(|&[_, output]| output == 1);
+        let along = |&[input, output]: &[Size; 2]| {
+            let windows = Self::nearest([if is_global { input.hint().into() } else { input }, output], false);
+            Self { input, end: windows.step + windows.divisor - 1, is_whole: is_global, ..windows }
+        };
+        lengths.iter().map(along).collect()
     }
 
     /// Windows of one element: that at each output's start, or at its centre.
-    pub fn nearest([input, output]: [usize; 2], is_centred: bool) -> Self {
-        let (common, halves) = (num_integer::gcd(input, output), 1 + i64::from(is_centred));
-        let [step, divisor] = [input, output].map(|length| (length / common) as i64 * halves);
+    pub fn nearest([input, output]: [Size; 2], is_centred: bool) -> Self {
+        let [step, divisor] = ratio([input, output]).map(|part| part * (1 + i64::from(is_centred)));
         let start = if is_centred { step / 2 } else { 0 };
         Self {
             input,
@@ -60,22 +68,26 @@ impl Windows {
             end: start + divisor,
             divisor,
             dilation: 1,
-            counted: 0..input as i64,
+            margin: 0,
+            is_whole: false,
         }
     }
 
     /// Whether every place that comes of them fits an i32.
     pub fn fit(all: &[Self]) -> bool {
         let largest = |one: &Self| {
-            (one.output as i64 * one.step + one.end).max((one.input as i64 + 1) * one.divisor - one.start)
+            let forward = one.output * one.step as usize + one.end.max(0) as usize;
+            forward.max((one.input + 1) * one.divisor as usize + one.start.unsigned_abs() as usize)
         };
-        let pixels =
-            all.iter().fold(all.len() as i64 + 1, |pixels, one| pixels.saturating_mul(one.input as i64));
-        all.iter().map(largest).chain([pixels]).all(|place| place <= i32::MAX.into())
+        let pixels = all.iter().map(|one| one.input).product::<Size>() * (all.len() + 1);
+        all.iter().map(largest).chain([pixels]).all(|place| place <= i32::MAX as usize)
     }
 
+    /// The first windows, which have every length and every overlap that any have.
     fn each(&self) -> impl Iterator<Item = Range<i64>> + Clone {
-        (0..self.output as i64).map(|at| {
+        let enough = (self.divisor + (self.end - self.start) / self.step + 1) as usize;
+        let count = if self.output >= enough { enough } else { self.output.fixed() };
+        (0..count as i64).map(|at| {
             (at * self.step + self.start) / self.divisor..(at * self.step + self.end) / self.divisor
         })
     }
@@ -94,6 +106,12 @@ impl Windows {
         windows.iter().enumerate().map(covering).max().unwrap_or(1)
     }
 
+    /// The length of every window, if they have one.
+    fn length(&self) -> Option<i64> {
+        let mut lengths = self.each().map(|window| window.end - window.start);
+        lengths.next().filter(|&first| lengths.all(|other| other == first))
+    }
+
     fn edge(&self, builder: &mut Builder, output: &View, offset: i64) -> View {
         let scaled = builder.with_number(Binary::Mul, output, self.step);
         let moved = builder.with_number(Binary::Add, &scaled, offset);
@@ -105,7 +123,7 @@ impl Windows {
         let (start, ahead) =
             (self.edge(builder, position, self.start), builder.with_number(Binary::Mul, tap, self.dilation));
         let input = if builder.is_zero(tap) { start } else { builder.binary(Binary::Add, &start, &ahead) };
-        if same(self.each().map(|window| window.end - window.start)).is_some() {
+        if self.length().is_some() {
             return input;
         }
         let end = self.edge(builder, position, self.end);
@@ -119,7 +137,7 @@ impl Windows {
         // One more step keeps the dividend from being negative.
         let moved = builder.with_number(Binary::Add, &scaled, self.divisor - 1 - self.start + self.step);
         let after_last = builder.with_number(Binary::Div, &moved, self.step);
-        let after_last = builder.with_number(Binary::Min, &after_last, self.output as i64);
+        let after_last = builder.with_size(Binary::Min, &after_last, self.output);
         let back = builder.with_number(Binary::Add, tap, 1);
         let output = builder.binary(Binary::Sub, &after_last, &back);
         let end = self.edge(builder, &output, self.end);
@@ -129,28 +147,29 @@ impl Windows {
 
     /// What an average over the window of `output` divides by, unless that is 1.
     fn count(&self, builder: &mut Builder, output: &View) -> Option<View> {
-        let counted = |window: Range<i64>| {
-            (window.end.min(self.counted.end) - window.start.max(self.counted.start)).max(1)
+        let (first, last) = (-(self.margin as i64), self.input + self.margin);
+        let is_inside = || {
+            let last_end = (self.output - 1) * self.step as usize + self.end.max(0) as usize;
+            self.start >= first && last_end / self.divisor as usize <= last
         };
-        if let Some(count) = same(self.each().map(counted)) {
+        if let Some(count) = self.length().filter(|_| is_inside()) {
             return (count > 1).then(|| builder.scalar(Scalar::Known(count as f32), &output.shape));
         }
-        let [start, end] =
-            [(self.start, Binary::Max, self.counted.start), (self.end, Binary::Min, self.counted.end)].map(
-                |(offset, limit, at)| {
-                    let edge = self.edge(builder, output, offset);
-                    builder.with_number(limit, &edge, at)
-                },
-            );
+        let [start, end] = [self.start, self.end].map(|offset| self.edge(builder, output, offset));
+        let (start, end) =
+            (builder.with_number(Binary::Max, &start, first), builder.with_size(Binary::Min, &end, last));
         let count = builder.binary(Binary::Sub, &end, &start);
         let count = builder.with_number(Binary::Max, &count, 1);
         Some(builder.convert(&count, DType::F32))
     }
 }
 
-/// The number that all are, if there is one.
-fn same(mut numbers: impl Iterator<Item = i64>) -> Option<i64> {
-    numbers.next().filter(|&first| numbers.all(|other| other == first))
+/// Two lengths in lowest terms. Every call must have that ratio.
+pub(super) fn ratio([first, second]: [Size; 2]) -> [i64; 2] {
+    let common = num_integer::gcd(first.hint(), second.hint());
+    let [numerator, denominator] = [first, second].map(|length| length.hint() / common);
+    assert!(first * denominator == second * numerator);
+    [numerator as i64, denominator as i64]
 }
 
 /// The elements of `x` at the places that `index` gives along each axis, and those places.
@@ -176,7 +195,7 @@ fn divided(builder: &mut Builder, x: View, windows: &[Windows], outputs: &[View]
 }
 
 fn is_global(windows: &[Windows]) -> bool {
-    windows.iter().all(|one| one.each().eq(std::iter::once(0..one.input as i64)) && one.counted.start == 0)
+    windows.iter().all(|one| one.is_whole)
 }
 
 /// Does `work` in f32, where a sum cannot overflow. Its result has the present type.
@@ -185,7 +204,7 @@ fn in_f32(builder: &mut Builder, work: impl FnOnce(&mut Builder) -> View) -> Vie
     builder.storable(&result, builder.dtype)
 }
 
-pub fn average(builder: &mut Builder, x: &View, windows: &[Windows], shape: &[usize]) -> View {
+pub fn average(builder: &mut Builder, x: &View, windows: &[Windows], shape: &[Size]) -> View {
     if is_global(windows) {
         return fold(builder, Fold::Mean, x, builder.dtype, shape);
     }
@@ -201,15 +220,9 @@ pub fn average(builder: &mut Builder, x: &View, windows: &[Windows], shape: &[us
 }
 
 /// The input has `shape`.
-pub fn average_backward(
-    builder: &mut Builder,
-    gradient: &View,
-    windows: &[Windows],
-    shape: &[usize],
-) -> View {
+pub fn average_backward(builder: &mut Builder, gradient: &View, windows: &[Windows], shape: &[Size]) -> View {
     if is_global(windows) {
-        let count =
-            builder.scalar(Scalar::Known((elements(shape) / elements(&gradient.shape)) as f32), shape);
+        let count = builder.scalar(Scalar::Count(elements(shape) / elements(&gradient.shape)), shape);
         return builder.binary(Binary::Div, &gradient.expand(shape), &count);
     }
     in_f32(builder, |builder| {
@@ -226,7 +239,7 @@ pub fn average_backward(
     })
 }
 
-pub fn max(builder: &mut Builder, x: &View, windows: &[Windows], shape: &[usize]) -> View {
+pub fn max(builder: &mut Builder, x: &View, windows: &[Windows], shape: &[Size]) -> View {
     over_taps(
         builder,
         Reduction::Max,
@@ -238,7 +251,7 @@ pub fn max(builder: &mut Builder, x: &View, windows: &[Windows], shape: &[usize]
 
 /// The first pixel of each window that is its `max`, in row-major order over the pooled axes.
 pub fn max_indices(builder: &mut Builder, x: &View, windows: &[Windows], max: &View) -> View {
-    let pixels = elements(&x.shape[x.shape.len() - windows.len()..]) as i64;
+    let pixels = elements(&x.shape[x.shape.len() - windows.len()..]);
     over_taps(
         builder,
         Reduction::Min,
@@ -246,7 +259,7 @@ pub fn max_indices(builder: &mut Builder, x: &View, windows: &[Windows], max: &V
         &max.shape,
         |builder, places| {
             let (term, inputs) = read(builder, x, (windows, places), Windows::input, f32::NEG_INFINITY);
-            let none = builder.number_like(&inputs[0], pixels);
+            let none = builder.size_like(&inputs[0], pixels);
             // Padding ties with a window of minus infinities. That after the end comes too late to win.
             let pixel = pixel(builder, windows, &inputs, |builder, input, distance| {
                 let is_padding = builder.with_number(Binary::Less, input, 0);
@@ -263,7 +276,7 @@ pub fn max_backward(
     gradient: &View,
     indices: &View,
     windows: &[Windows],
-    shape: &[usize],
+    shape: &[Size],
 ) -> View {
     in_f32(builder, |builder| {
         over_taps(
@@ -292,9 +305,9 @@ fn pixel(
     inputs: &[View],
     adjust: impl Fn(&mut Builder, &View, View) -> View,
 ) -> View {
-    let strides = Map::dense(&Dims::from_iter(windows.iter().map(|windows| windows.input))).strides;
-    let distance = |(input, &stride): (&View, &usize)| {
-        let distance = builder.with_number(Binary::Mul, input, stride as i64);
+    let strides = Map::dense(&Shape::from_iter(windows.iter().map(|windows| windows.input))).strides;
+    let distance = |(input, &stride): (&View, &Size)| {
+        let distance = builder.with_size(Binary::Mul, input, stride);
         adjust(builder, input, distance)
     };
     let distances = Vec::from_iter(inputs.iter().zip(&strides).map(distance));

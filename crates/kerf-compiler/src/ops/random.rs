@@ -1,6 +1,6 @@
 //! Random tensors, as functions of the generator's 16-bit numbers under one key.
 
-use crate::ir::{Builder, Op, Scalar, View};
+use crate::ir::{Builder, Op, Scalar, Size, View};
 use kerf_core::{
     DType,
     expr::{Binary, Integral, Unary},
@@ -17,8 +17,8 @@ const DROPOUT_RATES: RangeInclusive<f64> = 1.0 / 256.0..=255.0 / 256.0;
 const STEP: f64 = 1.0 / RANGE as f64;
 
 /// `count` independent numbers for each element of `shape`.
-fn numbers(builder: &mut Builder, key: &View, count: usize, shape: &[usize]) -> Vec<View> {
-    let all = builder.add(Op::Random, [key.clone()], &[&[count], shape].concat());
+fn numbers(builder: &mut Builder, key: &View, count: usize, shape: &[Size]) -> Vec<View> {
+    let all = builder.add(Op::Random, [key.clone()], &[&[Size::new(count)], shape].concat());
     let axes = Vec::from_iter(1..=shape.len());
     (0..count).map(|number| all.clone().narrow(0, number, 1, 1).permute(&axes)).collect()
 }
@@ -41,7 +41,7 @@ fn fraction(builder: &mut Builder, high: &View, low: &View) -> View {
 }
 
 /// Ones with this probability, and zeros.
-pub fn bernoulli(builder: &mut Builder, key: &View, probability: f64, shape: &[usize]) -> View {
+pub fn bernoulli(builder: &mut Builder, key: &View, probability: f64, shape: &[Size]) -> View {
     if DROPOUT_RATES.contains(&probability) {
         let numbers = builder.add(Op::Random, [key.clone()], shape);
         return with(builder, Binary::Less, &numbers, (probability / STEP).round());
@@ -56,7 +56,7 @@ pub fn bernoulli(builder: &mut Builder, key: &View, probability: f64, shape: &[u
 }
 
 /// From `low` on, and below `high` even after rounding.
-pub fn uniform(builder: &mut Builder, key: &View, [low, high]: [f64; 2], shape: &[usize]) -> View {
+pub fn uniform(builder: &mut Builder, key: &View, [low, high]: [f64; 2], shape: &[Size]) -> View {
     let dtype = builder.dtype;
     let x = builder.with_dtype(DType::F32, |builder| {
         let parts = numbers(builder, key, 2, shape);
@@ -73,7 +73,7 @@ pub fn uniform(builder: &mut Builder, key: &View, [low, high]: [f64; 2], shape: 
 }
 
 /// By Box and Muller's transform.
-pub fn normal(builder: &mut Builder, key: &View, mean: f64, deviation: f64, shape: &[usize]) -> View {
+pub fn normal(builder: &mut Builder, key: &View, mean: f64, deviation: f64, shape: &[Size]) -> View {
     let centred = builder.with_dtype(DType::F32, |builder| {
         let parts = numbers(builder, key, 3, shape);
         let fraction = fraction(builder, &parts[0], &parts[1]);
@@ -95,7 +95,7 @@ pub fn word_type(count: u64) -> DType {
 }
 
 /// Any of `count` integers of the present type, from `low` on.
-pub fn integers(builder: &mut Builder, key: &View, low: i64, count: u64, shape: &[usize]) -> View {
+pub fn integers(builder: &mut Builder, key: &View, low: i64, count: u64, shape: &[Size]) -> View {
     let (dtype, wide) = (builder.dtype, word_type(count));
     let mut word = builder.integer(wide, 0, shape);
     for part in numbers(builder, key, wide.size() / 2, shape) {

@@ -7,7 +7,7 @@ use super::{
     index::{as_place, coordinates, is_below, one_hot, or_outside},
 };
 use crate::ir::{
-    Builder, Op, View,
+    Builder, Op, Size, View,
     strides::{Map, elements},
 };
 use kerf_core::{DType, expr::Binary};
@@ -20,11 +20,11 @@ const FEW: usize = 4;
 pub type Update = Option<Reduction>;
 
 /// The order of a line of `keys`, as [`Sort`] gives it.
-pub(super) fn sort(builder: &mut Builder, keys: &View, limit: usize) -> Option<View> {
-    Sort::check_sizes(keys.shape[0], limit).ok()?;
+pub(super) fn sort(builder: &mut Builder, keys: &View, limit: Size) -> Option<View> {
+    (keys.shape[0].max(limit) <= Sort::MAX).then_some(())?;
     let keys = builder.stored(keys);
     Some(builder.with_dtype(DType::U32, |builder| {
-        builder.add(Op::Sort { limit }, [keys.clone()], &[2, keys.shape[0]])
+        builder.add(Op::Sort { limit }, [keys.clone()], &[Size::new(2), keys.shape[0]])
     }))
 }
 
@@ -70,7 +70,7 @@ pub fn each(
             };
             builder.select(&is_named, &updated, &x)
         };
-        return Some((0..indices.shape[axis]).fold(x.clone(), once));
+        return Some((0..indices.shape[axis].fixed()).fold(x.clone(), once));
     }
     if has_every_line && others().all(|other| !indices.varies(other)) {
         return rows(builder, update, x, &indices.permute(&[axis]), &terms, axis);
@@ -89,7 +89,7 @@ pub fn nd(builder: &mut Builder, update: Update, x: &View, indices: &View, terms
 /// `places` has an index for each of the first axes of `x`. Those axes become one, whose rows the indices name.
 fn at_places(builder: &mut Builder, update: Update, x: &View, places: &[View], terms: &View) -> Option<View> {
     let (indexed, rest) = x.shape.split_at(places.len());
-    i32::try_from(elements(indexed)).ok()?;
+    (elements(indexed) <= i32::MAX as usize).then_some(())?;
     let strides = Map::dense(indexed).strides;
     let (mut row, mut tests) = (builder.integer(DType::I32, 0, &places[0].shape), Vec::new());
     for (axis, place) in places.iter().enumerate() {
@@ -97,7 +97,7 @@ fn at_places(builder: &mut Builder, update: Update, x: &View, places: &[View], t
             && builder.graph[place].elements() <= indexed[axis];
         let place = as_place(builder, place, indexed[axis]);
         tests.extend((!is_position).then(|| is_below(builder, &place, indexed[axis])));
-        let distance = builder.with_number(Binary::Mul, &place, strides[axis] as i64);
+        let distance = builder.with_size(Binary::Mul, &place, strides[axis]);
         row = builder.binary(Binary::Add, &row, &distance);
     }
     let row = tests.iter().fold(row, |row, is_inside| or_outside(builder, is_inside, &row));

@@ -1,7 +1,7 @@
 //! Tensors that are put together from pieces.
 
 use super::index::{clamped, is_below, load, or_outside};
-use crate::ir::{Builder, Input, Op, Span, View, strides::elements};
+use crate::ir::{Builder, Input, Op, Size, Span, View, strides::elements};
 use kerf_core::{
     Dims,
     expr::{Binary, Integral, Unary},
@@ -50,8 +50,8 @@ pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], 
         [axis] if spans[axis].step == 1 => {
             let (start, end) = (spans[axis].start, spans[axis].start + piece.shape[axis]);
             let rest =
-                |from: usize, to: usize| (from < to).then(|| base.clone().narrow(axis, from, to - from, 1));
-            let pieces = [rest(0, start), Some(piece.clone()), rest(end, base.shape[axis])];
+                |from: Size, to: Size| (from < to).then(|| base.clone().narrow(axis, from, to - from, 1));
+            let pieces = [rest(Size::ZERO, start), Some(piece.clone()), rest(end, base.shape[axis])];
             cat(builder, &Vec::from_iter(pieces.into_iter().flatten()), axis)
         }
         _ => embed(builder, base, piece, spans),
@@ -59,7 +59,7 @@ pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], 
 }
 
 /// `x` with `before` elements ahead of it along each axis, in a tensor of `shape`.
-pub fn pad(builder: &mut Builder, x: &View, before: &[usize], shape: &[usize], padding: &Padding) -> View {
+pub fn pad(builder: &mut Builder, x: &View, before: &[Size], shape: &[Size], padding: &Padding) -> View {
     let axes = partial_axes(shape, &x.shape);
     if axes.is_empty() {
         return x.clone();
@@ -69,13 +69,13 @@ pub fn pad(builder: &mut Builder, x: &View, before: &[usize], shape: &[usize], p
     }
     let index = |&axis: &usize| {
         let position = builder.position(shape, axis);
-        let place = builder.with_number(Binary::Sub, &position, before[axis] as i64);
+        let place = builder.with_size(Binary::Sub, &position, before[axis]);
         if matches!(padding, Padding::Edge) {
             return clamped(builder, &place, x.shape[axis]);
         }
         // The distance from the last element, once the start has reflected.
         let (last, reflected) =
-            (builder.number_like(&place, x.shape[axis] as i64 - 1), builder.unary(Unary::Abs, &place));
+            (builder.size_like(&place, x.shape[axis] - 1), builder.unary(Unary::Abs, &place));
         let ahead = builder.binary(Binary::Sub, &last, &reflected);
         let distance = builder.unary(Unary::Abs, &ahead);
         builder.binary(Binary::Sub, &last, &distance)
@@ -84,7 +84,7 @@ pub fn pad(builder: &mut Builder, x: &View, before: &[usize], shape: &[usize], p
     load(builder, x, &axes, &indices, 0.0)
 }
 
-fn partial_axes(whole: &[usize], piece: &[usize]) -> Dims {
+fn partial_axes(whole: &[Size], piece: &[Size]) -> Dims {
     (0..whole.len()).filter(|&axis| whole[axis] != piece[axis]).collect()
 }
 
@@ -93,7 +93,7 @@ fn embed(builder: &mut Builder, base: &View, piece: &View, spans: &[Span]) -> Vi
     let axes = partial_axes(&base.shape, &piece.shape);
     let index = |&axis: &usize| {
         let (position, Span { start, step }) = (builder.position(&base.shape, axis), spans[axis]);
-        let offset = builder.with_number(Binary::Sub, &position, start as i64);
+        let offset = builder.with_size(Binary::Sub, &position, start);
         if step == 1 {
             return offset;
         }

@@ -1,6 +1,6 @@
 //! Reducing over the *taps* of a window: the few elements that each result of a pool or an interpolation comes from.
 
-use crate::ir::{Builder, View, strides::elements};
+use crate::ir::{Builder, Shape, Size, View, strides::constant};
 use kerf_core::{DType, Dims, host::position};
 use kerf_nn::Reduction;
 
@@ -19,10 +19,10 @@ pub(super) fn over_taps(
     builder: &mut Builder,
     reduction: Reduction,
     counts: &[usize],
-    shape: &[usize],
+    shape: &[Size],
     term: impl Fn(&mut Builder, &[Place]) -> View,
 ) -> View {
-    let at = |builder: &mut Builder, shape: &[usize], tap: &dyn Fn(&mut Builder, usize) -> View| {
+    let at = |builder: &mut Builder, shape: &[Size], tap: &dyn Fn(&mut Builder, usize) -> View| {
         let place = |axis| Place {
             position: builder.position(shape, shape.len() - counts.len() + axis),
             tap: tap(builder, axis),
@@ -30,15 +30,16 @@ pub(super) fn over_taps(
         let places = Vec::from_iter((0..counts.len()).map(place));
         term(builder, &places)
     };
-    if elements(counts) > MAX_UNROLLED {
-        let domain = [counts, shape].concat();
+    let taps: usize = counts.iter().product();
+    if taps > MAX_UNROLLED {
+        let domain = [&constant(counts), shape].concat();
         let terms = at(builder, &domain, &|builder, axis| builder.position(&domain, axis));
-        let kept: Dims = counts.iter().map(|_| 1).chain(shape.iter().copied()).collect();
+        let kept: Shape = counts.iter().map(|_| Size::ONE).chain(shape.iter().copied()).collect();
         let reduced = builder.reduce(reduction, &terms, &kept);
         return builder.reshape(&reduced, shape);
     }
     let mut total = None;
-    for taps in (0..elements(counts)).map(|tap| position(counts, tap)) {
+    for taps in (0..taps).map(|tap| position(counts, tap)) {
         let term = at(builder, shape, &|builder, axis| builder.integer(DType::I32, taps[axis] as i64, shape));
         total = Some(total.map_or(term.clone(), |total| builder.binary(reduction.function(), &total, &term)));
     }

@@ -1,7 +1,7 @@
 //! The places of the largest elements. NaN is the largest, and the first of equal elements comes first.
 
 use super::{index::load, index_of, scatter::sort, slice::cat};
-use crate::ir::{Builder, View, strides::elements};
+use crate::ir::{Builder, Size, View, strides::elements};
 use kerf_core::{
     DType, Dims,
     expr::{Binary, Integral, Node},
@@ -12,7 +12,7 @@ use kerf_nn::Reduction;
 const FEW: usize = 16;
 
 /// Of the `count` largest along `axis` of `x`, a tensor of `dtype`. `None` if they need a sort that does not fit 32 bits.
-pub fn top_indices(builder: &mut Builder, x: &View, dtype: DType, axis: usize, count: usize) -> Option<View> {
+pub fn top_indices(builder: &mut Builder, x: &View, dtype: DType, axis: usize, count: Size) -> Option<View> {
     let keys = if builder.graph[x].is_integer() {
         x.clone()
     } else {
@@ -21,7 +21,7 @@ pub fn top_indices(builder: &mut Builder, x: &View, dtype: DType, axis: usize, c
         builder.apply(Node::Rank(0), &[rounded])
     };
     if count <= FEW {
-        Some(in_turn(builder, &keys, axis, count))
+        Some(in_turn(builder, &keys, axis, count.fixed()))
     } else {
         sorted(builder, &keys, dtype, axis, count)
     }
@@ -29,10 +29,10 @@ pub fn top_indices(builder: &mut Builder, x: &View, dtype: DType, axis: usize, c
 
 fn in_turn(builder: &mut Builder, keys: &View, axis: usize, count: usize) -> View {
     let (mut line, arithmetic) = (keys.shape.clone(), builder.graph[keys].arithmetic);
-    line[axis] = 1;
+    line[axis] = Size::ONE;
     let (position, lowest) =
         (builder.position(&keys.shape, axis), builder.number_like(keys, *arithmetic.range().start() as i64));
-    let none = builder.number_like(&position, keys.shape[axis] as i64);
+    let none = builder.size_like(&position, keys.shape[axis]);
     let mut best = builder.reduce(Reduction::Max, keys, &line);
     let mut places = vec![index_of(builder, keys, &best, axis)];
     while places.len() < count {
@@ -51,7 +51,7 @@ fn in_turn(builder: &mut Builder, keys: &View, axis: usize, count: usize) -> Vie
 }
 
 /// All elements are sorted by their keys, and then by their lines, which keeps that order within a line.
-fn sorted(builder: &mut Builder, keys: &View, dtype: DType, axis: usize, count: usize) -> Option<View> {
+fn sorted(builder: &mut Builder, keys: &View, dtype: DType, axis: usize, count: Size) -> Option<View> {
     let (arithmetic, rank, length) = (builder.graph[keys].arithmetic, keys.shape.len(), keys.shape[axis]);
     (arithmetic.size() == 4).then_some(())?;
     let mut axes: Dims = (0..rank).collect();
@@ -69,12 +69,12 @@ fn sorted(builder: &mut Builder, keys: &View, dtype: DType, axis: usize, count: 
     let shift = builder.number_like(&flipped, unused_bits);
     let short = builder.integral(Integral::ShiftRight, &flipped, &shift);
 
-    let order = |builder: &mut Builder, keys: &View, limit: usize| {
+    let order = |builder: &mut Builder, keys: &View, limit: Size| {
         let line = builder.reshape(keys, &[elements(&keys.shape)]);
         Some(sort(builder, &line, limit)?.narrow(0, 1, 1, 1).permute(&[1]))
     };
-    let mut items = order(builder, &short, (u32::MAX >> unused_bits) as usize)?;
-    let (lines, divisor) = (elements(&keys.shape) / length, builder.number_like(&items, length as i64));
+    let mut items = order(builder, &short, Size::new((u32::MAX >> unused_bits) as usize))?;
+    let (lines, divisor) = (elements(&keys.shape) / length, builder.size_like(&items, length));
     if lines > 1 {
         let line = builder.binary(Binary::Div, &items, &divisor);
         let by_line = order(builder, &line, lines)?;

@@ -2,7 +2,7 @@
 //! so that the kernels which read it fuse with it.
 
 use crate::{
-    ir::{Builder, Graph, Op, View, rewrite},
+    ir::{Builder, Graph, Op, Size, View, rewrite, strides::hinted_elements},
     ops::{index::load, slice::cat},
     target::Target,
 };
@@ -38,32 +38,37 @@ pub fn run(graph: &Graph, _: &Target) -> Graph {
 
 /// Whether some piece is made by a kernel that can write its part too. A fill would take a launch of its own.
 fn suits_parts(graph: &Graph, pieces: &[View], axis: usize) -> bool {
-    let is_long = |piece: &View| piece.shape[axis..].iter().product::<usize>() >= MIN_RUN;
+    let is_long = |piece: &View| hinted_elements(&piece.shape[axis..]) >= MIN_RUN;
     let is_made = |piece: &View| graph[piece].is_fusible() || matches!(graph[piece].op, Op::Product { .. });
     pieces.iter().all(|piece| is_long(piece) && !graph[piece].is_virtual()) && pieces.iter().any(is_made)
 }
 
 /// The axis is split into *blocks* whose length divides every piece. A piece of one block then needs no load, and a load of
 /// another reads whole vectors.
-fn selected(builder: &mut Builder, pieces: &[View], axis: usize, shape: &[usize]) -> View {
-    let common = pieces.iter().map(|piece| piece.shape[axis]).fold(0, num_integer::gcd);
-    let block = if common >= MIN_RUN || common * pieces.len() == shape[axis] { common } else { 1 };
-    let (blocks, mut start, mut joined) = (shape[axis] / block, 0, None);
+fn selected(builder: &mut Builder, pieces: &[View], axis: usize, shape: &[Size]) -> View {
+    let lengths = || pieces.iter().map(|piece| piece.shape[axis]);
+    let common = lengths().map(Size::hint).fold(0, num_integer::gcd);
+    let block = match pieces[0].shape[axis] {
+        first if lengths().all(|length| length == first) => first,
+        _ if common >= MIN_RUN && lengths().all(|length| length % MIN_RUN == 0) => Size::new(MIN_RUN),
+        _ => Size::ONE,
+    };
+    let (blocks, mut start, mut joined) = (shape[axis] / block, Size::ZERO, None);
     for mut piece in pieces.iter().cloned() {
         piece.split(axis, block);
         let spread = piece.clone().repeat(axis, blocks);
         let position = builder.position(&spread.shape, axis);
         let elements = if piece.varies(axis) {
-            let index = builder.with_number(Binary::Sub, &position, start);
+            let index = builder.with_size(Binary::Sub, &position, start);
             load(builder, &piece, &[axis], &[index], 0.0)
         } else {
             spread
         };
         joined = Some(joined.map_or(elements.clone(), |earlier| {
-            let is_earlier = builder.with_number(Binary::Less, &position, start);
+            let is_earlier = builder.with_size(Binary::Less, &position, start);
             builder.select(&is_earlier, &earlier, &elements)
         }));
-        start += piece.shape[axis] as i64;
+        start += piece.shape[axis];
     }
     builder.reshape(&joined.expect("a cat has pieces"), shape)
 }
@@ -117,15 +122,16 @@ fn pieces_of(graph: &Graph, view: &View, axis: usize) -> Vec<View> {
         return vec![view.clone()];
     }
     let start = view.map.offset / whole.map.strides[axis];
-    let (wanted, mut end) = (start..start + view.shape[axis], 0);
-    if wanted.end > value.shape[axis] || whole.narrow(axis, start, wanted.len(), 1) != *view {
+    let (wanted, mut end) = (start..start + view.shape[axis], Size::ZERO);
+    if wanted.end > value.shape[axis] || whole.narrow(axis, start, view.shape[axis], 1) != *view {
         return vec![view.clone()];
     }
     let part = |piece: &View| {
         let first = end;
         end += piece.shape[axis];
         let shared = wanted.start.max(first)..wanted.end.min(end);
-        (!shared.is_empty()).then(|| piece.clone().narrow(axis, shared.start - first, shared.len(), 1))
+        (shared.start < shared.end)
+            .then(|| piece.clone().narrow(axis, shared.start - first, shared.end - shared.start, 1))
     };
     value.operands.iter().filter_map(part).collect()
 }

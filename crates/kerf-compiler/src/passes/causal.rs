@@ -2,7 +2,7 @@
 //! It then takes no launch and no memory.
 
 use crate::{
-    ir::{Graph, Op, Scalar, View, rewrite},
+    ir::{Graph, Op, Scalar, Size, View, rewrite},
     target::Target,
 };
 use kerf_core::expr::{Binary, Node};
@@ -18,6 +18,8 @@ struct Reader<'a> {
     graph: &'a Graph,
     /// The places of the scalars that were read.
     scalars: Vec<usize>,
+    /// The sizes that were read by their hints.
+    sizes: Vec<Size>,
     reads: usize,
 }
 
@@ -30,11 +32,17 @@ pub fn run(graph: &Graph, _: &Target) -> Graph {
         let (mut options, mut kept) = (options.clone(), value.clone());
         let (masks, hides) = (options.masks, options.fill.is_none_or(|fill| fill == f32::NEG_INFINITY));
         for place in (3..3 + masks + usize::from(options.has_bias)).rev() {
-            let (mut reader, operand, is_mask) =
-                (Reader { graph, scalars: Vec::new(), reads: 0 }, &value.operands[place], place < 3 + masks);
+            let (mut reader, operand, is_mask) = (
+                Reader { graph, scalars: Vec::new(), sizes: Vec::new(), reads: 0 },
+                &value.operands[place],
+                place < 3 + masks,
+            );
             let hidden = if is_mask { reader.condition(operand) } else { reader.hidden_by_bias(operand) };
-            let lead = operand.shape[3] as i64 - operand.shape[2] as i64;
-            if lead >= 0 && hidden == Some([-1, 1, -lead - 1]) {
+            let lead = hidden
+                .filter(|hidden| hidden[..2] == [-1, 1])
+                .and_then(|hidden| usize::try_from(-hidden[2] - 1).ok());
+            if lead.is_some_and(|lead| operand.shape[2] + lead == operand.shape[3]) {
+                reader.sizes.iter().for_each(|size| _ = size.fixed());
                 let options = Arc::make_mut(&mut options);
                 *(if is_mask && !hides { &mut options.masks_future } else { &mut options.is_causal }) = true;
                 options.masks -= usize::from(is_mask);
@@ -106,6 +114,11 @@ impl Reader<'_> {
         self.graph.scalars[place]
     }
 
+    fn size(&mut self, size: Size) -> i64 {
+        self.sizes.push(size);
+        size.hint() as i64
+    }
+
     /// A function that is not negative exactly where a condition holds.
     fn condition(&mut self, view: &View) -> Option<Affine> {
         let (Op::Apply(Node::Binary(test, ..)), operands) = self.read(view)? else { return None };
@@ -125,10 +138,11 @@ impl Reader<'_> {
         let affine = match op {
             Op::Position if operands[0].map.strides[..2] == [0, 0] => {
                 let map = &operands[0].map;
-                [map.strides[2], map.strides[3], map.offset].map(|number| number as i64)
+                [map.strides[2], map.strides[3], map.offset].map(|size| self.size(size))
             }
             Op::Apply(Node::Integer(_, number)) => [0, 0, number.into()],
             Op::Scalar(Scalar::Integer(number)) => [0, 0, number],
+            Op::Scalar(Scalar::Size(size)) => [0, 0, self.size(size)],
             Op::Scalar(Scalar::GivenInteger { place }) => [
                 0,
                 0,
@@ -147,8 +161,10 @@ impl Reader<'_> {
             }
             _ => return None,
         };
-        let sizes = affine.iter().zip([view.shape[2], view.shape[3], 1]);
-        let largest: i128 = sizes.map(|(&term, extent)| i128::from(term).abs() * extent as i128).sum();
-        (largest <= i32::MAX.into()).then_some(affine)
+        let terms = affine.iter().zip([view.shape[2], view.shape[3], Size::ONE]);
+        let largest: Size = terms
+            .map(|(term, extent)| extent * usize::try_from(term.unsigned_abs()).unwrap_or(usize::MAX))
+            .sum();
+        (largest <= i32::MAX as usize).then_some(affine)
     }
 }

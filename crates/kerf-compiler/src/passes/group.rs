@@ -2,15 +2,13 @@
 //! gates of an LSTM or the experts of a layer.
 
 use crate::{
-    ir::Effect,
+    ir::{Effect, Sizes},
+    kernels::Launch,
     program::{BufferId, Program, Step, Work},
     target::Target,
 };
 use kerf_gemm::{GroupedGemm, GroupedPlan, Plan};
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 /// How many steps after a GEMM are searched. Its operands stay in memory meanwhile.
 const HORIZON: usize = 64;
@@ -18,22 +16,36 @@ const MAX_SIBLINGS: usize = 8;
 /// The longest that siblings may take together. Past that, one launch saves little, and delays what frees memory.
 const MAX_MICROSECONDS: f64 = 400.0;
 
-/// A model's layers repeat their groups. `None` stands for products that are faster apart.
-type Groups = HashMap<GroupedGemm, Option<Arc<GroupedPlan>>>;
+/// For each launch that may be a sibling, its plan in the recorded call.
+type Candidates = Vec<Option<Plan>>;
 
 pub fn run(program: &mut Program, target: &Target) {
     if !target.device.has_tensor_core_kernels() && !target.always_groups {
         return;
     }
-    let (mut rest, done, mut groups) =
-        (VecDeque::from(std::mem::take(&mut program.steps)), &mut program.steps, Groups::new());
+    let plan = |launch: &Launch| match launch {
+        // Attention's products are no siblings, because waiting would keep more scores alive.
+        Launch::Gemm(members) => {
+            members[0].at(Sizes::HINTS, target).plan(&target.device).ok().filter(Plan::shares_an_operand)
+        }
+        _ => None,
+    };
+    let candidates: Candidates = program.launches.iter().map(plan).collect();
+    // A model's layers repeat their groups.
+    let (mut rest, mut is_faster) = (VecDeque::from(std::mem::take(&mut program.steps)), HashMap::new());
     while !rest.is_empty() {
-        let siblings = siblings(&rest);
-        let plans: Vec<_> = siblings.iter().filter_map(|&place| candidate(&rest[place])).collect();
-        let Some(group) = group(&plans, target, &mut groups) else {
-            done.extend(rest.pop_front());
+        let siblings = siblings(&rest, &candidates);
+        let plans = siblings.iter().filter_map(|&place| candidate(&rest[place], &candidates));
+        let group = GroupedGemm::new(plans.map(|plan| plan.gemm().clone()));
+        let is_wanted = |plan: GroupedPlan| plan.is_one_launch() || target.always_groups;
+        if siblings.len() < 2
+            || !*is_faster
+                .entry(group)
+                .or_insert_with_key(|group| group.plan(&target.device).is_ok_and(is_wanted))
+        {
+            program.steps.extend(rest.pop_front());
             continue;
-        };
+        }
         // What the siblings need goes ahead of them, and may have siblings of its own.
         let span: Vec<_> = rest.drain(..=siblings[siblings.len() - 1]).collect();
         let is_needed = needed(&span, &siblings);
@@ -45,19 +57,13 @@ pub fn run(program: &mut Program, target: &Target) {
                 (false, false) => after.push(step),
             }
         }
-        let mut merged = members.remove(0);
-        members.into_iter().for_each(|member| _ = merged.absorb(member));
-        merged.work = Work::Other(group);
+        let merged = program.merged(members);
         before.into_iter().chain([merged]).chain(after).rev().for_each(|step| rest.push_front(step));
     }
 }
 
-/// The plan of a step that may be a sibling. Attention's products may not, because waiting would keep more scores alive.
-fn candidate(step: &Step) -> Option<&Plan> {
-    match &step.work {
-        Work::Gemm(plan) if plan.shares_an_operand() => Some(plan),
-        _ => None,
-    }
+fn candidate<'a>(step: &Step, candidates: &'a Candidates) -> Option<&'a Plan> {
+    if let Work::Launch(launch) = step.work { candidates.get(launch)?.as_ref() } else { None }
 }
 
 /// Which of `steps` must come before those at `siblings`. Steps that read nothing may draw random numbers, so they all
@@ -74,14 +80,14 @@ fn needed(steps: &[Step], siblings: &[usize]) -> Vec<bool> {
 }
 
 /// The places of the first step and its siblings, if it can have any.
-fn siblings(steps: &VecDeque<Step>) -> Vec<usize> {
-    let Some(first) = candidate(&steps[0]) else { return Vec::new() };
+fn siblings(steps: &VecDeque<Step>, candidates: &Candidates) -> Vec<usize> {
+    let Some(first) = candidate(&steps[0], candidates) else { return Vec::new() };
     let (mut places, mut dependent, mut total) = (Vec::new(), HashSet::new(), 0.0);
     for (place, step) in
         steps.iter().enumerate().take(HORIZON).take_while(|(_, step)| step.effect() != Effect::Barrier)
     {
         let depends = step.inputs.iter().any(|input| dependent.contains(input));
-        let alike = candidate(step).filter(|plan| !depends && plan.gemm().is_like(first.gemm()));
+        let alike = candidate(step, candidates).filter(|plan| !depends && plan.gemm().is_like(first.gemm()));
         let time = alike
             .map(Plan::estimated_microseconds)
             .filter(|time| place == 0 || total + time <= MAX_MICROSECONDS);
@@ -97,15 +103,4 @@ fn siblings(steps: &VecDeque<Step>) -> Vec<usize> {
         }
     }
     places
-}
-
-/// The plan of one launch for these products, if that is faster than they are apart.
-fn group(plans: &[&Plan], target: &Target, groups: &mut Groups) -> Option<Arc<GroupedPlan>> {
-    if plans.len() < 2 {
-        return None;
-    }
-    let is_wanted = |plan: &GroupedPlan| plan.is_one_launch() || target.always_groups;
-    let plan = |group: &GroupedGemm| group.plan(&target.device).ok().filter(is_wanted).map(Arc::new);
-    let group = GroupedGemm::new(plans.iter().map(|plan| plan.gemm().clone()));
-    groups.entry(group).or_insert_with_key(plan).clone()
 }

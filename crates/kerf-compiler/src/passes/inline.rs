@@ -1,6 +1,6 @@
 //! Which values are materialized, and which are inlined: computed again by every kernel that needs them.
 
-use crate::ir::{Graph, Op, Value, ValueId, strides::elements};
+use crate::ir::{Graph, Op, Value, ValueId, strides::hinted_elements};
 use index_vec::{IndexVec, index_vec};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -29,6 +29,11 @@ struct Needs {
     inlined: BTreeSet<ValueId>,
     /// Each leaf, with whether nothing else reads it, so that it would be stored only for this value.
     leaves: BTreeMap<ValueId, bool>,
+}
+
+/// Every choice here is right at any size.
+fn size(value: &Value) -> usize {
+    hinted_elements(&value.shape)
 }
 
 pub fn choose(graph: &Graph) -> Inlining {
@@ -85,15 +90,15 @@ fn read_once(
     for (id, value) in graph.values.iter_enumerated().rev().filter(|&(id, _)| is_needed[id]) {
         let is_end = is_required[id] || value.is_pinned || matches!(value.op, Op::Reduce(_));
         let end = ends[id].flatten().filter(|_| !is_end);
-        is_once[id] = !is_required[id] && (end.is_some() || demand[id] <= value.elements());
+        is_once[id] = !is_required[id] && (end.is_some() || demand[id] <= size(value));
         // Reductions of the same terms, such as a sum and a mean, share a kernel.
         let end = match value.op {
             Op::Reduce(_) => *reductions.entry((&value.operands[0], &value.shape)).or_insert(id),
             _ => end.unwrap_or(id),
         };
         for operand in value.fusible_operands() {
-            let (read, taken) = (operand.value, elements(&operand.shape));
-            let leads_to = (taken == graph[read].elements()).then_some(end);
+            let (read, taken) = (operand.value, hinted_elements(&operand.shape));
+            let leads_to = (taken == size(&graph[read])).then_some(end);
             demand[read] = demand[read].saturating_add(taken);
             ends[read] = Some(leads_to.filter(|_| ends[read].is_none_or(|known| known == leads_to)));
         }
@@ -103,12 +108,13 @@ fn read_once(
 
 fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> bool {
     // Integers that are smaller than the value are mostly the places of loads, which a thread computes once.
-    let is_place = |part: &Value| part.is_integer() && part.elements() < value.elements();
+    let is_place = |part: &Value| part.is_integer() && size(part) < size(value);
     let counted = needs.inlined.iter().filter(|&&part| !is_place(&graph[part])).count();
     if counted >= MAX_INLINED || needs.inlined.len() >= 3 * MAX_INLINED || needs.leaves.len() > MAX_LEAVES {
         return false;
     }
-    let is_large = |leaf: &Value| leaf.layout.reach(&leaf.shape) >= value.elements() && value.elements() > 1;
+    let is_large =
+        |leaf: &Value| hinted_elements(&leaf.layout.distinct(&leaf.shape)) >= size(value) && size(value) > 1;
     let large: Vec<_> = needs.leaves.iter().filter(|&(&leaf, _)| is_large(&graph[leaf])).collect();
     let frees_a_leaf = large.iter().any(|&(_, &is_alone)| is_alone);
     if is_read_once {
@@ -116,8 +122,7 @@ fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> b
         return large.len() < 2 || !frees_a_leaf;
     }
     let parts = needs.inlined.iter().map(|&inlined| &graph[inlined]).chain([value]);
-    let is_large_load =
-        |part: &&Value| matches!(part.op, Op::Load { .. }) && part.elements() >= value.elements();
+    let is_large_load = |part: &&Value| matches!(part.op, Op::Load { .. }) && size(part) >= size(value);
     let sources = parts.clone().filter(is_large_load).map(|load| load.operands[0].value);
     let tensors = BTreeSet::from_iter(sources.chain(large.iter().map(|&(&leaf, _)| leaf))).len();
     let cost: usize = parts.map(|part| instructions(part, value)).sum();
@@ -131,7 +136,7 @@ fn inlines(graph: &Graph, value: &Value, needs: &Needs, is_read_once: bool) -> b
 /// What `part` adds to each element of `value`. A thread computes a smaller part once for several elements.
 fn instructions(part: &Value, value: &Value) -> usize {
     match part.op {
-        Op::Apply(node) if part.elements() >= value.elements() => node.instructions(),
+        Op::Apply(node) if size(part) >= size(value) => node.instructions(),
         Op::Apply(node) => node.instructions().div_ceil(8),
         Op::Random => RANDOM,
         Op::Load { .. } => LOAD,

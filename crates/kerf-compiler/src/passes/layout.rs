@@ -15,16 +15,16 @@
 
 use crate::{
     ir::{
-        Builder, External, Graph, Handover, Input, Op, Operands, Order, Product, Rewriter, Scalar, Span,
-        Value, ValueId, View, rewrite,
-        strides::{Map, Obstacle, channels_last_order, elements, long_axes, pitch},
+        Builder, External, Graph, Handover, Input, Op, Operands, Order, Product, Rewriter, Scalar, Shape,
+        Size, Span, Value, ValueId, View, rewrite,
+        strides::{Map, Obstacle, channels_last_order, descending, elements, long_axes, pitch},
     },
     target::Target,
 };
 use kerf_core::{
-    Dims, Major,
+    Dims,
     expr::{Binary, Node},
-    global::Matrices,
+    global::WIDEST_ACCESS,
 };
 use kerf_gemm::Direction;
 use std::{collections::HashMap, sync::Arc};
@@ -130,7 +130,7 @@ impl Layout<'_> {
             true => Map::channels_last(&value.shape),
             false => self.choose(&builder.graph, value),
         };
-        let (bytes, mut start) = (layout.span(&value.shape).saturating_mul(value.dtype.size()), 0);
+        let (bytes, mut start) = (layout.span(&value.shape) * value.dtype.size(), Size::ZERO);
         let part = |piece: &View| {
             let whole = View { value: piece.value, shape: value.shape.clone(), map: layout.clone() };
             let place = whole.narrow(axis, start, piece.shape[axis], 1).map;
@@ -171,10 +171,15 @@ impl Layout<'_> {
 
     /// An operand of attention, in rows that tensor cores can load.
     fn aligned(&mut self, builder: &mut Builder, operand: &View) -> View {
-        let (dtype, extent) = (builder.graph[operand].dtype, [operand.shape[2], operand.shape[3]].into());
-        let is_wide =
-            Matrices::new(&operand.map.layout(dtype, &operand.shape), 2).is_wide(Major::Row, extent);
-        if is_wide || !self.target.pads_rows || !dtype.is_half() {
+        let (dtype, strides) = (builder.graph[operand].dtype, &operand.map.strides);
+        let is_aligned = |&step: &Size| step % (WIDEST_ACCESS / dtype.size()) == 0;
+        let is_wide = || {
+            let rows = operand.shape[2] == 1 || strides[2] >= operand.shape[3];
+            (strides[3] == 1 || operand.shape[3] == 1)
+                && rows
+                && strides[..3].iter().chain([&operand.map.offset]).all(is_aligned)
+        };
+        if !self.target.pads_rows || !dtype.is_half() || is_wide() {
             operand.clone()
         } else {
             self.shared_copy(builder, operand)
@@ -194,7 +199,7 @@ impl Layout<'_> {
             && reach == value.layout.reach(&value.shape)
             && view.map.is_nested(&view.shape);
         match handover {
-            _ if view.shape.contains(&0) => view,
+            _ if view.shape.contains(&Size::ZERO) => view,
             Handover::Dense if view.map != Map::dense(&view.shape) => builder.copy(&view),
             _ if is_whole && (handover == Handover::Broadcast || reach == elements(&view.shape)) => view,
             _ => self.shared_copy(builder, &view),
@@ -223,7 +228,7 @@ fn laid_out(
     builder: &mut Builder,
     op: Op,
     operands: impl IntoIterator<Item = View>,
-    shape: &[usize],
+    shape: &[Size],
     layout: Map,
 ) -> View {
     let value = builder.add(op, operands, shape).value;
@@ -278,7 +283,7 @@ fn followed(rewriter: &mut Rewriter, value: &Value) -> Operands {
 }
 
 /// The operands and the shape of an old value, with its axes split wherever that lets it read an image in place.
-fn refined(rewriter: &mut Rewriter, value: &Value) -> (Operands, Dims) {
+fn refined(rewriter: &mut Rewriter, value: &Value) -> (Operands, Shape) {
     if !value.is_fusible() || !value.stored_operands().is_empty() {
         return (followed(rewriter, value), value.shape.clone());
     }
@@ -326,10 +331,11 @@ fn order_of_image(graph: &Graph, value: &Value) -> Option<Dims> {
     })?;
     let (mut order, (own, indexed)) =
         (long_axes(&value.shape), source.map.strides.split_at(value.shape.len()));
-    order.sort_by_key(|&axis| {
+    let stride = |axis: usize| {
         let through = indices.iter().zip(indexed).filter(|(index, _)| index.varies(axis));
-        std::cmp::Reverse(through.fold(own[axis], |largest, (_, &stride)| largest.max(stride)))
-    });
+        through.fold(own[axis], |largest, (_, &stride)| largest.max(stride))
+    };
+    order.sort_by(|&first, &second| descending(stride(first), stride(second)));
     (is_image(&graph[source]) && value.shape.len() > 2 && order.last() != order.iter().max()).then_some(order)
 }
 

@@ -1,24 +1,22 @@
-//! From the pieces of a partition to steps, each with its plan.
+//! From the pieces of a partition to steps, each with its launch.
 
 use super::{
     fuse::{Partition, Piece},
     names::Namer,
 };
 use crate::{
-    ir::{Graph, Handover, Input, Op, Product, Stored, ValueId, View, strides::elements},
-    kernels::{Refusal, attention, convolution, expression::Expression, gemm, rows, scatter},
+    ir::{
+        Graph, Handover, Input, Op, Product, Shape, Sizes, Stored, ValueId, View, strides::hinted_elements,
+    },
+    kernels::{Launch, Refusal, attention, epilogue, expression::Expression, gemm, rows, scatter::Tensors},
     program::{Buffer, BufferId, Handed, Output, Program, Step, Work},
     region::Region,
     target::Target,
 };
 use index_vec::IndexVec;
-use kerf_core::{DType, Device};
-use kerf_gemm::{Convolution, Gemm};
-use kerf_nn::{Problem, Slots};
-use std::{collections::HashMap, hash::Hash, sync::Arc};
-
-/// A model's layers are alike, so most of a program's plans are known.
-type Plans<Problem, Plan> = HashMap<Problem, Arc<Plan>>;
+use indexmap::IndexSet;
+use kerf_core::DType;
+use std::collections::HashMap;
 
 /// Fewer scores than this are not why memory runs out.
 const LARGE_SCORES: usize = 1 << 24;
@@ -32,19 +30,16 @@ struct Lowering<'a> {
     numbers: HashMap<ValueId, BufferId>,
     /// The join that each `Part` and `Take` lies in.
     joins: HashMap<ValueId, ValueId>,
-    gemms: Plans<Gemm, kerf_gemm::Plan>,
-    convolutions: Plans<Convolution, kerf_gemm::ConvolutionPlan>,
-    rows: Plans<Problem, kerf_nn::Plan>,
+    launches: IndexSet<Launch>,
 }
 
 /// The steps are in the partition's order, and have no memory yet.
 pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Program, Refusal> {
-    let (buffers, numbers, gemms, convolutions, rows) = Default::default();
+    let (buffers, numbers, launches) = Default::default();
     let joins = graph.values.iter_enumerated().filter(|(_, value)| matches!(value.op, Op::Join { .. }));
     let joins =
         joins.flat_map(|(join, value)| value.operands.iter().map(move |part| (part.value, join))).collect();
-    let mut lowering =
-        Lowering { graph, partition, target, buffers, numbers, joins, gemms, convolutions, rows };
+    let mut lowering = Lowering { graph, partition, target, buffers, numbers, joins, launches };
     for (id, value) in graph.values.iter_enumerated().filter(|(_, value)| matches!(value.op, Op::Input(_))) {
         lowering.output(id, value.dtype, 0);
     }
@@ -54,7 +49,7 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
             Piece::Region(region) => lowering.region(region)?,
             // Its parts have written it.
             &Piece::Alone(value) if matches!(graph[value].op, Op::Join { .. }) => continue,
-            &Piece::Alone(value) => lowering.alone(value)?,
+            &Piece::Alone(value) => lowering.alone(value),
         };
         steps.push(Step { name: namer.name(piece), ..step });
     }
@@ -62,13 +57,14 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
         Op::Output { handover, .. } => Some(lowering.handed(&value.operands[0], handover)),
         _ => None,
     });
-    let is_avoidable = |(why, shape): &(Stored, kerf_core::Dims)| {
-        matches!(why, Stored::Kept | Stored::Read) && elements(shape) >= LARGE_SCORES
+    let is_avoidable = |(why, shape): &(Stored, Shape)| {
+        matches!(why, Stored::Kept | Stored::Read) && hinted_elements(shape) >= LARGE_SCORES
     };
     Ok(Program {
         steps,
         inputs,
         results: results.collect(),
+        launches: lowering.launches,
         buffers: lowering.buffers,
         unread: Vec::new(),
         counters: namer.finish(),
@@ -78,40 +74,23 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
     })
 }
 
-fn planned<K: Eq + Hash, P, E>(
-    known: &mut Plans<K, P>,
-    problem: K,
-    plan: impl Fn(&K, &Device) -> Result<P, E>,
-    device: &Device,
-) -> Result<Arc<P>, E> {
-    let plan = known.get(&problem).cloned().map_or_else(|| plan(&problem, device).map(Arc::new), Ok)?;
-    Ok(known.entry(problem).or_insert(plan).clone())
-}
-
 impl Lowering<'_> {
     fn region(&mut self, region: &Region) -> Result<Step, Refusal> {
-        let (graph, target, device) = (self.graph, self.target, &self.target.device);
+        let (graph, device) = (self.graph, &self.target.device);
         let (storage, read_as) =
             (|value| self.partition.storage(value), |value| self.buffers[self.numbers[&value]].dtype);
         let (expression, first) =
             (Expression::new(graph, region, device, storage, read_as), &graph[region.terms[0].value]);
-        let (kind, work) = match &first.op {
+        let (kind, launch) = match &first.op {
             _ if region.product.is_none() => {
-                let plan = planned(&mut self.rows, rows::lower(&expression), Problem::plan, device)?;
-                let kind = if plan.problem.is_pointwise() { "pointwise" } else { "rows" };
-                (kind, Work::Rows(Slots(vec![plan])))
+                let rows = rows::lower(&expression);
+                let kind = if rows.at(Sizes::HINTS, device)?.is_pointwise() { "pointwise" } else { "rows" };
+                (kind, Launch::Rows(vec![rows]))
             }
             Op::Product { kind: Product::Convolution(geometry), .. } => {
-                let problem = convolution::lower(&expression, target, geometry)?;
-                (
-                    "convolution",
-                    Work::Other(planned(&mut self.convolutions, problem, Convolution::plan, device)?),
-                )
+                ("convolution", Launch::Convolution(epilogue::parts(&expression)?, geometry.clone()))
             }
-            _ => {
-                let problem = gemm::lower(&expression, target)?;
-                ("gemm", Work::Gemm(planned(&mut self.gemms, problem, Gemm::plan, device)?))
-            }
+            _ => ("gemm", Launch::Gemm(vec![gemm::lower(&expression)?])),
         };
         // A product's scales come after the inputs of its epilogue.
         let (operands, scales) =
@@ -124,10 +103,17 @@ impl Lowering<'_> {
         let stores = expression.stores.iter().zip(expression.sources(operands.len()));
         let outputs =
             stores.map(|(store, sources)| self.output(store.term.value, store.dtype, sources)).collect();
-        Ok(Step { scalars: expression.scalars().collect(), ..Step::new(kind, work, inputs, outputs) })
+        Ok(Step {
+            scalars: expression.scalars().collect(),
+            ..Step::new(kind, self.work(launch), inputs, outputs)
+        })
     }
 
-    fn alone(&mut self, id: ValueId) -> Result<Step, Refusal> {
+    fn work(&mut self, launch: Launch) -> Work {
+        Work::Launch(self.launches.insert_full(launch).0)
+    }
+
+    fn alone(&mut self, id: ValueId) -> Step {
         let (graph, value) = (self.graph, &self.graph[id]);
         let (kind, work, made): (_, _, Vec<_>) = match &value.op {
             Op::External(external) => {
@@ -135,13 +121,19 @@ impl Lowering<'_> {
                 let operands = operands.map(|(operand, &handover)| self.handed(operand, handover)).collect();
                 ("external", Work::External(external.clone(), operands), graph.results(id).collect())
             }
-            Op::Attention(options) => {
-                let plan = attention::lower(graph, self.target, options, id)?;
-                ("attention", Work::Other(Arc::new(plan)), graph.results(id).collect())
+            Op::Attention(options) => (
+                "attention",
+                self.work(Launch::Attention(attention::lower(graph, options, id))),
+                graph.results(id).collect(),
+            ),
+            &Op::Sort { limit } => {
+                ("scatter", self.work(Launch::Sort(Tensors::of(graph, id), limit)), vec![id])
             }
-            Op::Sort { .. } | Op::Scatter(_) | Op::Scan(_) => {
-                let kind = if matches!(value.op, Op::Scan(_)) { "scan" } else { "scatter" };
-                (kind, Work::Other(scatter::lower(graph, id, self.target.device)?), vec![id])
+            &Op::Scatter(reduction) => {
+                ("scatter", self.work(Launch::Scatter(Tensors::of(graph, id), reduction)), vec![id])
+            }
+            &Op::Scan(reduction) => {
+                ("scan", self.work(Launch::Scan(Tensors::of(graph, id), reduction)), vec![id])
             }
             Op::Take { .. } => ("take", Work::Take(value.layout.clone()), vec![id]),
             Op::Conform => ("conform", Work::Conform(value.layout.clone()), vec![id]),
@@ -149,7 +141,7 @@ impl Lowering<'_> {
         };
         let inputs = value.operands.iter().map(|operand| self.numbers[&operand.value]).collect();
         let outputs = made.into_iter().map(|made| self.output(made, graph[made].dtype, u128::MAX)).collect();
-        Ok(Step::new(kind, work, inputs, outputs))
+        Step::new(kind, work, inputs, outputs)
     }
 
     /// Gives a value a buffer, or that of its join.
@@ -163,6 +155,7 @@ impl Lowering<'_> {
                 shape: value.shape.clone(),
                 bytes: value.bytes(dtype),
                 is_lent,
+                is_private: false,
             })
         };
         let buffer = *self.numbers.entry(owner).or_insert_with(new);
@@ -177,7 +170,7 @@ impl Lowering<'_> {
     }
 
     fn handed(&self, view: &View, handover: Handover) -> Handed {
-        let strides = (handover != Handover::Unchanged).then(|| self.graph.layout(view).strides().into());
-        Handed { buffer: self.numbers[&view.value], strides }
+        let layout = (handover != Handover::Unchanged).then(|| self.graph.layout(view));
+        Handed { buffer: self.numbers[&view.value], layout }
     }
 }

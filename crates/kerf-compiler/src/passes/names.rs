@@ -101,7 +101,7 @@ impl<'a> Namer<'a> {
             matches!(term.role, Role::Reduce(_))
                 && self.graph.names[self.graph[term.value].origin] == Some("mean")
                 && term.map.strides[0] == 0
-                && term.map.reach(&region.domain) > 1
+                && !term.map.order().is_empty()
         })
     }
 

@@ -12,7 +12,10 @@
 
 use super::cats;
 use crate::{
-    ir::{Builder, Graph, Op, Operands, Product, Scalar, Value, ValueId, View, rewrite, strides::elements},
+    ir::{
+        Builder, Graph, Op, Operands, Product, Scalar, Shape, Size, Value, ValueId, View, rewrite,
+        strides::{elements, hinted_elements},
+    },
     ops::index,
     target::Target,
 };
@@ -32,8 +35,8 @@ const MAX_CHAIN: usize = 32;
 #[derive(Default)]
 struct Known {
     functions: HashMap<(Node, Operands, DType), View>,
-    others: HashMap<(Kind, Operands, Dims, DType), View>,
-    reductions: HashMap<(Reduction, View, Dims, DType), View>,
+    others: HashMap<(Kind, Operands, Shape, DType), View>,
+    reductions: HashMap<(Reduction, View, Shape, DType), View>,
 }
 
 /// What tells equal values from others, besides their operands, shapes and types.
@@ -41,10 +44,11 @@ struct Known {
 enum Kind {
     Copy,
     Position,
-    /// With its origin. Sizes that only happen to be equal stay apart, so that other sizes get the same kernel.
+    /// These two have their origins. Numbers that only happen to be equal stay apart, so that others get the same kernel.
     Integer(i64, usize),
+    Size(Size, usize),
     Load(u32),
-    Sort(usize),
+    Sort(Size),
 }
 
 impl Kind {
@@ -54,6 +58,7 @@ impl Kind {
             (Op::Copy, [x]) if (0..x.shape.len()).any(|axis| x.varies(axis)) => Self::Copy,
             (Op::Position, _) => Self::Position,
             (&Op::Scalar(Scalar::Integer(number)), _) => Self::Integer(number, value.origin),
+            (&Op::Scalar(Scalar::Size(size)), _) => Self::Size(size, value.origin),
             (&Op::Load { fill }, _) => Self::Load(fill),
             (&Op::Sort { limit }, _) => Self::Sort(limit),
             _ => return None,
@@ -83,8 +88,9 @@ pub fn run(graph: &Graph, target: &Target) -> Graph {
             (Op::Product { kind: Product::Matmul, .. }, [a, b])
                 if target.fuses
                     && value.dtype.accumulator() == DType::F32
-                    && (1..=TINY_B).contains(&elements(&b.shape))
-                    && elements(&a.shape) >= LARGE_A =>
+                    && (1..=TINY_B).contains(&hinted_elements(&b.shape))
+                    && hinted_elements(&a.shape) >= LARGE_A
+                    && elements(&b.shape) <= TINY_B =>
             {
                 simplifier.small_product(a, b, &value.shape)
             }
@@ -123,14 +129,14 @@ impl Simplifier<'_> {
         self.apply(Node::Binary(function, 0, 1), &[x, y])
     }
 
-    fn reduce(&mut self, reduction: Reduction, x: &View, shape: &[usize]) -> View {
+    fn reduce(&mut self, reduction: Reduction, x: &View, shape: &[Size]) -> View {
         let last = shape.len() - 1;
         if reduction == Reduction::Sum {
             if let Some(sum) = self.sum_of_one_hot(x, shape) {
                 return sum;
             }
             if x.shape[last] == 2 && shape[..last] == x.shape[..last] {
-                let [first, second] = [0, 1].map(|start| x.clone().narrow(last, start, 1, 1));
+                let [first, second] = [0usize, 1].map(|start| x.clone().narrow(last, start, 1, 1));
                 return self.binary(Binary::Add, first, second);
             }
         }
@@ -138,18 +144,19 @@ impl Simplifier<'_> {
         self.known.reductions.entry(key).or_insert_with(|| self.builder.reduce(reduction, x, shape)).clone()
     }
 
-    fn small_product(&mut self, a: &View, b: &View, shape: &[usize]) -> View {
+    fn small_product(&mut self, a: &View, b: &View, shape: &[Size]) -> View {
         let (rows, columns, dtype) = (shape.len() - 2, shape.len() - 1, self.builder.dtype);
-        let product = |simplifier: &mut Self, k| {
+        let product = |simplifier: &mut Self, k: usize| {
             let [a, b] = [(a, columns), (b, rows)]
                 .map(|(side, axis)| side.clone().narrow(axis, k, 1, 1).expand(shape));
             simplifier.builder.dtype = DType::F32;
             simplifier.binary(Binary::Mul, a, b)
         };
         let mut sum = product(self, 0);
-        for k in 1..a.shape[columns] {
+        let depth = a.shape[columns].fixed();
+        for k in 1..depth {
             let term = product(self, k);
-            self.builder.dtype = if k + 1 == a.shape[columns] { dtype } else { DType::F32 };
+            self.builder.dtype = if k + 1 == depth { dtype } else { DType::F32 };
             sum = self.binary(Binary::Add, sum, term);
         }
         self.builder.dtype = dtype;
@@ -183,7 +190,7 @@ impl Simplifier<'_> {
     }
 
     /// The sum along one axis of a function of a one-hot tensor, as the gradient of a load is.
-    fn sum_of_one_hot(&mut self, x: &View, shape: &[usize]) -> Option<View> {
+    fn sum_of_one_hot(&mut self, x: &View, shape: &[Size]) -> Option<View> {
         let [axis] = Dims::from_iter((0..shape.len()).filter(|&axis| shape[axis] != x.shape[axis]))[..]
         else {
             return None;
@@ -197,10 +204,7 @@ impl Simplifier<'_> {
         let truths =
             [index::is_below(self.builder, &place, x.shape[axis]), self.builder.constant(0.0, shape)];
         let [named, others] = truths.map(|truth| self.apply_chain(&chain, truth, axis));
-        let count = match self.builder.graph[x].arithmetic {
-            DType::F32 => self.builder.scalar(Scalar::Known((x.shape[axis] - 1) as f32), shape),
-            _ => self.builder.number_like(&others, x.shape[axis] as i64 - 1),
-        };
+        let count = self.builder.size_like(&others, x.shape[axis] - 1);
         let rest = self.binary(Binary::Mul, others, count);
         Some(self.binary(Binary::Add, named, rest))
     }

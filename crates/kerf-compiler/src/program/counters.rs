@@ -46,6 +46,9 @@ pub enum Topic {
     MatmulFallbacks,
     OtherFallbacks,
     SkippedSteps,
+    /// The programs that it has compiled, and why those for known operations were needed.
+    Programs,
+    Recompiled,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,8 +1,11 @@
-//! A compiled graph as plain data: the steps in order, their plans, and where each buffer's memory comes from.
+//! A compiled graph as plain data: the steps in order, their launches, and where each buffer's memory comes from.
 
+mod allocations;
 mod counters;
 mod print;
 mod steps;
 
+pub use allocations::Allocation;
+pub(crate) use allocations::SMALL;
 pub use counters::{Count, Counters, KernelKind, Topic};
-pub use steps::{Allocation, Buffer, BufferId, Handed, Output, Program, Step, Work};
+pub use steps::{Buffer, BufferId, Handed, Output, Program, Step, Work};

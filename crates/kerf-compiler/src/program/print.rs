@@ -1,6 +1,8 @@
 //! A program as text, with a line for each step.
 
 use super::steps::{BufferId, Output, Program, Step};
+use crate::{ir::Sizes, target::Target};
+use kerf_core::Dims;
 use std::{collections::HashSet, fmt};
 
 fn list(buffers: impl IntoIterator<Item = BufferId>) -> String {
@@ -35,23 +37,27 @@ impl fmt::Display for Program {
 impl Program {
     /// The steps without the buffers' numbers, which depend on the order in which a caller drops its tensors, and then the
     /// memory that they need.
-    pub fn outline(&self) -> String {
-        let size = |buffer: BufferId| self.buffers[buffer].bytes as i64;
-        let (mut text, mut bytes, mut peak, mut allocations) = (String::new(), 0, 0, 0);
+    pub fn outline(&self, sizes: &Sizes, target: &Target) -> String {
+        let size = |buffer: BufferId| sizes.of(self.buffers[buffer].bytes) as i64;
+        let (mut text, mut bytes, mut peak) = (String::new(), 0, 0);
+        let allocations: usize = self.allocations(sizes, target).iter().map(Vec::len).sum();
         let mut written = HashSet::new();
         for step in &self.steps {
             text += &format!("{}({}) ->", head(step), step.inputs.len());
             let mut reused = 0;
             for &Output { buffer, over, is_part, .. } in &step.outputs {
                 let place = if is_part { " in part" } else { over.map_or("", |_| " in place") };
-                text += &format!(" {}{:?}{place}", self.buffers[buffer].dtype, self.buffers[buffer].shape);
+                text += &format!(
+                    " {}{:?}{place}",
+                    self.buffers[buffer].dtype,
+                    sizes.all::<Dims>(&self.buffers[buffer].shape)
+                );
                 bytes += if written.insert(buffer) { size(buffer) } else { 0 };
                 reused += over.map_or(0, |_| size(buffer));
             }
             text.push('\n');
             peak = peak.max(bytes - reused);
             bytes -= step.freed.iter().copied().map(size).sum::<i64>();
-            allocations += step.allocations.len();
         }
         format!("{text}{allocations} allocations, and at most {} KiB more than its inputs", peak >> 10)
     }

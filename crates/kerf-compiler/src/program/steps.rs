@@ -1,10 +1,13 @@
 //! A program and its steps.
 
 use super::counters::Counters;
-use crate::ir::{Effect, External, Scalar, strides::Map};
+use crate::{
+    ir::{Effect, External, Layout, Scalar, Shape, Size, Sizes, strides::Map},
+    kernels::Launch,
+};
 use index_vec::{IndexVec, index_vec};
-use kerf_core::{DType, Dims, launch::Planned};
-use kerf_nn::Slots;
+use indexmap::IndexSet;
+use kerf_core::DType;
 use std::{collections::BTreeMap, sync::Arc};
 
 index_vec::define_index_type! {
@@ -12,8 +15,11 @@ index_vec::define_index_type! {
     DISPLAY_FORMAT = "b{}";
 }
 
+/// It serves the class of calls that its sizes were recorded for.
 pub struct Program {
     pub steps: Vec<Step>,
+    /// A model's layers are alike, so many steps share each of these.
+    pub launches: IndexSet<Launch>,
     /// The first buffers are the graph's inputs.
     pub buffers: IndexVec<BufferId, Buffer>,
     pub inputs: usize,
@@ -31,10 +37,12 @@ pub struct Program {
 
 pub struct Buffer {
     pub dtype: DType,
-    pub shape: Dims,
-    pub bytes: usize,
+    pub shape: Shape,
+    pub bytes: Size,
     /// Whether it is an input that the caller keeps.
     pub is_lent: bool,
+    /// Whether the caller never sees it.
+    pub is_private: bool,
 }
 
 /// A buffer as one of the caller's tensors.
@@ -42,7 +50,7 @@ pub struct Buffer {
 pub struct Handed {
     pub buffer: BufferId,
     /// `None` for a tensor that came from the caller, and goes back as it is.
-    pub strides: Option<Dims>,
+    pub layout: Option<Layout>,
 }
 
 pub struct Step {
@@ -55,16 +63,10 @@ pub struct Step {
     pub inputs: Vec<BufferId>,
     pub outputs: Vec<Output>,
     pub scalars: Vec<Scalar>,
-    /// What is allocated before it: its own outputs, and perhaps those of later steps.
-    pub allocations: Vec<Allocation>,
+    /// The outputs that need new memory.
+    pub allocated: Vec<BufferId>,
     /// The buffers that nothing needs after it.
     pub freed: Vec<BufferId>,
-}
-
-pub struct Allocation {
-    pub bytes: usize,
-    /// Each buffer, with its offset.
-    pub parts: Vec<(BufferId, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,10 +83,8 @@ pub struct Output {
 }
 
 pub enum Work {
-    /// Later passes look inside these two kinds of launch, and no others.
-    Gemm(Arc<kerf_gemm::Plan>),
-    Rows(Slots),
-    Other(Arc<dyn Planned>),
+    /// By its place among the program's launches.
+    Launch(usize),
     /// A copy of one of the caller's tensors, unless that has these strides.
     Conform(Map),
     /// The memory of a buffer with this layout, which later steps change. It is a copy unless nothing else holds that.
@@ -92,34 +92,14 @@ pub enum Work {
     External(Arc<External>, Vec<Handed>),
 }
 
-impl Work {
-    /// The plan of its launch, unless the caller does it.
-    pub fn planned(&self) -> Option<&dyn Planned> {
-        match self {
-            Self::Gemm(plan) => Some(&**plan),
-            Self::Rows(slots) => Some(slots),
-            Self::Other(plan) => Some(&**plan),
-            Self::Conform(_) | Self::Take(_) | Self::External(..) => None,
-        }
-    }
-
-    /// The same for all steps of a program that share a plan.
-    pub fn plan_address(&self) -> Option<usize> {
-        match self {
-            Self::Rows(Slots(plans)) if plans.len() == 1 => Some(Arc::as_ptr(&plans[0]).addr()),
-            work => work.planned().map(|plan| std::ptr::from_ref(plan).addr()),
-        }
-    }
-}
-
 impl Step {
     pub(crate) fn new(kind: &'static str, work: Work, inputs: Vec<BufferId>, outputs: Vec<Output>) -> Self {
-        let (name, scalars, allocations, freed) = Default::default();
-        Self { work, kind, name, members: 1, inputs, outputs, scalars, allocations, freed }
+        let (name, scalars, allocated, freed) = Default::default();
+        Self { work, kind, name, members: 1, inputs, outputs, scalars, allocated, freed }
     }
 
     pub(crate) fn is_launch(&self) -> bool {
-        self.work.planned().is_some()
+        matches!(self.work, Work::Launch(_))
     }
 
     pub(crate) fn effect(&self) -> Effect {
@@ -130,21 +110,23 @@ impl Step {
         earlier.outputs.iter().any(|output| self.inputs.contains(&output.buffer))
     }
 
-    /// Takes the inputs, outputs and scalars of `other` after its own, and returns the work of `other`.
-    pub(crate) fn absorb(&mut self, other: Self) -> Work {
+    /// Takes the inputs, outputs and scalars of `other` after its own.
+    fn followed_by(mut self, other: Self) -> Self {
         let shifted = |output: &Output| Output { sources: output.sources << self.inputs.len(), ..*output };
         self.outputs.extend(other.outputs.iter().map(shifted));
         self.inputs.extend(other.inputs);
         self.scalars.extend(other.scalars);
         self.members += other.members;
-        other.work
+        self
     }
 
     /// The values of its scalars, given those of a call.
-    pub fn scalars(&self, given: &[f32]) -> Vec<f32> {
+    pub fn scalars(&self, given: &[f32], sizes: &Sizes) -> Vec<f32> {
         let value = |scalar: &Scalar| match *scalar {
             Scalar::Given { place, .. } => given[place],
             Scalar::Known(value) => value,
+            Scalar::Size(size) => f32::from_bits(sizes.of(size) as u32),
+            Scalar::Count(size) => sizes.of(size) as f32,
             Scalar::GivenInteger { .. } | Scalar::Integer(_) => unreachable!("a step has an integer's words"),
         };
         self.scalars.iter().map(value).collect()
@@ -152,6 +134,40 @@ impl Step {
 }
 
 impl Program {
+    pub(crate) fn launch(&self, step: &Step) -> Option<&Launch> {
+        if let Work::Launch(launch) = step.work { Some(&self.launches[launch]) } else { None }
+    }
+
+    /// The work of `launch`, which joins the program's unless that has it.
+    pub(crate) fn work(&mut self, launch: Launch) -> Work {
+        Work::Launch(self.launches.insert_full(launch).0)
+    }
+
+    /// One step for `members`, which are all GEMMs or all pointwise.
+    pub(crate) fn merged(&mut self, members: Vec<Step>) -> Step {
+        let launches = members.iter().filter_map(|member| self.launch(member).cloned());
+        let launch = launches.reduce(|first, second| match (first, second) {
+            (Launch::Gemm(first), Launch::Gemm(second)) => Launch::Gemm([first, second].concat()),
+            (Launch::Rows(first), Launch::Rows(second)) => Launch::Rows([first, second].concat()),
+            _ => unreachable!("no other kinds share a launch"),
+        });
+        let (step, launch) =
+            members.into_iter().reduce(Step::followed_by).zip(launch).expect("there is a member");
+        Step { work: self.work(launch), ..step }
+    }
+
+    /// Forgets the launches that passes have replaced.
+    pub(crate) fn prune(&mut self) {
+        let (old, mut places) = (std::mem::take(&mut self.launches), BTreeMap::new());
+        for step in &mut self.steps {
+            if let Work::Launch(launch) = &mut step.work {
+                *launch = *places
+                    .entry(*launch)
+                    .or_insert_with(|| self.launches.insert_full(old[*launch].clone()).0);
+            }
+        }
+    }
+
     pub fn suits(&self, scalars: &[f32]) -> bool {
         self.guards.iter().all(|(&place, &bits)| scalars[place].to_bits() == bits)
     }

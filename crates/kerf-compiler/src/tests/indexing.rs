@@ -2,7 +2,7 @@
 
 use super::random::Generator;
 use crate::{
-    ir::{Span, View},
+    ir::{Shape, Size, Span, View},
     ops::{
         self, Fold, index,
         interpolate::Filter,
@@ -11,28 +11,32 @@ use crate::{
         slice::{self, Padding},
     },
 };
-use kerf_core::{DType, Dims, expr::Binary};
+use kerf_core::{DType, expr::Binary};
 use kerf_nn::Reduction;
 use rand::{RngExt, seq::IndexedRandom};
 
 impl Generator {
     /// Places along an axis of `extent`, which are computed. With `strays`, some lie outside it.
-    fn indices(&mut self, shape: &[usize], extent: usize, strays: bool) -> View {
+    fn indices(&mut self, shape: &[Size], extent: Size, strays: bool) -> View {
         let (bits, axis) = (self.part(self.bits.clone(), shape), self.below(shape.len()));
         let builder = &mut self.writer.builder;
         let (position, scaled) =
-            (builder.position(shape, axis), builder.with_number(Binary::Mul, &bits, extent as i64 / 2));
+            (builder.position(shape, axis), builder.with_size(Binary::Mul, &bits, extent / 2));
         let sum = builder.binary(Binary::Add, &position, &scaled);
-        builder.with_number(
+        builder.with_size(
             if strays { Binary::Sub } else { Binary::Min },
             &sum,
-            if strays { 1 } else { extent as i64 - 1 },
+            if strays { Size::ONE } else { extent - 1 },
         )
     }
 
     pub fn indexed(&mut self, x: &View, axis: usize) -> View {
         let (mut shape, kind, extent) = (x.shape.clone(), self.below(8), x.shape[axis]);
-        shape[axis] = if kind == 0 { 1 } else { *[1, 2, 5].choose(&mut self.random).unwrap() };
+        shape[axis] = if kind == 0 {
+            Size::ONE
+        } else {
+            *[Size::ONE, Size::new(2), self.extent()].choose(&mut self.random).unwrap()
+        };
         let (indices, line, terms) = (
             self.indices(&shape, extent, kind > 0),
             self.indices(&shape[axis..=axis], extent, true),
@@ -67,15 +71,18 @@ impl Generator {
             0 => {
                 let mut pieces = vec![x.clone()];
                 for _ in 0..*[1, 1, 2, 4].choose(&mut self.random).unwrap() {
-                    let length = *[x.shape[axis], 1, 8].choose(&mut self.random).unwrap();
+                    let length = *[x.shape[axis], Size::ONE, self.extent()].choose(&mut self.random).unwrap();
                     pieces.push(self.like(&x.clone().repeat(axis, length).shape));
                 }
                 slice::cat(&mut self.writer.builder, &pieces, axis)
             }
             1 => {
-                let before = Dims::from_iter(x.shape.iter().map(|&extent| self.below(extent.min(2))));
-                let shape =
-                    Dims::from_iter(x.shape.iter().zip(&before).map(|(extent, before)| extent + 2 * before));
+                let before = Shape::from_iter(
+                    x.shape.iter().map(|&extent| Size::new(self.below(if extent > 1 { 2 } else { 1 }))),
+                );
+                let shape = Shape::from_iter(
+                    x.shape.iter().zip(&before).map(|(&extent, &before)| extent + before * 2),
+                );
                 let paddings =
                     [Padding::Fill(self.writer.scalar(0.5, &shape)), Padding::Reflect, Padding::Edge];
                 slice::pad(
@@ -99,11 +106,13 @@ impl Generator {
     }
 
     fn assigned(&mut self, base: &View, axis: usize) -> View {
-        let (mut spans, mut shape) = (vec![Span { start: 0, step: 1 }; base.shape.len()], base.shape.clone());
+        let (mut spans, mut shape) =
+            (vec![Span { start: Size::ZERO, step: 1 }; base.shape.len()], base.shape.clone());
         for axis in [axis, if self.below(4) == 0 { 0 } else { axis }] {
             spans[axis] =
-                Span { start: self.below(base.shape[axis]), step: 1 + usize::from(self.below(4) == 0) };
-            shape[axis] = 1 + self.below((base.shape[axis] - spans[axis].start).div_ceil(spans[axis].step));
+                Span { start: self.size_below(base.shape[axis]), step: 1 + usize::from(self.below(4) == 0) };
+            shape[axis] =
+                self.size_below((base.shape[axis] - spans[axis].start).div_ceil(spans[axis].step)) + 1;
         }
         let piece = self.like(&shape);
         slice::assign(&mut self.writer.builder, base, &piece, &spans, true)
@@ -114,17 +123,20 @@ impl Generator {
         let (mut shape, rank, kind, size) =
             (x.shape.clone(), x.shape.len(), self.below(4), 2 + self.below(3));
         let along = |axis: usize| {
-            shape[axis] =
-                if kind < 2 { (x.shape[axis] + size / 2 * 2 - size) / 2 + 1 } else { 1 + self.below(5) };
-            let lengths = [x.shape[axis], shape[axis]];
-            if kind < 2 {
-                Windows::sliding(lengths, [size, 2, size / 2, 1], false)
+            shape[axis] = if kind < 2 {
+                (x.shape[axis] + size / 2 * 2 - size) / 2 + 1
             } else {
-                Windows::adaptive(lengths)
-            }
+                *[x.shape[axis] * 2, Size::new(1 + self.below(5))].choose(&mut self.random).unwrap()
+            };
+            [x.shape[axis], shape[axis]]
         };
-        let (windows, filter) =
+        let (lengths, filter) =
             ([rank - 2, rank - 1].map(along), Filter { is_cubic: size == 2, aligns_corners: size == 3 });
+        let windows = match kind {
+            0 | 1 => lengths.map(|lengths| Windows::sliding(lengths, [size, 2, size / 2, 1], false)).to_vec(),
+            2 => Windows::adaptive(&lengths),
+            _ => Vec::new(),
+        };
         let (builder, goes_back) = (&mut self.writer.builder, self.random.random());
         let pooled = match kind {
             0 => pool::max(builder, x, &windows, &shape),

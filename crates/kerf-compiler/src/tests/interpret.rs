@@ -5,14 +5,14 @@
 
 use crate::{
     ir::{
-        Graph, Op, Product, Scalar, Value, ValueId, View,
-        strides::{Map, elements},
+        Graph, Op, Product, Scalar, Size, Sizes, Value, ValueId, View,
+        strides::{Map, hinted_elements},
     },
     kernels,
 };
 use index_vec::IndexVec;
 use kerf_core::{
-    DType, TensorLayout,
+    DType, Dims, TensorLayout,
     expr::{Binary, Bounded, Expected, Node},
     host::{decode, encode, epsilon, position, round},
     launch::{Buffers, Planned},
@@ -24,10 +24,17 @@ use kerf_nn::{Reduction, random};
 pub type Tensor = Vec<Bounded>;
 
 /// The index that `map` gives each position of `shape`, in row-major order.
-pub fn indices(shape: &[usize], map: &Map) -> Vec<usize> {
-    shape.iter().zip(&map.strides).fold(vec![map.offset], |outer, (&extent, &stride)| {
-        outer.into_iter().flat_map(|start| (0..extent).map(move |step| start + step * stride)).collect()
+pub fn indices(shape: &[Size], map: &Map) -> Vec<usize> {
+    shape.iter().zip(&map.strides).fold(vec![map.offset.hint()], |outer, (extent, stride)| {
+        outer
+            .into_iter()
+            .flat_map(|start| (0..extent.hint()).map(move |step| start + step * stride.hint()))
+            .collect()
     })
+}
+
+fn hints(shape: &[Size]) -> Dims {
+    Sizes::HINTS.all(shape)
 }
 
 struct Interpreter<'a> {
@@ -38,8 +45,9 @@ struct Interpreter<'a> {
     results: Vec<Tensor>,
 }
 
-/// The graph's outputs. External work negates its operand.
+/// The graph's outputs in the recorded call. External work negates its operand.
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
+    let graph = &graph.at(Sizes::HINTS);
     let (mut interpreter, mut outputs) =
         (Interpreter { graph, memory: IndexVec::new(), results: Vec::new() }, Vec::new());
     for ((id, value), is_needed) in graph.values.iter_enumerated().zip(graph.needed()) {
@@ -69,7 +77,8 @@ pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
                 .map(|element| as_computed(value, element))
                 .collect(),
         };
-        let mut buffer = vec![(f64::NAN, 0.0); value.layout.offset + value.layout.span(&value.shape)];
+        let mut buffer =
+            vec![(f64::NAN, 0.0); (value.layout.offset + value.layout.span(&value.shape)).hint()];
         indices(&value.shape, &value.layout)
             .into_iter()
             .zip(tensor)
@@ -143,7 +152,7 @@ fn opened(x: Bounded, indices: impl IntoIterator<Item = Bounded>) -> Bounded {
 
 /// A tensor of `value` that has each of `pieces` at its indices. Later pieces win.
 fn assembled(value: &Value, pieces: impl Iterator<Item = (Vec<usize>, Tensor)>) -> Tensor {
-    let mut buffer = vec![(f64::NAN, 0.0); value.layout.span(&value.shape)];
+    let mut buffer = vec![(f64::NAN, 0.0); value.layout.span(&value.shape).hint()];
     pieces.flat_map(|(places, piece)| places.into_iter().zip(piece)).for_each(|(place, x)| buffer[place] = x);
     indices(&value.shape, &value.layout).into_iter().map(|place| buffer[place]).collect()
 }
@@ -164,12 +173,15 @@ impl Interpreter<'_> {
     }
 
     fn compute(&self, value: &Value, operands: &[Tensor]) -> Tensor {
-        let (all, exact) = (0..value.elements(), |number: f64| (number, 0.0));
+        let (all, shape, exact) =
+            (0..value.elements().hint(), hints(&value.shape), |number: f64| (number, 0.0));
         match &value.op {
             Op::Conform | Op::Copy | Op::Part { .. } | Op::Take { .. } => operands[0].clone(),
             &Op::Scalar(Scalar::Integer(number)) => vec![exact(value.arithmetic.wrap(number.into()) as f64)],
             &Op::Scalar(Scalar::Given { place, .. }) => vec![exact(self.graph.scalars[place].into())],
             &Op::Scalar(Scalar::Known(number)) => vec![exact(number.into())],
+            &Op::Scalar(Scalar::Size(size)) => vec![exact(value.arithmetic.wrap(size.hint() as i128) as f64)],
+            &Op::Scalar(Scalar::Count(size)) => vec![exact(size.hint() as f64)],
             Op::Position => all.map(|index| exact(index as f64)).collect(),
             Op::Random => {
                 let key = std::array::from_fn(|word| (operands[0][word].0 as f32).to_bits());
@@ -193,13 +205,13 @@ impl Interpreter<'_> {
                 all.map(element).collect()
             }
             &Op::Reduce(reduction) => {
-                let mut terms = vec![Vec::new(); value.elements()];
+                let mut terms = vec![Vec::new(); all.len()];
                 let results = indices(&value.operands[0].shape, &Map::dense(&value.shape));
                 results.into_iter().zip(&operands[0]).for_each(|(result, &term)| terms[result].push(term));
                 terms.iter().map(|terms| total(value, reduction, terms)).collect()
             }
             &Op::Load { fill } => {
-                let extents = &value.operands[0].shape[value.shape.len()..];
+                let extents = &hints(&value.operands[0].shape[value.shape.len()..]);
                 let element = |index: usize| {
                     let places = || operands[1..].iter().map(|places| places[index]);
                     let inside = |outer, ((place, _), &extent): (Bounded, &usize)| {
@@ -214,6 +226,7 @@ impl Interpreter<'_> {
                 all.map(element).collect()
             }
             &Op::Sort { limit } => {
+                let limit = limit.hint();
                 let key = |&(key, _): &Bounded| {
                     if (0.0..limit as f64).contains(&key) { key as usize } else { limit }
                 };
@@ -225,10 +238,10 @@ impl Interpreter<'_> {
             &Op::Scatter(reduction) => {
                 let (keys, origins) = operands[0].split_at(operands[0].len() / 2);
                 let element = |index: usize| {
-                    let at = position(&value.shape, index);
+                    let at = position(&shape, index);
                     let named = keys.iter().zip(origins).filter(|(key, _)| key.0 as usize == at[1]);
                     let terms = named.map(|(_, origin)| {
-                        operands[1][(at[0] * keys.len() + origin.0 as usize) * value.shape[2] + at[2]]
+                        operands[1][(at[0] * keys.len() + origin.0 as usize) * shape[2] + at[2]]
                     });
                     let terms = Vec::from_iter(
                         [operands.get(2).map_or(exact(0.0), |initial| initial[index])]
@@ -244,15 +257,15 @@ impl Interpreter<'_> {
             }
             &Op::Scan(reduction) => {
                 let earlier = |index: usize| {
-                    (0..=position(&value.shape, index)[1])
-                        .map(move |back| operands[0][index - back * value.shape[2]])
+                    let step = shape[2];
+                    (0..=position(&shape, index)[1]).map(move |back| operands[0][index - back * step])
                 };
                 all.map(|index| total(value, reduction, &Vec::from_iter(earlier(index)))).collect()
             }
             Op::Cat { .. } | Op::Assign(_) | Op::Join { .. } => {
                 let (whole, mut start) = (
                     View { value: ValueId::new(0), shape: value.shape.clone(), map: value.layout.clone() },
-                    0,
+                    Size::ZERO,
                 );
                 let places = |(number, piece): (usize, &View)| {
                     let place = match &value.op {
@@ -278,7 +291,11 @@ impl Interpreter<'_> {
         else {
             unreachable!()
         };
-        let plan = kernels::attention::lower(graph, &super::h100(), options, id).unwrap();
+        let target = super::h100();
+        let plan = kernels::attention::lower(graph, options, id)
+            .at(Sizes::HINTS, &target)
+            .plan(&target.device)
+            .unwrap();
         let buffer = |view: &View| {
             to_bytes(graph[view].dtype, self.memory[view.value].iter().map(|element| element.0))
         };
@@ -299,7 +316,7 @@ impl Interpreter<'_> {
 /// The bound is what the products of the operands' sizes gain when each size grows by its own bound.
 fn product(kind: &Product, value: &Value, operands: &[Tensor]) -> Tensor {
     let [a, b, output] = [&value.operands[0].shape, &value.operands[1].shape, &value.shape]
-        .map(|shape| TensorLayout::new(DType::F64, shape));
+        .map(|shape| TensorLayout::new(DType::F64, &hints(shape)));
     let [numbers, sizes] = [|(x, _)| x, size as fn(Bounded) -> f64]
         .map(|number| [0, 1].map(|side| to_bytes(DType::F64, operands[side].iter().copied().map(number))));
     let gemm = Gemm::new(a.clone(), b.clone(), [output.clone()]).summing_batches();
@@ -311,10 +328,10 @@ fn product(kind: &Product, value: &Value, operands: &[Tensor]) -> Tensor {
         _ => Reference { gemm: &gemm, a: of_a, b: of_b, inputs: Vec::new(), scalars: &[] }.product(at),
     };
     let bounded = |index: usize| {
-        let at = position(&value.shape, index);
+        let at = position(output.shape(), index);
         let (exact, widened) = (element(&numbers, &at), element(&sizes, &at).magnitude);
         let bound = widened - exact.magnitude + (8 + exact.terms) as f64 * epsilon(DType::F32) * widened;
         (exact.sum, if bound.is_nan() { f64::INFINITY } else { bound })
     };
-    (0..elements(&value.shape)).map(bounded).collect()
+    (0..hinted_elements(&value.shape)).map(bounded).collect()
 }

@@ -8,13 +8,17 @@ mod pools;
 mod random;
 mod writer;
 
-use crate::{Stage, Target, compile, pass_names};
+use crate::{Stage, Target, compile, ir::Sizes, pass_names};
 use interpret::{Tensor, interpret};
 use kerf_core::{Device, host::seeds};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rayon::prelude::*;
 
 /// A count of random graphs, or a range of seeds such as `100..150`.
 const SEEDS: &str = "KERF_TEST_PASSES";
+
+/// The calls at other sizes that a program is tried on.
+const OTHER_CALLS: usize = 2;
 
 fn h100() -> Target {
     Target::new(Device::nvidia(90, 132), 512)
@@ -56,34 +60,65 @@ struct Reach {
     /// The elements whose bound would show an error of a tenth.
     tight: usize,
     fused_attention: usize,
+    /// The calls at other sizes that the program served.
+    other_calls: usize,
 }
 
 fn check(seed: u64) -> Reach {
-    let (target, (graph, inputs)) = (target(seed), random::graph(seed));
-    let (expected, mut stages) = (interpret(&graph, &inputs), Vec::new());
-    let mut last_graph = graph.clone();
-    let observe = |pass, stage: Stage| {
-        let outcome = stage.check().and_then(|()| match stage {
-            Stage::Graph(graph) => {
-                last_graph = graph.clone();
-                compare(&interpret(graph, &inputs), &expected)
+    let (target, mut stages) = (target(seed), Vec::new());
+    let place = format!("{SEEDS}={seed}..{}", seed + 1);
+    let ((graph, last_graph, program, expected), class) = kerf_size::record(&random::EXTENTS, |extents| {
+        let graph = random::graph(seed, extents);
+        let inputs = random::inputs(seed, &graph.at(Sizes::HINTS));
+        let (expected, mut last_graph) = (interpret(&graph, &inputs), graph.clone());
+        let observe = |pass, stage: Stage| {
+            let outcome = stage.check().and_then(|()| match stage {
+                Stage::Graph(graph) => {
+                    last_graph = graph.clone();
+                    compare(&interpret(graph, &inputs), &expected)
+                }
+                Stage::Partition(_) => Ok(()),
+                Stage::Program(program) => compare(
+                    &machine::run(program, &last_graph, Sizes::HINTS, &target, &inputs).unwrap(),
+                    &expected,
+                ),
+            });
+            if let Err(fault) = outcome {
+                panic!("{place}: after {pass}, {fault}\n{graph}\n{last_graph}\n{stage}");
             }
-            Stage::Partition(_) => Ok(()),
-            Stage::Program(program) => compare(&machine::run(program, &last_graph, &inputs), &expected),
-        });
-        if let Err(fault) = outcome {
-            panic!("{SEEDS}={seed}..{}: after {pass}, {fault}\n{graph}\n{last_graph}\n{stage}", seed + 1);
-        }
-        stages.push(pass);
-    };
-    let program =
-        compile(graph.clone(), &target, observe).unwrap_or_else(|refusal| panic!("seed {seed}: {refusal}"));
+            stages.push(pass);
+        };
+        let program =
+            compile(graph.clone(), &target, observe).unwrap_or_else(|refusal| panic!("{place}: {refusal}"));
+        (graph, last_graph, program, expected)
+    });
     assert_eq!(stages, pass_names());
+
+    // Small numbers often make two sizes equal that were not, which no guard notices.
+    let (mut random, mut other_calls) = (StdRng::seed_from_u64(seed), 0);
+    for _ in 0..100 {
+        let mut extents = random::EXTENTS
+            .map(|extent| if extent > 1 && random.random() { random.random_range(2..=12) } else { extent });
+        extents[2] = extents[1];
+        let Some(sizes) = class.at(&extents).ok().filter(|_| other_calls < OTHER_CALLS) else { continue };
+        let (recorded, graph) = (&graph, graph.at(&sizes));
+        let is_other = graph.values.iter().zip(&recorded.values).any(|(new, old)| new.shape != old.shape);
+        if !is_other || graph.values.iter().any(|value| value.elements() > 10_000) {
+            continue;
+        }
+        let inputs = random::inputs(seed, &graph);
+        let Ok(found) = machine::run(&program, &last_graph, &sizes, &target, &inputs) else { continue };
+        if let Err(fault) = compare(&found, &interpret(&graph, &inputs)) {
+            panic!("{place}: at {extents:?}, {fault}\n{graph}\n{last_graph}\n{program}");
+        }
+        other_calls += 1;
+    }
     let is_tight = |&&(value, bound): &&(f64, f64)| value.is_finite() && bound <= 0.1 * value.abs().max(0.1);
     Reach {
         elements: expected.iter().map(Vec::len).sum(),
         tight: expected.iter().flatten().filter(is_tight).count(),
         fused_attention: program.steps.iter().filter(|step| step.kind == "attention").count(),
+        other_calls,
     }
 }
 
@@ -91,13 +126,20 @@ fn check(seed: u64) -> Reach {
 fn random_graphs_keep_their_values_through_every_pass() {
     let reaches: Vec<_> = seeds(SEEDS, 0..600).into_par_iter().map(check).collect();
     let sum = |count: fn(&Reach) -> usize| reaches.iter().map(count).sum::<usize>();
-    let [elements, tight, fused] =
-        [sum(|reach| reach.elements), sum(|reach| reach.tight), sum(|reach| reach.fused_attention)];
+    let [elements, tight, fused, others] = [
+        sum(|reach| reach.elements),
+        sum(|reach| reach.tight),
+        sum(|reach| reach.fused_attention),
+        sum(|reach| reach.other_calls),
+    ];
     println!(
-        "{} graphs, {elements} elements, {tight} with tight bounds, {fused} fused attentions",
+        "{} graphs, {elements} elements, {tight} with tight bounds, {fused} fused attentions, {others} other calls",
         reaches.len()
     );
-    assert!(reaches.len() < 100 || (4 * tight > 3 * elements && 20 * fused > reaches.len()));
+    assert!(
+        reaches.len() < 100
+            || (4 * tight > 3 * elements && 20 * fused > reaches.len() && others > reaches.len())
+    );
 }
 
 #[test]
@@ -105,7 +147,7 @@ fn the_comparison_finds_a_wrong_rewrite() {
     let outputs = |factor: f32| {
         let mut writer = writer::Writer::new(kerf_core::DType::BF16);
         let x = writer.input(&[3]);
-        let factor = writer.scalar(factor, &[3]);
+        let factor = writer.scalar(factor, &x.shape);
         let product = writer.builder.binary(kerf_core::expr::Binary::Mul, &x, &factor);
         writer.output(&product);
         interpret(&writer.finish(), &[vec![(1.5, 0.0); 3]])

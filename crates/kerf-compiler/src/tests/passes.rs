@@ -5,7 +5,10 @@
 use super::{h100, writer::Writer};
 use crate::{
     GRAPH_PASSES, Stage, compile,
-    ir::{Attention, Geometry, Graph, Op, Order, Span, Value, View, strides::Map},
+    ir::{
+        Attention, Geometry, Graph, Op, Order, Size, Span, Value, View,
+        strides::{Map, constant},
+    },
     ops::{self, Fold},
 };
 use kerf_core::{
@@ -66,7 +69,10 @@ fn simplify_merges_equal_values_and_drops_a_factor_of_one() {
 
 fn with_indices(write: impl FnOnce(&mut Writer, &View, &View) -> View) -> Graph {
     let mut writer = Writer::new(DType::F32);
-    let (x, index) = (writer.input(&[4, 9]), writer.input_as(DType::I32, &[4, 1], Map::dense(&[4, 1])));
+    let (x, index) = (
+        writer.input(&[4, 9]),
+        writer.input_as(DType::I32, &constant(&[4, 1]), Map::dense(&constant(&[4, 1]))),
+    );
     let result = write(&mut writer, &x, &index);
     writer.output(&result);
     writer.finish()
@@ -100,9 +106,9 @@ fn attention_replaces_five_matmuls_by_two_kernels() {
 #[test]
 fn simplify_makes_one_cat_of_the_gradients_of_slices() {
     let graph = graph(BF16, [&[4, 8]; 3], |writer, pieces| {
-        let zeros = writer.builder.constant(0.0, &[4, 24]);
+        let zeros = writer.builder.constant(0.0, &constant(&[4, 24]));
         let [first, second, third] = [0, 1, 2].map(|part| {
-            let spans = [0, 8 * part].map(|start| Span { start, step: 1 });
+            let spans = [0, 8 * part].map(|start| Span { start: Size::new(start), step: 1 });
             ops::slice::assign(&mut writer.builder, &zeros, &pieces[part], &spans, true)
         });
         let some = writer.binary(Binary::Add, &third, &first);
@@ -114,7 +120,7 @@ fn simplify_makes_one_cat_of_the_gradients_of_slices() {
 #[test]
 fn causal_replaces_a_triangle_of_minus_infinities() {
     let graph = graph(BF16, [&[1, 2, 8, 16]; 3], |writer, [query, key, value]| {
-        let (builder, scores) = (&mut writer.builder, [1, 2, 8, 8]);
+        let (builder, scores) = (&mut writer.builder, constant(&[1, 2, 8, 8]));
         let [queries, keys] = [2, 3].map(|axis| builder.position(&scores, axis));
         let is_future =
             builder.with_dtype(DType::U8, |builder| builder.binary(Binary::Less, &queries, &keys));
@@ -156,8 +162,10 @@ fn batch_sums_lengthens_k() {
 #[test]
 fn legalize_hides_a_zero_from_the_driver() {
     let graph = with_indices(|writer, x, index| {
-        let (loaded, zeros) =
-            (ops::index::gather(&mut writer.builder, x, index, 1), writer.builder.constant(0.0, &[4, 1]));
+        let (loaded, zeros) = (
+            ops::index::gather(&mut writer.builder, x, index, 1),
+            writer.builder.constant(0.0, &index.shape),
+        );
         writer.binary(Binary::Mul, &loaded, &zeros)
     });
     check("legalize", "legalize", graph);
@@ -197,11 +205,11 @@ fn layout_keeps_channels_last_through_a_group_norm() {
             padding: vec![(0, 0)],
             groups: 1,
         };
-        let image = ops::convolution(&mut writer.builder, &geometry, &operands, None, &[2, 8, 5]);
-        let groups = writer.builder.reshape(&image, &[2, 2, 20]);
+        let image = ops::convolution(&mut writer.builder, &geometry, &operands, None, &operands[0].shape);
+        let groups = writer.builder.reshape(&image, &constant(&[2, 2, 20]));
         let largest = writer.fold(Fold::Sum, &groups, &[2]);
         let centred = writer.binary(Binary::Sub, &groups, &largest);
-        writer.builder.reshape(&centred, &[2, 8, 5])
+        writer.builder.reshape(&centred, &image.shape)
     });
     check("layout-image", "layout", graph);
 }
@@ -274,10 +282,13 @@ fn the_checker_names_the_value_and_the_rule() {
         graph.check().unwrap_err()
     };
     assert_eq!(
-        broken(|value| value.operands[0].map.offset = 1),
+        broken(|value| value.operands[0].map.offset = Size::ONE),
         "v1 breaks the rule that a view stays inside its value"
     );
     assert!(broken(|value| value.operands[0].value += 1).ends_with("operands come first"));
-    assert!(broken(|value| value.layout.strides[0] = 4).ends_with("each element has a place of its own"));
+    assert!(
+        broken(|value| value.layout.strides[0] = Size::new(4))
+            .ends_with("each element has a place of its own")
+    );
     assert!(broken(|value| value.op = Op::Scatter(None)).ends_with("the operands fit the operation"));
 }

@@ -2,12 +2,12 @@
 
 use super::{interpret::interpret, writer::Writer};
 use crate::{
-    ir::{Builder, View},
+    ir::{Builder, Size, View, strides::constant},
     ops::pool::{self, Windows},
 };
 use kerf_core::{DType, host::position};
 
-type Function = fn(&mut Builder, &View, &[Windows], &[usize]) -> View;
+type Function = fn(&mut Builder, &View, &[Windows], &[Size]) -> View;
 
 fn lengths_up_to<const N: usize>(limits: [usize; N]) -> impl Iterator<Item = [usize; N]> {
     (0..limits.iter().product())
@@ -18,7 +18,8 @@ fn lengths_up_to<const N: usize>(limits: [usize; N]) -> impl Iterator<Item = [us
 fn matrix(function: Function, windows: &Windows, [from, to]: [usize; 2]) -> Vec<f64> {
     let mut writer = Writer::new(DType::F32);
     let identity = writer.input(&[from, from]);
-    let result = function(&mut writer.builder, &identity, std::slice::from_ref(windows), &[from, to]);
+    let result =
+        function(&mut writer.builder, &identity, std::slice::from_ref(windows), &constant(&[from, to]));
     writer.output(&result);
     let identity = (0..from * from).map(|place| (f64::from(place % (from + 1) == 0), 0.0)).collect();
     interpret(&writer.finish(), &[identity]).remove(0).into_iter().map(|(value, _)| value).collect()
@@ -38,7 +39,8 @@ fn sliding_windows() {
             let room = input + 2 * padding - size;
             for (last, counts_padding) in [(room / stride, false), (room.div_ceil(stride), true)] {
                 let lengths = [input, last + 1];
-                let windows = Windows::sliding(lengths, [size, stride, padding, 1], counts_padding);
+                let windows =
+                    Windows::sliding(lengths.map(Size::new), [size, stride, padding, 1], counts_padding);
                 assert_transposed(&windows, lengths);
             }
         }
@@ -48,9 +50,12 @@ fn sliding_windows() {
 #[test]
 fn adaptive_and_nearest_windows() {
     for lengths in lengths_up_to([11, 11]) {
-        for windows in
-            [Windows::adaptive(lengths), Windows::nearest(lengths, false), Windows::nearest(lengths, true)]
-        {
+        let sizes = lengths.map(Size::new);
+        for windows in [
+            Windows::adaptive(&[sizes]).remove(0),
+            Windows::nearest(sizes, false),
+            Windows::nearest(sizes, true),
+        ] {
             assert_transposed(&windows, lengths);
         }
     }

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     ir::{
-        Geometry, Graph, Order, View,
-        strides::{Map, elements, long_axes},
+        Geometry, Graph, Op, Order, Shape, Size, View,
+        strides::{Map, constant, elements, hinted_elements, long_axes},
     },
     ops::{self, Fold},
 };
@@ -26,11 +26,13 @@ use rand::{
 /// Inputs come first in a graph, so each one's shape is settled only later, by a view of this many elements.
 const POOL: usize = 720;
 const MAX_ELEMENTS: usize = 600;
-const EXTENTS: [usize; 8] = [1, 2, 2, 3, 4, 6, 8, 9];
+/// The arguments of a graph in its recorded call.
+pub const EXTENTS: [usize; 8] = [1, 2, 2, 3, 4, 6, 8, 9];
 
 pub(super) struct Generator {
     pub random: StdRng,
     pub writer: Writer,
+    extents: Vec<Size>,
     /// Tensors of floats. Later ones are picked more often.
     tensors: Vec<View>,
     /// Inputs that are read through views of any shape: floats, zeros and ones, and a random key.
@@ -39,27 +41,35 @@ pub(super) struct Generator {
     key: View,
 }
 
-pub fn graph(seed: u64) -> (Graph, Vec<Tensor>) {
+/// The numbers of the inputs of a graph whose sizes are constants.
+pub fn inputs(seed: u64, graph: &Graph) -> Vec<Tensor> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let inputs = graph.values.iter().enumerate().filter_map(|(place, value)| {
+        let Op::Input(input) = &value.op else { return None };
+        let mut number = |_| match place {
+            1 => random.random_range(0..2).into(),
+            2 => random.random::<f32>().into(),
+            // Both 16-bit types hold these exactly.
+            _ => f64::from(random.random_range(-96..=96)) / 64.0,
+        };
+        let layout = input.layout.as_ref().unwrap();
+        let buffer = Vec::from_iter((0..layout.span(&value.shape).hint()).map(&mut number));
+        Some(indices(&value.shape, layout).into_iter().map(|index| (buffer[index], 0.0)).collect())
+    });
+    inputs.collect()
+}
+
+/// `extents` stand for [`EXTENTS`].
+pub fn graph(seed: u64, extents: &[Size]) -> Graph {
     let mut random = StdRng::seed_from_u64(seed);
     let dtype = *[DType::F32, DType::BF16, DType::F16].choose(&mut random).unwrap();
-    let (mut writer, mut inputs) = (Writer::new(dtype), Vec::new());
-    let mut input =
-        |random: &mut StdRng, dtype, shape: &[usize], layout: Map, number: fn(&mut StdRng) -> f64| {
-            let buffer: Vec<_> = (0..layout.span(shape)).map(|_| (number(random), 0.0)).collect();
-            inputs.push(indices(shape, &layout).into_iter().map(|index| buffer[index]).collect());
-            writer.input_as(dtype, shape, layout)
-        };
-    // Both 16-bit types hold these exactly.
-    let float: fn(&mut StdRng) -> f64 = |random| f64::from(random.random_range(-96..=96)) / 64.0;
-    let floats = input(&mut random, dtype, &[POOL], Map::dense(&[POOL]), float);
-    let bits = input(&mut random, DType::I32, &[POOL], Map::dense(&[POOL]), |random| {
-        random.random_range(0..2).into()
-    });
-    let key = input(&mut random, DType::F32, &[KEY_WORDS], Map::dense(&[KEY_WORDS]), |random| {
-        random.random::<f32>().into()
-    });
+    let mut writer = Writer::new(dtype);
+    let [floats, bits, key] =
+        [(dtype, POOL), (DType::I32, POOL), (DType::F32, KEY_WORDS)].map(|(dtype, length)| {
+            writer.input_as(dtype, &constant(&[length]), Map::dense(&constant(&[length])))
+        });
     let strided = |_| {
-        let shape = shape(&mut random);
+        let shape = shape(&mut random, extents);
         let mut order = long_axes(&shape);
         order.shuffle(&mut random);
         let layout = match random.random_range(0..4) {
@@ -68,29 +78,30 @@ pub fn graph(seed: u64) -> (Graph, Vec<Tensor>) {
             2 => Map::in_order(&shape, &order),
             _ => Map::in_order(&shape, &order[order.len().min(1)..]),
         };
-        input(&mut random, dtype, &shape, layout, float)
+        writer.input_as(dtype, &shape, layout)
     };
     let tensors: Vec<_> = (0..2).map(strided).collect();
     writer.give_up(&tensors[1]);
 
-    let mut generator = Generator { random, writer, tensors, floats, bits, key };
+    let mut generator = Generator { random, writer, extents: extents.to_vec(), tensors, floats, bits, key };
     for _ in 0..generator.random.random_range(1..24) {
         let mut tensor = generator.operation();
         if generator.random.random_ratio(1, 5) {
             tensor = generator.writer.output(&tensor);
         }
-        generator.tensors.extend((elements(&tensor.shape) <= MAX_ELEMENTS).then_some(tensor));
+        generator.tensors.extend((hinted_elements(&tensor.shape) <= MAX_ELEMENTS).then_some(tensor));
     }
     let last = generator.tensors.last().unwrap().clone();
     generator.writer.output(&last);
     let outputs_share_allocations = generator.random.random();
-    (Graph { outputs_share_allocations, ..generator.writer.finish() }, inputs)
+    Graph { outputs_share_allocations, ..generator.writer.finish() }
 }
 
-fn shape(random: &mut StdRng) -> Dims {
+fn shape(random: &mut StdRng, extents: &[Size]) -> Shape {
     loop {
-        let shape: Dims = (0..random.random_range(2..=4)).map(|_| *EXTENTS.choose(random).unwrap()).collect();
-        if elements(&shape) <= MAX_ELEMENTS / 2 {
+        let shape: Shape =
+            (0..random.random_range(2..=4)).map(|_| *extents.choose(random).unwrap()).collect();
+        if hinted_elements(&shape) <= MAX_ELEMENTS / 2 {
             return shape;
         }
     }
@@ -101,20 +112,24 @@ impl Generator {
         self.random.random_range(0..limit)
     }
 
-    fn extent(&mut self) -> usize {
-        *EXTENTS.choose(&mut self.random).unwrap()
+    pub fn extent(&mut self) -> Size {
+        *self.extents.choose(&mut self.random).unwrap()
+    }
+
+    pub fn size_below(&mut self, limit: Size) -> Size {
+        Some(self.extent() - 1).filter(|&size| size < limit).unwrap_or(limit / 2)
     }
 
     /// A part of a pool. It is broadcast along outer axes where the pool is too small.
-    pub fn part(&mut self, pool: View, shape: &[usize]) -> View {
+    pub fn part(&mut self, pool: View, shape: &[Size]) -> View {
         let first = (0..shape.len()).find(|&axis| elements(&shape[axis..]) <= POOL).unwrap();
         let count = elements(&shape[first..]);
-        let start = self.below((POOL - count) / 8 + 1) * 8;
+        let start = (Size::new(POOL) - count).min(self.below(POOL)) / 8 * 8;
         pool.narrow(0, start, count, 1).reshape(&shape[first..]).unwrap().expand(shape)
     }
 
     /// An earlier tensor of `shape` if there is one, or else a new one, perhaps broadcast.
-    pub fn like(&mut self, shape: &[usize]) -> View {
+    pub fn like(&mut self, shape: &[Size]) -> View {
         let fitting: Vec<_> =
             self.tensors.iter().filter(|tensor| tensor.shape[..] == *shape).cloned().collect();
         match fitting.choose(&mut self.random) {
@@ -123,8 +138,8 @@ impl Generator {
                 self.writer.builder.constant(self.random.random_range(0..3) as f32, shape)
             }
             _ => {
-                let distinct: Dims =
-                    shape.iter().map(|&extent| if self.below(4) == 0 { 1 } else { extent }).collect();
+                let distinct: Shape =
+                    shape.iter().map(|&extent| if self.below(4) == 0 { Size::ONE } else { extent }).collect();
                 self.part(self.floats.clone(), &distinct).expand(shape)
             }
         }
@@ -194,8 +209,8 @@ impl Generator {
                 x.permute(&axes)
             }
             2 => {
-                let (start, step) = (self.below(extent), 1 + self.below(2));
-                let length = 1 + self.below((extent - start).div_ceil(step));
+                let (start, step) = (self.size_below(extent), 1 + self.below(2));
+                let length = self.size_below((extent - start).div_ceil(step)) + 1;
                 x.narrow(axis, start, length, step)
             }
             3 => {
@@ -206,10 +221,18 @@ impl Generator {
                 let (mut rest, new_rank) = (elements(&shape), 2 + self.below(3));
                 shape.clear();
                 for _ in 1..new_rank {
-                    let divisors: Vec<_> =
-                        (1..=rest.min(24)).filter(|&part| rest.is_multiple_of(part)).collect();
-                    shape.push(*divisors.choose(&mut self.random).unwrap());
-                    rest /= shape[shape.len() - 1];
+                    let parts = x
+                        .shape
+                        .iter()
+                        .flat_map(|&part| [part, part * x.shape[0], part / 2])
+                        .chain([Size::ONE]);
+                    let divisors = Vec::from_iter(
+                        parts.filter(|part| part.hint() > 0 && rest.hint().is_multiple_of(part.hint())),
+                    );
+                    let part = *divisors.choose(&mut self.random).unwrap();
+                    assert!(rest % part == 0);
+                    shape.push(part);
+                    rest = rest / part;
                 }
                 shape.push(rest);
                 self.writer.builder.reshape(&x, &shape)
@@ -230,7 +253,7 @@ impl Generator {
         let (rank, mut shape) = (x.shape.len(), x.shape.clone());
         (shape[rank - 2], shape[rank - 1]) = (shape[rank - 1], self.extent());
         if self.random.random() {
-            shape[..rank - 2].fill(1);
+            shape[..rank - 2].fill(Size::ONE);
         }
         let weights = self.like(&shape);
         let product = self.writer.matmul(x, &weights);
@@ -251,8 +274,8 @@ impl Generator {
             padding,
             groups: 1,
         };
-        let weights =
-            self.part(self.floats.clone(), &[&[channels, x.shape[1]][..], &vec![taps; axes]].concat());
+        let weights = self
+            .part(self.floats.clone(), &[&[channels, x.shape[1]][..], &vec![Size::new(taps); axes]].concat());
         let (bias, mut shape) =
             (self.random.random::<bool>().then(|| self.like(&[channels])), x.shape.clone());
         shape[1] = channels;
@@ -264,7 +287,7 @@ impl Generator {
 
     fn attention(&mut self, query: &View) -> View {
         let (rank, mut shape) = (query.shape.len(), query.shape.clone());
-        shape[rank - 2] = 1 + self.extent();
+        shape[rank - 2] = self.extent() + 1;
         let (key, value, gradient) = (self.like(&shape), self.like(&shape), self.like(&query.shape));
         let [query, key, value, gradient] = [query, &key, &value, &gradient]
             .map(|x| self.writer.builder.storable(x, self.writer.builder.dtype));

@@ -1,11 +1,14 @@
 //! Writing graphs as an importer does.
 
 use crate::{
-    ir::{Builder, Effect, External, Graph, Handover, Input, Op, Order, Product, Scalar, View, strides::Map},
+    ir::{
+        Builder, Effect, External, Graph, Handover, Input, Op, Order, Product, Scalar, Shape, Size, View,
+        strides::{Map, constant},
+    },
     ops::{self, Fold},
 };
 use kerf_core::{
-    DType, Dims,
+    DType,
     expr::{Binary, Unary},
 };
 use std::sync::Arc;
@@ -26,12 +29,12 @@ impl Writer {
     }
 
     pub fn input(&mut self, shape: &[usize]) -> View {
-        self.input_as(self.builder.dtype, shape, Map::dense(shape))
+        self.input_as(self.builder.dtype, &constant(shape), Map::dense(&constant(shape)))
     }
 
-    pub fn input_as(&mut self, dtype: DType, shape: &[usize], layout: Map) -> View {
+    pub fn input_as(&mut self, dtype: DType, shape: &[Size], layout: Map) -> View {
         self.owners += 1;
-        let bytes = layout.layout(dtype, shape).buffer_bytes();
+        let bytes = layout.layout(dtype, shape).bytes();
         let op = Op::Input(Input { layout: Some(layout), bytes, owner: Some(self.owners) });
         self.builder.with_dtype(dtype, |builder| builder.add(op, [], shape))
     }
@@ -61,7 +64,7 @@ impl Writer {
         self.builder.result(&work, self.builder.dtype, &x.shape, None)
     }
 
-    pub fn scalar(&mut self, value: f32, shape: &[usize]) -> View {
+    pub fn scalar(&mut self, value: f32, shape: &[Size]) -> View {
         self.scalars.push(value);
         let scalar = Scalar::Given { place: self.scalars.len() - 1, is_subnormal: false };
         self.builder.with_dtype(DType::F32, |builder| builder.scalar(scalar, shape))
@@ -79,12 +82,12 @@ impl Writer {
 
     pub fn fold(&mut self, fold: Fold, x: &View, axes: &[usize]) -> View {
         let (mut shape, dtype) = (x.shape.clone(), self.builder.dtype);
-        axes.iter().for_each(|&axis| shape[axis] = 1);
+        axes.iter().for_each(|&axis| shape[axis] = Size::ONE);
         ops::fold(&mut self.builder, fold, x, dtype, &shape)
     }
 
     pub fn matmul(&mut self, a: &View, b: &View) -> View {
-        let mut shape: Dims = a.shape.iter().zip(&b.shape).map(|(&of_a, &of_b)| of_a.max(of_b)).collect();
+        let mut shape: Shape = a.shape.iter().zip(&b.shape).map(|(&of_a, &of_b)| of_a.max(of_b)).collect();
         let rank = shape.len();
         (shape[rank - 2], shape[rank - 1]) = (a.shape[rank - 2], b.shape[rank - 1]);
         let operands = [a, b].map(|operand| self.builder.storable(operand, self.builder.dtype));

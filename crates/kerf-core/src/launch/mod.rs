@@ -1,6 +1,7 @@
 //! Launching kernels.
 
 mod group;
+mod in_turn;
 mod planned;
 mod queue;
 mod thread;
@@ -8,6 +9,7 @@ mod unwritten;
 
 pub use crate::compile::kernel::Kernel;
 pub use group::Group;
+pub use in_turn::InTurn;
 pub use planned::{Buffers, HostBuffers, Planned, Sizes, load};
 pub use queue::Queue;
 pub use thread::{DeviceThread, send_to};

@@ -95,6 +95,11 @@ pub trait Planned: Send + Sync {
         if fits { Ok(()) } else { Err(Failure::Buffers) }
     }
 
+    /// Whether all its kernels have run on `client`, so that it needs no [first launch](Self::load).
+    fn is_loaded(&self, client: &Client) -> bool {
+        compile::are_loaded(client, &self.kernels(client))
+    }
+
     /// Starts to compile the kernels in the background, where that can be done.
     fn compile_ahead(&self, client: &Client, urgency: Urgency) {
         compile::start(client, || self.kernels(client), urgency);
@@ -114,7 +119,7 @@ pub trait Planned: Send + Sync {
 
 /// Queues a plan's first launch. If one of its kernels is new, this waits to hear that it was queued.
 pub fn load(plan: &(impl Planned + ?Sized), client: &Client, buffers: &Buffers) -> Result<(), Failure> {
-    if compile::are_loaded(client, &plan.kernels(client)) {
+    if plan.is_loaded(client) {
         return plan.run(client, buffers);
     }
     plan.check(client, buffers)?;

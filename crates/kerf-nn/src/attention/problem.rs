@@ -77,6 +77,9 @@ impl Hash for Number {
 }
 
 impl Attention {
+    /// The f32 of each query's [statistics](Self::statistics).
+    pub const STATISTICS: usize = statistics::WIDTH;
+
     /// Forward, with a scale of one over the root of the queries' size.
     pub fn new(query: TensorLayout, key: TensorLayout, value: TensorLayout, output: TensorLayout) -> Self {
         let size = query.shape().last().copied().unwrap_or(1);

@@ -6,7 +6,10 @@ use super::{
     reader::{Evidence, Reader},
 };
 use crate::{
-    ir::{Attention, Builder, Graph, Op, Product, Stored, Value, ValueId, View, rewrite, strides::elements},
+    ir::{
+        Attention, Builder, Graph, Op, Product, Size, Stored, Value, ValueId, View, rewrite,
+        strides::elements,
+    },
     ops::AttentionCall,
     target::Target,
 };
@@ -75,7 +78,7 @@ pub fn run(graph: &Graph, target: &Target) -> Graph {
 
 impl Finder<'_> {
     /// The product of `operands`, which has `shape`, if it is a result of attention.
-    fn matmul(&mut self, builder: &mut Builder, operands: &[View; 2], shape: &[usize]) -> Option<View> {
+    fn matmul(&mut self, builder: &mut Builder, operands: &[View; 2], shape: &[Size]) -> Option<View> {
         self.gradient(builder, operands, shape).or_else(|| {
             let (sum, product) = softmax_behind(&builder.graph, &operands[0])?;
             let outcome = self.forward(builder, operands, shape, product);
@@ -107,7 +110,7 @@ impl Finder<'_> {
         &mut self,
         builder: &mut Builder,
         operands: &[View; 2],
-        shape: &[usize],
+        shape: &[Size],
         product: ValueId,
     ) -> Result<View, Stored> {
         let ([scores, values], dtype) = (operands, builder.dtype);
@@ -137,7 +140,7 @@ impl Finder<'_> {
         Ok(output)
     }
 
-    fn gradient(&mut self, builder: &mut Builder, operands: &[View; 2], shape: &[usize]) -> Option<View> {
+    fn gradient(&mut self, builder: &mut Builder, operands: &[View; 2], shape: &[Size]) -> Option<View> {
         let mut reader = Reader::new(&builder.graph, builder.dtype);
         let fits = |found: &&mut Found| {
             let scores = &found.operands[0].shape;
@@ -167,7 +170,7 @@ impl Finder<'_> {
 }
 
 /// The kernel for `weights` of this shape.
-fn call(builder: &mut Builder, shape: &[usize], weights: &Weights, values: &View) -> AttentionCall {
+fn call(builder: &mut Builder, shape: &[Size], weights: &Weights, values: &View) -> AttentionCall {
     let (scores, [query, keys], dropout) =
         (&weights.scores, &weights.scores.operands, weights.dropout.as_ref());
     let biases = scores.biases.iter().map(|(bias, _)| bias.clone());

@@ -1,6 +1,6 @@
 //! Reading values as formulas, with this call's scalars for numbers.
 
-use crate::ir::{Graph, Op, Product, Scalar, View};
+use crate::ir::{Graph, Op, Product, Scalar, Size, View};
 use kerf_core::{
     DType,
     expr::{Binary, Node, Unary},
@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
         self.evidence.origins.push(value.origin);
         let mut rows = view.shape.clone();
         if let Some(length) = rows.last_mut() {
-            *length = 1;
+            *length = Size::ONE;
         }
         match (&value.op, &value.operands[..]) {
             (&Op::Scalar(scalar), _) => Formula::Number(self.value_of(scalar)),
@@ -141,8 +141,8 @@ impl<'a> Reader<'a> {
     fn value_of(&mut self, scalar: Scalar) -> f32 {
         match scalar {
             Scalar::Known(number) => number,
-            // No formula of attention has an integer, and this equals nothing.
-            Scalar::GivenInteger { .. } | Scalar::Integer(_) => f32::NAN,
+            // No formula of attention has an integer or a size, and this equals nothing.
+            Scalar::GivenInteger { .. } | Scalar::Integer(_) | Scalar::Size(_) | Scalar::Count(_) => f32::NAN,
             Scalar::Given { place, .. } => {
                 self.evidence.scalars.push(place);
                 self.graph.scalars[place]

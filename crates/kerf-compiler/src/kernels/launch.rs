@@ -1,0 +1,91 @@
+//! A launch of any kind: for a class of calls, for one call, and with its plan.
+
+use super::{
+    attention::Flash, convolution, epilogue::Parts, gemm::Matmul, refusal::Refusal, rows::Rows,
+    scatter::Tensors,
+};
+use crate::{
+    ir::{Geometry, Size, Sizes},
+    target::Target,
+};
+use kerf_core::{
+    Device,
+    launch::{InTurn, Planned},
+};
+use kerf_gemm::{Convolution, Gemm, GroupedGemm};
+use kerf_nn::{Reduction, Scan, Scatter, Slots, Sort, attention::Attention};
+use std::sync::Arc;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Launch {
+    /// Several of these two kinds may share a launch.
+    Gemm(Vec<Matmul>),
+    Rows(Vec<Rows>),
+    Convolution(Parts, Arc<Geometry>),
+    Attention(Flash),
+    /// With its limit.
+    Sort(Tensors, Size),
+    Scatter(Tensors, Option<Reduction>),
+    Scan(Tensors, Reduction),
+}
+
+/// A launch at one call's sizes. Equal problems have equal plans.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Problem {
+    Gemm(Vec<Gemm>),
+    Rows(Vec<kerf_nn::Problem>),
+    Convolution(Box<Convolution>),
+    Attention(Box<Attention>),
+    Sort(Box<Sort>),
+    Scatter(Box<Scatter>),
+    Scan(Box<Scan>),
+}
+
+impl Launch {
+    pub fn at(&self, sizes: &Sizes, target: &Target) -> Result<Problem, Refusal> {
+        let device = target.device;
+        Ok(match self {
+            Self::Gemm(members) => {
+                Problem::Gemm(members.iter().map(|matmul| matmul.at(sizes, target)).collect())
+            }
+            Self::Rows(members) => {
+                Problem::Rows(members.iter().map(|rows| rows.at(sizes, &device)).collect::<Result<_, _>>()?)
+            }
+            Self::Convolution(parts, geometry) => {
+                Problem::Convolution(convolution::at(parts, geometry, sizes, target).into())
+            }
+            Self::Attention(flash) => Problem::Attention(flash.at(sizes, target).into()),
+            Self::Sort(tensors, limit) => Problem::Sort(tensors.sort(*limit, sizes, device)?.into()),
+            Self::Scatter(tensors, reduction) => {
+                Problem::Scatter(tensors.scatter(*reduction, sizes, device)?.into())
+            }
+            Self::Scan(tensors, reduction) => Problem::Scan(tensors.scan(*reduction, sizes, device)?.into()),
+        })
+    }
+}
+
+impl Problem {
+    pub fn plan(&self, device: &Device) -> Result<Box<dyn Planned>, Refusal> {
+        Ok(match self {
+            Self::Gemm(members) => match &members[..] {
+                [gemm] => Box::new(gemm.plan(device)?),
+                _ => Box::new(GroupedGemm::new(members.iter().cloned()).plan(device)?),
+            },
+            Self::Rows(members) => {
+                let plans = members.iter().map(|problem| problem.plan(device).map(Arc::new));
+                let plans = plans.collect::<Result<Vec<_>, _>>()?;
+                // At other sizes than the recorded ones, the members may need different kernels.
+                if plans[1..].iter().all(|plan| plan.identity() == plans[0].identity()) {
+                    Box::new(Slots(plans))
+                } else {
+                    Box::new(InTurn(plans.into_iter().map(|plan| Slots(vec![plan])).collect()))
+                }
+            }
+            Self::Convolution(convolution) => Box::new(convolution.plan(device)?),
+            Self::Attention(attention) => Box::new(attention.plan(device)?),
+            Self::Sort(sort) => sort.clone(),
+            Self::Scatter(scatter) => scatter.clone(),
+            Self::Scan(scan) => scan.clone(),
+        })
+    }
+}
