@@ -9,7 +9,8 @@ const MAX_TOKENS: usize = 1 << 28;
 
 pub fn check(attention: &Attention, device: &Device) -> Result<(), Error> {
     let (inputs, outputs) = (attention.inputs(), attention.outputs());
-    let optional = attention.masks.iter().chain(&attention.bias).chain(attention.gradients.iter().flatten());
+    let optional =
+        attention.restrictions().chain(attention.gradients.iter().flatten()).chain(&attention.bias_gradient);
     for tensor in attention.operands.iter().chain([&attention.output]).chain(optional) {
         let (shape, strides) = (tensor.shape(), tensor.strides());
         ensure(shape.len() == 4 && strides.len() == 4, || {
@@ -65,7 +66,8 @@ fn bindings(attention: &Attention) -> usize {
         [has_map(attention), attention.bias.is_some(), attention.threshold.is_some()].map(usize::from);
     // Forward has three operands, the statistics and the output. The queries' pass has a fourth operand, and reads
     // forward's two results and the output's gradient.
-    let of_pass = if attention.is_backward() { 9 } else { 5 } + map + bias + key;
+    let of_pass =
+        if attention.is_backward() { 9 } else { 5 } + map + bias + key + attention.bias_gradient.iter().len();
     let of_map = attention.masks.len() + bias + map;
     of_pass.max(of_map) + 1
 }
@@ -91,8 +93,19 @@ fn check_shapes(attention: &Attention) -> Result<(), Error> {
         has("value's gradient", of_value, [batch, own_heads, keys, value[3]])?;
         has("output's gradient", of_output, [batch, heads, queries, value[3]])?;
     }
-    attention.masks.iter().chain(&attention.bias).map(TensorLayout::shape).try_for_each(|shape| {
-        let broadcasts = shape.iter().zip(scores).all(|(&extent, whole)| extent == whole || extent == 1);
+    if let Some(of_bias) = &attention.bias_gradient {
+        let shape = of_bias.shape();
+        let fits = shape.iter().zip(scores).all(|(&extent, whole)| extent <= whole)
+            && shape[3] == keys
+            && (shape[2] == queries || shape[2].is_multiple_of(Attention::SUMMED_QUERIES));
+        ensure(fits, || format!("a bias's gradient of {shape:?} does not fit scores of {scores:?}"))?;
+        ensure(attention.is_backward() && attention.bias.is_some() && of_bias.dtype() == DType::F32, || {
+            "only backward with a bias has that bias's gradient, and in f32".to_owned()
+        })?;
+    }
+    attention.restrictions().map(TensorLayout::shape).try_for_each(|shape| {
+        let broadcasts = batch.is_multiple_of(shape[0])
+            && shape.iter().zip(scores).skip(1).all(|(&extent, whole)| extent == whole || extent == 1);
         ensure(broadcasts, || format!("a mask or bias of {shape:?} does not fit scores of {scores:?}"))
     })
 }

@@ -2,14 +2,15 @@
 
 use super::{
     kernel::{
-        arguments::{ArgumentsLaunch, ScoringLaunch},
+        arguments::{ArgumentsLaunch, RoundLaunch, ScoringLaunch},
+        bias::{self, CLEARED, ClearingLaunch},
         body::flash,
         code::{Engine, PANEL, Pass},
         map::{self, EXPOSED, MapLaunch, MappingLaunch},
         merge::{self, MergingLaunch},
         statistics::WIDTH,
     },
-    plan::{PassPlan, Plan, with_batch},
+    plan::{PassPlan, Plan, RoundPlan, with_batch},
     problem::Softmax,
     reference::Reference,
 };
@@ -22,6 +23,9 @@ use kerf_core::{
     thread::ACCESS,
 };
 use kerf_layout::{MatrixCoord, Swizzle};
+
+/// The place of the bias's gradient among the outputs.
+const BIAS_GRADIENT: usize = 3;
 
 /// A plan with its buffers and workspaces.
 struct Bound<'a> {
@@ -83,14 +87,13 @@ impl Planned for Plan {
         let bound = Bound { plan: self, inputs, outputs, map, partials, copy };
         bound.make_map(queue);
         let most = if self.device.is_cuda { MAX_CUDA_BLOCKS } else { MAX_BLOCKS };
+        bound.clear_bias_gradient(queue);
         for pass in &self.passes {
-            for first in (0..pass.blocks).step_by(most) {
-                queue.launch(
-                    flash(pass.code),
-                    most.min(pass.blocks - first),
-                    self.is_huge,
-                    bound.arguments(pass, first),
-                );
+            for round in &pass.rounds {
+                for first in (0..round.blocks).step_by(most) {
+                    let arguments = bound.arguments(pass, round, first);
+                    queue.launch(flash(pass.code), most.min(round.blocks - first), self.is_huge, arguments);
+                }
             }
         }
         bound.merge(queue);
@@ -118,6 +121,7 @@ impl Bound<'_> {
         let mapping = MappingLaunch {
             masks: (attention.operands.len()..bias).map(|input| self.input(input)).collect(),
             bias: (bias..key).map(|input| self.input(input)).collect(),
+            periods: attention.restrictions().map(|tensor| tensor.shape()[0]).collect(),
             map: words,
             heads: map.heads,
             extent: map.extent,
@@ -130,7 +134,25 @@ impl Bound<'_> {
         queue.launch(map::kernel(), map.count.min(MAX_BLOCKS), self.plan.is_huge, mapping);
     }
 
-    fn arguments(&self, pass: &PassPlan, first_block: usize) -> ArgumentsLaunch {
+    fn clear_bias_gradient(&self, queue: &mut Queue) {
+        let Some(&[batch, heads, queries, keys]) =
+            self.plan.attention.bias_gradient.as_ref().map(TensorLayout::shape)
+        else {
+            return;
+        };
+        let accesses = MatrixCoord::new(queries, keys.div_ceil(CLEARED));
+        let count = batch * heads * accesses.count();
+        let clearing =
+            ClearingLaunch { gradient: self.output(BIAS_GRADIENT, CLEARED), heads, keys, accesses, count };
+        queue.launch(
+            bias::clearing_kernel(),
+            count.div_ceil(bias::THREADS).min(MAX_BLOCKS),
+            self.plan.is_huge,
+            clearing,
+        );
+    }
+
+    fn arguments(&self, pass: &PassPlan, round: &RoundPlan, first_block: usize) -> ArgumentsLaunch {
         let (plan, code) = (self.plan, pass.code);
         let [.., given] = plan.attention.places();
         let operands = [0, 1, 2].into_iter().chain(plan.attention.is_backward().then_some(given + 2));
@@ -164,17 +186,31 @@ impl Bound<'_> {
                 .map(|input| self.input(input))
                 .collect(),
             sizes: pass.sizes(&plan.attention, first_block),
-            scoring: self.scoring(),
+            scoring: self.scoring(code.repeats),
             given: read
                 .map(|(input, width)| bind(&plan.inputs[input], self.inputs[input], width, false))
                 .collect(),
             statistics,
             outputs: outputs.into_iter().collect(),
+            round: (code.sums_bias)
+                .then(|| {
+                    let ([batch, head, query], gradient) = (round.first, self.output(BIAS_GRADIENT, 2));
+                    RoundLaunch {
+                        batch,
+                        head,
+                        query,
+                        heads: round.heads,
+                        row_tiles: round.row_tiles,
+                        gradient,
+                    }
+                })
+                .into_iter()
+                .collect(),
             code,
         }
     }
 
-    fn scoring(&self) -> ScoringLaunch {
+    fn scoring(&self, repeats: bool) -> ScoringLaunch {
         let attention = &self.plan.attention;
         let ([bias, key, given], [.., queries, keys], unit) =
             (attention.places(), attention.scores(), attention.unit());
@@ -193,6 +229,14 @@ impl Bound<'_> {
             map: self.map(false).into_iter().collect(),
             bias: (bias..key).map(|input| self.input(input)).collect(),
             key: (key..given).map(|input| self.input(input)).collect(),
+            periods: [
+                self.plan.map.as_ref().map(|map| map.batches),
+                attention.bias.as_ref().map(|bias| bias.shape()[0]),
+            ]
+            .into_iter()
+            .flatten()
+            .filter(|_| repeats)
+            .collect(),
             has_pairs: attention.threshold.is_some() && keys.is_multiple_of(2),
         }
     }

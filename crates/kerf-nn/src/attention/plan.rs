@@ -15,6 +15,7 @@ use crate::error::Error;
 use kerf_core::{
     DType, Device, F32Policy, Major, TensorLayout,
     global::{Matrices, MatrixBatch, Slabs},
+    host::position,
 };
 use kerf_layout::{Coord, MatrixCoord};
 
@@ -43,7 +44,8 @@ pub struct Plan {
 
 #[derive(Debug)]
 pub(super) struct MapPlan {
-    /// The heads, queries and keys that can differ.
+    /// The batches, heads, queries and keys that can differ.
+    pub batches: usize,
     pub heads: usize,
     pub extent: MatrixCoord,
     pub grains: MatrixCoord,
@@ -60,6 +62,16 @@ pub(super) struct PassPlan {
     pub splits: usize,
     /// Across and down one head's scores.
     pub tiles: MatrixCoord,
+    /// There is one, unless it sums the bias's gradient.
+    pub rounds: Vec<RoundPlan>,
+}
+
+#[derive(Debug)]
+pub(super) struct RoundPlan {
+    /// Its first batch, its first head and its first query.
+    pub first: [usize; 3],
+    pub heads: usize,
+    pub row_tiles: usize,
     pub blocks: usize,
 }
 
@@ -184,7 +196,11 @@ impl PassPlan {
         let busy = device.multiprocessors * BUSY_WARPS.div_ceil(code.warps);
         let splits =
             if code.pass == Pass::Forward { (busy / items).min(keys / MIN_SPLIT_KEYS).max(1) } else { 1 };
-        Self { code, summed_heads, splits, tiles, blocks: items * splits }
+        let rounds = match attention.bias_gradient.as_ref().filter(|_| code.sums_bias) {
+            Some(gradient) => RoundPlan::all([batch, heads, queries], gradient.shape(), code.rows()),
+            None => vec![RoundPlan { first: [0; 3], heads, row_tiles: tiles.row(), blocks: items * splits }],
+        };
+        Self { code, summed_heads, splits, tiles, rounds }
     }
 
     pub fn sizes(&self, attention: &Attention, first_block: usize) -> SizesLaunch {
@@ -209,19 +225,45 @@ impl PassPlan {
     }
 }
 
+impl RoundPlan {
+    /// Those that cover `whole` batches, heads and queries in parts of the lengths of `part`.
+    fn all(whole: [usize; 3], part: &[usize], rows: usize) -> Vec<Self> {
+        let counts: [usize; 3] = std::array::from_fn(|axis| whole[axis].div_ceil(part[axis]));
+        let round = |number| {
+            let place = position(&counts, number);
+            let first = std::array::from_fn(|axis| place[axis] * part[axis]);
+            let [batches, heads, queries] =
+                std::array::from_fn(|axis| part[axis].min(whole[axis] - first[axis]));
+            Self {
+                first,
+                heads,
+                row_tiles: queries.div_ceil(rows),
+                blocks: batches * heads * queries.div_ceil(rows),
+            }
+        };
+        (0..counts.iter().product()).map(round).collect()
+    }
+}
+
 impl MapPlan {
     fn new(attention: &Attention) -> Option<Self> {
-        let tensors = || attention.masks.iter().chain(&attention.bias);
         (attention.has_masks() || attention.bias.is_some()).then_some(())?;
         let varies = |axis: usize| {
             (axis == 2 && attention.masks_future)
-                || tensors().any(|tensor| tensor.shape()[axis] > 1 && tensor.strides()[axis] > 0)
+                || attention
+                    .restrictions()
+                    .any(|tensor| tensor.shape()[axis] > 1 && tensor.strides()[axis] > 0)
         };
         let scores = attention.scores();
-        let [batch, heads, queries] = [0, 1, 2].map(|axis| if varies(axis) { scores[axis] } else { 1 });
+        let [heads, queries] = [1, 2].map(|axis| if varies(axis) { scores[axis] } else { 1 });
+        let periods = attention
+            .restrictions()
+            .map(|tensor| if tensor.strides()[0] > 0 { tensor.shape()[0] } else { 1 });
+        let batch = periods.fold(1, num_integer::lcm);
         let grains = MatrixCoord::new(queries.div_ceil(GRAIN), scores[3].div_ceil(GRAIN));
         let words = grains.count() * if attention.has_masks() { 1 + 2 * WORDS } else { 1 };
         Some(Self {
+            batches: batch,
             heads,
             extent: MatrixCoord::new(queries, scores[3]),
             grains,

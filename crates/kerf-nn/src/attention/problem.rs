@@ -12,7 +12,7 @@ pub const MAX_HEAD_SIZE: usize = 256;
 ///
 /// Each tensor is `[batch, heads, tokens, size]` at any strides, in one of bf16, f16 and f32. Keys and values may have
 /// fewer heads than queries: each then serves a group of neighbouring heads. In a mask or a bias the last two axes are
-/// queries and keys, and an axis of length 1 is broadcast.
+/// queries and keys, and an axis of length 1 is broadcast. Its batches may be any divisor of the scores', and then repeat.
 ///
 /// Tensor cores take 16-bit operands whose rows are contiguous and start at multiples of 16 bytes. Others run on
 /// multiply-adds.
@@ -20,7 +20,7 @@ pub const MAX_HEAD_SIZE: usize = 256;
 /// | | Inputs | Outputs |
 /// |---|---|---|
 /// | forward | query, key, value, and those of the masks, the bias and the dropout key that it has | output, [statistics](Self::statistics) |
-/// | [backward](Self::backward) | forward's inputs and outputs, and the output's gradient | the gradients of query, key and value |
+/// | [backward](Self::backward) | forward's inputs and outputs, and the output's gradient | the gradients of query, key and value, and [that of the bias](Self::with_bias_gradient) |
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     pub(super) operands: [TensorLayout; 3],
@@ -41,6 +41,7 @@ pub struct Attention {
     pub(super) factor: Number,
     /// The gradients of the operands, and then that of the output.
     pub(super) gradients: Option<[TensorLayout; 4]>,
+    pub(super) bias_gradient: Option<TensorLayout>,
     pub(super) f32_policy: F32Policy,
     pub(super) engine: Option<Engine>,
 }
@@ -79,6 +80,8 @@ impl Hash for Number {
 impl Attention {
     /// The f32 of each query's [statistics](Self::statistics).
     pub const STATISTICS: usize = statistics::WIDTH;
+    /// A multiple of the rows of every tile.
+    pub const SUMMED_QUERIES: usize = 128;
 
     /// Forward, with a scale of one over the root of the queries' size.
     pub fn new(query: TensorLayout, key: TensorLayout, value: TensorLayout, output: TensorLayout) -> Self {
@@ -98,6 +101,7 @@ impl Attention {
             threshold: None,
             factor: Number(1.0),
             gradients: None,
+            bias_gradient: None,
             f32_policy: F32Policy::default(),
             engine: None,
         }
@@ -133,6 +137,11 @@ impl Attention {
 
     pub(super) fn has_masks(&self) -> bool {
         self.masks_future || !self.masks.is_empty()
+    }
+
+    /// The masks, and then the bias.
+    pub(super) fn restrictions(&self) -> impl Iterator<Item = &TensorLayout> {
+        self.masks.iter().chain(&self.bias)
     }
 
     /// Adds `bias` to the scores, after the masks. Where it is -5e8 or less, tiles are skipped as for a mask.
@@ -185,6 +194,15 @@ impl Attention {
         Self { gradients: Some([of_query, of_key, of_value, of_output]), ..self }
     }
 
+    /// Makes backward give the gradient of the bias too, in f32.
+    ///
+    /// It has all keys, and up to the scores' batches, heads and queries. Each of its elements is the sum over the scores whose
+    /// places equal its own modulo those lengths. It has all queries, or a multiple of [`Self::SUMMED_QUERIES`]. Backward takes
+    /// a launch for each such part of the scores, so a larger one is faster.
+    pub fn with_bias_gradient(self, of_bias: TensorLayout) -> Self {
+        Self { bias_gradient: Some(of_bias), ..self }
+    }
+
     /// Four f32 for each query. The first is the log-sum-exp of its scores, and backward needs the others.
     pub fn statistics(&self) -> TensorLayout {
         let rows = self.output.shape().iter().take(3).copied();
@@ -206,9 +224,10 @@ impl Attention {
     }
 
     pub(super) fn outputs(&self) -> Vec<TensorLayout> {
-        self.gradients
-            .as_ref()
-            .map_or_else(|| vec![self.output.clone(), self.statistics()], |all| all[..3].into())
+        self.gradients.as_ref().map_or_else(
+            || vec![self.output.clone(), self.statistics()],
+            |all| all[..3].iter().chain(&self.bias_gradient).cloned().collect(),
+        )
     }
 
     /// Where the bias, the dropout key and forward's output would stand among the inputs.

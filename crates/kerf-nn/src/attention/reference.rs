@@ -39,6 +39,7 @@ struct Score {
     error: f64,
     /// Its derivative by the product.
     slope: Bounded,
+    has_bias: bool,
 }
 
 impl<'a> Reference<'a> {
@@ -98,6 +99,9 @@ impl<'a> Reference<'a> {
             let terms = weights.into_iter().enumerate().map(|(key, weight)| (weight, self.key_row(row, key)));
             return if output == 0 { self.combine(VALUE, terms) } else { statistics };
         };
+        if let Some(of_bias) = self.attention.bias_gradient.as_ref().filter(|_| output > VALUE) {
+            return (0..keys).map(|key| self.bias_gradient(of_bias.shape(), row, key)).collect();
+        }
         if output == QUERY {
             return self
                 .combine(KEY, (0..keys).map(|key| (self.backward(row, key)[0], self.key_row(row, key))));
@@ -107,6 +111,18 @@ impl<'a> Reference<'a> {
             (0..summed * queries).map(|query| [batch, head * summed + query / queries, query % queries]);
         let input = if output == KEY { QUERY } else { self.layouts.len() - 1 };
         self.combine(input, all.map(|query| (self.backward(query, token)[output - KEY], query)))
+    }
+
+    /// One element of a bias's gradient of `shape`.
+    fn bias_gradient(&self, shape: &[usize], first: Row, key: usize) -> Bounded {
+        let along = |axis: usize| (first[axis]..self.attention.scores()[axis]).step_by(shape[axis]);
+        let rows = along(0)
+            .flat_map(|batch| along(1).flat_map(move |head| along(2).map(move |query| [batch, head, query])));
+        let terms = Vec::from_iter(rows.map(|row| self.backward(row, key)[2]));
+        let rounding = (8.0 + terms.len() as f64) * ROUNDING;
+        terms.iter().fold((0.0, 0.0), |sum, term| {
+            (sum.0 + term.0, sum.1 + term.1 + rounding * term.0.abs() + tiny(DType::F32))
+        })
     }
 
     /// The sum of multiples of rows of an input. Tensor cores get the multiples in its type, and truncate as they add.
@@ -157,33 +173,33 @@ impl<'a> Reference<'a> {
         (scores.iter().enumerate().map(weight).collect(), statistics)
     }
 
-    /// The gradient of one product, and its weight after dropout.
-    fn backward(&self, row: Row, key: usize) -> [Bounded; 2] {
+    /// The gradient of one product, its weight after dropout, and the gradient of its bias.
+    fn backward(&self, row: Row, key: usize) -> [Bounded; 3] {
         let [.., output] = self.attention.places();
         let (statistics, gradient, score) = (output + 1, output + 2, self.score(row, key));
         let shifted =
             (score.value - self.element(statistics, row, LARGEST)) * f64::from(self.attention.unit());
         let (weight, error) = exp(shifted - self.element(statistics, row, LOG_SUM) * LN_2, score.error);
         if (weight, error) == (0.0, 0.0) {
-            return [(0.0, 0.0); 2];
+            return [(0.0, 0.0); 3];
         }
-        let (kept, (slope, slope_error)) = (self.kept(row, key), score.slope);
+        let kept = self.kept(row, key);
         let of_weight = self.product((gradient, row), (VALUE, self.key_row(row, key)));
         let delta = self.product((gradient, row), (output, row));
         let (lead, lead_error) = (kept * of_weight.0 - delta.0, kept.abs() * of_weight.1 + delta.1);
-        let widest = (weight + error) * (lead.abs() + lead_error) * (slope.abs() + slope_error);
-        let exact = weight * lead * slope;
-        [
-            (exact, if error.is_finite() { widest - exact.abs() } else { error }),
-            (kept * weight, kept.abs() * error),
-        ]
+        let through = |(slope, slope_error): Bounded| {
+            let widest = (weight + error) * (lead.abs() + lead_error) * (slope.abs() + slope_error);
+            let exact = weight * lead * slope;
+            (exact, if error.is_finite() { widest - exact.abs() } else { error })
+        };
+        [through(score.slope), (kept * weight, kept.abs() * error), through((score.has_bias.into(), 0.0))]
     }
 
     fn score(&self, row: Row, key: usize) -> Score {
         let (attention, [.., queries, keys], [bias, ..]) =
             (self.attention, self.attention.scores(), self.attention.places());
         let (scale, unit) = (f64::from(attention.scale.0), f64::from(attention.unit()));
-        let constant = |value| Score { value, error: 0.0, slope: (0.0, 0.0) };
+        let constant = |value| Score { value, error: 0.0, slope: (0.0, 0.0), has_bias: false };
         let is_future = key + queries > row[2] + keys;
         if attention.is_causal && is_future {
             return constant(f64::NEG_INFINITY);
@@ -193,22 +209,31 @@ impl<'a> Reference<'a> {
         let mut score = constant((attention.fill.0 / attention.unit()).into());
         if !is_masked {
             let (product, error) = self.product((QUERY, row), (KEY, self.key_row(row, key)));
-            score = Score { value: product * scale / unit, error: error * scale.abs(), slope: (scale, 0.0) };
+            score = Score {
+                value: product * scale / unit,
+                error: error * scale.abs(),
+                slope: (scale, 0.0),
+                ..score
+            };
             if let Some(cap) = attention.cap.map(|cap| f64::from(cap.0)) {
                 let tanh = (score.value / cap).tanh();
                 let approximation =
                     if attention.output.dtype().is_half() { APPROXIMATION * tanh.abs() } else { 0.0 };
                 let error = score.error / cap + approximation + 16.0 * ROUNDING;
                 let slope = (scale * (1.0 - tanh * tanh), 2.0 * error * scale.abs());
-                score = Score { value: cap * tanh, error: cap * error, slope };
+                score = Score { value: cap * tanh, error: cap * error, slope, ..score };
             }
         }
         if attention.bias.is_some() && !(is_masked && attention.masks_hide_bias) {
             let sum = score.value + self.element(bias, row, key);
             // Where a large bias swallows the score, all kernels get the same bits.
             let ends = [sum - score.error, sum + score.error].map(|end| round(DType::F32, end));
-            score =
-                Score { value: sum, error: if sum.is_finite() { ends[1] - ends[0] } else { 0.0 }, ..score };
+            score = Score {
+                value: sum,
+                error: if sum.is_finite() { ends[1] - ends[0] } else { 0.0 },
+                has_bias: true,
+                ..score
+            };
         }
         Score { value: round(DType::F32, score.value), ..score }
     }
@@ -269,7 +294,7 @@ fn rows(layout: &TensorLayout) -> impl Iterator<Item = Row> {
     (0..shape.iter().product()).map(|row| position(shape, row)).map(|at| [at[0], at[1], at[2]])
 }
 
-/// An axis of length 1 is broadcast.
+/// An axis of length 1 is broadcast, and the batches repeat.
 pub(super) fn index(layout: &TensorLayout, [batch, head, token]: Row, column: usize) -> usize {
-    offset(layout, &[batch, head, token, column])
+    offset(layout, &[batch % layout.shape()[0], head, token, column])
 }

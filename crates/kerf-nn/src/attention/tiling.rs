@@ -8,21 +8,28 @@ use kerf_core::{Device, F32Policy, warp::accumulator::ATOM, warpgroup};
 
 /// The fewest columns of a tile: one word of a mask's bits.
 const NARROW: usize = 32;
+/// The most queries and keys that make one tile of a warpgroup.
+const SHORT: usize = warpgroup::ROWS;
 /// With a larger head, the gradients of keys and values do not fit the registers together.
 const MAX_JOINT_HEAD: usize = 128;
 
 /// The passes of `attention`, in order. `has_few_rows` says that one warp has all the queries.
 pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device: &Device) -> Vec<Code> {
     let size = attention.operands.iter().map(|operand| operand.shape()[3]).max().unwrap_or(0);
-    let head = size.next_multiple_of(if engine.is_chunked() { NARROW } else { PANEL });
+    let head = size.next_multiple_of(if engine == Engine::TensorOp { PANEL } else { NARROW });
     let passes = match attention.is_backward() {
         false => vec![Pass::Forward],
         true if head <= MAX_JOINT_HEAD => vec![Pass::Queries, Pass::Keys([true, true])],
         true => vec![Pass::Queries, Pass::Keys([true, false]), Pass::Keys([false, true])],
     };
+    let [batch, _, queries, keys] = attention.scores();
     let is_plain = !attention.has_masks() && attention.threshold.is_none() && attention.is_raw();
     let code = |pass| {
-        let [warps, down, columns, stages, blocks] = wanted(engine, pass, head, has_few_rows, is_plain);
+        let sums_bias = pass == Pass::Queries && attention.bias_gradient.is_some();
+        let short = (engine == Engine::Hopper && queries.max(keys) <= SHORT && head <= PANEL)
+            .then(|| short(pass, head));
+        let [warps, down, columns, stages, blocks] =
+            short.unwrap_or_else(|| wanted(engine, pass, head, has_few_rows, is_plain));
         let code = Code {
             pass,
             engine,
@@ -31,13 +38,15 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
             down,
             columns,
             stages,
-            blocks: if attention.is_raw() { blocks } else { 1 },
+            blocks: if attention.is_raw() || short.is_some() { blocks } else { 1 },
             head,
             is_raw: attention.is_raw(),
             splits_f32: engine == Engine::Tf32 && attention.f32_policy != F32Policy::Tf32,
             has_cap: attention.cap.is_some(),
             has_masks: attention.has_masks(),
             masks_hide_bias: attention.masks_hide_bias,
+            repeats: attention.restrictions().any(|tensor| ![1, batch].contains(&tensor.shape()[0])),
+            sums_bias,
         };
         let fits = |code: &Code| engine.is_chunked() || code.memory().bytes <= device.shared_memory;
         std::iter::successors(Some(code), smaller)
@@ -75,6 +84,16 @@ fn wanted(engine: Engine, pass: Pass, head: usize, has_few_rows: bool, is_plain:
         (Hopper, _, ..=128) | (Hopper, Forward, _) => [2 * GROUP, 1, 64, 3, 1],
         (Hopper, ..) => [2 * GROUP, 1, NARROW, 3, 1],
     }
+}
+
+/// The same for a head that is one tile. Its block has nothing to overlap its loads with, so many share a multiprocessor.
+fn short(pass: Pass, head: usize) -> [usize; 5] {
+    let blocks = match (pass, head) {
+        (Pass::Forward, _) | (Pass::Queries, NARROW) => 4,
+        (Pass::Queries, _) => 3,
+        (Pass::Keys(_), _) => 2,
+    };
+    [warpgroup::WARPS, 1, SHORT, 2, blocks]
 }
 
 /// The next tiling that takes less shared memory.

@@ -29,10 +29,18 @@ fn problems(sm: u32) -> Vec<(String, Attention)> {
         let backward = forward.clone().backward(heads(TOKENS, size), [(); 3].map(|()| heads(TOKENS, size)));
         [forward, backward].map(|attention| (format!("{name}-{size}"), attention))
     });
+    let (window, bias) = (|| heads(49, 32), || TensorLayout::new(DType::F32, &[4, 16, 49, 49]));
+    let windows = Attention::new(window(), window(), window(), window()).with_bias(bias());
+    let of_windows =
+        windows.clone().backward(window(), [(); 3].map(|()| window())).with_bias_gradient(bias());
+    let windows = [windows, of_windows]
+        .into_iter()
+        .filter(|_| sm == 90)
+        .map(|attention| ("windows".to_owned(), attention));
     let in_f32 = || TensorLayout::new(DType::F32, heads(TOKENS, 64).shape());
     let others =
         [("decoding", plain(1, 128)), ("f32", Attention::new(in_f32(), in_f32(), in_f32(), in_f32()))];
-    both_ways.chain(others.map(|(name, attention)| (name.to_owned(), attention))).collect()
+    both_ways.chain(windows).chain(others.map(|(name, attention)| (name.to_owned(), attention))).collect()
 }
 
 pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
@@ -41,6 +49,7 @@ pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
         units.extend(attention.plan(device)?.kernels(client).into_iter().map(|kernel| {
             // The map reads a mask, the merge two workspaces, and a pass at least three operands.
             let inputs = match kernel.name() {
+                "kerf_attention_clear" => 0,
                 "kerf_attention_map" => 1,
                 "kerf_attention_merge" => 2,
                 _ => 3,

@@ -13,6 +13,10 @@ use kerf_core::{
 };
 use kerf_layout::{Coord, MatrixCoord};
 
+/// The places of the periods.
+pub const MAP: usize = 0;
+pub const BIAS: usize = 1;
+
 #[derive(CubeType, CubeLaunch)]
 pub struct Arguments {
     /// The operands, in the one form or the other.
@@ -25,6 +29,8 @@ pub struct Arguments {
     /// Forward writes these. The queries' pass writes backward's copy, in whole tiles, and the keys' pass reads that.
     pub statistics: Global,
     pub outputs: Sequence<Global>,
+    /// For a pass that sums the bias's gradient.
+    pub round: Sequence<Round>,
     #[cube(comptime)]
     pub code: Code,
 }
@@ -49,6 +55,18 @@ pub struct Sizes {
     pub first_block: usize,
 }
 
+/// A launch that has as many batches, heads and queries as the bias's gradient, so that no two blocks add to one element.
+#[derive(CubeType, CubeLaunch)]
+pub struct Round {
+    /// Its first batch, its first head and its first query.
+    pub batch: usize,
+    pub head: usize,
+    pub query: usize,
+    pub heads: usize,
+    pub row_tiles: usize,
+    pub gradient: Global,
+}
+
 #[derive(CubeType, CubeLaunch)]
 pub struct Scoring {
     /// The scale, and the soft cap.
@@ -70,6 +88,8 @@ pub struct Scoring {
     pub map: Sequence<Map>,
     pub bias: Sequence<Global>,
     pub key: Sequence<Global>,
+    /// Where they repeat, the batches of the map and those of the bias.
+    pub periods: Sequence<usize>,
     /// Whether each row of scores starts at an even index.
     #[cube(comptime)]
     pub has_pairs: bool,
@@ -113,6 +133,20 @@ impl Tile {
 }
 
 #[cube]
+impl Round {
+    fn item(&self, block: usize, group: usize, #[comptime] code: Code) -> Item {
+        let (row_tile, matrix) = (self.row_tiles - 1 - block % self.row_tiles, block / self.row_tiles);
+        let (batch, head) = (self.batch + matrix / self.heads, self.head + matrix % self.heads);
+        let origin = MatrixCoord::new(self.query + row_tile * comptime![code.rows()], 0);
+        Item {
+            first: Tile { batch, head, key_head: head / group, origin },
+            split: 0usize,
+            target: Coord::<3>::new(0, batch, head),
+        }
+    }
+}
+
+#[cube]
 impl Arguments {
     /// Under a causal mask, the blocks with the most tiles come first.
     ///
@@ -123,16 +157,28 @@ impl Arguments {
         let own =
             if comptime![code.engine.is_chunked()] { CUBE_POS_X as usize } else { ptx::fresh_block_index() };
         let block = sizes.first_block + own;
-        let (number, rest) = (block % sizes.row_tiles, block / sizes.row_tiles);
-        let row_tile = if comptime![code.is_transposed()] { number } else { sizes.row_tiles - 1 - number };
-        let (split, first_head) = (rest % sizes.splits, rest / sizes.splits * sizes.summed_heads);
-        let (batch, head) = (first_head / sizes.heads, first_head % sizes.heads);
-        let origin = MatrixCoord::new(row_tile * comptime![code.rows()], 0);
-        Item {
-            first: Tile { batch, head, key_head: head / sizes.group, origin },
-            split,
-            target: Coord::<3>::new(split, batch, head / sizes.summed_heads),
+        if comptime![code.sums_bias] {
+            self.round[0usize].item(block, sizes.group, code)
+        } else {
+            let (number, rest) = (block % sizes.row_tiles, block / sizes.row_tiles);
+            let row_tile =
+                if comptime![code.is_transposed()] { number } else { sizes.row_tiles - 1 - number };
+            let (split, first_head) = (rest % sizes.splits, rest / sizes.splits * sizes.summed_heads);
+            let (batch, head) = (first_head / sizes.heads, first_head % sizes.heads);
+            let origin = MatrixCoord::new(row_tile * comptime![code.rows()], 0);
+            Item {
+                first: Tile { batch, head, key_head: head / sizes.group, origin },
+                split,
+                target: Coord::<3>::new(split, batch, head / sizes.summed_heads),
+            }
         }
+    }
+
+    /// The matrix that `tile` has in the [`MAP`] or in the [`BIAS`].
+    pub fn matrix_in(&self, tile: Tile, #[comptime] which: usize) -> Coord<3> {
+        let batch =
+            if comptime![self.code.repeats] { tile.batch % self.scoring.periods[which] } else { tile.batch };
+        Coord::<3>::new(0, batch, tile.head)
     }
 
     /// Whether `tile` has a key that is past the end, or in the future of one of its queries.

@@ -3,6 +3,7 @@
 
 use super::{
     arguments::{Arguments, Item, Tile},
+    bias::add_to_gradient,
     code::{KEY, QUERY, VALUE},
     dropout::Dropout,
     element::{column_step, corner, read, row_step, write},
@@ -230,17 +231,32 @@ fn differentiate<M: Multiplier>(
             // The output has the weights' factor, and so has delta. The product and the difference are one instruction.
             let scaled = gradient * Vector::<f32, Atom>::new(scoring.factor);
             gradient = weight * (scaled - spread(rows, &columns, DELTA, down));
-            if code.has_cap {
+            if comptime![code.has_cap && !code.sums_bias] {
                 gradient *= slopes.atoms.reader().at(across, down);
             }
             weight_atoms.set_at(across, down, kept_weight);
             gradient_atoms.set_at(across, down, gradient);
         }
     }
+    if comptime![code.sums_bias && !code.masks_hide_bias] {
+        add_to_gradient(arguments, tile, &*gradients);
+    }
     // A masked score is a constant, even where it has weight.
     if code.has_masks {
         if is_mixed {
             fill_masked(arguments, tile, gradients, 0.0f32);
+        }
+    }
+    if comptime![code.sums_bias && code.masks_hide_bias] {
+        add_to_gradient(arguments, tile, &*gradients);
+    }
+    // The bias is added after the cap.
+    if comptime![code.has_cap && code.sums_bias] {
+        let mut atoms = gradients.atoms.writer();
+        #[unroll]
+        for atom in 0..comptime![code.down * code.across()] {
+            let scaled = atoms.current() * slopes.atoms.reader().get(atom);
+            atoms.push(scaled);
         }
     }
 }

@@ -69,6 +69,10 @@ pub struct Code {
     pub has_cap: bool,
     pub has_masks: bool,
     pub masks_hide_bias: bool,
+    /// Whether a mask or the bias repeats along the batch.
+    pub repeats: bool,
+    /// Whether it adds the scores' gradient to that of the bias.
+    pub sums_bias: bool,
 }
 
 /// A block's shared memory, unless it is chunked. A stage has the streamed operands, and then the columns' statistics.
@@ -149,7 +153,7 @@ impl Code {
     }
 
     pub fn panels(self) -> usize {
-        self.head / PANEL
+        self.head.div_ceil(PANEL)
     }
 
     /// Where the streamed operand of `pair` starts in a stage. The statistics count as a third.

@@ -82,6 +82,8 @@ pub struct Mapping {
     pub masks: Sequence<Global>,
     /// None or one.
     pub bias: Sequence<Global>,
+    /// The batches of each mask, and then those of the bias.
+    pub periods: Sequence<usize>,
     pub map: Map,
     /// The heads, queries and keys that can differ, and the grains of all matrices.
     pub heads: usize,
@@ -149,10 +151,10 @@ impl Mapping {
             let mut is_masked = at.column() as i32 > at.row() as i32 + self.lead;
             #[unroll]
             for mask in 0..self.masks.len() {
-                is_masked = is_masked || element(&self.masks[mask], batch, at) != 0.0;
+                is_masked = is_masked || element(&self.masks[mask], self.matrix_in(batch, mask), at) != 0.0;
             }
             let bias = if comptime![self.bias.len() > 0] {
-                element(&self.bias[0usize], batch, at)
+                element(&self.bias[0usize], self.matrix_in(batch, comptime![self.masks.len()]), at)
             } else {
                 0.0f32.runtime()
             };
@@ -162,6 +164,10 @@ impl Mapping {
             flags |= select(is_closed, 0u32, HAS_OPEN) | select(!is_masked && bias == 0.0, 0u32, HAS_CHANGED);
         }
         (word, flags)
+    }
+
+    fn matrix_in(&self, batch: Coord<3>, #[comptime] tensor: usize) -> Coord<3> {
+        Coord::<3>::new(0, batch[1usize] % self.periods[tensor], batch[2usize])
     }
 }
 

@@ -13,6 +13,7 @@
 //! |---|---|
 //! | `body` | chooses a pass and an engine |
 //! | `forward`, `backward` | the passes |
+//! | `bias` | sums the bias's gradient |
 //! | `merge` | joins the results of blocks that shared the keys |
 //! | `walk` | which tiles a block visits |
 //! | `engine` | loads and multiplies, for each engine |
@@ -24,6 +25,7 @@
 
 pub mod arguments;
 mod backward;
+pub mod bias;
 pub mod body;
 pub mod code;
 mod dropout;

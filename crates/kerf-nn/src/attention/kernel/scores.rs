@@ -1,7 +1,7 @@
 //! From a tile's products to its scores: the scale, the soft cap, the masks, the bias and the edges.
 
 use super::{
-    arguments::{Arguments, Tile},
+    arguments::{Arguments, BIAS, MAP, Tile},
     code::Code,
     element::{column_step, corner, element, row_step},
     map::WORD,
@@ -63,7 +63,7 @@ pub fn restrict(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f32>
 #[cube]
 pub fn fill_masked(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f32>, fill: f32) {
     let code = comptime![arguments.code];
-    let map = &arguments.scoring.map[0usize];
+    let (map, matrix) = (&arguments.scoring.map[0usize], arguments.matrix_in(tile, MAP));
     let first = tile.origin + corner(code);
     let mut atoms = scores.atoms.writer();
     #[unroll]
@@ -71,8 +71,7 @@ pub fn fill_masked(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f
         #[unroll]
         for word in 0..code.columns / WORD {
             let at = first + MatrixCoord::new(comptime![row_step(line / 2, line % 2)], word * WORD);
-            let bits =
-                map.bits(tile.matrix(), at, comptime![code.is_transposed()]) >> (at.column() % WORD) as u32;
+            let bits = map.bits(matrix, at, comptime![code.is_transposed()]) >> (at.column() % WORD) as u32;
             #[unroll]
             for within in 0..comptime![WORD / ATOM.column()] {
                 let across = comptime![word * WORD / ATOM.column() + within];
@@ -93,7 +92,7 @@ pub fn fill_masked(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f
 #[cube]
 fn add_bias(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f32>) {
     let code = comptime![arguments.code];
-    let sizes = &arguments.sizes;
+    let (sizes, matrix) = (&arguments.sizes, arguments.matrix_in(tile, BIAS));
     let first = tile.origin + corner(code);
     let mut atoms = scores.atoms.writer();
     #[unroll]
@@ -108,7 +107,7 @@ fn add_bias(arguments: &Arguments, tile: Tile, scores: &mut Accumulator<f32>) {
                 let query = if comptime![code.is_transposed()] { column } else { row };
                 let key = if comptime![code.is_transposed()] { row } else { column };
                 let at = MatrixCoord::new(min(query, sizes.queries - 1), min(key, sizes.keys - 1));
-                bias.insert(place, element(&arguments.scoring.bias[0usize], tile.matrix(), at));
+                bias.insert(place, element(&arguments.scoring.bias[0usize], matrix, at));
             }
             atoms.set_at(across, down, atoms.at(across, down) + bias);
         }

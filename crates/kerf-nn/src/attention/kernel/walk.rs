@@ -5,7 +5,7 @@
 //! to the same answers by itself.
 
 use super::{
-    arguments::{Arguments, Item, Tile},
+    arguments::{Arguments, Item, MAP, Tile},
     element::read,
     engine::{Multiplier, MultiplierExpand},
     map::{GRAIN, HAS_CHANGED, HAS_OPEN},
@@ -134,7 +134,7 @@ impl Walk {
                 #[unroll]
                 for across in 0..comptime![keys.div_ceil(GRAIN)] {
                     let at = MatrixCoord::new(query + down * GRAIN, key + across * GRAIN);
-                    flags |= arguments.scoring.map[0usize].flags(tile.matrix(), at);
+                    flags |= arguments.scoring.map[0usize].flags(arguments.matrix_in(tile, MAP), at);
                 }
             }
             let wants_closed = if is_transposed {

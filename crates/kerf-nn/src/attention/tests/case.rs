@@ -53,6 +53,7 @@ pub struct Case {
     pub gradient: Vec<u8>,
     /// Of the output, and of the operands.
     pub gradients: (TensorLayout, [TensorLayout; 3]),
+    pub bias_gradient: Option<TensorLayout>,
 }
 
 /// What one engine gave: the output, the statistics, and the three gradients.
@@ -92,6 +93,7 @@ impl Case {
             attention: Attention::new(of_query.clone(), of_key.clone(), of_value.clone(), output.clone()),
             inputs: vec![query, key, value],
             gradient,
+            bias_gradient: None,
             gradients: (output, [of_query, of_key, of_value]),
         }
     }
@@ -129,7 +131,8 @@ impl Case {
     }
 
     pub fn backward(&self) -> Attention {
-        self.attention.clone().backward(self.gradients.0.clone(), self.gradients.1.clone())
+        let backward = self.attention.clone().backward(self.gradients.0.clone(), self.gradients.1.clone());
+        self.bias_gradient.clone().into_iter().fold(backward, Attention::with_bias_gradient)
     }
 
     /// Checks forward and backward on each engine that takes them.

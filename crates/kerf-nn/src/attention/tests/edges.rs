@@ -158,3 +158,21 @@ fn dropout_keeps_its_share_independently_and_backward_uses_the_same_mask() {
         has_share(0.5625, &|index| masks[0][index] && masks[0][(index + apart) % count]);
     }
 }
+
+#[test]
+fn a_bias_that_repeats_along_the_batch_gets_its_gradient_in_rounds() {
+    for (scores @ [_, _, queries, keys], size, of_bias, is_under_masks) in [
+        ([6, 3, 49, 49], 32, [4, 3, 49, 49], false),
+        ([4, 2, 20, 64], 64, [4, 2, 20, 64], true),
+        ([2, 3, 150, 131], 80, [1, 2, 128, 131], true),
+    ] {
+        let mut case = Case::new(half(), scores, 1, [size; 2])
+            .with(|attention| if size == 80 { attention.with_soft_cap(3.0).causal() } else { attention })
+            .with_mask([2, 1, 1, keys], -2.0, |[batch, _, _, key]| key % 7 == batch)
+            .with_bias([2, 1, queries, keys], is_under_masks, |at| {
+                (at[0] + at[2] % 5) as f64 - at[3] as f64 / 50.0
+            });
+        case.bias_gradient = Some(kerf_core::TensorLayout::new(DType::F32, &of_bias));
+        case.check();
+    }
+}

@@ -1,7 +1,10 @@
 //! Seeded random problems: any sizes, strides and options.
 
 use super::case::{At, Case, projected};
-use crate::{attention::Softmax, tests::client};
+use crate::{
+    attention::{Attention, Softmax},
+    tests::client,
+};
 use kerf_core::{DType, Device, TensorLayout, host::seeds};
 use rand::{
     RngExt, SeedableRng,
@@ -25,8 +28,8 @@ fn shuffled(random: &mut StdRng, dtype: DType, shape: At) -> TensorLayout {
 
 fn case(random: &mut StdRng, dtypes: &[DType]) -> Case {
     let (dtype, is_aligned) = (pick(random, dtypes), random.random_bool(0.8));
-    let [batch, key_heads, group] = [2, 2, 3].map(|most| random.random_range(1..=most));
-    let [queries, keys, key_size, value_size] = [[1, 20, 150], [40, 200, 600], [16, 64, 140], [16, 64, 140]]
+    let [batch, key_heads, group] = [4, 2, 3].map(|most| random.random_range(1..=most));
+    let [queries, keys, key_size, value_size] = [[1, 60, 150], [60, 200, 600], [16, 64, 140], [16, 64, 140]]
         .map(|most| {
             let most = pick(random, &most);
             random.random_range(1..=most)
@@ -53,14 +56,16 @@ fn case(random: &mut StdRng, dtypes: &[DType]) -> Case {
     if random.random_bool(0.2) {
         case.attention = case.attention.with_soft_cap(3.0);
     }
-    let broadcast =
-        |random: &mut StdRng| [batch, heads, queries, keys].map(|extent| pick(random, &[1, extent, extent]));
+    let broadcast = |random: &mut StdRng| {
+        let period = if batch == 4 { pick(random, &[2, 4]) } else { batch };
+        [period, heads, queries, keys].map(|extent| pick(random, &[1, extent, extent]))
+    };
     // Patches of 128 close whole tiles.
     let patches = |random: &mut StdRng| {
         let (closed, noise) = (random.random::<u64>(), pick(random, &[0.0, 0.2]));
         let mut random = StdRng::seed_from_u64(closed);
         move |[batch, head, query, key]: At| {
-            closed >> (batch * 30 + head * 3 + query / 128 * 7 + key / 128) & 1 == 1
+            closed >> (batch * 10 + head * 3 + query / 128 * 7 + key / 128) & 1 == 1
                 || random.random_bool(noise)
         }
     };
@@ -72,6 +77,9 @@ fn case(random: &mut StdRng, dtypes: &[DType]) -> Case {
         let (low, mut is_low) = (pick(random, &[-1.0, -1e9, f64::NEG_INFINITY]), patches(random));
         let value = move |at: At| if is_low(at) { low } else { (at[2] as f64 - at[3] as f64) / 64.0 };
         case = case.with_bias(broadcast(random), random.random(), value);
+        let rows = pick(random, &[queries, queries.min(Attention::SUMMED_QUERIES)]);
+        let shape = [random.random_range(1..=batch), random.random_range(1..=heads), rows, keys];
+        case.bias_gradient = random.random::<bool>().then(|| shuffled(random, DType::F32, shape));
     }
     if random.random_bool(0.3) {
         case.with_dropout(0.2, random.random())
