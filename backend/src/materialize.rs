@@ -7,8 +7,8 @@ use burn::{
 
 /// Makes the parameters of `model` now, and not at their first use.
 ///
-/// Burn runs all that is queued whenever it makes a parameter. That splits a first step between forward and backward, so
-/// [fused attention](crate::Config::attention) must store its scores after all, and a long sequence may not fit.
+/// Burn runs all that is queued whenever it makes a parameter, so a first step is many small programs. After this call it is
+/// the same program as later steps, and compiles no kernels that only it needs.
 ///
 /// ```
 /// use burn::{nn::LinearConfig, prelude::*};

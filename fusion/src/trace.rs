@@ -1,6 +1,6 @@
 //! A window's operations, and what a call of them has.
 
-use crate::operation::{Function, Indexing, Meaning, is_integer, meaning, quantized::Packed, updated};
+use crate::operation::{Function, Indexing, Meaning, Note, is_integer, meaning, quantized::Packed, updated};
 use burn_fusion::stream::{Context, ScalarId};
 use burn_ir::{OperationIr, ScalarIr, TensorId, TensorIr, TensorStatus};
 use burn_std::{DType, bf16, f16};
@@ -17,8 +17,8 @@ pub struct Trace {
     pub inputs: Vec<TensorIr>,
     /// The tensors that nothing can read after it.
     pub consumed: HashSet<TensorId>,
-    /// The operations that have scalars, each with the place of its first.
-    with_scalars: Vec<(usize, usize)>,
+    /// The operations that have scalars, each with their places.
+    with_scalars: Vec<(usize, std::ops::Range<usize>)>,
     /// In the order of their operations.
     ranges: Vec<Range>,
     /// How many relative lengths there are.
@@ -92,13 +92,16 @@ impl Trace {
             inputs.extend(operation.inputs().filter(|input| known.insert(input.id)).cloned());
             let last_used = operation.inputs().filter(|input| input.status == TensorStatus::ReadWrite);
             consumed.extend(last_used.map(|input| input.id));
+            if let Meaning::Note(Note::Keep, kept) = meaning {
+                kept.iter().for_each(|tensor| _ = consumed.remove(&tensor.id));
+            }
             known.extend(operation.outputs().map(|output| output.id));
             let places = match (meaning, meaning.scalars()) {
                 (Meaning::AdamW(update), _) => update.scalars.len(),
                 (_, Some((given, _, dtype))) => given.len() * places_of(dtype),
                 _ => 0,
             };
-            with_scalars.extend((places > 0).then_some((position, scalars)));
+            with_scalars.extend((places > 0).then_some((position, scalars..scalars + places)));
             scalars += places;
             ranges.extend(ranges_of(position, meaning));
             inputs.extend(operation.outputs().filter(|_| matches!(meaning, Meaning::Upload)).cloned());
@@ -119,25 +122,24 @@ impl Trace {
     /// One call, with no inputs yet, and its scalars.
     pub fn call<H>(&self, call: &Context<H>) -> (Call, Vec<f32>) {
         let mut scalars = Vec::with_capacity(2 * self.with_scalars.len());
-        let form = |&(position, _): &(usize, usize)| match (
-            &self.meanings[position],
-            self.meanings[position].scalars(),
-        ) {
-            (Meaning::AdamW(update), _) => {
-                scalars.extend(update.scalars.iter().map(|&given| scalar(call, given).elem::<f32>()));
-                Form::Plain
-            }
-            (_, Some((given, _, dtype))) if is_integer(dtype) => {
-                scalars.extend(given.iter().flat_map(|&given| words(scalar(call, given))));
-                Form::Plain
-            }
-            (_, Some((given, function, dtype))) => {
-                let (form, values) = floats(|place| scalar(call, given[place]).elem(), function, dtype);
-                scalars.extend(&values[..given.len()]);
-                form
-            }
-            _ => unreachable!("no other has scalars"),
-        };
+        let form =
+            |&(position, _): &(usize, _)| match (&self.meanings[position], self.meanings[position].scalars())
+            {
+                (Meaning::AdamW(update), _) => {
+                    scalars.extend(update.scalars.iter().map(|&given| scalar(call, given).elem::<f32>()));
+                    Form::Plain
+                }
+                (_, Some((given, _, dtype))) if is_integer(dtype) => {
+                    scalars.extend(given.iter().flat_map(|&given| words(scalar(call, given))));
+                    Form::Plain
+                }
+                (_, Some((given, function, dtype))) => {
+                    let (form, values) = floats(|place| scalar(call, given[place]).elem(), function, dtype);
+                    scalars.extend(&values[..given.len()]);
+                    form
+                }
+                _ => unreachable!("no other has scalars"),
+            };
         let forms = self.with_scalars.iter().map(form).collect();
         let extents =
             Vec::from_iter((0..self.extents).map(|relative| call.shapes_relative2global[&relative]));
@@ -154,10 +156,10 @@ impl Trace {
         )
     }
 
-    /// For the operation at `position`, if it has scalars: the place of its form, and that of its first scalar.
-    pub fn scalars_at(&self, position: usize) -> Option<(usize, usize)> {
-        let index = self.with_scalars.binary_search_by_key(&position, |&(known, _)| known).ok()?;
-        Some((index, self.with_scalars[index].1))
+    /// For the operation at `position`, if it has scalars: the place of its form, and those of its scalars.
+    pub fn scalars_at(&self, position: usize) -> Option<(usize, std::ops::Range<usize>)> {
+        let index = self.with_scalars.binary_search_by_key(&position, |(known, _)| *known).ok()?;
+        Some((index, self.with_scalars[index].1.clone()))
     }
 
     /// The places of the ranges of the operation at `position`.

@@ -23,6 +23,8 @@
 //! | `capture` | Burn's graph capture, with state that is updated in place |
 //! | `leaks` | that long programs, schedules and threads that end exhaust no memory and no stack |
 //! | `windows` | that windows repeat, and that values are right wherever one ends |
+//! | `sizes` | that changing lengths and offsets compile few programs, with the right values |
+//! | `lazy` | that a read in mid-step costs no memory, and that a saved tensor is right however it is read |
 //! | `adamw` | Kerf's AdamW, and what it saves |
 //! | `memory` | that device memory stays near what is needed |
 //! | `settings`, `variables` | `install`, `Config` and the environment, each in a process of its own |
@@ -46,6 +48,7 @@ mod indexing;
 mod integers;
 mod layers;
 mod layout;
+mod lazy;
 mod leaks;
 mod memory;
 mod model;
@@ -61,6 +64,7 @@ mod refusals;
 mod rounding;
 mod settings;
 mod siblings;
+mod sizes;
 mod start;
 mod training;
 mod variables;

@@ -102,6 +102,13 @@ impl Device {
         self.refusal_of(DType::F32).is_none()
     }
 
+    /// Whether Burn keeps the work in no type of float.
+    pub fn takes_every_float(&self) -> bool {
+        let types = [DType::F16, DType::BF16, DType::Flex32, DType::F64];
+        self.is_kerfs()
+            && !types.into_iter().any(|dtype| matches!(self.refusal_of(dtype), Some(Reason::MatrixUnits(_))))
+    }
+
     /// Whether a window can start with `operation`. Burn keeps the work in a type whose matmuls it keeps, except for
     /// AdamW, which Burn cannot fuse. It also keeps the drops between windows: gradients are dropped in a random order,
     /// which would make each window new.

@@ -4,7 +4,7 @@ use super::{
     call::take,
     failure::{Failure, Tensors},
     mended,
-    run::{Run, Unfused},
+    run::{Run, Unfused, register},
     slot::Slot,
 };
 use crate::{
@@ -67,7 +67,7 @@ impl Run<'_> {
         operands
             .iter()
             .zip(operation.inputs())
-            .for_each(|(operand, tensor)| self.register(operand, tensor, context));
+            .for_each(|(operand, tensor)| register(self.tensor(operand, tensor.dtype), tensor, context));
         // With no other handle to an input, Burn can work in place.
         self.free(&step.freed);
         let lent = self.captured.as_mut().and_then(|captured| captured.lend(operation, context));

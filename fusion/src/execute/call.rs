@@ -9,18 +9,13 @@ use crate::{
     operation::{kerf_dtype, quantized::Packed},
     trace::{Call, Input, Trace},
 };
+use burn_cubecl::fusion::CubeFusionHandle;
 use burn_ir::TensorIr;
 use burn_std::DType;
-use index_vec::IndexVec;
-use kerf_compiler::program::BufferId;
 use kerf_core::{TensorLayout, global::WIDEST_ACCESS};
 
 /// The inputs that the window consumes leave Burn at once, so that each is freed at its last use.
-pub fn call(
-    device: &Device,
-    trace: &Trace,
-    context: &mut Tensors,
-) -> (IndexVec<BufferId, Slot>, Call, Vec<f32>) {
+pub fn call(device: &Device, trace: &Trace, context: &mut Tensors) -> (Vec<Slot>, Call, Vec<f32>) {
     let (mut call, scalars) = trace.call(context);
     let take = |tensor: &TensorIr| {
         let slot = take(device, context, tensor, trace.consumed.contains(&tensor.id));
@@ -35,8 +30,7 @@ pub fn call(
 pub(super) fn take(device: &Device, context: &mut Tensors, tensor: &TensorIr, removes: bool) -> Slot {
     let id = context.tensors[&tensor.id].id;
     let slot = match (context.handles.get_handle_ref(&id), context.handles.error(&id)) {
-        (Some(handle), _) => Failure::known(device, handle)
-            .map_or_else(|| Slot::Tensor(Box::new(handle.clone())), Slot::Failed),
+        (Some(handle), _) => slot_of(device, handle),
         (None, Some(error)) => Slot::Failed(Failure::Error(error.propagated())),
         (None, None) => Slot::Failed(Failure::new("no operation has written this tensor".to_owned())),
     };
@@ -44,6 +38,10 @@ pub(super) fn take(device: &Device, context: &mut Tensors, tensor: &TensorIr, re
         context.handles.remove_handle(id);
     }
     slot
+}
+
+pub(super) fn slot_of(device: &Device, tensor: &CubeFusionHandle) -> Slot {
+    Failure::known(device, tensor).map_or_else(|| Slot::Tensor(Box::new(tensor.clone())), Slot::Failed)
 }
 
 /// Adds an input to `call`.

@@ -39,8 +39,7 @@ impl Failure {
     /// A failure for want of memory that says how fused attention would need less.
     pub fn of_stored_scores(device: &Device) -> Option<Self> {
         const NAME: &str = "in place of one that could not allocate its memory, where attention must store its scores. \
-            Call burn_kerf::materialize(&model) before a model's first step, keep no attention weights, and read no \
-            tensor between forward and backward";
+            burn_kerf::report() says why it must";
         let marked = device.client.empty(size_of::<u64>());
         mark_unwritten_by(&device.client, &[&marked], NAME);
         device.failed.lock().put(allocation(&marked), true);

@@ -3,6 +3,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `window` | runs the program for a call |
+//! | `executor` | what a device's windows share |
+//! | `lazy` | the results that a later window computes again |
 //! | `programs`, `family` | keeps a device's programs, and finds the one that serves a call |
 //! | `steps`, `kernels`, `burn`, `convert` | runs a program's steps: Kerf's launches, and the work that is Burn's |
 //! | `reuse` | the steps that keep a tensor's memory if they can |
@@ -24,11 +26,13 @@ mod compiled;
 mod convert;
 mod deferred;
 mod executable;
+mod executor;
 mod failure;
 mod family;
 mod forecast;
 mod host;
 mod kernels;
+mod lazy;
 mod mended;
 mod programs;
 mod recovery;
@@ -39,6 +43,7 @@ mod steps;
 mod tensor;
 mod window;
 
+pub use executor::Executor;
 pub use failure::Tensors;
 pub use run::Unfused;
 pub use window::{CompiledWindow, DeviceHistory, StreamHistory};

@@ -10,6 +10,7 @@ use super::{
 use crate::{device::Device, trace::Trace};
 use burn_cubecl::fusion::{CubeFusionHandle, FallbackOperation};
 use burn_ir::TensorIr;
+use burn_std::DType;
 use index_vec::IndexVec;
 use kerf_compiler::program::{BufferId, Handed, Step};
 use std::sync::Arc;
@@ -19,7 +20,9 @@ pub type Unfused<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
 
 pub struct Run<'a> {
     pub device: &'a Arc<Device>,
+    /// The window's own operations, and how many come before them in the program.
     pub trace: &'a Trace,
+    pub offset: usize,
     pub executable: &'a Arc<Executable>,
     pub slots: IndexVec<BufferId, Slot>,
     pub scalars: Vec<f32>,
@@ -35,21 +38,20 @@ impl Run<'_> {
         deferred::send(std::mem::take(&mut self.jobs), self.executable, self.device);
     }
 
-    /// Makes a buffer one of Burn's tensors.
-    pub fn register(&self, handed: &Handed, tensor: &TensorIr, context: &mut Tensors) {
-        let handle = match (&self.slots[handed.buffer], &handed.layout) {
-            (Slot::Failed(failure), _) => return failure.pass_to(context, tensor),
-            (Slot::Tensor(handle), None) => CubeFusionHandle::clone(handle),
+    /// A buffer as one of Burn's tensors.
+    pub fn tensor(&self, handed: &Handed, dtype: DType) -> Result<CubeFusionHandle, Failure> {
+        match (&self.slots[handed.buffer], &handed.layout) {
+            (Slot::Failed(failure), _) => Err(failure.clone()),
+            (Slot::Tensor(handle), None) => Ok(CubeFusionHandle::clone(handle)),
             (slot, layout) => {
                 let layout = layout.as_ref().expect("only a tensor from Burn goes back as it is");
-                self.device.tensor(
+                Ok(self.device.tensor(
                     slot.memory().clone(),
-                    tensor.dtype,
+                    dtype,
                     layout.at(&self.executable.sizes).strides(),
-                )
+                ))
             }
-        };
-        context.handles.register_handle(context.tensors[&tensor.id].id, handle);
+        }
     }
 
     pub fn fail(&mut self, step: &Step, failure: &Failure) {
@@ -58,5 +60,13 @@ impl Run<'_> {
 
     pub fn free(&mut self, buffers: &[BufferId]) {
         buffers.iter().for_each(|&buffer| self.slots[buffer] = Slot::Empty);
+    }
+}
+
+/// Gives Burn a result, or its failure.
+pub fn register(result: Result<CubeFusionHandle, Failure>, tensor: &TensorIr, context: &mut Tensors) {
+    match result {
+        Ok(handle) => context.handles.register_handle(context.tensors[&tensor.id].id, handle),
+        Err(failure) => failure.pass_to(context, tensor),
     }
 }

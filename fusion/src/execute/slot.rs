@@ -23,6 +23,10 @@ impl Slot {
         }
     }
 
+    pub fn tensor(&self) -> Option<&CubeFusionHandle> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         if let Self::Failed(failure) = self { Some(failure) } else { None }
     }

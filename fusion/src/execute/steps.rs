@@ -1,18 +1,20 @@
 //! Running a program's steps in order. This is all that happens on every call.
 
 use super::{
-    capture::Captured,
     failure::{Failure, Tensors},
     run::{Run, Unfused},
     slot::Slot,
 };
 use crate::import::BurnsWork;
-use kerf_compiler::program::Work;
+use burn_backend::cubecl::elem_type_to_dtype;
+use burn_cubecl::fusion::CubeFusionHandle;
+use kerf_compiler::program::{Handed, Work};
 use kerf_core::compile::is_out_of_memory;
 use std::cell::LazyCell;
 
 impl Run<'_> {
-    pub fn run(mut self, context: &mut Tensors, unfused: Unfused) -> Option<Captured> {
+    /// Returns the program's results.
+    pub fn run(&mut self, context: &mut Tensors, unfused: Unfused) -> Vec<Result<CubeFusionHandle, Failure>> {
         let (program, bindings) = (self.executable.program(), &self.executable.compiled.bindings);
         // Backward runs out of memory for the same reason as its forward did.
         let mut failures = self.slots.iter().filter_map(Slot::failure);
@@ -23,8 +25,9 @@ impl Run<'_> {
             match &step.work {
                 Work::External(external, operands) => match &bindings.burns[external.id] {
                     BurnsWork::Operation(position, reason) => {
-                        if self.may_run_on_burn(step, *position, reason.as_ref(), context) {
-                            self.run_on_burn(step, *position, operands, context, unfused);
+                        let position = position - self.offset;
+                        if self.may_run_on_burn(step, position, reason.as_ref(), context) {
+                            self.run_on_burn(step, position, operands, context, unfused);
                         }
                     }
                     BurnsWork::Unpack => self.unpack(step),
@@ -41,10 +44,13 @@ impl Run<'_> {
         if advises {
             self.advise();
         }
-        for (result, tensor) in program.results.iter().zip(&bindings.results) {
-            self.register(result, tensor, context);
-        }
-        self.captured
+        let result = |(place, handed): (usize, &Handed)| {
+            let stored = || elem_type_to_dtype(program.buffers[handed.buffer].dtype.element());
+            self.tensor(handed, bindings.results.get(place).map_or_else(stored, |tensor| tensor.dtype))
+        };
+        let results = program.results.iter().enumerate().map(result).collect();
+        self.slots.clear();
+        results
     }
 
     /// Gives the results that found no memory an error which names the remedy.

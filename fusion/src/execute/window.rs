@@ -4,27 +4,27 @@ use super::{
     call::call,
     capture::{Captured, GraphInputs, Successor, successors},
     cleanup::{Signs, Training},
+    executor::Executor,
     failure::Tensors,
     family::Member,
-    programs::Programs,
-    recovery::{Step, Updates},
-    run::{Run, Unfused},
+    lazy::{Resumption, Variant},
+    recovery::{Guard, Step, Updates},
+    run::{Run, Unfused, register},
+    slot::Slot,
 };
-use crate::{
-    counters::TOTALS,
-    device::Device,
-    settings::{STAND_IN, StandIn},
-    trace::Trace,
-};
+use crate::trace::Trace;
 use burn_ir::OperationIr;
-use std::{cell::OnceCell, sync::Arc};
+use lru::LruCache;
+use std::{cell::OnceCell, num::NonZeroUsize};
+
+/// The patterns of lazy inputs that a window keeps its operations for. Its programs outlive them.
+const VARIANTS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 /// What earlier windows have left on a device.
 #[derive(Default)]
 pub struct DeviceHistory {
     training: Training,
     graph_inputs: GraphInputs,
-    programs: Programs,
 }
 
 /// What earlier windows have left on one of its streams.
@@ -41,13 +41,15 @@ pub struct CompiledWindow {
     updates: Updates,
     /// Found when a capture first needs them.
     successors: OnceCell<Vec<Successor>>,
+    /// By the pattern of the lazy inputs. `None` stands for the window as it is.
+    variants: LruCache<Vec<u64>, Option<Variant>>,
 }
 
 impl CompiledWindow {
     pub fn new(operations: Vec<OperationIr>) -> Self {
         let trace = Trace::new(operations);
         let (signs, updates, successors) = (Signs::of(&trace), Updates::default(), OnceCell::new());
-        Self { member: Member::new(trace), signs, updates, successors }
+        Self { member: Member::new(trace), signs, updates, successors, variants: LruCache::sparse(VARIANTS) }
     }
 
     pub fn operations(&self) -> &[OperationIr] {
@@ -56,13 +58,13 @@ impl CompiledWindow {
 
     pub fn run(
         &mut self,
-        device: &Arc<Device>,
-        DeviceHistory { training, graph_inputs, programs }: &mut DeviceHistory,
+        executor: &Executor,
+        DeviceHistory { training, graph_inputs }: &mut DeviceHistory,
         stream: &mut StreamHistory,
         context: &mut Tensors,
         unfused: Unfused,
     ) {
-        let trace = &*self.member.trace.clone();
+        let (device, trace) = (&executor.device, &*self.member.trace.clone());
         training.before(&self.signs, &device.client);
         let captured = Captured::among_inputs(device, trace, graph_inputs, &mut stream.first_buffer, context);
         // A replay runs no host code, so a captured step cannot be undone.
@@ -72,15 +74,7 @@ impl CompiledWindow {
             stream.step.before(device, trace, &mut self.updates, context)
         };
 
-        let (slots, call, scalars) = call(device, trace, context);
-        let executable = programs.executable(device, &mut self.member, call, &scalars);
-        TOTALS.lock().merge(&executable.program().counters);
-        if let Some(StandIn::Card(_, show)) = STAND_IN.get() {
-            show(&executable.program().outline(&executable.sizes, &device.target));
-        }
-        let (executable, jobs) = (&executable, Vec::new());
-        let captured =
-            Run { device, trace, executable, slots, scalars, jobs, captured }.run(context, unfused);
+        let captured = self.run_program(executor, captured, guard.as_ref(), context, unfused);
 
         if let Some(guard) = guard {
             guard.after(device, context);
@@ -88,5 +82,67 @@ impl CompiledWindow {
         if let Some(captured) = captured {
             captured.write_back(self.successors.get_or_init(|| successors(trace)), graph_inputs, context);
         }
+    }
+
+    /// Runs the variant for this call's lazy tensors if it can, and otherwise the window as it is.
+    fn run_program(
+        &mut self,
+        executor: &Executor,
+        captured: Option<Captured>,
+        guard: Option<&Guard>,
+        context: &mut Tensors,
+        unfused: Unfused,
+    ) -> Option<Captured> {
+        let (device, lazies, trace) = (&*executor.device, &executor.lazies, &self.member.trace.clone());
+        let (mut slots, call, scalars) = call(device, trace, context);
+        let tensors = Vec::from_iter(trace.inputs.iter().map(|input| &context.tensors[&input.id]));
+        let found = lazies.among(slots.iter().map(Slot::tensor));
+        let resumption = Resumption::new(found, tensors.iter().map(|tensor| tensor.id));
+        // A hook must not run inside a window.
+        for slot in &mut slots {
+            if let Slot::Tensor(tensor) = slot
+                && lazies.is_hooked(tensor)
+            {
+                tensor.client = device.client.clone();
+            }
+        }
+
+        // A graph needs fixed buffers, and the guard of a step must see its gradients.
+        let new = || Variant::new(trace, &resumption, Some(&call.extents));
+        let variant = (lazies.are_possible() && captured.is_none())
+            .then(|| self.variants.get_or_insert_mut_ref(&resumption.pattern, new).as_mut())
+            .flatten()
+            .filter(|variant| guard.is_none_or(|guard| !guard.watches_any(variant.lazy_results())));
+        let planned = variant.and_then(|variant| {
+            let (slots, call, scalars) =
+                variant.call(device, &resumption, (&slots, &tensors), (&call, &scalars));
+            let executable = executor.executable(&mut variant.member, call, &scalars);
+            variant.suits(&executable).then_some((&*variant, executable, slots, scalars))
+        });
+        let (executable, offset, pending, scalars) = match planned {
+            Some((variant, executable, all_slots, all_scalars)) => {
+                let pending =
+                    variant.before((&slots, &tensors), call, scalars).map(|pending| (variant, pending));
+                slots = all_slots;
+                (executable, variant.offset(), pending, all_scalars)
+            }
+            None => {
+                resumption.lazies().for_each(|lazy| executor.write(lazy));
+                (executor.executable(&mut self.member, call, &scalars), 0, None, scalars)
+            }
+        };
+        // The program frees each anchor at its last use only if nothing else holds that.
+        drop(resumption);
+        lazies.prune();
+
+        let mut run = Run { offset, captured, ..executor.start(trace, &executable, slots, scalars) };
+        let results = run.run(context, unfused);
+        if let Some((variant, pending)) = pending {
+            variant.after(pending, (device, lazies), &executable, &results, context);
+        }
+        let own = results.into_iter().zip(&executable.compiled.bindings.results);
+        own.filter(|(_, tensor)| !trace.consumed.contains(&tensor.id))
+            .for_each(|(result, tensor)| register(result, tensor, context));
+        run.captured
     }
 }

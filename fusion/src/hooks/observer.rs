@@ -52,6 +52,7 @@ impl FusionObserver for Observer {
 
     fn block_ran(&self) {
         DeviceState::with_recording(|state| {
+            state.executor.lazies.prune();
             let matmul = state.unclaimed.lock().block_ran();
             if matmul.is_some() && settings().is_strict {
                 *self.violation.lock() = matmul;

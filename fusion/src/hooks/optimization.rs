@@ -61,7 +61,7 @@ impl FusedOperation for Optimization {
         state.unclaimed.lock().products.clear();
         state.budget.lock().ran(window.operations().len());
         let history = &mut state.history.lock();
-        state.streams.with_history(|stream| window.run(&state.device, history, stream, context, unfused));
+        state.streams.with_history(|stream| window.run(&state.executor, history, stream, context, unfused));
     }
 
     fn to_state(&self) -> Vec<OperationIr> {

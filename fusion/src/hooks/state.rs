@@ -3,7 +3,7 @@
 use super::{streams::Streams, unclaimed::Unclaimed};
 use crate::{
     device::Device,
-    execute::{CompiledWindow, DeviceHistory},
+    execute::{CompiledWindow, DeviceHistory, Executor},
     settings::settings,
     window::{budget::Budget, variants::Variants},
 };
@@ -12,6 +12,7 @@ use std::{cell::RefCell, collections::VecDeque, sync::Arc};
 
 pub struct DeviceState {
     pub device: Arc<Device>,
+    pub executor: Arc<Executor>,
     pub streams: Streams,
     pub history: Mutex<DeviceHistory>,
     pub budget: Mutex<Budget>,
@@ -32,7 +33,17 @@ impl DeviceState {
     pub fn new(device: Device) -> Arc<Self> {
         let streams = Streams::new(device.is_kerfs().then(|| device.id.clone()));
         let (history, budget, variants, unclaimed, isolated) = Default::default();
-        Arc::new(Self { device: Arc::new(device), streams, history, budget, variants, unclaimed, isolated })
+        let device = Arc::new(device);
+        Arc::new(Self {
+            executor: Executor::new(device.clone()),
+            device,
+            streams,
+            history,
+            budget,
+            variants,
+            unclaimed,
+            isolated,
+        })
     }
 
     pub fn of(id: &cubecl::Device) -> Arc<Self> {

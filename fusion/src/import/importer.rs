@@ -22,6 +22,9 @@ pub struct Importer<'a> {
     /// The tensors that the program keeps, and those that it keeps a view of.
     pub kept: HashSet<TensorId>,
     pub burns: Vec<BurnsWork>,
+    /// The key of each random tensor, and that of the next if it is given.
+    pub keys: HashMap<TensorId, View>,
+    pub next_key: Option<View>,
 }
 
 /// One of Burn's tensors.
@@ -58,7 +61,7 @@ impl Importer<'_> {
     /// The form of the present operation, and the place of its first scalar.
     pub fn form(&self) -> (Form, usize) {
         let found = self.trace.scalars_at(self.builder.origin);
-        found.map_or((Form::Plain, 0), |(form, first)| (self.sizes.key.forms[form], first))
+        found.map_or((Form::Plain, 0), |(form, places)| (self.sizes.key.forms[form], places.start))
     }
 
     pub fn view(&self, tensor: &TensorIr) -> View {

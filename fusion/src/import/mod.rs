@@ -5,6 +5,7 @@ mod element_wise;
 mod external;
 mod importer;
 mod indexing;
+mod notes;
 mod operations;
 mod products;
 mod quantized;
@@ -16,7 +17,7 @@ pub use sizes::{Sizes, argument_name, arguments};
 pub use work::BurnsWork;
 
 use crate::{
-    operation::Meaning,
+    operation::{Meaning, Note},
     reason::Reason,
     trace::{self, Trace},
 };
@@ -32,7 +33,7 @@ use std::collections::HashSet;
 pub struct Bindings {
     /// By the numbers of the graph's external work.
     pub burns: Vec<BurnsWork>,
-    /// The tensor of each output.
+    /// The tensor of each output. The outputs of [notes](Note) follow those.
     pub results: Vec<TensorIr>,
 }
 
@@ -48,8 +49,9 @@ pub fn import(
     let outputs_share_allocations = trace.updates_weights();
     let builder =
         Builder::new(Graph { scalars: scalars.into(), outputs_share_allocations, ..Graph::default() });
-    let (entries, burns) = Default::default();
-    let mut importer = Importer { trace, sizes, target, builder, entries, kept: kept(trace), burns };
+    let (entries, burns, keys, next_key) = Default::default();
+    let mut importer =
+        Importer { trace, sizes, target, builder, entries, kept: kept(trace), burns, keys, next_key };
     add_inputs(&mut importer);
 
     let (mut names, mut results) = (Vec::new(), Vec::new());
@@ -59,6 +61,10 @@ pub fn import(
             (Meaning::Upload | Meaning::Drop, _) => {
                 names.push(None);
                 continue;
+            }
+            (Meaning::Note(note, tensors), _) => {
+                importer.note(*note, tensors);
+                Ok(())
             }
             (Meaning::Attention(call), refusal) => importer.attention(call, refusal).map_err(Some),
             (_, Some(reason)) => Err(Some(reason)),
@@ -122,10 +128,10 @@ fn kept(trace: &Trace) -> HashSet<TensorId> {
     let tensors = trace.operations.iter().flat_map(|operation| operation.nodes()).map(|tensor| tensor.id);
     let mut kept: HashSet<_> = tensors.filter(|id| !trace.consumed.contains(id)).collect();
     for meaning in trace.meanings.iter().rev() {
-        if let Meaning::View(view) = meaning
-            && kept.contains(&view.out.id)
-        {
-            kept.insert(view.input.id);
+        match meaning {
+            Meaning::View(view) if kept.contains(&view.out.id) => _ = kept.insert(view.input.id),
+            Meaning::Note(Note::Round, tensors) => kept.extend(tensors.iter().map(|tensor| tensor.id)),
+            _ => {}
         }
     }
     kept

@@ -77,9 +77,9 @@ impl Importer<'_> {
         };
         self.builder.dtype = dtype(&call.out);
         let kernel =
-            AttentionCall::new(&mut self.builder, options, &scores, operands.each_ref(), others, None);
-        let (_, output) = kernel.forward(&mut self.builder, self.target)?;
-        self.define(&call.out, |_, _| output);
+            AttentionCall::new(&mut self.builder, options, &scores, operands.each_ref(), others, None, None);
+        let [output, _] = kernel.forward(&mut self.builder, self.target)?;
+        self.define(&call.out, |builder, _| kernel.in_callers_axes(builder, &output));
         Ok(())
     }
 

@@ -34,13 +34,11 @@ impl Importer<'_> {
             }
             _ => None,
         };
-        let draw = self.external(BurnsWork::Key, Vec::new());
-        let key = self.builder.result(
-            &draw,
-            DType::F32,
-            &[KEY_WORDS.into()],
-            Some(Map::dense(&[KEY_WORDS.into()])),
-        );
+        let key = self.next_key.take().unwrap_or_else(|| {
+            let (draw, shape) = (self.external(BurnsWork::Key, Vec::new()), [KEY_WORDS.into()]);
+            self.builder.result(&draw, DType::F32, &shape, Some(Map::dense(&shape)))
+        });
+        self.keys.insert(out.id, key.clone());
         self.define(out, |builder, shape| {
             if let Some((low, count)) = integers {
                 return random::integers(builder, &key, low, count, shape);

@@ -18,6 +18,9 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
             let (inputs, outputs, scalars) = (inputs.clone(), outputs.clone(), scalars.clone());
             Some(Meaning::AdamW(AdamW { inputs, outputs, scalars, is_cautious: id == ADAMW[1] }))
         }
+        OperationIr::Custom(CustomOpIr { id, inputs, .. }) => {
+            id.parse().ok().map(|note| Meaning::Note(note, inputs.clone()))
+        }
         OperationIr::Module(ModuleOperationIr::Attention(call)) => {
             Some(Meaning::Attention(Box::new(call.clone())))
         }

@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 mod indexing;
 mod meaning;
+mod note;
 mod pool;
 mod product;
 pub mod quantized;
@@ -13,6 +14,7 @@ pub use attention::{check_attention, has_grouped_heads};
 pub use convolution::{Convolve, is_deformable};
 pub use indexing::Indexing;
 pub use meaning::meaning;
+pub use note::Note;
 pub use pool::{Pool, PoolKind};
 pub use product::Product;
 pub use types::{is_computed, is_integer, is_quantized, kerf_dtype};
@@ -33,6 +35,7 @@ pub enum Meaning {
     Indexing(Box<Indexing>),
     Random(TensorIr, Distribution),
     AdamW(AdamW),
+    Note(Note, Vec<TensorIr>),
     /// Its result exists before the window runs.
     Upload,
     Drop,
@@ -188,7 +191,7 @@ impl Meaning {
             Self::Indexing(indexing) => indexing.name(),
             Self::Random(..) => "random",
             Self::AdamW(_) => "adamw",
-            Self::View(_) | Self::Upload | Self::Drop | Self::Other { .. } => return None,
+            Self::View(_) | Self::Note(..) | Self::Upload | Self::Drop | Self::Other { .. } => return None,
         })
     }
 }

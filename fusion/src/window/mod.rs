@@ -118,6 +118,11 @@ impl Window {
         self.alive.is_empty()
     }
 
+    /// Whether it has tensors that a backward pass is yet to read, and no update.
+    pub fn is_in_mid_step(&self) -> bool {
+        self.updates == 0 && (!self.saved.is_empty() || self.awaits_weights())
+    }
+
     /// How many operations come before the last one and the views of other windows' tensors that lead up to it.
     pub fn len_when_cut(&self) -> usize {
         self.len_before_views(self.operations.len() - 1).max(1)

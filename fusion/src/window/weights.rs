@@ -1,8 +1,8 @@
 //! Following what may be attention's weights, or the gradient of its scores. Only the end of such a tensor shows that
 //! it need not be stored, so a window waits for that.
 
-use crate::operation::{ElementWise, Function, Meaning};
-use burn_ir::{OperationIr, TensorId, TensorStatus};
+use crate::operation::{ElementWise, Function, Meaning, ONE};
+use burn_ir::{OperationIr, TensorId, TensorIr, TensorStatus};
 use kerf_core::expr::{Binary, Unary};
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ pub struct Weights {
     exponential: Option<[TensorId; 2]>,
     /// The arguments of those that became a batch of softmaxes. Backward takes their exponentials again.
     shifted_scores: HashSet<TensorId>,
-    /// Those softmaxes and exponentials, and what comes of them element by element, while the program holds them.
+    /// Those softmaxes and exponentials, the products of two batches, and what comes of them element by element, while the program holds them.
     alive: HashSet<TensorId>,
 }
 
@@ -28,6 +28,10 @@ impl Weights {
         let made = match meaning {
             Meaning::ElementWise(step) => {
                 (self.ends_softmax(step, statistics) || inherits).then_some(step.out.id)
+            }
+            // Where forward ran in an earlier window, this is the first sign of attention's backward.
+            Meaning::Matmul(matmul) => {
+                [&matmul.lhs, &matmul.rhs].into_iter().all(is_batch).then_some(matmul.out.id)
             }
             Meaning::View(view) => inherits.then_some(view.out.id),
             _ => None,
@@ -53,4 +57,8 @@ impl Weights {
             _ => false,
         }
     }
+}
+
+fn is_batch(matrices: &TensorIr) -> bool {
+    matrices.shape.iter().rev().skip(2).any(|&length| length != ONE)
 }

@@ -1,5 +1,6 @@
 //! Attention under an unchanged model: its values, that it is fused, and what the report says where it is not.
 
+mod masked;
 mod modules;
 mod pairs;
 mod written;
@@ -16,10 +17,12 @@ enum Mode {
     Inference,
     Training,
     Checkpointing,
+    /// The program reads its output before backward.
+    Reading,
 }
 
 impl Mode {
-    const ALL: [Self; 3] = [Self::Inference, Self::Training, Self::Checkpointing];
+    const ALL: [Self; 4] = [Self::Inference, Self::Training, Self::Checkpointing, Self::Reading];
 
     /// Makes a program of `layer`. It gets leaves of these shapes, whose gradients are results too.
     fn program<const D: usize, const N: usize>(
@@ -38,6 +41,9 @@ impl Mode {
             let leaves = shapes.map(|shape| track(run.tensor(shape)));
             run.start();
             let output = layer(run, leaves.clone());
+            if self == Self::Reading {
+                run.read(output.clone());
+            }
             if self != Self::Inference {
                 let gradients = (output.clone() * run.tensor(output.dims())).backward();
                 leaves

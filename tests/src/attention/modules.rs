@@ -127,28 +127,18 @@ fn burns_attention_is_fused_with_every_option() {
 }
 
 #[test]
-fn weights_that_are_kept_or_a_read_in_mid_step_cost_only_speed() {
+fn weights_that_are_kept_are_right_and_cost_only_speed() {
     process::passes(&INTERPRETED, || {
-        for (mode, keeps_weights) in
-            [(Mode::Inference, true), (Mode::Training, true), (Mode::Training, false)]
-        {
+        for mode in [Mode::Inference, Mode::Training, Mode::Reading] {
             let program = mode.program([TOKENS], |run, [x]| {
                 let output = multi_head(run, x, false);
-                if keeps_weights {
-                    run.keep(output.weights)
-                } else {
-                    run.read(output.context.clone())
-                }
+                run.keep(output.weights);
                 output.context
             });
             let fate = Outcome::of_program(DType::F32, program);
-            assert!(fate.is_stored_because("they outlive their window"), "{fate:?}");
+            assert_eq!((fate.forward, fate.backward), (1, mode.fused(1).backward), "{mode:?}");
         }
-        assert!(
-            burn_kerf::report()
-                .to_string()
-                .contains("Attention stored its scores 3 times, because they outlive")
-        );
+        assert!(burn_kerf::report().to_string().contains("times, because the program reads the weights"));
     });
 }
 
@@ -156,7 +146,6 @@ fn weights_that_are_kept_or_a_read_in_mid_step_cost_only_speed() {
 fn an_encoder_with_dropout_trains_fused_from_its_first_step_on() {
     let _turn = take_turn();
     let mut trainer = Trainer::new(&device().autodiff(), 2, AdamWConfig::new().init());
-    burn_kerf::materialize(trainer.model.as_ref().unwrap());
     let mut losses = Vec::new();
     let fate = Outcome::of(|| losses.extend((0..20).map(|_| trainer.step().into_scalar::<f32>())));
     assert_eq!(fate, Mode::Training.fused(40));
@@ -164,7 +153,7 @@ fn an_encoder_with_dropout_trains_fused_from_its_first_step_on() {
 }
 
 #[test]
-fn a_first_step_that_does_not_fit_names_the_remedy() {
+fn a_first_step_needs_no_memory_for_scores() {
     process::passes(&[], || {
         let _turn = take_turn();
         let (device, tokens) = (device().autodiff(), if has_cuda() { 1 << 18 } else { 1 << 15 });
@@ -175,8 +164,7 @@ fn a_first_step_that_does_not_fit_names_the_remedy() {
         let attention = MultiHeadAttention { min_float: f64::NEG_INFINITY, ..attention };
         let output = attention.forward(MhaInput::self_attn(x).mask_pad(mask)).context;
         let gradient = attention.query.weight.grad(&output.backward()).unwrap();
-        let error = gradient.try_into_data().expect_err("it fitted").to_string();
-        assert!(error.contains("allocate") && error.contains("burn_kerf::materialize(&model)"), "{error}");
+        assert!(gradient.try_into_data().is_ok());
     });
 }
 

@@ -13,13 +13,13 @@ use burn::{
 use kerf_core::host::seeds;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-type Heads = Tensor<4>;
-type Form = fn(&mut Run, [Heads; 3]) -> Heads;
+pub type Heads = Tensor<4>;
+pub type Form = fn(&mut Run, [Heads; 3]) -> Heads;
 
-const HEADS: [usize; 4] = [2, 4, 6, 16];
-const SCORES: [usize; 4] = [2, 4, 6, 6];
+pub const HEADS: [usize; 4] = [2, 4, 6, 16];
+pub const SCORES: [usize; 4] = [2, 4, 6, 6];
 
-fn products(query: Heads, key: Heads) -> Heads {
+pub fn products(query: Heads, key: Heads) -> Heads {
     query.matmul(key.transpose()) / 4.0
 }
 
@@ -74,9 +74,9 @@ const STORED_FORMS: [(&str, Form); 5] = [
     ("between the product and the softmax", |_, [query, key, value]| {
         softmax(products(query, key).clamp(-0.3, 0.3), 3).matmul(value)
     }),
-    ("between the product and the softmax", |run, [query, key, value]| {
-        let scores = products(query, key).mask_fill(run.mask(SCORES), -1.0);
-        softmax(scores.mask_fill(run.mask(SCORES), -2.0), 3).matmul(value)
+    ("along the keys", |run, [query, key, value]| {
+        let mask = run.mask(SCORES);
+        softmax(products(query, key).mask_fill(mask.clone(), -1.0), 3).mask_fill(mask, 0.0).matmul(value)
     }),
     ("along the keys", |_, [query, key, value]| softmax(products(query, key), 2).matmul(value)),
     ("along the keys", |run, [query, key, value]| {
@@ -160,7 +160,7 @@ fn dropout_has_the_mask_that_it_would_have_unfused() {
 fn disturb(run: &mut Run, choices: &mut StdRng, x: Heads, extra: &mut Vec<Heads>, leaf: &Heads) -> Heads {
     let (shape, number) = (x.dims(), choices.random_range(0.5..1.5f32));
     let broadcast = shape.map(|extent| if choices.random() { extent } else { 1 });
-    match choices.random_range(0..16) {
+    match choices.random_range(0..21) {
         0 | 1 => x * number,
         2 => x / -number,
         3 | 4 => x.mask_fill(run.mask(broadcast), [-30.0, -1.0][choices.random_range(0..2)]),
@@ -180,6 +180,11 @@ fn disturb(run: &mut Run, choices: &mut StdRng, x: Heads, extra: &mut Vec<Heads>
             run.read(x.clone());
             x
         }
+        15 => x * run.tensor([broadcast[0], broadcast[1], broadcast[2], 1]),
+        16 => x.mask_where(run.mask(broadcast), run.tensor(broadcast)),
+        17 => run.tensor(shape).mask_where(run.mask(broadcast), x),
+        18 => x + leaf.clone().slice(broadcast.map(|extent| 0..extent)),
+        19 => x.clone().mask_fill(x.is_nan(), 0.0),
         _ => x + number,
     }
 }
@@ -223,8 +228,8 @@ fn random_programs_near_attention_agree_with_flex() {
         let (seeds, mut fused) = (seeds("KERF_TEST_ATTENTION", 0..150), 0);
         for seed in seeds.clone() {
             println!("seed {seed}");
-            let program =
-                Mode::ALL[seed as usize % 3].program([[3; 4]; 3], |run, all| near_attention(run, seed, all));
+            let program = Mode::ALL[seed as usize % Mode::ALL.len()]
+                .program([[3; 4]; 3], |run, all| near_attention(run, seed, all));
             fused += Outcome::of_program(DType::F32, program).backward;
         }
         assert!(fused >= seeds.count() as u64 / 10, "only {fused} gradients were fused");
@@ -241,17 +246,5 @@ fn a_floor_under_the_maximum_that_a_score_can_pass_is_computed_as_it_was_written
             (terms.clone() / terms.sum_dim(3).clamp_min(1e-6)).matmul(value)
         };
         assert_eq!(Outcome::of_program(DType::F32, Mode::Training.program([HEADS; 3], form)).forward, 0);
-    });
-}
-
-#[test]
-fn the_report_names_a_bias_that_needs_a_gradient() {
-    process::passes(&INTERPRETED, || {
-        let program = Mode::Training
-            .program([HEADS, HEADS, HEADS, [1, 4, 6, 6]], |_, [query, key, value, bias]| {
-                softmax(products(query, key) + bias, 3).matmul(value)
-            });
-        let fate = Outcome::of_program(DType::F32, program);
-        assert!(fate.is_stored_because("a bias on the scores needs a gradient"), "{fate:?}");
     });
 }

@@ -65,7 +65,7 @@ impl Builder {
             Op::Input(_) | Op::Result { .. } if matches!(dtype, DType::U8 | DType::U32) => DType::F32,
             Op::Input(_) | Op::Result { .. } | Op::Product { .. } if !dtype.is_float() => dtype.accumulator(),
             Op::Input(_) | Op::Result { .. } | Op::Product { .. } | Op::Scalar(_) | Op::Random => DType::F32,
-            Op::Output { .. } | Op::External(_) | Op::Attention(_) => DType::F32,
+            Op::Output { .. } | Op::External(_) | Op::Attention(_) | Op::Remember | Op::Recall => DType::F32,
             _ => of(0),
         };
         match *op {

@@ -42,7 +42,8 @@ impl Graph {
         let fits = match (&value.op, operands) {
             (Op::Input(_), []) => id == 0 || matches!(self[id - 1].op, Op::Input(_)),
             (Op::Scalar(Scalar::Given { place, .. }), []) => *place < self.scalars.len(),
-            (Op::Scalar(_) | Op::Position, []) | (Op::Output { .. } | Op::Random, [_]) => true,
+            (Op::Scalar(_) | Op::Position, []) | (Op::Output { .. } | Op::Random | Op::Remember, [_]) => true,
+            (Op::Recall, [_, _, _, _]) => true,
             (Op::External(external), _) => external.handovers.len() == operands.len(),
             (Op::Attention(_), [query, key, value, ..]) => {
                 [query, key, value].iter().all(|x| x.shape.len() == 4)

@@ -18,12 +18,16 @@ pub struct Graph {
     pub values: IndexVec<ValueId, Value>,
     /// The name of each of the caller's operations that kernels compute, by origin.
     pub names: Arc<[Option<&'static str>]>,
+    /// The operations before this origin ran in an earlier graph too, which has counted them.
+    pub repeated: usize,
     /// The scalars of one call. A pass that relies on one adds a guard.
     pub scalars: Arc<[f32]>,
     /// The graph serves only calls whose scalars at these places have these bits.
     pub guards: BTreeMap<usize, u32>,
     /// Whether small outputs may share an allocation. The caller then cannot write to one in place.
     pub outputs_share_allocations: bool,
+    /// The origin of each matmul that was [remembered](Op::Remember), in the order of their outputs.
+    pub remembered: Vec<usize>,
     /// Each attention that stores its scores, with their shape.
     pub stored_attention: Vec<(Stored, Shape)>,
 }
@@ -62,9 +66,7 @@ pub enum Accuracy {
 /// Why attention stores its scores.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Stored {
-    #[error(
-        "more than a scale, a soft cap, masks of one value and a bias lies between the product and the softmax"
-    )]
+    #[error("more than a scale, a soft cap, masks and biases lies between the product and the softmax")]
     Scores,
     #[error("the weights are more than a softmax along the keys, with dropout")]
     Weights,
@@ -72,12 +74,8 @@ pub enum Stored {
     Operands,
     #[error("the kernels refuse it: {0}")]
     Refused(String),
-    #[error(
-        "they outlive their window: the program holds the weights, or reads a tensor or makes a parameter before backward"
-    )]
+    #[error("the program reads the weights, or holds them past the end of its step")]
     Kept,
-    #[error("a bias on the scores needs a gradient")]
-    Bias,
     #[error(
         "another result is computed from the weights, such as a second loss or a gradient that a `detach` changes"
     )]
@@ -162,7 +160,7 @@ impl Graph {
         let mut is_needed = index_vec![false; self.values.len()];
         for (id, value) in self.values.iter_enumerated().rev() {
             is_needed[id] |= match &value.op {
-                Op::Input(_) | Op::Output { .. } => true,
+                Op::Input(_) | Op::Output { .. } | Op::Remember | Op::Recall => true,
                 Op::External(external) => external.effect != Effect::None,
                 _ => false,
             };

@@ -23,6 +23,11 @@ pub enum Op {
     External(Arc<External>),
     /// Attention, forward or backward. Its results follow it too.
     Attention(Arc<Attention>),
+    /// Of a matmul whose gradients a later graph will compute. If that is attention's output, the output and the statistics
+    /// become the graph's last outputs. The attention pass removes this and the next.
+    Remember,
+    /// Of the weights and the values of a matmul in an earlier graph, and the two inputs that the graph remembered of it.
+    Recall,
     /// One result of its operand. Without a `layout`, only the call will tell its strides.
     Result {
         number: usize,
@@ -98,6 +103,8 @@ pub enum Handover {
     /// The same, or a broadcast of such strides.
     Broadcast,
     Dense,
+    /// As it lies, whoever else has its memory. Only a later graph reads it.
+    Private,
 }
 
 #[derive(Clone, Debug)]
@@ -188,6 +195,8 @@ pub struct Attention {
     /// What the weights are multiplied by, if anything.
     pub factor: Option<f32>,
     pub is_backward: bool,
+    /// Whether forward and backward lie in different graphs.
+    pub is_split: bool,
     /// The origins of the values that it replaces.
     pub origins: Vec<usize>,
 }

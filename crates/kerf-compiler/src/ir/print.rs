@@ -28,7 +28,10 @@ impl Graph {
                 _ => Vec::from_iter(value.operands.iter().map(|operand| self.text(operand))),
             };
             write!(f, "{id} = {}({})", name(&value.op), operands.join(", "))?;
-            if !matches!(value.op, Op::Output { .. } | Op::External(_) | Op::Attention(_)) {
+            if !matches!(
+                value.op,
+                Op::Output { .. } | Op::External(_) | Op::Attention(_) | Op::Remember | Op::Recall
+            ) {
                 let layout = Some(&value.layout).filter(|&layout| *layout != Map::dense(&value.shape));
                 write!(f, ": {}{}", value.dtype, axes(&value.shape, layout))?;
             }
@@ -103,7 +106,7 @@ fn name(op: &Op) -> String {
         Op::Product { kind: Product::Convolution(geometry), .. } => {
             &format!("convolution {}", geometry.direction)
         }
-        Op::Conform | Op::Position | Op::Random | Op::Copy => &format!("{op:?}"),
+        Op::Conform | Op::Remember | Op::Recall | Op::Position | Op::Random | Op::Copy => &format!("{op:?}"),
     };
     name.to_lowercase()
 }

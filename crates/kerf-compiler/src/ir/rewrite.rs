@@ -24,9 +24,11 @@ pub fn rewrite(old: &Graph, mut rule: impl FnMut(&mut Rewriter, &Value) -> View)
     let new = Builder::new(Graph {
         values: IndexVec::with_capacity(old.values.len()),
         names: old.names.clone(),
+        repeated: old.repeated,
         scalars: old.scalars.clone(),
         guards: old.guards.clone(),
         outputs_share_allocations: old.outputs_share_allocations,
+        remembered: old.remembered.clone(),
         stored_attention: old.stored_attention.clone(),
     });
     let mut rewriter = Rewriter { old, new, replacements: IndexVec::new(), copies: HashMap::new() };

@@ -21,16 +21,18 @@ pub fn accepts(
     target: &Target,
     options: &ir::Attention,
     operands: &[View],
+    of_bias: Option<&[Size; 4]>,
 ) -> Result<Vec<Layout>, Error> {
     let (dtype, query) = (graph[&operands[0]].dtype, &operands[0].shape);
     let with = |dtype, tokens: Size, size: Size| Layout::dense(dtype, &[query[0], query[1], tokens, size]);
-    let results = match options.is_backward {
+    let mut results: Vec<_> = match options.is_backward {
         true => operands[..3].iter().map(|operand| with(dtype, operand.shape[2], operand.shape[3])).collect(),
         false => vec![
             with(dtype, query[2], operands[2].shape[3]),
             with(DType::F32, query[2], Attention::STATISTICS.into()),
         ],
     };
+    results.extend(of_bias.map(|shape| Layout::dense(DType::F32, shape)));
     let flash = Flash::new(graph, options, operands, results);
     flash.at(Sizes::HINTS, target).plan(&target.device)?;
     Ok(flash.results)
@@ -78,6 +80,9 @@ impl Flash {
             attention = attention
                 .backward(layout(operands.len() - 1), [0, 1, 2].map(|result| results[result].at(sizes)));
         }
-        attention
+        results
+            .get(3)
+            .into_iter()
+            .fold(attention, |attention, of_bias| attention.with_bias_gradient(of_bias.at(sizes)))
     }
 }

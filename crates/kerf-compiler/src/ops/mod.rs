@@ -10,7 +10,7 @@ pub mod slice;
 mod taps;
 mod top;
 
-pub use attention::AttentionCall;
+pub use attention::{AttentionCall, AttentionGradients};
 pub use top::top_indices;
 
 use crate::ir::{Builder, Geometry, Op, Product, Scalar, Size, View, strides::elements};

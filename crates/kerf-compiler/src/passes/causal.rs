@@ -2,7 +2,7 @@
 //! It then takes no launch and no memory.
 
 use crate::{
-    ir::{Graph, Op, Scalar, Size, View, rewrite},
+    ir::{Graph, Op, Scalar, Size, Value, ValueId, View, rewrite},
     target::Target,
 };
 use kerf_core::expr::{Binary, Node};
@@ -24,6 +24,13 @@ struct Reader<'a> {
 }
 
 pub fn run(graph: &Graph, _: &Target) -> Graph {
+    let bias = |(id, value): (ValueId, &Value)| match &value.op {
+        Op::Attention(options) if graph.results(id).count() > 3 => {
+            Some(value.operands[3 + options.masks].clone())
+        }
+        _ => None,
+    };
+    let differentiated = Vec::from_iter(graph.values.iter_enumerated().filter_map(bias));
     rewrite(graph, |rewriter, value| {
         let Op::Attention(options) = &value.op else {
             let operands = rewriter.operands(value);
@@ -31,7 +38,10 @@ pub fn run(graph: &Graph, _: &Target) -> Graph {
         };
         let (mut options, mut kept) = (options.clone(), value.clone());
         let (masks, hides) = (options.masks, options.fill.is_none_or(|fill| fill == f32::NEG_INFINITY));
-        for place in (3..3 + masks + usize::from(options.has_bias)).rev() {
+        // A bias decides the unit of the statistics, so forward and backward must both keep it or both lose it.
+        let loses_bias =
+            options.has_bias && !options.is_split && !differentiated.contains(&value.operands[3 + masks]);
+        for place in (3..3 + masks + usize::from(loses_bias)).rev() {
             let (mut reader, operand, is_mask) = (
                 Reader { graph, scalars: Vec::new(), sizes: Vec::new(), reads: 0 },
                 &value.operands[place],

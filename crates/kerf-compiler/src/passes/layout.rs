@@ -100,7 +100,8 @@ impl Layout<'_> {
             }
             &Op::Result { number, .. } => match &graph[&value.operands[0]] {
                 Value { op: Op::External(external), .. } => self.expected(external.order, value),
-                // A gradient lies as its operand does.
+                _ if number == 3 => in_rows(MIN_PADDED_ROW),
+                // Any other gradient than the bias's lies as its operand does.
                 Value { op: Op::Attention(attention), operands, .. } if attention.is_backward => {
                     let strides = &operands[number].map.strides;
                     in_order(if strides[1] < strides[2] { &BY_TOKENS } else { &BY_HEADS })
@@ -207,6 +208,10 @@ impl Layout<'_> {
     }
 
     fn output(&mut self, rewriter: &mut Rewriter, value: &Value, handover: Handover, owner: u64) -> View {
+        if handover == Handover::Private {
+            let operands = followed(rewriter, value);
+            return rewriter.rebuild(value, operands);
+        }
         let mut view = self.hand_over(rewriter, &value.operands[0], handover);
         let memory = unconformed(&rewriter.new.graph, &view);
         let is_shared = *self.owners.entry(memory).or_insert(owner) != owner;

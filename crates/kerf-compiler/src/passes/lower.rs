@@ -66,6 +66,7 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
         results: results.collect(),
         launches: lowering.launches,
         buffers: lowering.buffers,
+        remembered: graph.remembered.clone(),
         unread: Vec::new(),
         counters: namer.finish(),
         guards: graph.guards.clone(),

@@ -38,7 +38,8 @@ pub struct Namer<'a> {
 
 impl<'a> Namer<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, is_counted: vec![false; graph.names.len()], counters: Counters::default() }
+        let is_counted = (0..graph.names.len()).map(|origin| origin < graph.repeated).collect();
+        Self { graph, is_counted, counters: Counters::default() }
     }
 
     /// Counts a piece, and returns its name.
@@ -82,7 +83,8 @@ impl<'a> Namer<'a> {
         for (why, shape) in &self.graph.stored_attention {
             self.counters.add(Topic::StoredAttention, &why.to_string(), 1, || format!("scores of {shape:?}"));
         }
-        let matmuls = self.graph.names.iter().filter(|&&name| name == Some("matmul")).count();
+        let matmuls =
+            self.graph.names[self.graph.repeated..].iter().filter(|&&name| name == Some("matmul")).count();
         self.counters.add(Topic::Matmuls, "", matmuls as u64, String::new);
         self.counters
     }

@@ -25,6 +25,8 @@ pub struct Program {
     pub inputs: usize,
     /// One for each of the graph's outputs.
     pub results: Vec<Handed>,
+    /// As the graph has it. Each has two of the last results.
+    pub remembered: Vec<usize>,
     /// The inputs that nothing reads.
     pub unread: Vec<BufferId>,
     pub counters: Counters,

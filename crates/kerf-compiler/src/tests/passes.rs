@@ -125,9 +125,16 @@ fn causal_replaces_a_triangle_of_minus_infinities() {
         let is_future =
             builder.with_dtype(DType::U8, |builder| builder.binary(Binary::Less, &queries, &keys));
         let options = Attention { masks: 1, ..Attention::default() };
-        let call =
-            ops::AttentionCall::new(builder, options, &scores, [&query, &key, &value], [is_future], None);
-        call.forward(builder, &h100()).unwrap().1
+        let call = ops::AttentionCall::new(
+            builder,
+            options,
+            &scores,
+            [&query, &key, &value],
+            [is_future],
+            None,
+            None,
+        );
+        call.forward(builder, &h100()).unwrap()[0].clone()
     });
     check("causal", "causal", graph);
 }

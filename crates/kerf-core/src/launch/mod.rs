@@ -1,6 +1,7 @@
 //! Launching kernels.
 
 mod group;
+mod hooked;
 mod in_turn;
 mod planned;
 mod queue;

@@ -25,7 +25,7 @@ pub fn send_to(device: DeviceId, work: impl FnOnce() + Send + 'static) {
 pub struct DeviceThread {
     /// Work that runs as the server could not call the client.
     idle: DeviceHandle<Idle>,
-    server: DeviceHandle<dyn Server>,
+    pub(super) server: DeviceHandle<dyn Server>,
     alignment: u64,
 }
 

@@ -113,6 +113,13 @@ impl Guard {
         Self { analysis, losses, verdict, olds }
     }
 
+    /// Whether it will ask the device about one of these results.
+    pub fn watches_any(&self, mut results: impl Iterator<Item = TensorId>) -> bool {
+        let Analysis { gradients, replacements, .. } = &*self.analysis;
+        results
+            .any(|id| gradients.contains(&id) || replacements.iter().any(|replacement| replacement.new == id))
+    }
+
     /// The window's results are in `context` now.
     pub fn after(self, device: &Arc<Device>, context: &mut Tensors) {
         let analysis = self.analysis.clone();

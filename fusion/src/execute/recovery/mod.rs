@@ -9,12 +9,13 @@
 mod guard;
 mod updates;
 
+pub use guard::Guard;
 pub use updates::Updates;
 
 use super::failure::Tensors;
 use crate::{device::Device, trace::Trace};
 use burn_ir::{TensorId, TensorIr};
-use guard::{Guard, Verdict, zeros};
+use guard::{Verdict, zeros};
 use std::{collections::HashSet, sync::Arc};
 use updates::{Situation, Stage};
 

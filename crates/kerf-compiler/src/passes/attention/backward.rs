@@ -1,9 +1,10 @@
-//! Proving that a value is the gradient of attention's products, however autodiff came to write it.
+//! Proving that a value is the gradient of attention's products or of its bias, however autodiff came to write it.
 
 use super::{
     forward::Weights,
     polynomial::{Polynomial, Symbol},
     reader::{Formula, Reader},
+    scores::Mask,
 };
 use crate::ir::View;
 use kerf_core::expr::{Binary, Unary};
@@ -19,28 +20,58 @@ struct Proof<'a, 'g> {
     /// The output's gradient, once it is found.
     gradient: Option<View>,
     reads: usize,
+    /// Whether a mask can be left out, because the exponentials are zero under it.
+    ignores_masks: bool,
 }
 
-/// Returns the gradient of `weights x value` from which `view` follows as the gradient of Q x K, if there is one.
-pub fn output_gradient(reader: &mut Reader, weights: &Weights, value: &View, view: &View) -> Option<View> {
-    let mut proof = Proof { reader, weights, value, gradient: None, reads: 0 };
-    proof.read(view)?.equals(&expected(weights)).then_some(proof.gradient?)
+#[derive(Clone, Copy, PartialEq)]
+pub enum Of {
+    Products,
+    Bias,
 }
 
-/// `P * (dP - sum(P * dP))`, through the masks, the cap and the scale.
-fn expected(weights: &Weights) -> Polynomial {
-    use Symbol::*;
-    let (scores, kept) = (&weights.scores, weights.dropout.as_ref().map(|_| (Kept, 1)));
-    let gradient = Polynomial::term(1.0, [(Gradient, 1)].into_iter().chain(kept));
-    let lead = gradient.plus(&Polynomial::term(-1.0, [(Total, 1), (Divisor, -1)]));
-    let open = (0..scores.masks.len()).map(|mask| (Open(mask), 1));
-    let weight =
-        Polynomial::term(scores.scale * weights.factor, open.chain([(Exponential, 1), (Divisor, -1)]));
-    let bend = Polynomial::term(if scores.cap.is_some() { -1.0 } else { 0.0 }, [(Tanh, 2)]);
-    weight.times(&lead).times(&Polynomial::term(1.0, []).plus(&bend))
+/// Returns the gradient of `weights x value` from which `view` follows as the gradient `of` a part, if there is one.
+pub fn output_gradient(
+    reader: &mut Reader,
+    weights: &Weights,
+    value: &View,
+    view: &View,
+    of: Of,
+) -> Option<View> {
+    let hides = weights.scores.plain().is_some_and(|plain| plain.fill == f32::NEG_INFINITY);
+    let ignores_masks = weights.is_masked_again || (of == Of::Bias && hides);
+    let mut proof = Proof { reader, weights, value, gradient: None, reads: 0, ignores_masks };
+    proof.read(view)?.equals(&proof.expected(of)).then_some(proof.gradient?)
 }
 
 impl Proof<'_, '_> {
+    /// `P * (dP - sum(P * dP))`, through all that lies between the softmax and the part.
+    fn expected(&self, of: Of) -> Polynomial {
+        use Symbol::*;
+        let (weights, scores) = (self.weights, &self.weights.scores);
+        let gradient = Polynomial::term(
+            1.0,
+            [(Gradient, 1)].into_iter().chain(weights.dropout.as_ref().map(|_| (Kept, 1))),
+        );
+        let lead = gradient.plus(&Polynomial::term(-1.0, [(Total, 1), (Divisor, -1)]));
+        let is_masked = !self.ignores_masks
+            && (of == Of::Products || scores.plain().is_some_and(|plain| plain.masks_hide_bias));
+        let open = (0..scores.masks().count()).filter(|_| is_masked).map(|mask| (Open(mask), 1));
+        let of_bias =
+            Polynomial::term(weights.factor, open.chain([(Exponential, 1), (Divisor, -1)])).times(&lead);
+        if of == Of::Bias {
+            return of_bias;
+        }
+        let temperature = scores
+            .temperature
+            .as_ref()
+            .map(|(function, _)| (Temperature, if *function == Binary::Mul { 1 } else { -1 }));
+        let bend = Polynomial::term(if scores.cap.is_some() { -1.0 } else { 0.0 }, [(Tanh, 2)]);
+        of_bias
+            .times(&Polynomial::term(scores.scale, temperature))
+            .times(&Polynomial::term(1.0, []).plus(&bend))
+    }
+
     fn read(&mut self, view: &View) -> Option<Polynomial> {
         self.reads += 1;
         if self.reads > MAX_READS {
@@ -57,13 +88,12 @@ impl Proof<'_, '_> {
             Formula::Binary(Binary::Sub, x, y) => self.read(&x)?.plus(&minus(self.read(&y)?)),
             Formula::Binary(Binary::Mul, x, y) => self.read(&x)?.times(&self.read(&y)?),
             Formula::Binary(Binary::Div, x, y) => self.read(&x)?.times(&self.read(&y)?.reciprocal()?),
-            Formula::Select(condition, x, y) => {
-                if !self.read(&x)?.is_zero() {
-                    return None;
-                }
-                let terms = self.read(&y)?;
-                if terms.is_zero() { terms } else { terms.times(&self.opposite(&condition)?) }
-            }
+            Formula::Select(condition, x, y) => match [self.read(&x)?, self.read(&y)?] {
+                [then, otherwise] if then.is_zero() && otherwise.is_zero() => then,
+                [then, otherwise] if then.is_zero() => otherwise.times(&self.indicator(&condition, false)?),
+                [then, otherwise] if otherwise.is_zero() => then.times(&self.indicator(&condition, true)?),
+                _ => return None,
+            },
             Formula::Reduced(Reduction::Sum, terms) => self.read(&terms)?.row_sum(&self.sums())?,
             Formula::Product([gradient, values]) => {
                 let known = self.gradient.get_or_insert(gradient.clone()).clone();
@@ -79,25 +109,27 @@ impl Proof<'_, '_> {
         let weights = self.weights;
         let kept = weights.dropout.as_ref().map(|dropout| (&dropout.kept, Symbol::Kept));
         let tanh = weights.scores.cap.as_ref().map(|(_, tanh)| (tanh, Symbol::Tanh));
+        let temperature =
+            weights.scores.temperature.as_ref().map(|(_, tensor)| (tensor, Symbol::Temperature));
         let known = [(&weights.exponentials, Symbol::Exponential), (&weights.divisor, Symbol::Divisor)];
         known
             .into_iter()
             .chain(kept)
             .chain(tanh)
+            .chain(temperature)
             .find(|(known, _)| self.reader.same(known, view))
             .map(|(_, symbol)| symbol)
     }
 
-    /// 1 where `condition` does not hold. Where a guard holds, every exponential is zero anyway.
-    fn opposite(&mut self, condition: &View) -> Option<Polynomial> {
-        let (masks, reader) = (self.weights.scores.masks.iter().enumerate(), &mut *self.reader);
-        let open: Vec<_> = masks
-            .filter(|(_, mask)| reader.same(mask, condition))
-            .map(|(mask, _)| (Symbol::Open(mask), 1))
-            .collect();
-        let is_known =
-            !open.is_empty() || self.weights.guards.iter().any(|guard| reader.same(guard, condition));
-        is_known.then(|| Polynomial::term(1.0, open))
+    /// 1 where `condition` is `truth`. Where a guard holds, every weight is zero anyway.
+    fn indicator(&mut self, condition: &View, truth: bool) -> Option<Polynomial> {
+        let (masks, reader) = (self.weights.scores.masks().enumerate(), &mut *self.reader);
+        let is_it =
+            |(_, mask): &(usize, &Mask)| mask.is_inverted == truth && reader.same(&mask.condition, condition);
+        let open = Vec::from_iter(masks.filter(is_it).map(|(mask, _)| (Symbol::Open(mask), 1)));
+        let is_known = !open.is_empty()
+            || (!truth && self.weights.guards.iter().any(|guard| reader.same(guard, condition)));
+        is_known.then(|| Polynomial::term(1.0, open.into_iter().filter(|_| !self.ignores_masks)))
     }
 
     fn sums(&self) -> Vec<(Vec<Symbol>, Symbol)> {

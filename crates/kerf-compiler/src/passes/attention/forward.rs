@@ -1,6 +1,9 @@
 //! Reading a matmul's left operand as attention's weights.
 
-use super::reader::{Formula, Reader};
+use super::{
+    reader::{Formula, Reader},
+    scores::{Fill, Mask, Scores, Step},
+};
 use crate::ir::{Stored, View};
 use half::{bf16, f16};
 use kerf_core::{
@@ -9,9 +12,6 @@ use kerf_core::{
 };
 use kerf_nn::{Reduction, attention::Softmax};
 
-/// The most operations between the product and the softmax. Both sides of a sum are tried, so this bounds the search.
-const MAX_STEPS: usize = 10;
-
 /// `weights = factor * kept * exponentials / divisor`.
 #[derive(Clone)]
 pub struct Weights {
@@ -19,8 +19,12 @@ pub struct Weights {
     pub softmax: Softmax,
     pub exponentials: View,
     pub divisor: View,
-    /// The conditions that hold only in a row with no finite score.
+    /// The conditions that hold only in a row with no finite score, or with one that is NaN.
     pub guards: Vec<View>,
+    /// Whether a row with NaN gets zeros.
+    pub clears_nan: bool,
+    /// Whether the one mask, of minus infinity, makes the weights zero again.
+    pub is_masked_again: bool,
     pub dropout: Option<Dropout>,
     pub factor: f64,
 }
@@ -32,22 +36,10 @@ pub struct Dropout {
     pub threshold: u32,
 }
 
-#[derive(Clone)]
-pub struct Scores {
-    /// The queries, and the keys transposed.
-    pub operands: [View; 2],
-    pub scale: f64,
-    /// The soft cap, and its `tanh`.
-    pub cap: Option<(f64, View)>,
-    pub masks: Vec<View>,
-    pub fill: f32,
-    /// Each bias, with the number of masks before it.
-    pub biases: Vec<(View, usize)>,
-}
-
 impl Weights {
     pub fn read(reader: &mut Reader, weights: &View) -> Result<Self, Stored> {
         let (mut view, mut factor, mut dropout) = (weights.clone(), 1.0, None);
+        let (mut is_nan, mut again) = (None, None);
         let (exponentials, divisor) = loop {
             match reader.formula(&view) {
                 Formula::Binary(function @ (Mul | Div), x, y) => {
@@ -64,14 +56,72 @@ impl Weights {
                         return Err(Stored::Weights);
                     }
                 }
+                Formula::Select(condition, zero, x) if reader.number(&zero) == Some(0.0) => {
+                    let tests = |reader: &mut Reader| matches!(reader.formula(&condition), Formula::Unary(IsNan, tested) if reader.same(&tested, &x));
+                    let place = if tests(reader) { &mut is_nan } else { &mut again };
+                    if place.replace(condition).is_some() {
+                        return Err(Stored::Weights);
+                    }
+                    view = x;
+                }
                 _ => return Err(Stored::Weights),
             }
         };
-        let (scores, softmax, guards) =
+        let (scores, mut softmax, mut guards) =
             read_softmax(reader, &exponentials, &divisor).ok_or(Stored::Weights)?;
-        let scores = Scores::read(reader, &scores).ok_or(Stored::Scores)?;
-        Ok(Self { scores, softmax, exponentials, divisor, guards, dropout, factor })
+        let mut scores = Scores::read(reader, &scores).ok_or(Stored::Scores)?;
+        if let Some(mask) = &again {
+            guards.extend(masked_again(reader, &mut scores, mask).ok_or(Stored::Weights)?);
+        }
+        let (clears_nan, is_masked_again) = (is_nan.is_some(), again.is_some());
+        if softmax == Softmax::Plain && (clears_nan || is_masked_again) {
+            softmax = Softmax::Safe;
+        }
+        guards.extend(is_nan);
+        Ok(Self {
+            scores,
+            softmax,
+            exponentials,
+            divisor,
+            guards,
+            clears_nan,
+            is_masked_again,
+            dropout,
+            factor,
+        })
     }
+}
+
+/// Checks that `mask` changes only the weights of the rows that it closes whole. The program may have filled the scores of
+/// those rows, to keep them finite. That step is then taken out of `scores`, and its condition returned.
+fn masked_again(reader: &mut Reader, scores: &mut Scores, mask: &View) -> Option<Option<View>> {
+    let is_closed = |step: &mut Step| {
+        matches!(step, Step::Mask(Mask { condition, is_inverted: false, fill: Fill::Number(fill) })
+            if fill.is_finite() && is_all(reader, condition, mask))
+    };
+    let closed = match scores.steps.pop_if(is_closed) {
+        Some(Step::Mask(rows)) => Some(rows.condition),
+        _ => None,
+    };
+    let [Mask { condition, is_inverted: false, fill: Fill::Number(f32::NEG_INFINITY) }] =
+        Vec::from_iter(scores.masks())[..]
+    else {
+        return None;
+    };
+    reader.same(condition, mask).then_some(closed)
+}
+
+/// Whether `view` says that `mask` holds all along a row.
+fn is_all(reader: &mut Reader, view: &View, mask: &View) -> bool {
+    let negated = |reader: &mut Reader, view: &View| match reader.formula(view) {
+        Formula::Binary(Equal, x, zero) if reader.number(&zero) == Some(0.0) => Some(x),
+        _ => None,
+    };
+    let Some(Formula::Reduced(Reduction::Max, open)) = negated(reader, view).map(|any| reader.formula(&any))
+    else {
+        return false;
+    };
+    negated(reader, &open).is_some_and(|found| reader.same(&found, mask))
 }
 
 impl Dropout {
@@ -146,70 +196,4 @@ fn read_guarded(
 
 fn is_reduced(reader: &mut Reader, view: &View, reduction: Reduction, terms: &View) -> bool {
     matches!(reader.formula(view), Formula::Reduced(kind, found) if kind == reduction && reader.same(&found, terms))
-}
-
-impl Scores {
-    fn read(reader: &mut Reader, view: &View) -> Option<Self> {
-        Self::read_within(reader, view, MAX_STEPS).filter(|scores| scores.masks_hide_bias().is_some())
-    }
-
-    /// Whether the biases come before the masks. It is `None` if biases stand on both sides of a mask.
-    pub fn masks_hide_bias(&self) -> Option<bool> {
-        let all_follow = |masks: usize| self.biases.iter().all(|&(_, before)| before == masks);
-        if all_follow(self.masks.len()) {
-            Some(false)
-        } else {
-            (all_follow(0) || self.fill == f32::NEG_INFINITY).then_some(true)
-        }
-    }
-
-    fn read_within(reader: &mut Reader, view: &View, steps: usize) -> Option<Self> {
-        let inner = |reader: &mut Reader, view: &View| {
-            reader.attempt(|reader| Self::read_within(reader, view, steps.checked_sub(1)?))
-        };
-        match reader.formula(view) {
-            Formula::Product(operands) => {
-                let (masks, biases) = Default::default();
-                Some(Self { operands, scale: 1.0, cap: None, masks, fill: f32::NEG_INFINITY, biases })
-            }
-            Formula::Binary(Mul, x, y) => inner(reader, &x)?.scaled(reader.number(&y)?.into()),
-            Formula::Binary(Div, x, y) => inner(reader, &x)?.scaled(f64::from(reader.number(&y)?).recip()),
-            Formula::Unary(Tanh, x) => {
-                let scores = inner(reader, &x)?;
-                let is_plain = scores.cap.is_none() && scores.masks.is_empty() && scores.biases.is_empty();
-                is_plain.then(|| Self { cap: Some((1.0, view.clone())), ..scores })
-            }
-            Formula::Select(mask, fill, x) => {
-                let (fill, mut scores) = (reader.number(&fill)?, inner(reader, &x)?);
-                if !scores.masks.is_empty() && scores.fill != fill {
-                    return None;
-                }
-                scores.masks.push(mask);
-                Some(Self { fill, ..scores })
-            }
-            Formula::Binary(Add, x, y) => {
-                let (mut scores, bias) = [(&x, &y), (&y, &x)]
-                    .into_iter()
-                    .find_map(|(scores, bias)| Some((inner(reader, scores)?, bias.clone())))?;
-                scores.biases.push((bias, scores.masks.len()));
-                Some(scores)
-            }
-            _ => None,
-        }
-    }
-
-    fn scaled(mut self, factor: f64) -> Option<Self> {
-        let commutes = self.biases.is_empty() && (factor > 0.0 || self.masks.is_empty());
-        if !commutes {
-            return None;
-        }
-        self.scale *= factor;
-        if let Some((cap, _)) = &mut self.cap {
-            *cap *= factor;
-        }
-        if !self.masks.is_empty() {
-            self.fill = (f64::from(self.fill) * factor) as f32;
-        }
-        Some(self)
-    }
 }

@@ -6,15 +6,19 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `finder` | tries each matmul, and remembers what it has found |
-//! | `backward`, `polynomial` | proves by algebra that a value is the scores' gradient |
-//! | `forward` | reads weights as a softmax of scaled, capped, masked and biased products |
+//! | `finder`, `found` | tries each matmul and each sum, and remembers what it has found |
+//! | `call` | makes the kernels' operands |
+//! | `backward`, `polynomial` | proves by algebra that a value is the gradient of the products or of the bias |
+//! | `forward`, `scores` | reads weights as a softmax of scaled, capped, masked and biased products |
 //! | `reader` | reads values as formulas |
 
 mod backward;
+mod call;
 mod finder;
 mod forward;
+mod found;
 mod polynomial;
 mod reader;
+mod scores;
 
 pub use finder::run;

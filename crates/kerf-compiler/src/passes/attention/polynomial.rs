@@ -14,7 +14,8 @@ pub enum Symbol {
     /// These two are 0 or 1: dropout's mask, and the opposite of one of the others.
     Kept,
     Open(usize),
-    /// These two are the same along a row: softmax's divisor, and the sum of `Kept * Exponential * Gradient`.
+    /// These are the same along a row: the scores' temperature, softmax's divisor, and the sum of `Kept * Exponential * Gradient`.
+    Temperature,
     Divisor,
     Total,
 }
@@ -56,18 +57,21 @@ impl Polynomial {
         })
     }
 
-    /// Only the divisor is known not to be zero.
+    /// Only the divisor is known not to be zero. Forward divides by a temperature too, if backward does.
     pub fn reciprocal(&self) -> Option<Self> {
         let [(term, coefficient)] = self.0.iter().collect::<Vec<_>>()[..] else { return None };
         let inverse = term.iter().map(|(&symbol, power)| (symbol, -power));
-        term.keys().all(|&symbol| symbol == Symbol::Divisor).then(|| Self::term(coefficient.recip(), inverse))
+        term.keys()
+            .all(|&symbol| matches!(symbol, Symbol::Divisor | Symbol::Temperature))
+            .then(|| Self::term(coefficient.recip(), inverse))
     }
 
     /// Its sum along a row. `sums` has each term whose sum is known, with the symbol for that.
     pub fn row_sum(&self, sums: &[(Vec<Symbol>, Symbol)]) -> Option<Self> {
         self.0.iter().try_fold(Self::default(), |sum, (term, &coefficient)| {
-            let (uniform, varying): (Term, Term) =
-                term.iter().partition(|(symbol, _)| matches!(symbol, Symbol::Divisor | Symbol::Total));
+            let (uniform, varying): (Term, Term) = term.iter().partition(|(symbol, _)| {
+                matches!(symbol, Symbol::Temperature | Symbol::Divisor | Symbol::Total)
+            });
             let is_it = |symbols: &[Symbol]| varying == symbols.iter().map(|&symbol| (symbol, 1)).collect();
             let &(_, total) = sums.iter().find(|(symbols, _)| is_it(symbols))?;
             Some(sum.plus(&Self::term(coefficient, uniform).times(&Self::term(1.0, [(total, 1)]))))

@@ -1,6 +1,9 @@
 //! Reading values as formulas, with this call's scalars for numbers.
 
-use crate::ir::{Graph, Op, Product, Scalar, Size, View};
+use crate::ir::{
+    Graph, Op, Product, Scalar, Size, Value, View,
+    strides::{Map, Obstacle, elements},
+};
 use kerf_core::{
     DType,
     expr::{Binary, Node, Unary},
@@ -41,48 +44,69 @@ pub struct Reader<'a> {
     pub evidence: Evidence,
     /// Whether a reading stopped at a value that the program keeps, whose rounding the kernels would pass over.
     pub met_kept: bool,
+    /// Where a reading stopped at a view that it could follow if this axis of the batch were split: the axis, and the inner length.
+    pub split: Option<(usize, Size)>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(graph: &'a Graph, dtype: DType) -> Self {
-        Self { graph, dtype, evidence: Evidence::default(), met_kept: false }
+        Self { graph, dtype, evidence: Evidence::default(), met_kept: false, split: None }
     }
 
     pub fn formula(&mut self, view: &View) -> Formula {
         let view = self.original(view);
-        let value = &self.graph.values[view.value];
+        let value = &self.graph[&view];
         self.met_kept |= value.is_kept;
-        if !self.is_in_place(&view) || value.is_kept {
-            return Formula::Other;
+        let formula = if value.is_kept { Ok(Formula::Other) } else { self.read(&view, value) };
+        match formula {
+            Ok(Formula::Other) | Err(Obstacle::Tangled) => Formula::Other,
+            Err(Obstacle::Split { axis, inner }) => {
+                self.split = self.split.or((axis + 2 < view.shape.len()).then_some((axis, inner)));
+                Formula::Other
+            }
+            Ok(formula) => {
+                self.evidence.origins.push(value.origin);
+                formula
+            }
         }
-        self.evidence.origins.push(value.origin);
-        let mut rows = view.shape.clone();
-        if let Some(length) = rows.last_mut() {
-            *length = Size::ONE;
-        }
-        match (&value.op, &value.operands[..]) {
+    }
+
+    fn read(&mut self, view: &View, value: &Value) -> Result<Formula, Obstacle> {
+        let is_dense = || elements(&view.shape) == value.elements() && view.map == Map::dense(&view.shape);
+        Ok(match (&value.op, &value.operands[..]) {
             (&Op::Scalar(scalar), _) => Formula::Number(self.value_of(scalar)),
             (&Op::Apply(node), operands) => {
-                let operand = |place: usize| operands[place].expand(&view.shape);
+                let operand = |place: usize| follow(view, value, &operands[place]);
                 match node {
                     Node::Constant(bits) => Formula::Number(f32::from_bits(bits)),
-                    Node::Unary(function, x) => Formula::Unary(function, operand(x)),
-                    Node::Binary(function, x, y) => Formula::Binary(function, operand(x), operand(y)),
+                    Node::Unary(function, x) => Formula::Unary(function, operand(x)?),
+                    Node::Binary(function, x, y) => Formula::Binary(function, operand(x)?, operand(y)?),
                     Node::Select(condition, x, y) => {
-                        Formula::Select(operand(condition), operand(x), operand(y))
+                        Formula::Select(operand(condition)?, operand(x)?, operand(y)?)
                     }
                     _ => Formula::Other,
                 }
             }
-            (&Op::Reduce(reduction), [terms]) if terms.shape == view.shape && value.shape == rows => {
-                Formula::Reduced(reduction, terms.clone())
+            (&Op::Reduce(reduction), [terms]) => {
+                let (last, own) = (view.shape.len() - 1, terms.shape.len() - 1);
+                let firsts = terms.clone().narrow(own, 0, 1, 1);
+                if firsts.shape != value.shape || view.varies(last) || terms.shape[own] != view.shape[last] {
+                    return Ok(Formula::Other);
+                }
+                let mut rows = follow(view, value, &firsts)?;
+                rows.map.strides[last] = terms.map.strides[own];
+                Formula::Reduced(reduction, rows)
             }
-            (Op::Product { kind: Product::Matmul, .. }, [a, b]) if value.shape == view.shape => {
-                Formula::Product([a.clone(), b.clone()])
+            (Op::Product { kind: Product::Matmul, .. }, [a, b]) if is_dense() => {
+                let [a, b] = [a, b].map(|operand| rebatched(operand, &value.shape, &view.shape));
+                let has_matrix = view.shape.ends_with(&value.shape[value.shape.len() - 2..]);
+                a.zip(b)
+                    .filter(|_| has_matrix)
+                    .map_or(Formula::Other, |operands| Formula::Product(operands.into()))
             }
-            (Op::Random, [key]) if value.shape == view.shape => Formula::Random(key.clone()),
+            (Op::Random, [key]) if is_dense() => Formula::Random(key.clone()),
             _ => Formula::Other,
-        }
+        })
     }
 
     /// The type of the tensor that `view` is.
@@ -160,19 +184,27 @@ impl<'a> Reader<'a> {
                 Op::Copy => true,
                 _ => false,
             };
-            if !repeats || value.is_kept || !self.is_in_place(&view) {
-                return view;
+            match (repeats && !value.is_kept).then(|| follow(&view, value, &value.operands[0])) {
+                Some(Ok(original)) => view = original,
+                _ => return view,
             }
-            view = value.operands[0].expand(&view.shape);
         }
     }
+}
 
-    /// Whether `view` is all of its value, or a broadcast of that, with no axis moved.
-    fn is_in_place(&self, view: &View) -> bool {
-        let shape = &self.graph.values[view.value].shape;
-        let mut axes = shape.iter().rev().zip(view.shape.iter().rev());
-        shape.len() <= view.shape.len()
-            && axes.all(|(extent, full)| extent == full || *extent == 1)
-            && *view == self.graph.whole(view.value).expand(&view.shape)
+/// The elements of `operand` that `value` reads for those of `view`.
+fn follow(view: &View, value: &Value, operand: &View) -> Result<View, Obstacle> {
+    let map = view.map.compose(&view.shape, &value.shape, &value.layout, &operand.map)?;
+    Ok(View { value: operand.value, shape: view.shape.clone(), map })
+}
+
+/// An operand of a matmul whose result has the shape `from`, for one with the batch axes of `to`.
+pub fn rebatched(operand: &View, from: &[Size], to: &[Size]) -> Option<View> {
+    let [from, to] = [from, to].map(|shape| &shape[..shape.len().saturating_sub(2)]);
+    if from == to {
+        return Some(operand.clone());
     }
+    let matrix = &operand.shape[operand.shape.len() - 2..];
+    (elements(from) == elements(to))
+        .then(|| operand.expand(&[from, matrix].concat()).reshape(&[to, matrix].concat()))?
 }
