@@ -218,12 +218,16 @@ class Jobs:
     def varlen(
         self, batch: int, tokens: int, width: int, layers: int, lengths: int
     ) -> Step:
-        model, self.period = models.Classifier(tokens, width, layers), lengths
+        self.period = lengths
+        each = [tokens - n * tokens // (2 * lengths) for n in range(lengths)]
+        return self.at_lengths(batch, tokens, width, layers, each)
+
+    def at_lengths(
+        self, batch: int, tokens: int, width: int, layers: int, lengths: list[int]
+    ) -> Step:
+        model = models.Classifier(tokens, width, layers)
         batches = itertools.cycle(
-            [
-                padded(batch, tokens - n * tokens // (2 * lengths), model.VOCABULARY, n)
-                for n in range(lengths)
-            ]
+            [padded(batch, each, model.VOCABULARY, n) for n, each in enumerate(lengths)]
         )
         labels = ids(batch, 2, 1)
         loss = self._maybe_compiled(lambda x: cross_entropy(model(x), labels))

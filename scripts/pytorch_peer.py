@@ -14,6 +14,8 @@ from torch.profiler import ProfilerActivity
 
 BURST_SECONDS = 0.02
 ROUNDS = 7
+# As in `kerf-profiler burn unseen`.
+UNSEEN, STRIDE, SETTLING = 200, 7919, 3
 
 
 def microseconds_per_call(
@@ -51,6 +53,27 @@ def gpu_microseconds(job: Step, calls: int) -> float:
     return total / calls
 
 
+def unseen(
+    jobs: Jobs, batch: int, tokens: int, width: int, layers: int, known: int
+) -> None:
+    """`varlen` at lengths that it has never had, and then at their mean."""
+    count = known + UNSEEN
+    lengths = [tokens - number * STRIDE % count for number in range(count)]
+    lengths += [sum(lengths[known:]) // UNSEEN] * (SETTLING + UNSEEN)
+    with torch.device("cuda"):
+        job = jobs.at_lengths(batch, tokens, width, layers, lengths)
+    parts = {"first": known, "unseen": UNSEEN, "": SETTLING, "mean": UNSEEN}
+    for name, steps in parts.items():
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(steps):
+            job()
+        torch.cuda.synchronize()
+        each = (time.perf_counter() - started) / steps * 1e6
+        if name:
+            print(f"{name}: {each:.1f} us each in {steps} steps", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -62,12 +85,18 @@ def main() -> None:
     parser.add_argument(
         "--compile", action="store_true", help="torch.compile, and fused optimizers"
     )
+    parser.add_argument(
+        "--unseen", action="store_true", help="time varlen at 200 new lengths"
+    )
     options = parser.parse_args()
     torch.set_default_dtype(torch.bfloat16)
     torch.backends.cudnn.benchmark = True
     for text in options.jobs:
         name, _, sizes = text.lower().partition(":")
         jobs = Jobs(options.compile)
+        if options.unseen:
+            unseen(jobs, *map(int, sizes.split("x")))
+            continue
         try:
             build = getattr(jobs, name.replace("-", "_"))
             # Only building happens in this context, which slows every call down.

@@ -6,6 +6,7 @@ mod matmuls;
 mod models;
 mod observers;
 mod programs;
+mod unseen;
 
 use crate::{
     DeviceName,
@@ -84,6 +85,11 @@ enum Job {
         #[command(flatten)]
         additions: models::Additions,
     },
+    /// `varlen` at 200 lengths that it has never had, and then at their mean.
+    Unseen {
+        /// Such as varlen:32x256x768x12x24, which has had 24 lengths.
+        model: models::Spec,
+    },
     /// The programs that a card would run for a step of a model. That card need not be here.
     Programs {
         /// As for `model`.
@@ -156,6 +162,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         Job::Train(training) => train(&device.autodiff(), options, training)?,
         Job::Model { model, additions } => whole_model(&device, options, *model, *additions)?,
+        Job::Unseen { model } => unseen::run(*model, &device)?,
         Job::Matmuls(_) | Job::Programs { .. } => unreachable!("these print no report"),
         Job::Bandwidth => bandwidth::run(&device)?,
     }

@@ -17,7 +17,7 @@ mod swin;
 mod t5;
 mod training;
 mod unet;
-mod varlen;
+pub mod varlen;
 mod vit;
 mod whisper;
 mod yolo;

@@ -33,20 +33,26 @@ use burn::{
     prelude::*,
     tensor::{FloatDType, IndexingUpdateOp, activation::relu},
 };
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 /// Decoding generates this many tokens after those in its cache, and then starts again.
 const NEW_TOKENS: usize = 32;
 
-/// What a language model's training takes of Kerf besides `install`.
+/// Changes to a language model's training loop.
 #[derive(Args, Clone, Copy)]
 pub struct Additions {
     /// Train language models with Kerf's AdamW, and not Burn's.
     #[arg(long)]
     kerf_adamw: bool,
-    /// Make their parameters before the first step.
+    /// Read their loss on each step.
     #[arg(long)]
-    materialize: bool,
+    read_loss: Option<Moment>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Moment {
+    BeforeBackward,
+    AfterUpdate,
 }
 
 pub fn step(spec: Spec, additions: Additions, device: &Device) -> Step {
@@ -109,7 +115,11 @@ pub fn step(spec: Spec, additions: Additions, device: &Device) -> Step {
                 MseLoss::new().forward(model[layers - 1].forward(hidden), y.clone(), Reduction::Mean)
             })
         }
-        Spec::Varlen { sizes, lengths } => varlen::step(sizes, lengths, autodiff),
+        Spec::Varlen { sizes, lengths } => {
+            // The lengths are spread evenly over the upper half of the longest.
+            let length = |number: usize| sizes.tokens - number * sizes.tokens / (2 * lengths);
+            varlen::step(sizes, &Vec::from_iter((0..lengths).map(length)), autodiff)
+        }
         Spec::Moe { sizes, experts } => {
             let x = normal([sizes.batch, sizes.tokens, sizes.width], autodiff);
             training(Moe::new(sizes, experts, autodiff), AdamWConfig::new().init(), 3e-4, move |model| {
@@ -163,16 +173,23 @@ fn language_model<M: Module + 'static>(
     vocabulary: usize,
     device: &Device,
 ) -> Step {
-    if additions.materialize {
-        burn_kerf::materialize(&model);
-    }
     let optimizer =
         if additions.kerf_adamw { burn_kerf::adamw(&AdamWConfig::new()) } else { AdamWConfig::new().init() };
     let [tokens, targets] = [0, 1].map(|salt| ids(sizes.batch * sizes.tokens, vocabulary, salt, device));
     let tokens = tokens.reshape([sizes.batch, sizes.tokens]);
-    training(model, optimizer, 3e-4, move |model| {
-        cross_entropy(forward(model, tokens.clone()).flatten(0, 1), targets.clone())
-    })
+    let read = move |loss: Tensor<1>, moment| {
+        if additions.read_loss == Some(moment) {
+            std::hint::black_box(loss.to_data());
+        }
+        loss
+    };
+    let mut train = training(model, optimizer, 3e-4, move |model| {
+        read(
+            cross_entropy(forward(model, tokens.clone()).flatten(0, 1), targets.clone()),
+            Moment::BeforeBackward,
+        )
+    });
+    Box::new(move || read(train(), Moment::AfterUpdate))
 }
 
 fn mean_square(x: Tensor<3>) -> Tensor<1> {

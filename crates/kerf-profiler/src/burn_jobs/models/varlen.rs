@@ -59,16 +59,17 @@ impl Classifier {
     }
 }
 
-/// The lengths are spread evenly over the upper half of the longest.
-pub fn step(sizes: Transformer, lengths: usize, device: &Device) -> Step {
-    let batch = |number: usize| {
-        let tokens = sizes.tokens - number * sizes.tokens / (2 * lengths);
+/// The batches take `lengths` in turn.
+pub fn step(sizes: Transformer, lengths: &[usize], device: &Device) -> Step {
+    let batch = |(number, &tokens): (usize, &usize)| {
         let words =
             ids(sizes.batch * tokens, VOCABULARY - 1, number, device).reshape([sizes.batch, tokens]) + 1;
         words.mask_fill(padding_mask(Transformer { tokens, ..sizes }, device), 0)
     };
-    let (mut batches, labels) =
-        (Vec::from_iter((0..lengths).map(batch)).into_iter().cycle(), ids(sizes.batch, 2, 1, device));
+    let (mut batches, labels) = (
+        Vec::from_iter(lengths.iter().enumerate().map(batch)).into_iter().cycle(),
+        ids(sizes.batch, 2, 1, device),
+    );
     let mut train = training(Classifier::new(sizes, device), AdamWConfig::new().init(), 2e-5, move |model| {
         cross_entropy(model.forward(batches.next().expect("it cycles")), labels.clone())
     });
