@@ -1,7 +1,7 @@
 //! A read in mid-step leaves the saved tensors lazy. They take no memory, and are right however the program reads them.
 
 use crate::{
-    harness::{Run, Tolerance, client, compare, device, dtypes, execute, take_turn},
+    harness::{Run, Tolerance, all_dtypes, client, compare, device, dtypes, execute, take_turn},
     process,
 };
 use burn::{
@@ -136,5 +136,20 @@ fn no_scores_are_stored_by_a_first_step_or_a_read_and_the_anchors_go_with_the_st
             report.stored_attention.is_empty() && after.iter().all(|after| after - before < scores / 32),
             "{after:?} {report}"
         );
+    });
+}
+
+#[test]
+fn nor_in_16_bits_with_dropout() {
+    process::passes(&[], || {
+        let (_turn, device) = (take_turn(), device().autodiff());
+        for dtype in all_dtypes() {
+            let x = Tensor::<3>::ones([2, 40, 8], (&device, dtype)).require_grad();
+            let weights = softmax(x.clone().matmul(x.clone().transpose()) / 4.0, 2);
+            let loss = DropoutConfig::new(0.2).init().forward(weights).matmul(x.clone()).mean();
+            loss.clone().into_data();
+            x.grad(&loss.backward()).unwrap().into_data();
+        }
+        assert_eq!(burn_kerf::report().stored_attention, []);
     });
 }

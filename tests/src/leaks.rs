@@ -99,8 +99,8 @@ fn a_schedule_of_attentions_scale_leaks_no_window() {
 fn steps_at_sizes_that_never_repeat_keep_memory_flat() {
     passes(&[], || {
         let (_turn, device) = (take_turn(), device().autodiff());
-        let norms = [(); 12].map(|()| LayerNormConfig::new(8).init(&device));
-        let [host, on_device] = growth(1000, |step| {
+        let norms = [(); 2].map(|()| LayerNormConfig::new(8).init(&device));
+        let [host, on_device] = growth(1500, |step| {
             let x = Tensor::<3>::ones([9 + step % 41, 50 + step / 41, 8], &device);
             let gradients = norms.iter().fold(x, |x, norm| norm.forward(x)).square().mean().backward();
             norms[0].gamma.grad(&gradients).unwrap().into_data();

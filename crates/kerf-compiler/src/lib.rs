@@ -37,10 +37,11 @@ use std::fmt;
 type GraphPass = fn(&Graph, &Target) -> Graph;
 type ProgramPass = fn(&mut Program, &Target);
 
-const GRAPH_PASSES: [(&str, GraphPass); 8] = [
+const GRAPH_PASSES: [(&str, GraphPass); 9] = [
     ("simplify", simplify::run),
     ("attention", attention::run),
     ("causal", causal::run),
+    ("relu", relu::run),
     ("cats", cats::run),
     ("batch-sums", batch_sums::run),
     ("legalize", legalize::run),

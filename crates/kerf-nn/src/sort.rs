@@ -2,7 +2,9 @@
 
 use crate::{
     error::Error,
-    kernel::sort::{Moving, MovingLaunch, Pass, PassLaunch, count_digits, move_keys},
+    kernel::sort::{
+        Moving, MovingLaunch, Pass, PassLaunch, Ranking, RankingLaunch, count_digits, move_keys, rank_keys,
+    },
     tensor::Tensor,
 };
 use kerf_core::{
@@ -15,6 +17,9 @@ const THREADS: usize = 256;
 /// Each block reads the counts of all, so they are few.
 const MAX_BLOCKS: usize = 256;
 const MIN_SPAN: usize = 512;
+/// Up to this many keys, comparing every pair takes about as long as the passes, and is one launch.
+const MAX_RANKED: usize = 4096;
+const RANKING_THREADS: usize = 128;
 
 /// Its output is u32 of `[2, count]`: the keys in ascending order, and then the place that each came from. A key outside
 /// `0..limit` becomes `limit`.
@@ -67,6 +72,20 @@ impl Planned for Sort {
 
     fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
         let Self { count, limit, threads, .. } = *self;
+        if count <= MAX_RANKED {
+            let (from, to) = (
+                self.keys.bind(buffers.inputs[0], 0, 1, false),
+                words(2 * count).bind(buffers.outputs[0], 0, 1, true),
+            );
+            let threads = threads.min(RANKING_THREADS);
+            let kernel = Kernel::<Ranking, _>::new("kerf_sort_rank", threads, rank_keys::expand, threads);
+            return queue.launch(
+                kernel,
+                count.div_ceil(threads),
+                self.is_huge(),
+                RankingLaunch { from, to, count, limit },
+            );
+        }
         let span = count.div_ceil(MAX_BLOCKS).max(MIN_SPAN).next_multiple_of(threads);
         let (blocks, passes) = (count.div_ceil(span), (limit.max(1).ilog2() + 1).div_ceil(threads.ilog2()));
         let (pairs, table) = (words(2 * count), words(blocks * threads));

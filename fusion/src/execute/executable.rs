@@ -13,15 +13,38 @@ use kerf_core::{
     compile::Failure,
     launch::{Buffers, Planned},
 };
+use kerf_gemm::Shortlists;
 use lru::LruCache;
-use std::sync::{Arc, OnceLock};
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, OnceLock},
+};
 
 /// About the memory that a plan takes with its problem, and that the allocations of a step take.
 pub const PLAN_BYTES: usize = 1 << 12;
 const STEP_BYTES: usize = 1 << 7;
 
 /// The plans of a device. Most problems of a call at new sizes are those of earlier calls.
-pub type Plans = LruCache<Problem, Arc<Plan>>;
+pub struct Plans {
+    known: LruCache<Problem, Arc<Plan>>,
+    shortlists: Shortlists,
+}
+
+impl Plans {
+    pub fn new(capacity: NonZeroUsize) -> Self {
+        Self { known: LruCache::sparse(capacity), shortlists: Shortlists::default() }
+    }
+}
+
+/// Why an executable is made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// Its operations are new, so the kernels that later windows are likely to need are compiled too.
+    NewOperations,
+    NewClass,
+    /// Its program is known. Such calls may come on every step, so their plans are chosen quickly.
+    NewSizes,
+}
 
 pub struct Executable {
     pub compiled: Arc<Compiled>,
@@ -39,13 +62,13 @@ pub struct Plan {
 }
 
 impl Executable {
-    /// This starts to compile the kernels that are new. `forecasts` adds those that later windows are likely to need.
+    /// This starts to compile the kernels that are new.
     pub fn new(
         device: &Device,
         compiled: Arc<Compiled>,
         sizes: Sizes,
-        known: &mut Plans,
-        forecasts: bool,
+        Plans { known, shortlists }: &mut Plans,
+        occasion: Occasion,
     ) -> Result<Self, Refusal> {
         let (target, mut plans, mut new) = (&device.target, Vec::new(), Vec::new());
         for launch in &compiled.program.launches {
@@ -54,7 +77,11 @@ impl Executable {
                 plans.push(plan.clone());
                 continue;
             }
-            let plan = Arc::new(Plan { planned: problem.plan(&target.device)?, loaded: OnceLock::new() });
+            let shortlists = (occasion == Occasion::NewSizes).then_some(&mut *shortlists);
+            let plan = Arc::new(Plan {
+                planned: problem.plan(&target.device, shortlists)?,
+                loaded: OnceLock::new(),
+            });
             // Verification checks the first launch of each plan.
             if STAND_IN.get().is_none() && !device.settings.verifies && plan.planned.is_loaded(&device.client)
             {
@@ -65,7 +92,11 @@ impl Executable {
             known.put(problem, plan.clone());
             plans.push(plan);
         }
-        compile_ahead(new.iter().map(|(problem, plan)| (problem, plan.get())), forecasts, device);
+        compile_ahead(
+            new.iter().map(|(problem, plan)| (problem, plan.get())),
+            occasion == Occasion::NewOperations,
+            device,
+        );
         Ok(Self { allocations: compiled.program.allocations(&sizes, target), compiled, sizes, plans })
     }
 

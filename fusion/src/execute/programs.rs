@@ -5,7 +5,7 @@
 
 use super::{
     compiled::Compiled,
-    executable::{Executable, PLAN_BYTES, Plans},
+    executable::{Executable, Occasion, PLAN_BYTES, Plans},
     family::Member,
 };
 use crate::{
@@ -81,7 +81,7 @@ impl Programs {
         let mut last_change = None;
         for compiled in classes {
             let planned = sizes_in(compiled, member, call, scalars).and_then(|sizes| {
-                Executable::new(device, compiled.clone(), sizes, &mut self.plans, false)
+                Executable::new(device, compiled.clone(), sizes, &mut self.plans, Occasion::NewSizes)
                     .map_err(|refusal| ("a length", refusal.to_string()))
             });
             match planned {
@@ -92,10 +92,11 @@ impl Programs {
         if let Some((what, how)) = last_change {
             TOTALS.lock().add(Topic::Recompiled, what, 1, || how);
         }
+        let occasion = if classes.is_empty() { Occasion::NewOperations } else { Occasion::NewClass };
         let mut plan = |compiled: Compiled| {
             let own = arguments(call, call.extents.iter().copied());
             let sizes = compiled.class.at(&own).expect("the recorded call is in its class");
-            Executable::new(device, Arc::new(compiled), sizes, &mut self.plans, classes.is_empty())
+            Executable::new(device, Arc::new(compiled), sizes, &mut self.plans, occasion)
         };
         Compiled::new(device, &member.trace, call, scalars).and_then(&mut plan).unwrap_or_else(|refusal| {
             plan(Compiled::on_burn(device, &member.trace, call, scalars, &refusal))

@@ -8,6 +8,7 @@ use super::{
     failure::Tensors,
     family::Member,
     lazy::{Resumption, Variant},
+    programs::Programs,
     recovery::{Guard, Step, Updates},
     run::{Run, Unfused, register},
     slot::Slot,
@@ -43,13 +44,21 @@ pub struct CompiledWindow {
     successors: OnceCell<Vec<Successor>>,
     /// By the pattern of the lazy inputs. `None` stands for the window as it is.
     variants: LruCache<Vec<u64>, Option<Variant>>,
+    /// If it has these, the device keeps no program of it.
+    own_programs: Option<Box<Programs>>,
 }
 
 impl CompiledWindow {
     pub fn new(operations: Vec<OperationIr>) -> Self {
         let trace = Trace::new(operations);
         let (signs, updates, successors) = (Signs::of(&trace), Updates::default(), OnceCell::new());
-        Self { member: Member::new(trace), signs, updates, successors, variants: LruCache::sparse(VARIANTS) }
+        let variants = LruCache::sparse(VARIANTS);
+        Self { member: Member::new(trace), signs, updates, successors, variants, own_programs: None }
+    }
+
+    /// The same for operations that will soon be forgotten. Their programs go with them.
+    pub fn passing(operations: Vec<OperationIr>) -> Self {
+        Self { own_programs: Some(Box::default()), ..Self::new(operations) }
     }
 
     pub fn operations(&self) -> &[OperationIr] {
@@ -107,6 +116,10 @@ impl CompiledWindow {
             }
         }
 
+        let mut executable_of = |member: &mut Member, call, scalars: &[f32]| match &mut self.own_programs {
+            Some(programs) => programs.executable(device, member, call, scalars),
+            None => executor.executable(member, call, scalars),
+        };
         // A graph needs fixed buffers, and the guard of a step must see its gradients.
         let new = || Variant::new(trace, &resumption, Some(&call.extents));
         let variant = (lazies.are_possible() && captured.is_none())
@@ -116,7 +129,7 @@ impl CompiledWindow {
         let planned = variant.and_then(|variant| {
             let (slots, call, scalars) =
                 variant.call(device, &resumption, (&slots, &tensors), (&call, &scalars));
-            let executable = executor.executable(&mut variant.member, call, &scalars);
+            let executable = executable_of(&mut variant.member, call, &scalars);
             variant.suits(&executable).then_some((&*variant, executable, slots, scalars))
         });
         let (executable, offset, pending, scalars) = match planned {
@@ -128,7 +141,7 @@ impl CompiledWindow {
             }
             None => {
                 resumption.lazies().for_each(|lazy| executor.write(lazy));
-                (executor.executable(&mut self.member, call, &scalars), 0, None, scalars)
+                (executable_of(&mut self.member, call, &scalars), 0, None, scalars)
             }
         };
         // The program frees each anchor at its last use only if nothing else holds that.

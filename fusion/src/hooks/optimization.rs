@@ -54,7 +54,7 @@ impl FusedOperation for Optimization {
                 let place = recent.iter().position(|known| known.operations() == *operations);
                 let window = place.and_then(|place| recent.remove(place));
                 recent.truncate(KEPT_ISOLATED - 1);
-                recent.push_front(window.unwrap_or_else(|| CompiledWindow::new(operations.clone())));
+                recent.push_front(window.unwrap_or_else(|| CompiledWindow::passing(operations.clone())));
                 &mut recent[0]
             }
         };

@@ -70,6 +70,8 @@ pub struct Window {
     /// The rows that were last selected from a tensor, and when such rows were last multiplied or scattered.
     selected: Option<TensorId>,
     last_expert: Option<usize>,
+    /// The numbers of rows that were scattered. With several, work on that many rows is an expert's too.
+    scattered_rows: HashSet<usize>,
 }
 
 /// What lies before an operation.
@@ -151,7 +153,15 @@ impl Window {
             (_, Meaning::Matmul(matmul)) if self.selected == Some(matmul.lhs.id) => {
                 self.last_expert = Some(self.operations.len());
             }
-            (OperationIr::BaseFloat(BaseOperationIr::SelectAssign(_)), _) => {
+            (OperationIr::BaseFloat(BaseOperationIr::SelectAssign(scatter)), _) => {
+                self.scattered_rows.insert(scatter.indices.shape[0]);
+                self.last_expert = Some(self.operations.len())
+            }
+            _ if self.scattered_rows.len() > 1
+                && operation
+                    .inputs()
+                    .any(|input| input.shape.len() == 2 && self.scattered_rows.contains(&input.shape[0])) =>
+            {
                 self.last_expert = Some(self.operations.len())
             }
             _ => {}

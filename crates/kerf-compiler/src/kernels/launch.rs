@@ -12,7 +12,7 @@ use kerf_core::{
     Device,
     launch::{InTurn, Planned},
 };
-use kerf_gemm::{Convolution, Gemm, GroupedGemm};
+use kerf_gemm::{Convolution, Gemm, GroupedGemm, Shortlists};
 use kerf_nn::{Reduction, Scan, Scatter, Slots, Sort, attention::Attention};
 use std::sync::Arc;
 
@@ -65,11 +65,20 @@ impl Launch {
 }
 
 impl Problem {
-    pub fn plan(&self, device: &Device) -> Result<Box<dyn Planned>, Refusal> {
+    /// `shortlists` make the search quick, for a caller whose sizes keep changing.
+    pub fn plan(
+        &self,
+        device: &Device,
+        shortlists: Option<&mut Shortlists>,
+    ) -> Result<Box<dyn Planned>, Refusal> {
         Ok(match self {
-            Self::Gemm(members) => match &members[..] {
-                [gemm] => Box::new(gemm.plan(device)?),
-                _ => Box::new(GroupedGemm::new(members.iter().cloned()).plan(device)?),
+            Self::Gemm(members) => match (&members[..], shortlists) {
+                ([gemm], None) => Box::new(gemm.plan(device)?),
+                ([gemm], Some(shortlists)) => Box::new(gemm.plan_near(device, shortlists)?),
+                (_, None) => Box::new(GroupedGemm::new(members.clone()).plan(device)?),
+                (_, Some(shortlists)) => {
+                    Box::new(GroupedGemm::new(members.clone()).plan_near(device, shortlists)?)
+                }
             },
             Self::Rows(members) => {
                 let plans = members.iter().map(|problem| problem.plan(device).map(Arc::new));

@@ -63,6 +63,13 @@ impl Layout<'_> {
                 for place in (0..3).chain(gradient) {
                     operands[place] = self.aligned(&mut rewriter.new, &operands[place]);
                 }
+                // Every tile of every batch reads the bias, so one copy with its keys adjacent is worth its launch.
+                let bias = operands.get_mut(3 + attention.masks).filter(|_| attention.has_bias);
+                if let Some(bias) = bias.filter(|bias| bias.varies(3) && bias.map.strides[3] > 1) {
+                    let repeated = (0..3).filter(|&axis| !bias.varies(axis));
+                    let once = repeated.fold(bias.clone(), |once, axis| once.narrow(axis, 0, 1, 1));
+                    *bias = self.shared_copy(&mut rewriter.new, &once).expand(&bias.shape);
+                }
                 rewriter.rebuild(value, operands)
             }
             _ => {

@@ -13,4 +13,5 @@ pub mod lower;
 pub mod memory;
 mod names;
 pub mod order;
+pub mod relu;
 pub mod simplify;

@@ -83,7 +83,7 @@ pub fn run(
                     (Vec::from_iter(blanks.iter().map(Vec::as_slice)), step.scalars(&graph.scalars, sizes));
                 let results = program.launches[launch]
                     .at(sizes, target)?
-                    .plan(&target.device)?
+                    .plan(&target.device, None)?
                     .on_host(&Buffers { inputs: &inputs, outputs: &outputs, scalars: &scalars });
                 // Two outputs may be parts of one buffer, so only the changes are kept.
                 for ((output, result), blank) in step.outputs.iter().zip(results).zip(&blanks) {

@@ -118,6 +118,17 @@ fn simplify_makes_one_cat_of_the_gradients_of_slices() {
 }
 
 #[test]
+fn relu_has_its_gradient_test_its_result() {
+    let graph = graph(BF16, [&[4, 4]; 3], |writer, [x, weights, gradient]| {
+        let product = writer.matmul(&x, &weights);
+        let result = writer.gate(&product, &product);
+        writer.output(&result);
+        writer.gate(&product, &gradient)
+    });
+    check("relu", "relu", graph);
+}
+
+#[test]
 fn causal_replaces_a_triangle_of_minus_infinities() {
     let graph = graph(BF16, [&[1, 2, 8, 16]; 3], |writer, [query, key, value]| {
         let (builder, scores) = (&mut writer.builder, constant(&[1, 2, 8, 8]));

@@ -195,6 +195,10 @@ impl Generator {
             }
             5 => writer.softmax(x),
             6 => writer.binary(function, &y, x),
+            _ if matches!(writer.builder.graph[x].op, Op::Product { .. }) => {
+                let (result, gradient) = (writer.gate(x, x), writer.gate(x, &y));
+                writer.binary(function, &result, &gradient)
+            }
             _ => writer.binary(function, x, &y),
         }
     }

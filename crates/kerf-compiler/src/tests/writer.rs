@@ -80,6 +80,16 @@ impl Writer {
         self.builder.binary(function, x, &scalar)
     }
 
+    /// `passed` where `x` is positive, and otherwise zero. That is a ReLU, or its gradient.
+    pub fn gate(&mut self, x: &View, passed: &View) -> View {
+        let rounded = self.builder.round(x, self.builder.dtype);
+        let [zero, fill] = [(); 2].map(|()| self.scalar(0.0, &x.shape));
+        let is_shut = self
+            .builder
+            .with_dtype(DType::U8, |builder| builder.binary(Binary::LessOrEqual, &rounded, &zero));
+        self.builder.select(&is_shut, &fill, &passed.expand(&x.shape))
+    }
+
     pub fn fold(&mut self, fold: Fold, x: &View, axes: &[usize]) -> View {
         let (mut shape, dtype) = (x.shape.clone(), self.builder.dtype);
         axes.iter().for_each(|&axis| shape[axis] = Size::ONE);

@@ -9,7 +9,7 @@ use crate::{
     buffers::Buffers,
     error::Error,
     launch::checked,
-    plan::{Plan, ranked},
+    plan::{Forms, Plan, ranked},
     problem::Problem,
 };
 use cubecl::prelude::*;
@@ -59,7 +59,9 @@ impl Convolution {
         let gathered = self.lower(device, NARROW_PITCH).into_iter().map(forms).collect();
         let plain = self.as_embedding().map(|problem| vec![vec![problem]]);
 
-        let choose = |forms| Ok(ranked(forms, device)?.find(|plan| plan.problem.k == 0 || wanted(plan)));
+        let choose = |problems| {
+            Ok(ranked(problems, device, Forms::All)?.find(|plan| plan.problem.k == 0 || wanted(plan)))
+        };
         let complete =
             |products: Vec<_>| products.into_iter().map(choose).collect::<Result<Option<Vec<_>>, _>>();
         let ways = plain.into_iter().chain([gathered]).map(complete).collect::<Result<Vec<_>, Error>>()?;

@@ -2,6 +2,7 @@
 
 mod launch;
 mod plan;
+mod shares;
 
 pub use plan::GroupedPlan;
 

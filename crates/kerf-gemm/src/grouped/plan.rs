@@ -1,19 +1,25 @@
-//! Dividing a device among the products of a group.
+//! Choosing whether the products of a group share a launch.
 
-use super::GroupedGemm;
-use crate::{error::Error, gemm::Gemm, limits, plan::Plan};
-use kerf_core::{Device, TensorLayout, global::Slabs, launch::Group};
+use super::{
+    GroupedGemm,
+    shares::{PAIR, divide},
+};
+use crate::{
+    error::Error,
+    gemm::Gemm,
+    limits,
+    plan::{Forms, Plan, Shortlists, near},
+};
+use kerf_core::{Device, TensorLayout, launch::Group};
 use std::{
-    collections::HashMap,
     fmt,
+    hash::{DefaultHasher, Hash, Hasher},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-/// Multiprocessors are dealt out in pairs, which make Hopper's clusters.
-const PAIR: usize = 2;
 /// The share of the time that one launch must save, since it has a kernel of its own to compile.
 const WORTHWHILE: f64 = 0.05;
 
@@ -42,12 +48,7 @@ impl GroupedGemm {
     ///
     /// There are too many products, or one has no [plan](Gemm::plan).
     pub fn plan(&self, device: &Device) -> Result<GroupedPlan, Error> {
-        let mut plan = self.plan_together(device, |_| true)?;
-        let apart: f64 = plan.apart.iter().map(Plan::estimated_microseconds).sum();
-        if plan.estimated_microseconds() > (1.0 - WORTHWHILE) * apart {
-            plan.together = None;
-        }
-        Ok(plan)
+        Ok(self.plan_together(device, |_| true)?.if_worthwhile())
     }
 
     /// The best of the plans that are `wanted`, in one launch wherever that can be done.
@@ -57,16 +58,65 @@ impl GroupedGemm {
         device: &Device,
         wanted: impl Fn(&Plan) -> bool,
     ) -> Result<GroupedPlan, Error> {
+        self.planned(
+            device,
+            |gemm| gemm.plan(device),
+            |products| divide(products, device, Forms::All, wanted),
+        )
+    }
+
+    /// Like [`Self::plan`], but it searches in full only for the first of the groups with about as much work.
+    #[doc(hidden)]
+    pub fn plan_near(&self, device: &Device, shortlists: &mut Shortlists) -> Result<GroupedPlan, Error> {
+        let (mut hasher, mut work) = (DefaultHasher::new(), 0usize);
+        for gemm in &self.products {
+            gemm.hash_kind(&mut hasher);
+            let columns = gemm.b.shape().last().into_iter();
+            work = work.saturating_add(
+                gemm.a.shape().iter().chain(columns).fold(1, |work, &size| size.saturating_mul(work)),
+            );
+        }
+        near(work).hash(&mut hasher);
+        let key = hasher.finish();
+        let (known, mut found) = (shortlists.0.get(&key).cloned(), None);
+        let plan = self.planned(
+            device,
+            |gemm| gemm.plan_near(device, shortlists),
+            |products| {
+                known.and_then(|forms| divide(products, device, Forms::Only(&forms), |_| true)).or_else(
+                    || {
+                        let plans = divide(products, device, Forms::All, |_| true)?;
+                        found = Some(plans.iter().map(Plan::form).collect());
+                        Some(plans)
+                    },
+                )
+            },
+        )?;
+        if let Some(forms) = found {
+            shortlists.0.put(key, forms);
+        }
+        Ok(plan.if_worthwhile())
+    }
+
+    /// `alone` plans one product, and `together` all those that are not empty.
+    fn planned(
+        &self,
+        device: &Device,
+        mut alone: impl FnMut(&Gemm) -> Result<Plan, Error>,
+        together: impl FnOnce(&[&Gemm]) -> Option<Vec<Plan>>,
+    ) -> Result<GroupedPlan, Error> {
         Error::check_limit("the number of products in the group", self.products.len(), limits::GROUP)?;
-        let plan =
-            |(product, gemm): (usize, &Gemm)| gemm.plan(device).map_err(|error| error.in_group(product));
-        let apart = self.products.iter().enumerate().map(plan).collect::<Result<Vec<_>, _>>()?;
+        let mut apart = Vec::<Plan>::new();
+        for (product, gemm) in self.products.iter().enumerate() {
+            let twin = apart.iter().find(|plan| plan.gemm() == gemm).cloned();
+            apart.push(twin.map_or_else(|| alone(gemm), Ok).map_err(|error| error.in_group(product))?);
+        }
         let numbers: Vec<_> = (0..apart.len()).filter(|&number| !apart[number].problem.is_empty()).collect();
         let products: Vec<_> = numbers.iter().map(|&number| &self.products[number]).collect();
         let can_share = device.sm.is_some()
             && (2..=device.multiprocessors / PAIR).contains(&products.len())
             && products.iter().all(|gemm| gemm.is_like(products[0]));
-        let together = can_share.then(|| divide(&products, device, wanted)).flatten().map(|plans| {
+        let together = can_share.then(|| together(&products)).flatten().map(|plans| {
             let (group, has_failed) = Default::default();
             Arc::new(Together { plans: numbers.into_iter().zip(plans).collect(), group, has_failed })
         });
@@ -86,60 +136,15 @@ impl Gemm {
     }
 }
 
-/// Plans that have one kernel, for shares of `device` on which they end at about the same time.
-fn divide(products: &[&Gemm], device: &Device, wanted: impl Fn(&Plan) -> bool) -> Option<Vec<Plan>> {
-    let pairs = device.multiprocessors / PAIR;
-    let best = |gemm: &Gemm, pairs: usize, leader: Option<&Plan>| {
-        let mut share = *device;
-        share.multiprocessors = pairs * PAIR;
-        let is_like = |plan: &Plan, leader: &Plan| {
-            plan.tiling.is_like(&leader.tiling) && plan.problem.majors() == leader.problem.majors()
-        };
-        gemm.ranked(&share).ok()?.find(|plan| {
-            wanted(plan)
-                && plan.tiling.suits_a_group()
-                && Slabs(&plan.problem.batch).count() == 1
-                && leader.is_none_or(|leader| is_like(plan, leader))
-        })
-    };
-    // On equal shares, the times say how much each needs, and the longest decides the kernel.
-    let equal =
-        products.iter().map(|gemm| best(gemm, pairs / products.len(), None)).collect::<Option<Vec<_>>>()?;
-    let times: Vec<_> = equal.iter().map(Plan::estimated_microseconds).collect();
-    let mut shares = vec![1; products.len()];
-    for _ in products.len()..pairs {
-        let neediest = longest((0..times.len()).map(|product| times[product] / shares[product] as f64));
-        shares[neediest] += 1;
-    }
-
-    // Tiles come in waves, so the slowest then takes pairs from those that can spare them.
-    let (leader, mut known) = (&equal[longest(times.iter().copied())], HashMap::new());
-    let mut time = |product: usize, pairs: usize| {
-        let plan = known
-            .entry((products[product], pairs))
-            .or_insert_with(|| best(products[product], pairs, Some(leader)));
-        plan.as_ref().map_or(f64::INFINITY, Plan::estimated_microseconds)
-    };
-    for _ in 0..products.len() {
-        let slowest = longest((0..shares.len()).map(|product| time(product, shares[product])));
-        let donors = (0..shares.len()).filter(|&product| product != slowest && shares[product] > 1);
-        let after = donors
-            .map(|product| (time(product, shares[product] - 1), product))
-            .min_by(|x, y| x.0.total_cmp(&y.0));
-        let Some((_, donor)) = after.filter(|&(after, _)| after < time(slowest, shares[slowest])) else {
-            break;
-        };
-        (shares[donor], shares[slowest]) = (shares[donor] - 1, shares[slowest] + 1);
-    }
-    products.iter().zip(shares).map(|(gemm, pairs)| best(gemm, pairs, Some(leader))).collect()
-}
-
-/// The place of the longest of `times`.
-fn longest(times: impl Iterator<Item = f64>) -> usize {
-    times.enumerate().max_by(|first, second| first.1.total_cmp(&second.1)).map_or(0, |(place, _)| place)
-}
-
 impl GroupedPlan {
+    fn if_worthwhile(mut self) -> Self {
+        let apart: f64 = self.apart.iter().map(Plan::estimated_microseconds).sum();
+        if self.estimated_microseconds() > (1.0 - WORTHWHILE) * apart {
+            self.together = None;
+        }
+        self
+    }
+
     /// Whether its products take one launch, besides any copies of operands and any sum of split tiles. That ends
     /// if their kernel cannot be compiled, as one with over 4 KiB of arguments cannot before CUDA 12.1.
     pub fn is_one_launch(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Listing the ways to run a problem, and putting them in order.
 
 use super::{
-    Plan,
+    Form, Forms, MainLoop, Plan,
     coefficients::Coefficients,
     cost::{self, Profile},
     depthwise, hopper,
@@ -50,14 +50,27 @@ impl Gemm {
 
     /// The [candidates](Self::candidates).
     pub(crate) fn ranked(&self, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
+        self.ranked_among(device, Forms::All)
+    }
+
+    /// Those of them that have one of `forms`. There may be none.
+    pub(crate) fn ranked_among(
+        &self,
+        device: &Device,
+        forms: Forms,
+    ) -> Result<impl Iterator<Item = Plan> + use<>, Error> {
         let problem = Problem::new(self, device)?;
-        ranked(problem.dequantized().into_iter().chain([problem]).collect(), device)
+        ranked(problem.dequantized().into_iter().chain([problem]).collect(), device, forms)
     }
 }
 
 /// The plans of `problems`, which are forms of one product, with the preferred one first.
-pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Iterator<Item = Plan>, Error> {
-    let offers = problems.into_iter().map(|problem| offers(&Arc::new(problem), device));
+pub(crate) fn ranked(
+    problems: Vec<Problem>,
+    device: &Device,
+    forms: Forms,
+) -> Result<impl Iterator<Item = Plan> + use<>, Error> {
+    let offers = problems.into_iter().map(|problem| offers(&Arc::new(problem), device, forms));
     let offers: Vec<_> = offers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
     let machine = Machine::new(device, Coefficients::of(device));
     let mut ranked = Vec::new();
@@ -72,9 +85,10 @@ pub(crate) fn ranked(problems: Vec<Problem>, device: &Device) -> Result<impl Ite
     Error::check_limit("the number of tiles", fewest_tiles, split::MAX_TILES)?;
     ranked.sort_by(|(.., first), (.., second)| first.rank().total_cmp(&second.rank()));
 
+    let device = *device;
     Ok(ranked.into_iter().map(move |(index, distribution, estimate)| {
         let Offer { problem, tiling } = &offers[index];
-        Plan { problem: problem.clone(), device: *device, tiling: tiling.clone(), distribution, estimate }
+        Plan { problem: problem.clone(), device, tiling: tiling.clone(), distribution, estimate }
     }))
 }
 
@@ -106,7 +120,7 @@ fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
 }
 
 /// The tilings of every main loop that may run `problem`. Only a quantized one may have none.
-fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> {
+fn offers(problem: &Arc<Problem>, device: &Device, forms: Forms) -> Result<Vec<Offer>, Error> {
     if let Some(sums) = problem.depthwise {
         return Ok(depthwise::offers(problem, device, sums));
     }
@@ -118,13 +132,16 @@ fn offers(problem: &Arc<Problem>, device: &Device) -> Result<Vec<Offer>, Error> 
     }
     let math = tensor_core_math(problem, device);
     let mut offers = Vec::new();
-    if math != Some(Math::Tf32) {
+    let has = |main_loop| forms.has(Form::Other(main_loop));
+    if math != Some(Math::Tf32) && (has(MainLoop::Simt) || has(MainLoop::Vector)) {
         offers.extend(simt::offers(problem, device)?);
         offers.extend(vector::offers(problem, device));
     }
     if let Some(math) = math {
-        offers.extend(tensor_op::offers(problem, device, math));
-        offers.extend(hopper::offers(problem, device, math));
+        if has(MainLoop::TensorOp) {
+            offers.extend(tensor_op::offers(problem, device, math));
+        }
+        offers.extend(hopper::offers(problem, device, math, forms));
     }
     Ok(offers)
 }

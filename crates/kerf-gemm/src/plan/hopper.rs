@@ -1,6 +1,7 @@
 //! The tilings of the Hopper loop.
 
 use super::{
+    Form, Forms,
     coefficients::Coefficients,
     cost::{Assignment, Profile, softly_longer},
     offer::{Offer, Tiling, has_whole_stages, packed},
@@ -43,7 +44,7 @@ const COLUMN_CLOCKS: f64 = 2.0;
 /// A lane's elements of a subtile.
 const LANE_ELEMENTS: f64 = (SUBTILE.row() * SUBTILE.column() / LANES) as f64;
 
-pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
+pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) -> Vec<Offer> {
     // TMA would fill a group's last stage with the next group's channels.
     let can_gather = |patches: &Patches| patches.im2col().is_some() && problem.batch[0] == 1;
     if device.sm != Some(90) || !has_whole_stages(problem, math) || !problem.patches.iter().all(can_gather) {
@@ -51,11 +52,12 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec
     }
     let problem = packed(problem, math, WIDEST_ACCESS);
     // Only the width comes in fine steps, so a tall tile is a wide one of the transposed product.
-    let swapped = problem.swapped().map(Arc::new);
-    [problem].into_iter().chain(swapped).flat_map(|problem| tilings(&problem, device, math)).collect()
+    let may_swap = forms.any(|form| matches!(form, Form::Hopper { is_swapped: true, .. }));
+    let swapped = may_swap.then(|| problem.swapped()).flatten().map(Arc::new);
+    [problem].into_iter().chain(swapped).flat_map(|problem| tilings(&problem, device, math, forms)).collect()
 }
 
-fn tilings(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
+fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) -> Vec<Offer> {
     let routes = Arc::new(Routes::new(problem));
     if problem.is_swapped && !routes.is_light {
         return Vec::new();
@@ -84,7 +86,10 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
                         && 2 * grid.count() <= device.multiprocessors
                 }
             };
-            for pairing in PAIRINGS.into_iter().filter(suits) {
+            let is_listed = |&pairing: &Pairing| {
+                forms.has(Form::Hopper { is_swapped: problem.is_swapped, block, pairing })
+            };
+            for pairing in PAIRINGS.into_iter().filter(is_listed).filter(suits) {
                 let tiling = fit(problem, device, &routes, math, block, pairing);
                 let tiling = tiling.map(|tiling| Tiling::Hopper(Arc::new(tiling)));
                 offers.extend(tiling.map(|tiling| Offer { problem: problem.clone(), tiling }));

@@ -2,7 +2,7 @@
 //!
 //! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`, `quantized`), `split` offers ways to deal each
 //! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
-//! order.
+//! order, and `shortlist` narrows that search where sizes keep changing.
 
 mod choose;
 mod coefficients;
@@ -13,6 +13,7 @@ mod hopper;
 mod offer;
 mod quantized;
 mod rates;
+mod shortlist;
 mod simt;
 mod split;
 mod tensor_op;
@@ -26,6 +27,8 @@ pub use coefficients::Coefficients;
 use cost::Estimate;
 use kerf_core::Device;
 pub(crate) use offer::Tiling;
+pub use shortlist::Shortlists;
+pub(crate) use shortlist::{Form, Forms, near};
 use std::sync::Arc;
 use strum::{Display, EnumString, VariantNames};
 

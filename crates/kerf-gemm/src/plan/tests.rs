@@ -196,3 +196,31 @@ fn experts_share_a_launch_unless_they_differ_in_more_than_size() {
     assert!(is_one_launch(&experts, 90) && is_one_launch(&experts, 80) && !is_one_launch(&experts, 75));
     assert!(!is_one_launch(&[experts[0].clone(), gemm(DType::F16, [1, 41, 1024, 2048])], 90));
 }
+
+/// Sizes come in a scattered order, so most take the shortlist of another.
+#[test]
+fn a_shortlist_gives_nearly_the_best_plan() {
+    for (sm, multiprocessors) in CARDS {
+        let (device, mut shortlists) = (Device::nvidia(sm, multiprocessors), Shortlists::default());
+        let (mut ratios, mut group_ratios) = (Vec::new(), Vec::new());
+        for number in 0..200 {
+            let rows = |product: usize| 1 + (number * 7919 + product * 613) % 4000;
+            for shape in [[1, rows(0), 768, 3072], [1, 1024, 512, rows(0)]] {
+                let gemm = gemm(DType::BF16, shape);
+                let [near, best] =
+                    [gemm.plan_near(&device, &mut shortlists), gemm.plan(&device)].map(Result::unwrap);
+                ratios.push(near.estimate.rank() / best.estimate.rank());
+            }
+            if number % 4 == 0 {
+                let group =
+                    GroupedGemm::new((0..4).map(|product| gemm(DType::BF16, [1, rows(product), 768, 512])));
+                let [near, best] =
+                    [group.plan_near(&device, &mut shortlists), group.plan(&device)].map(Result::unwrap);
+                group_ratios.push(near.estimated_microseconds() / best.estimated_microseconds());
+            }
+        }
+        let [alone, together] = [ratios, group_ratios].map(|all| all.iter().sum::<f64>() / all.len() as f64);
+        assert!(alone < 1.02 && together < 1.1, "sm_{sm}: {alone} and {together}");
+        assert!(shortlists.0.len() < 200, "{} searches", shortlists.0.len());
+    }
+}

@@ -2,6 +2,7 @@
 //!
 //! Each block has a *span* of the keys. The first kernel counts the digits of each span. From those counts, the second knows
 //! where each digit of its span starts, and moves the keys there a *tile* of one for each thread at a time.
+//! A few keys take one kernel, which gives each key its rank.
 
 use super::tensor::{Strided, place_below};
 use cubecl::prelude::*;
@@ -29,6 +30,14 @@ pub struct Pass {
 pub struct Moving {
     pub pass: Pass,
     pub to: Strided,
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Ranking {
+    pub from: Strided,
+    pub to: Strided,
+    pub count: usize,
+    pub limit: usize,
 }
 
 #[cube]
@@ -91,15 +100,48 @@ pub fn move_keys(moving: &Moving, #[comptime] threads: usize) {
     }
 }
 
+/// A key's place is the number of keys that go before it.
+#[cube]
+pub fn rank_keys(ranking: &Ranking, #[comptime] threads: usize) {
+    let (count, thread) = (ranking.count, UNIT_POS_X as usize);
+    let item = CUBE_POS_X as usize * threads + thread;
+    let own = key_below(&ranking.from, min(item, count - 1), ranking.limit);
+    let mut keys = Shared::<[u32]>::new_slice(threads);
+    let mut place = 0u32;
+    for tile in range_stepped(0usize, count, threads) {
+        // Past the end, a key is later than any and no smaller.
+        let key = key_below(&ranking.from, min(tile + thread, count - 1), ranking.limit);
+        keys[thread] = select(tile + thread < count, key, u32::MAX);
+        sync_cube();
+        for first in range_stepped(0usize, threads, IN_FLIGHT) {
+            #[unroll]
+            for ahead in 0..IN_FLIGHT {
+                let other = keys[first + ahead];
+                place += select(select(tile + first + ahead < item, other <= own, other < own), 1u32, 0u32);
+            }
+        }
+        sync_cube();
+    }
+    if item < count {
+        ranking.to.write_one::<u32>(place as usize, own);
+        ranking.to.write_one::<u32>(count + place as usize, item as u32);
+    }
+}
+
+/// A key out of range becomes the limit.
+#[cube]
+fn key_below(keys: &Strided, item: usize, limit: usize) -> u32 {
+    let arithmetic = comptime![keys.buffer.dtype.accumulator()];
+    let define!(A) = comptime![arithmetic.element()];
+    let key = keys.read_one::<A>(keys.offset + item * keys.column_strides[0usize]);
+    let (place, is_inside) = place_below(Number::new::<A>(key, arithmetic), limit);
+    select(is_inside, place, limit) as u32
+}
+
 #[cube]
 impl Pass {
-    /// A key out of range becomes the limit.
     fn key(&self, item: usize) -> u32 {
-        let arithmetic = comptime![self.from.buffer.dtype.accumulator()];
-        let define!(A) = comptime![arithmetic.element()];
-        let key = self.from.read_one::<A>(self.from.offset + item * self.from.column_strides[0usize]);
-        let (place, is_inside) = place_below(Number::new::<A>(key, arithmetic), self.limit);
-        select(is_inside, place, self.limit) as u32
+        key_below(&self.from, item, self.limit)
     }
 
     fn origin(&self, item: usize) -> u32 {

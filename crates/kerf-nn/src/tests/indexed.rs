@@ -87,6 +87,7 @@ fn a_scatter_takes_runs_of_any_length() {
         (300, [2, 7, 300], DType::F32, None),
         (70, [1, 1000, 5], DType::I32, Some(Reduction::Min)),
         (3000, [3, 70_000, 1], DType::I32, sum),
+        (5000, [1, 70_000, 2], DType::I32, sum),
         (140_000, [1, 3, 8], DType::F32, sum),
     ] {
         let (keys, limit) = (typed(DType::I32, &[count]), shape[1]);

@@ -94,7 +94,7 @@ fn pool(columns: usize) -> Problem {
 }
 
 /// The sort and the scatter of an embedding's gradient, and the running totals of a distribution.
-fn indexed(device: Device) -> Result<[(&'static str, Box<dyn Planned>); 3]> {
+fn indexed(device: Device) -> Result<[(&'static str, Box<dyn Planned>); 4]> {
     const VOCABULARY: usize = 50_257;
     let tensor = |dtype, shape: &[usize]| {
         let layout = TensorLayout::new(dtype, shape);
@@ -115,6 +115,7 @@ fn indexed(device: Device) -> Result<[(&'static str, Box<dyn Planned>); 3]> {
     let [input, output] = [(); 2].map(|()| tensor(DType::F32, &line));
     Ok([
         ("sort", Box::new(Sort::new(tensor(DType::I32, &[ROWS]), ROWS, VOCABULARY, &device)?)),
+        ("few-keys", Box::new(Sort::new(tensor(DType::I32, &[100]), 100, VOCABULARY, &device)?)),
         ("scatter", Box::new(scatter.checked()?)),
         (
             "scan",

@@ -86,7 +86,7 @@ impl Choice {
         let rounded = lazies
             .iter()
             .map(|(tensor, _)| tensor.id)
-            .filter(|id| !chooser.scores.contains_key(id))
+            .filter(|&id| !chooser.scores.contains_key(&id) && !chooser.is_drawn(id))
             .collect();
         (!lazies.is_empty()).then(|| Self { trace: trace.clone(), lazies, rounded })
     }
@@ -168,6 +168,11 @@ impl<'a> Chooser<'a> {
             id = view.input.id;
         }
         id
+    }
+
+    /// Whether it is a dropout mask, whose 0 and 1 need no rounding.
+    fn is_drawn(&self, id: TensorId) -> bool {
+        matches!(self.trace.meanings[self.makers[&self.base(id)]], Meaning::Random(..))
     }
 
     fn bytes(&self, tensor: &TensorIr) -> usize {

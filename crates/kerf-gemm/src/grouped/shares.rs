@@ -1,0 +1,82 @@
+//! Dividing a device among the products of a group.
+
+use crate::{
+    gemm::Gemm,
+    plan::{Forms, Plan},
+};
+use kerf_core::{Device, global::Slabs};
+use std::collections::HashMap;
+
+/// Multiprocessors are dealt out in pairs, which make Hopper's clusters.
+pub const PAIR: usize = 2;
+
+/// Plans that have one kernel, for shares of `device` on which they end at about the same time.
+pub fn divide(
+    products: &[&Gemm],
+    device: &Device,
+    forms: Forms,
+    wanted: impl Fn(&Plan) -> bool,
+) -> Option<Vec<Plan>> {
+    // On equal shares, the times say how much each needs, and the longest decides the kernel.
+    let equal_share = device.multiprocessors / PAIR / products.len();
+    let equal = products.iter().map(|gemm| best(gemm, device, equal_share, forms, &wanted));
+    let equal = equal.collect::<Option<Vec<_>>>()?;
+    let times: Vec<_> = equal.iter().map(Plan::estimated_microseconds).collect();
+    let (mut shares, leader) = (in_proportion(&times, device), &equal[longest(times.iter().copied())]);
+
+    // Tiles come in waves, so the slowest then takes pairs from those that can spare them.
+    let twin = |product: usize| products.iter().position(|&other| other == products[product]);
+    let twins = Vec::from_iter((0..products.len()).map(twin));
+    let mut known = HashMap::new();
+    let mut plan = |product: usize, pairs: usize| {
+        let wanted = |plan: &Plan| wanted(plan) && has_kernel_of(plan, leader);
+        let entry = known.entry((twins[product], pairs));
+        entry.or_insert_with(|| best(products[product], device, pairs, forms, wanted)).clone()
+    };
+    let mut time =
+        |product, pairs| plan(product, pairs).map_or(f64::INFINITY, |plan| plan.estimated_microseconds());
+    for _ in 0..products.len() {
+        let slowest = longest((0..shares.len()).map(|product| time(product, shares[product])));
+        let donors = (0..shares.len()).filter(|&product| product != slowest && shares[product] > 1);
+        let after = donors
+            .map(|product| (time(product, shares[product] - 1), product))
+            .min_by(|x, y| x.0.total_cmp(&y.0));
+        let Some((_, donor)) = after.filter(|&(after, _)| after < time(slowest, shares[slowest])) else {
+            break;
+        };
+        (shares[donor], shares[slowest]) = (shares[donor] - 1, shares[slowest] + 1);
+    }
+    shares.into_iter().enumerate().map(|(product, pairs)| plan(product, pairs)).collect()
+}
+
+/// The pairs that each product gets.
+fn in_proportion(times: &[f64], device: &Device) -> Vec<usize> {
+    let mut shares = vec![1; times.len()];
+    for _ in times.len()..device.multiprocessors / PAIR {
+        let neediest = longest((0..times.len()).map(|product| times[product] / shares[product] as f64));
+        shares[neediest] += 1;
+    }
+    shares
+}
+
+fn best(
+    gemm: &Gemm,
+    device: &Device,
+    pairs: usize,
+    forms: Forms,
+    wanted: impl Fn(&Plan) -> bool,
+) -> Option<Plan> {
+    let mut share = *device;
+    share.multiprocessors = pairs * PAIR;
+    let suits = |plan: &Plan| plan.tiling.suits_a_group() && Slabs(&plan.problem.batch).count() == 1;
+    gemm.ranked_among(&share, forms).ok()?.find(|plan| wanted(plan) && suits(plan))
+}
+
+fn has_kernel_of(plan: &Plan, leader: &Plan) -> bool {
+    plan.tiling.is_like(&leader.tiling) && plan.problem.majors() == leader.problem.majors()
+}
+
+/// The place of the longest of `times`.
+fn longest(times: impl Iterator<Item = f64>) -> usize {
+    times.enumerate().max_by(|first, second| first.1.total_cmp(&second.1)).map_or(0, |(place, _)| place)
+}
