@@ -17,7 +17,7 @@ const THREADS: usize = 256;
 /// Each block reads the counts of all, so they are few.
 const MAX_BLOCKS: usize = 256;
 const MIN_SPAN: usize = 512;
-/// Up to this many keys, comparing every pair takes about as long as the passes, and is one launch.
+/// Up to this many keys, comparing every pair takes little longer than the passes, and is one launch.
 const MAX_RANKED: usize = 4096;
 const RANKING_THREADS: usize = 128;
 

@@ -56,8 +56,10 @@ pub(super) fn describe(call: &mut Call, slot: &Slot, tensor: &TensorIr) {
         }
         (Slot::Tensor(handle), Some(dtype)) if handle.tiles.is_none() => {
             let layout = TensorLayout::new(dtype, &tensor.shape).with_strides(&handle.strides);
-            // What lies past the last vector makes no difference.
-            let wanted = layout.buffer_bytes().next_multiple_of(WIDEST_ACCESS);
+            // What lies past the last vector makes no difference. A list of indices takes no such room at all: only some
+            // have it, and a program would then be compiled for each pattern of lengths that fill their last vector.
+            let is_list = !dtype.is_float() && tensor.shape.iter().filter(|&&extent| extent > 1).count() == 1;
+            let wanted = layout.buffer_bytes().next_multiple_of(if is_list { 1 } else { WIDEST_ACCESS });
             (layout, wanted.min(handle.handle.size_in_used() as usize))
         }
         (Slot::Tensor(_), _) | (_, None) => return call.key.inputs.push(Input::Other),
