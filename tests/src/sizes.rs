@@ -127,9 +127,9 @@ fn a_growing_cache_compiles_nothing_after_its_64th_token() {
         for by_cat in [true, false] {
             let compiled = std::cell::Cell::new(None);
             compare(DType::F32, Tolerance::Rounding, |run| {
-                let (tokens, linear) = (run.tensor([1, 300, 128]), run.linear(128, 16));
-                let (mut cache, mut before) = (run.tensor([1, 2, if by_cat { 1 } else { 301 }, 8]), 0);
-                for position in 1..=300 {
+                let (tokens, linear) = (run.tensor([1, 2000, 128]), run.linear(128, 16));
+                let (mut cache, mut before) = (run.tensor([1, 2, if by_cat { 1 } else { 2001 }, 8]), 0);
+                for position in 1..=2000 {
                     before = if position == 65 { programs() } else { before };
                     let new = linear
                         .forward(tokens.clone().narrow(1, position - 1, 1))
