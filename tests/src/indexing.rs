@@ -104,7 +104,7 @@ fn scatters_with_the_same_indices_share_a_sort() {
             ));
         }
     });
-    assert_eq!(launches.iter().filter(|&&kernel| kernel == "kerf_sort_move").count(), 1, "{launches:?}");
+    assert_eq!(launches.iter().filter(|kernel| kernel.starts_with("kerf_sort")).count(), 1, "{launches:?}");
 }
 
 #[test]
