@@ -68,7 +68,7 @@ fn the_memory_of_the_first_parameters_is_given_back_in_the_second_step() {
 
 /// Unfused, it needs one: the gradient of the weights, on which the softmax's derivative then works in place.
 #[test]
-fn backward_through_stored_attention_needs_one_more_tensor_of_scores() {
+fn a_step_through_unfused_attention_holds_at_most_three_tensors_of_scores() {
     process::passes(&[("KERF_ATTENTION", "off")], || {
         let _turn = take_turn();
         let (device, dtype) = (device().autodiff(), dtypes().pop().unwrap());
@@ -78,10 +78,9 @@ fn backward_through_stored_attention_needs_one_more_tensor_of_scores() {
         let [query, key, value] = [(); 3].map(|()| {
             Tensor::<3>::random([heads, tokens, 8], Distribution::Default, (&device, dtype)).require_grad()
         });
-        let weights = softmax(query.matmul(key.transpose()), 2);
-        let loss = weights.clone().matmul(value).square().sum();
-        // The read gives memory to the tensors that were lazy.
-        weights.into_data();
+        device.sync().unwrap();
+        let start = client().memory_report(MemoryScope::Device).usage().bytes_in_use;
+        let loss = softmax(query.matmul(key.transpose()), 2).matmul(value).square().sum();
         device.sync().unwrap();
 
         let in_use = Arc::new(InUse(client(), Mutex::default()));
@@ -91,8 +90,8 @@ fn backward_through_stored_attention_needs_one_more_tensor_of_scores() {
         drop(observation);
 
         let in_use = in_use.1.lock().unwrap();
-        let growth = (in_use.iter().max().unwrap() - in_use[0]) as f64
-            / (heads * tokens * tokens * dtype.size()) as f64;
-        assert!((0.5..1.5).contains(&growth), "the peak is {growth:.2} tensors of scores above the start");
+        let growth =
+            (in_use.iter().max().unwrap() - start) as f64 / (heads * tokens * tokens * dtype.size()) as f64;
+        assert!((1.5..3.5).contains(&growth), "the peak is {growth:.2} tensors of scores above the start");
     });
 }

@@ -40,7 +40,7 @@ impl Plans {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
     /// Its operations are new, so the kernels that later windows are likely to need are compiled too.
-    NewOperations,
+    FirstCall,
     NewClass,
     /// Its program is known. Such calls may come on every step, so their plans are chosen quickly.
     NewSizes,
@@ -94,7 +94,7 @@ impl Executable {
         }
         compile_ahead(
             new.iter().map(|(problem, plan)| (problem, plan.get())),
-            occasion == Occasion::NewOperations,
+            occasion == Occasion::FirstCall,
             device,
         );
         Ok(Self { allocations: compiled.program.allocations(&sizes, target), compiled, sizes, plans })

@@ -92,7 +92,7 @@ impl Programs {
         if let Some((what, how)) = last_change {
             TOTALS.lock().add(Topic::Recompiled, what, 1, || how);
         }
-        let occasion = if classes.is_empty() { Occasion::NewOperations } else { Occasion::NewClass };
+        let occasion = if classes.is_empty() { Occasion::FirstCall } else { Occasion::NewClass };
         let mut plan = |compiled: Compiled| {
             let own = arguments(call, call.extents.iter().copied());
             let sizes = compiled.class.at(&own).expect("the recorded call is in its class");

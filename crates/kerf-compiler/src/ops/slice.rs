@@ -8,6 +8,7 @@ use kerf_core::{
 };
 
 /// What lies beyond a tensor's edge.
+#[expect(clippy::large_enum_variant, reason = "it is only an argument")]
 pub enum Padding {
     Fill(View),
     Reflect,

@@ -12,6 +12,7 @@ use kerf_nn::Reduction;
 use std::collections::HashSet;
 
 /// What each element of a view is. The operands have the view's shape.
+#[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
 pub enum Formula {
     Number(f32),
     Unary(Unary, View),

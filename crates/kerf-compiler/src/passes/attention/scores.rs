@@ -21,6 +21,7 @@ pub struct Scores {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "scores have few steps")]
 pub enum Step {
     Mask(Mask),
     Bias(View),
@@ -35,6 +36,7 @@ pub struct Mask {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "scores have few masks")]
 pub enum Fill {
     Number(f32),
     Tensor(View),
