@@ -114,7 +114,7 @@ fn indexed(device: Device) -> Result<[(&'static str, Box<dyn Planned>); 4]> {
     };
     let [input, output] = [(); 2].map(|()| tensor(DType::F32, &line));
     Ok([
-        ("sort", Box::new(Sort::new(tensor(DType::I32, &[ROWS]), ROWS, VOCABULARY, &device)?)),
+        ("sort", Box::new(Sort::new(tensor(DType::I32, &[VOCABULARY]), VOCABULARY, VOCABULARY, &device)?)),
         ("few-keys", Box::new(Sort::new(tensor(DType::I32, &[100]), 100, VOCABULARY, &device)?)),
         ("scatter", Box::new(scatter.checked()?)),
         (

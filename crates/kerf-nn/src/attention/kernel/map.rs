@@ -15,6 +15,8 @@ pub const GRAIN: usize = 64;
 pub const WORD: usize = 32;
 /// The words of a grain's bits in one order. The kernel has a thread for each.
 pub const WORDS: usize = GRAIN * GRAIN / WORD;
+/// With no such bound, the assembler spills registers to fit twice as many blocks on a multiprocessor.
+const RESIDENT: usize = 8;
 
 /// A grain has a score that is not closed.
 pub const HAS_OPEN: u32 = 1;
@@ -172,5 +174,7 @@ impl Mapping {
 }
 
 pub fn kernel() -> Kernel<Mapping, ()> {
-    Kernel::new("kerf_attention_map", WORDS, |scope, mapping, ()| make_map::expand(scope, mapping), ())
+    let kernel =
+        Kernel::new("kerf_attention_map", WORDS, |scope, mapping, ()| make_map::expand(scope, mapping), ());
+    Kernel { resident_blocks: RESIDENT, ..kernel }
 }
