@@ -94,14 +94,15 @@ fn a_schedule_of_attentions_scale_leaks_no_window() {
     });
 }
 
-/// The first half of the steps fills the caches of programs and of plans.
+/// The sizes are scattered, so the first half of the steps compiles every kernel. It also fills the caches of programs and of plans.
 #[test]
 fn steps_at_sizes_that_never_repeat_keep_memory_flat() {
     passes(&[], || {
         let (_turn, device) = (take_turn(), device().autodiff());
         let norms = [(); 2].map(|()| LayerNormConfig::new(8).init(&device));
         let [host, on_device] = growth(1500, |step| {
-            let x = Tensor::<3>::ones([9 + step % 41, 50 + step / 41, 8], &device);
+            let size = step * 7919 % 3000;
+            let x = Tensor::<3>::ones([9 + size % 41, 50 + size / 41, 8], &device);
             let gradients = norms.iter().fold(x, |x, norm| norm.forward(x)).square().mean().backward();
             norms[0].gamma.grad(&gradients).unwrap().into_data();
         });
