@@ -35,6 +35,11 @@ pub struct Config {
     pub attention: bool,
     /// Whether to use Kerf even where Burn can use matrix units that Kerf cannot. `KERF_FORCE` overrides it.
     pub force: bool,
+    /// Whether Kerf launches its CUDA kernels itself, directly or as graphs, and not through CubeCL. On by default.
+    /// `KERF_DIRECT_LAUNCHES` overrides it.
+    pub direct_launches: bool,
+    /// Whether a [`Jit`](crate::Jit) replays its functions. If not, it calls them. On by default. `KERF_JIT` overrides it.
+    pub jit: bool,
     /// Whether to keep compiled kernels on disk. That turns CubeCL's cache on too, unless the application configures
     /// it. On by default. `KERF_KERNEL_CACHE` overrides it.
     pub kernel_cache: bool,
@@ -115,6 +120,8 @@ impl Default for Config {
             fusion: true,
             attention: true,
             force: false,
+            direct_launches: true,
+            jit: true,
             kernel_cache: true,
             progress: true,
             report_at_exit: false,
@@ -140,6 +147,8 @@ impl Config {
         with_fusion(fusion: bool);
         with_attention(attention: bool);
         with_force(force: bool);
+        with_direct_launches(direct_launches: bool);
+        with_jit(jit: bool);
         with_kernel_cache(kernel_cache: bool);
         with_progress(progress: bool);
         with_report_at_exit(report_at_exit: bool);
@@ -172,6 +181,8 @@ impl Config {
             fusion: switch("KERF_FUSION", self.fusion)?,
             attention: switch("KERF_ATTENTION", self.attention)?,
             force: switch("KERF_FORCE", self.force)?,
+            direct_launches: switch("KERF_DIRECT_LAUNCHES", self.direct_launches)?,
+            jit: switch("KERF_JIT", self.jit)?,
             kernel_cache: switch("KERF_KERNEL_CACHE", self.kernel_cache)?,
             progress: switch("KERF_PROGRESS", self.progress)?,
             report_at_exit: switch("KERF_REPORT", self.report_at_exit)?,

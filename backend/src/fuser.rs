@@ -33,6 +33,8 @@ pub fn register(config: &Config) -> Result<(), InstallError> {
         fusion: config.fusion,
         attention: config.attention,
         force: config.force,
+        launches_directly: config.direct_launches,
+        replays: config.jit,
         is_strict: config.mode == Mode::Strict,
         verifies: config.mode == Mode::Verify,
         prints_programs: config.print_programs,

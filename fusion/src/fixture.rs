@@ -11,6 +11,8 @@ pub fn test_device(change: impl FnOnce(&mut Settings)) -> Device {
         fusion: true,
         attention: true,
         force: false,
+        launches_directly: true,
+        replays: true,
         is_strict: false,
         verifies: false,
         prints_programs: false,

@@ -10,6 +10,8 @@ pub struct Settings {
     pub fusion: bool,
     pub attention: bool,
     pub force: bool,
+    pub launches_directly: bool,
+    pub replays: bool,
     pub is_strict: bool,
     pub verifies: bool,
     pub prints_programs: bool,

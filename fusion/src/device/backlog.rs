@@ -47,10 +47,6 @@ impl Backlog {
         self.start_if_idle();
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.counts.lock().started <= self.done.load(Relaxed)
-    }
-
     /// This is cheap enough to call for each operation.
     pub fn start_if_idle(&self) {
         let mut counts = self.counts.lock();

@@ -15,7 +15,7 @@ use burn_ir::{MatmulOpIr, OperationIr};
 use burn_std::DType;
 use cubecl::{ir::ElemType, prelude::Client, server::Handle};
 use kerf_compiler::Target;
-use kerf_core::launch::DeviceThread;
+use kerf_core::launch::{DeviceThread, Direct};
 use kerf_gemm::{Gemm, TensorLayout};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -34,6 +34,8 @@ pub struct Device {
     pub client: Client,
     /// It is `None` where the device has no thread of its own.
     pub backlog: Option<Backlog>,
+    /// It is `None` where CubeCL makes every launch.
+    pub direct: Option<Direct>,
     pub target: Target,
     /// The types of operand that Burn's kernels can give to matrix units.
     pub unit_types: Vec<ElemType>,
@@ -79,6 +81,7 @@ impl Device {
             is_cpu: client.properties().hardware.num_cpu_cores.is_some(),
             client: client.clone(),
             backlog: DeviceThread::of(&client).map(Backlog::new),
+            direct: settings.launches_directly.then(|| Direct::of(&client)).flatten(),
             failed: Mutex::new(LruCache::new(FAILURES)),
             refusals: Mutex::default(),
         };

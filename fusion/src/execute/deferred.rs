@@ -1,14 +1,19 @@
 //! Leaving launches that have run before to the device's thread, so that they overlap Burn's recording.
 
 use super::executable::Executable;
-use crate::device::Device;
+use crate::device::{BATCH, Device};
 use cubecl::server::Handle;
-use kerf_core::launch::{Buffers, mark_unwritten};
+use kerf_core::launch::{Buffers, Direct, mark_unwritten};
 use smallvec::SmallVec;
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
+
+/// The most steps of a batch.
+const MAX_JOBS: usize = 256;
+/// A batch has all its buffers at once, so it allocates no more than this, unless it is one step.
+const MAX_BYTES: usize = 16 << 20;
 
 /// One step, with all that it needs.
 pub struct Job {
@@ -20,27 +25,83 @@ pub struct Job {
     pub scalars: Vec<f32>,
 }
 
-/// Each job holds its buffers until it is launched, and no longer, so memory is freed in the program's order.
-pub fn send(jobs: Vec<Job>, executable: &Arc<Executable>, device: &Arc<Device>) {
-    let Some(backlog) = device.backlog.as_ref().filter(|_| !jobs.is_empty()) else { return };
-    let (executable, device) = (executable.clone(), device.clone());
-    backlog.send(jobs.len(), move || jobs.into_iter().for_each(|job| job.launch(&executable, &device)));
+/// Steps that go to the device's thread together. Each run of a program has the same batches, so each can become a graph.
+#[derive(Default)]
+pub struct Batch {
+    jobs: Vec<Job>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Adds `job`, and first sends those before it if they are enough.
+    pub fn push(&mut self, job: Job, executable: &Arc<Executable>, device: &Arc<Device>) {
+        let bytes: usize = job.allocations.iter().map(|buffer| buffer.size() as usize).sum();
+        // The first batches are short, so that the GPU starts while the rest of a long program is bound.
+        let most = self.jobs.first().map_or(0, |first| (2 * first.step).clamp(BATCH, MAX_JOBS));
+        if self.jobs.len() >= most || self.bytes + bytes > MAX_BYTES {
+            self.send(executable, device);
+        }
+        self.jobs.push(job);
+        self.bytes += bytes;
+    }
+
+    /// Each job holds its buffers until it is launched, and no longer, so memory is freed in the program's order.
+    pub fn send(&mut self, executable: &Arc<Executable>, device: &Arc<Device>) {
+        let jobs = std::mem::take(self).jobs;
+        let Some(backlog) = device.backlog.as_ref().filter(|_| !jobs.is_empty()) else { return };
+        let (executable, device) = (executable.clone(), device.clone());
+        backlog.send(jobs.len(), move || launch(jobs, &executable, &device));
+    }
+}
+
+fn launch(mut jobs: Vec<Job>, executable: &Executable, device: &Device) {
+    if let Some(direct) = &device.direct {
+        jobs.iter_mut().for_each(|job| job.back(device));
+        let outcome = catch_unwind(AssertUnwindSafe(|| launch_directly(&jobs, executable, direct)));
+        match outcome.unwrap_or_else(|_| Some(Err("a direct launch panicked".to_owned()))) {
+            Some(Ok(())) => return,
+            Some(Err(cause)) => return jobs.iter().for_each(|job| job.fail(&cause, executable, device)),
+            None => {}
+        }
+    }
+    for mut job in jobs {
+        job.back(device);
+        let (plan, handles) =
+            (executable.plan(&executable.program().steps[job.step]), Vec::from_iter(&job.handles));
+        match catch_unwind(AssertUnwindSafe(|| {
+            plan.enqueue(&device.client, &job.buffers(&handles, executable))
+        })) {
+            Ok(Ok(())) => {}
+            Ok(Err(failure)) => job.fail(&failure.to_string(), executable, device),
+            Err(_) => job.fail("a launch panicked", executable, device),
+        }
+    }
+}
+
+fn launch_directly(jobs: &[Job], executable: &Executable, direct: &Direct) -> Option<Result<(), String>> {
+    let handles = Vec::from_iter(jobs.iter().flat_map(|job| &job.handles));
+    let (mut rest, mut batch) = (&handles[..], Vec::with_capacity(jobs.len()));
+    for job in jobs {
+        let template = executable.plan(&executable.program().steps[job.step]).template(direct)?;
+        batch.push((template, job.buffers(rest.split_off(..job.handles.len())?, executable)));
+    }
+    direct.launch(&batch, executable.graphs.lock().entry((jobs[0].step, jobs.len())).or_default())
 }
 
 impl Job {
-    fn launch(self, executable: &Executable, device: &Device) {
+    fn back(&mut self, device: &Device) {
         let thread = &device.backlog.as_ref().expect("this runs on the device's thread").thread;
-        self.allocations.into_iter().for_each(|buffer| thread.back(buffer));
-        let handles: SmallVec<[&Handle; 16]> = self.handles.iter().collect();
-        let step = &executable.program().steps[self.step];
-        let (inputs, outputs) = handles.split_at(step.inputs.len());
-        let buffers = Buffers { inputs, outputs, scalars: &self.scalars };
-        let enqueue = AssertUnwindSafe(|| executable.plan(step).enqueue(&device.client, &buffers));
-        match catch_unwind(enqueue) {
-            Ok(Ok(())) => return,
-            Ok(Err(failure)) => log::error!("{failure}"),
-            Err(_) => {}
-        }
-        mark_unwritten(&device.client, outputs);
+        self.allocations.drain(..).for_each(|buffer| thread.back(buffer));
+    }
+
+    /// `handles` are its own.
+    fn buffers<'a>(&'a self, handles: &'a [&'a Handle], executable: &Executable) -> Buffers<'a> {
+        let (inputs, outputs) = handles.split_at(executable.program().steps[self.step].inputs.len());
+        Buffers { inputs, outputs, scalars: &self.scalars }
+    }
+
+    fn fail(&self, cause: &str, executable: &Executable, device: &Device) {
+        log::error!("{cause}");
+        mark_unwritten(&device.client, self.buffers(&Vec::from_iter(&self.handles), executable).outputs);
     }
 }

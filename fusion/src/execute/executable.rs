@@ -11,11 +11,13 @@ use kerf_compiler::{
 use kerf_core::{
     Dims, TensorLayout,
     compile::Failure,
-    launch::{Buffers, Planned},
+    launch::{Buffers, Direct, Graph, Planned, Template},
 };
 use kerf_gemm::Shortlists;
 use lru::LruCache;
+use parking_lot::Mutex;
 use std::{
+    collections::BTreeMap,
     num::NonZeroUsize,
     sync::{Arc, OnceLock},
 };
@@ -53,12 +55,15 @@ pub struct Executable {
     pub allocations: Vec<Vec<Allocation>>,
     /// For each of the program's launches.
     plans: Vec<Arc<Plan>>,
+    /// By the first step and the length of their batches.
+    pub graphs: Mutex<BTreeMap<(usize, usize), Graph>>,
 }
 
 pub struct Plan {
     planned: Box<dyn Planned>,
     /// It is set once the kernels have run, to the plan that took the place of this one, if any did.
     loaded: OnceLock<Option<Box<dyn Planned>>>,
+    template: OnceLock<Option<Template>>,
 }
 
 impl Executable {
@@ -81,6 +86,7 @@ impl Executable {
             let plan = Arc::new(Plan {
                 planned: problem.plan(&target.device, shortlists)?,
                 loaded: OnceLock::new(),
+                template: OnceLock::new(),
             });
             // Verification checks the first launch of each plan.
             if STAND_IN.get().is_none() && !device.settings.verifies && plan.planned.is_loaded(&device.client)
@@ -97,7 +103,13 @@ impl Executable {
             occasion == Occasion::FirstCall,
             device,
         );
-        Ok(Self { allocations: compiled.program.allocations(&sizes, target), compiled, sizes, plans })
+        Ok(Self {
+            allocations: compiled.program.allocations(&sizes, target),
+            compiled,
+            sizes,
+            plans,
+            graphs: Mutex::default(),
+        })
     }
 
     pub fn program(&self) -> &Program {
@@ -137,6 +149,11 @@ impl Plan {
 
     pub fn get(&self) -> &dyn Planned {
         self.loaded.get().and_then(Option::as_deref).unwrap_or(&*self.planned)
+    }
+
+    /// It must have run. `None` if only CubeCL can launch it.
+    pub fn template(&self, direct: &Direct) -> Option<&Template> {
+        self.template.get_or_init(|| direct.template(self.get())).as_ref()
     }
 
     /// Queues its kernels. The first time, this may wait to hear that they were queued.

@@ -1,6 +1,7 @@
 //! What all of a device's windows share, and what any thread can reach: its programs and its lazy tensors.
 
 use super::{
+    deferred::Batch,
     executable::Executable,
     failure::Tensors,
     family::Member,
@@ -70,7 +71,7 @@ impl Executor {
             executable,
             slots: slots.into(),
             scalars,
-            jobs: Vec::new(),
+            batch: Batch::default(),
             captured: None,
         }
     }

@@ -1,10 +1,7 @@
 //! The steps that launch Kerf's kernels.
 
 use super::{deferred::Job, failure::Failure, host, run::Run, slot::Slot};
-use crate::{
-    device::BATCH,
-    settings::{STAND_IN, StandIn},
-};
+use crate::settings::{STAND_IN, StandIn};
 use cubecl::server::Handle;
 use kerf_compiler::program::{Allocation, BufferId, Output, Step};
 use kerf_core::{compile, launch::Buffers};
@@ -28,12 +25,11 @@ impl Run<'_> {
             let allocations = self.allocate(number, |bytes| backlog.thread.promise(bytes));
             let (handles, scalars) =
                 (self.handles(step).collect(), step.scalars(&self.scalars, &self.executable.sizes));
-            self.jobs.push(Job { step: number, allocations, handles, scalars });
-            // The GPU can start while the rest of a long program is bound.
-            if self.jobs.len() == BATCH && backlog.is_idle() {
-                self.send_jobs();
-            }
-            return;
+            return self.batch.push(
+                Job { step: number, allocations, handles, scalars },
+                self.executable,
+                device,
+            );
         }
         self.send_jobs();
         self.allocate(number, |bytes| device.client.empty(bytes));

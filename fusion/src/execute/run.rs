@@ -2,7 +2,7 @@
 
 use super::{
     capture::Captured,
-    deferred::{self, Job},
+    deferred::Batch,
     executable::Executable,
     failure::{Failure, Tensors},
     slot::Slot,
@@ -27,7 +27,7 @@ pub struct Run<'a> {
     pub slots: IndexVec<BufferId, Slot>,
     pub scalars: Vec<f32>,
     /// Launches that are yet to be sent to the device's thread.
-    pub jobs: Vec<Job>,
+    pub batch: Batch,
     /// Set if a captured graph reads one of the inputs.
     pub captured: Option<Captured>,
 }
@@ -35,7 +35,7 @@ pub struct Run<'a> {
 impl Run<'_> {
     /// This comes before any other work for the device.
     pub fn send_jobs(&mut self) {
-        deferred::send(std::mem::take(&mut self.jobs), self.executable, self.device);
+        self.batch.send(self.executable, self.device);
     }
 
     /// A buffer as one of Burn's tensors.

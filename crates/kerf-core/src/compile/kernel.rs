@@ -42,8 +42,17 @@ pub struct Instance {
     device: Arc<DeviceProperties>,
     target: Arc<TargetProperties>,
     expand: Box<Expand>,
-    /// Whether it goes to CubeCL in a launch, and not to one of Kerf's compilers.
-    pub is_launched: bool,
+    pub receiver: Receiver,
+}
+
+/// What a kernel is given to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Receiver {
+    /// One of Kerf's.
+    Compiler,
+    Device,
+    /// What reads the arguments for [direct launches](crate::launch::Direct), and runs nothing.
+    Collector,
 }
 
 /// Declares the arguments of that many members, and builds the body on those of the first.
@@ -70,7 +79,17 @@ impl Instance {
             body(&builder.scope, &arguments, code);
         });
         let (device, target) = (client.properties_shared(), client.target_properties_shared());
-        Self { name, id, resident_blocks, members, settings, device, target, expand, is_launched: false }
+        Self {
+            name,
+            id,
+            resident_blocks,
+            members,
+            settings,
+            device,
+            target,
+            expand,
+            receiver: Receiver::Compiler,
+        }
     }
 }
 
@@ -93,7 +112,8 @@ fn digest(value: impl Hash) -> StableHash {
 
 impl KernelMetadata for Instance {
     fn name(&self) -> &'static str {
-        self.name
+        // CubeCL's observers hear of that launch too.
+        if self.receiver == Receiver::Collector { "kerf_prepare" } else { self.name }
     }
 
     fn id(&self) -> KernelId {
@@ -107,7 +127,7 @@ impl KernelMetadata for Instance {
 
 impl CubeKernel for Instance {
     fn define(&self) -> KernelDefinition {
-        if self.is_launched {
+        if self.receiver == Receiver::Device {
             statistics::COMPILED.fetch_add(1, Relaxed);
         }
         // The name is part of the source, which must be the same in every process.

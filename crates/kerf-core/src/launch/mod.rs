@@ -1,5 +1,7 @@
 //! Launching kernels.
 
+#[cfg_attr(not(feature = "cuda"), path = "no_direct.rs")]
+mod direct;
 mod group;
 mod hooked;
 mod in_turn;
@@ -9,6 +11,7 @@ mod thread;
 mod unwritten;
 
 pub use crate::compile::kernel::Kernel;
+pub use direct::{Direct, Graph, Template};
 pub use group::Group;
 pub use in_turn::InTurn;
 pub use planned::{Buffers, HostBuffers, Planned, Sizes, load};

@@ -42,6 +42,22 @@ pub struct Sizes {
     pub scalars: usize,
 }
 
+impl Sizes {
+    pub(super) fn fit(&self, client: &Client, buffers: &Buffers) -> bool {
+        let (service, alignment) = (client.service_id(), alignment(client) as u64);
+        let holds = |(handle, &bytes): (&&Handle, &usize)| {
+            let is_aligned = handle.offset_start.unwrap_or(0).is_multiple_of(alignment);
+            bytes == 0 || (handle.service == service && handle.size_in_used() >= bytes as u64 && is_aligned)
+        };
+        let fit = |handles: &[&Handle], bytes: &[usize]| {
+            handles.len() == bytes.len() && handles.iter().zip(bytes).all(holds)
+        };
+        fit(buffers.inputs, &self.inputs)
+            && fit(buffers.outputs, &self.outputs)
+            && buffers.scalars.len() == self.scalars
+    }
+}
+
 /// Those of several problems that take their buffers in turn.
 impl Sum for Sizes {
     fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
@@ -57,7 +73,7 @@ impl Sum for Sizes {
 pub trait Planned: Send + Sync {
     fn sizes(&self) -> Sizes;
 
-    /// `buffers` must have passed [`Self::check`].
+    /// `buffers` must have passed [`Self::check`]. Its launches must not depend on the values of the scalars.
     fn enqueue(&self, queue: &mut Queue, buffers: &Buffers);
 
     /// Computes the outputs in f64. A plan that can write a part of a buffer leaves the rest as `buffers.outputs` has it.
@@ -78,21 +94,7 @@ pub trait Planned: Send + Sync {
 
     /// With the checks of its plan, this is what keeps a kernel inside its buffers.
     fn check(&self, client: &Client, buffers: &Buffers) -> Result<(), Failure> {
-        let holds = |(handle, &bytes): (&&Handle, &usize)| {
-            let is_aligned = handle.offset_start.unwrap_or(0).is_multiple_of(alignment(client) as u64);
-            bytes == 0
-                || (handle.service == client.service_id()
-                    && handle.size_in_used() >= bytes as u64
-                    && is_aligned)
-        };
-        let fit = |handles: &[&Handle], bytes: &[usize]| {
-            handles.len() == bytes.len() && handles.iter().zip(bytes).all(holds)
-        };
-        let Sizes { inputs, outputs, scalars } = self.sizes();
-        let fits = fit(buffers.inputs, &inputs)
-            && fit(buffers.outputs, &outputs)
-            && buffers.scalars.len() == scalars;
-        if fits { Ok(()) } else { Err(Failure::Buffers) }
+        if self.sizes().fit(client, buffers) { Ok(()) } else { Err(Failure::Buffers) }
     }
 
     /// Whether all its kernels have run on `client`, so that it needs no [first launch](Self::load).

@@ -6,7 +6,7 @@
 use super::unwritten::mark_unwritten;
 use crate::compile::{
     self, Failure,
-    kernel::{Instance, Kernel},
+    kernel::{Instance, Kernel, Receiver},
     table::FirstBlock,
 };
 use cubecl::{RuntimeArg, ir::DeviceProperties, prelude::*, server::Handle};
@@ -16,10 +16,18 @@ use std::{cell::RefCell, collections::HashMap, hash::Hash, rc::Rc};
 
 pub struct Queue<'a> {
     pub(super) client: &'a Client,
-    /// With this, it collects the kernels, and runs and allocates nothing.
-    dry: Option<Vec<Box<dyn CubeKernel>>>,
+    sink: Sink<'a>,
     /// With this, launches wait for those of the other members of a [group](super::Group).
     pub(super) held: Option<Vec<Launch>>,
+}
+
+/// Where launches go. Only the device runs or allocates anything.
+enum Sink<'a> {
+    Device,
+    Kernels(Vec<Box<dyn CubeKernel>>),
+    /// Another client, and the buffers that were made up for it.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    Collector(&'a Client, RefCell<Vec<Handle>>),
 }
 
 /// A launch that has not been made.
@@ -35,14 +43,26 @@ type Register = dyn FnOnce(&mut KernelLauncher, usize, &Client) -> Instance;
 
 impl<'a> Queue<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, dry: None, held: None }
+        Self { client, sink: Sink::Device, held: None }
+    }
+
+    /// One that gives the kernels for `client` to a `collector`.
+    #[cfg(feature = "cuda")]
+    pub(super) fn collecting(client: &'a Client, collector: &'a Client) -> Self {
+        Self { client, sink: Sink::Collector(collector, RefCell::default()), held: None }
+    }
+
+    /// The buffers that were made up for its collector, in order.
+    #[cfg(feature = "cuda")]
+    pub(super) fn into_buffers(self) -> Vec<Handle> {
+        if let Sink::Collector(_, buffers) = self.sink { buffers.into_inner() } else { Vec::new() }
     }
 
     /// The kernels that `enqueue` would launch.
     pub fn kernels(client: &Client, enqueue: impl FnOnce(&mut Queue)) -> Vec<Box<dyn CubeKernel>> {
-        let mut queue = Queue { client, dry: Some(Vec::new()), held: None };
+        let mut queue = Queue { client, sink: Sink::Kernels(Vec::new()), held: None };
         enqueue(&mut queue);
-        queue.dry.unwrap_or_default()
+        if let Sink::Kernels(kernels) = queue.sink { kernels } else { Vec::new() }
     }
 
     /// Compiles together whatever `enqueue` needs, calls it, and waits to hear that its `outputs` will be written.
@@ -67,9 +87,16 @@ impl<'a> Queue<'a> {
 
     /// A buffer that is never empty.
     pub fn workspace(&self, bytes: usize) -> Handle {
-        match self.dry {
-            Some(_) => Handle::new(self.client.service_id(), StreamId::current(), bytes.max(32) as u64),
-            None => self.client.empty(bytes.max(32)),
+        let bytes = bytes.max(32);
+        let made_up = |client: &Client| Handle::new(client.service_id(), StreamId::current(), bytes as u64);
+        match &self.sink {
+            Sink::Device => self.client.empty(bytes),
+            Sink::Kernels(_) => made_up(self.client),
+            Sink::Collector(collector, buffers) => {
+                let buffer = made_up(collector);
+                buffers.borrow_mut().push(buffer.clone());
+                buffer
+            }
         }
     }
 
@@ -117,13 +144,16 @@ impl<'a> Queue<'a> {
             first
         });
         let mut instance = instance.expect("a launch has a member");
-        if let Some(kernels) = &mut self.dry {
-            launcher.discard();
-            kernels.push(Box::new(instance));
-        } else {
-            instance.is_launched = true;
-            launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client);
-        }
+        let (receiver, client) = match &mut self.sink {
+            Sink::Device => (Receiver::Device, client),
+            Sink::Collector(collector, _) => (Receiver::Collector, *collector),
+            Sink::Kernels(kernels) => {
+                launcher.discard();
+                return kernels.push(Box::new(instance));
+            }
+        };
+        instance.receiver = receiver;
+        launcher.launch(CubeCount::Static(blocks as u32, 1, 1), instance, client);
     }
 }
 

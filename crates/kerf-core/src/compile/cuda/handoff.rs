@@ -57,7 +57,7 @@ fn stop(because: &str) {
 }
 
 /// The compute capability of `client`, if kernels can be handed to it.
-pub(in crate::compile) fn architecture(client: &Client) -> Option<u32> {
+pub(crate) fn architecture(client: &Client) -> Option<u32> {
     let sm = client.properties().identity.fingerprint.strip_prefix("ptx_sm")?.parse().ok()?;
     static CHECKED: std::sync::Once = std::sync::Once::new();
     CHECKED.call_once(|| {

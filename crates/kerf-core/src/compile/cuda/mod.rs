@@ -13,5 +13,5 @@ mod cache;
 pub mod handoff;
 pub(super) mod loader;
 pub mod nvrtc;
-pub(super) mod pool;
+pub(crate) mod pool;
 pub mod source;

@@ -8,6 +8,16 @@ use cubecl_cpp::{
 };
 use std::any::Any;
 
+/// From this compute capability on, each kernel starts with [`WAIT`].
+pub(crate) const DEPENDENT_LAUNCH_SM: u32 = 90;
+
+/// A dependent launch starts while the kernel before it runs, so it first waits for that one's end. The compiler may move
+/// a read-only load above any `asm`, but not above a branch. No grid of Kerf's is that deep.
+const WAIT: &str = r#"asm volatile("griddepcontrol.wait;" ::: "memory");
+if (gridDim.z == 65535) return;
+asm volatile("griddepcontrol.launch_dependents;");
+"#;
+
 /// What a launch must know of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {
@@ -35,6 +45,10 @@ impl Source {
             // CubeCL has no way to say this.
             let bounds = format!("__launch_bounds__({}", kernel.id().cube_dim.num_elems());
             text = text.replacen(&bounds, &format!("{bounds}, {blocks}"), 1);
+        }
+        if sm >= DEPENDENT_LAUNCH_SM {
+            let body = text.find("__global__").and_then(|head| Some(head + text[head..].find(") {\n")?));
+            text.insert_str(body.ok_or("the source has no kernel")? + ") {\n".len(), WAIT);
         }
         Ok(Self { text, interface: Interface { entry, shared_bytes, io } })
     }
