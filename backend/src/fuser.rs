@@ -71,6 +71,9 @@ pub fn report() -> Report {
             .map(|(reason, Count { count, first, .. })| Fallback { reason, count, first })
             .collect()
     };
+    let changes = |topic| {
+        commonest(topic).map(|(what, Count { count, first, .. })| Change { what, count, first }).collect()
+    };
     let mut kernels = Vec::new();
     for &topic in totals.0.keys() {
         let Topic::Kernels(kind) = topic else { continue };
@@ -91,9 +94,10 @@ pub fn report() -> Report {
         stored_attention: fallbacks(Topic::StoredAttention),
         skipped_steps: sum(Topic::SkippedSteps),
         programs_compiled: sum(Topic::Programs),
-        recompiled: commonest(Topic::Recompiled)
-            .map(|(what, Count { count, first, .. })| Change { what, count, first })
-            .collect(),
+        recompiled: changes(Topic::Recompiled),
+        replays: sum(Topic::Replays),
+        unreplayed: fallbacks(Topic::Unreplayed),
+        retraced: changes(Topic::Retraced),
         matmuls: sum(Topic::Recorded(KernelKind::Gemm)),
         on_kerf: sum(Topic::Matmuls),
         fused_ops: commonest(Topic::Patterns).map(|(_, count)| count.operations).sum(),

@@ -21,18 +21,24 @@
 //! - `cuda`: Burn's CUDA device. It switches the whole application's CUDA compiler to NVRTC, which
 //!   needs the CUDA toolkit at run time.
 //! - `wgpu`: Burn's wgpu device.
+//! - `train`: burn-train's traits for [`Jit`].
 //!
-//! With either, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
+//! With either device, Kerf covers every CubeCL device of the application. With neither, [`install`] returns an error.
 
-mod adamw;
+// The derived code names this crate.
+extern crate self as burn_kerf;
+
 mod config;
 #[cfg(all(any(feature = "cuda", feature = "wgpu"), not(target_family = "wasm")))]
 mod cubecl_settings;
 mod error;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), path = "no_fuser.rs")]
 mod fuser;
+mod generation;
 mod install;
+mod jit;
 mod materialize;
+mod optimizer;
 mod report;
 mod reporter;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
@@ -40,12 +46,15 @@ mod start;
 #[cfg(feature = "cuda")]
 mod toolkit;
 
-pub use adamw::adamw;
 pub use config::{Config, DeviceSelector, Mode};
 pub use error::InstallError;
+pub use generation::{KvCache, sample};
 pub use install::install;
+pub use jit::{Jit, Parts, Traced};
 pub use kerf_compiler::program::KernelKind;
+pub use kerf_derive::Traced;
 pub use kerf_gemm::F32Policy;
 pub use materialize::materialize;
+pub use optimizer::{Optimizer, adam, adamw, sgd};
 pub use report::{Change, Fallback, Kernel, Operation, Pattern, Report};
 pub use reporter::report;

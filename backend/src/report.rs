@@ -46,15 +46,21 @@ pub struct Report {
     pub programs_compiled: u64,
     /// What changed where the same operations needed another program, the commonest first.
     pub recompiled: Vec<Change>,
+    /// The calls of a [`Jit`](crate::Jit) that were replayed.
+    pub replays: u64,
+    /// Why other calls could not be. The first of each is given by its place in the source.
+    pub unreplayed: Vec<Fallback>,
+    /// What kept changing where a function was traced again and again.
+    pub retraced: Vec<Change>,
 }
 
-/// Something that made Kerf compile the same operations again.
+/// Something that made Kerf compile the same operations again, or trace the same function.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Change {
     /// What changed, in words: `a length`.
     pub what: String,
-    /// How many programs that took.
+    /// How many programs or traces that took.
     pub count: u64,
     /// How it changed the first time: `1 became 2`.
     pub first: String,
@@ -142,6 +148,15 @@ impl fmt::Display for Report {
         }
         for Change { what, count, first } in &self.recompiled {
             write!(f, "\n{count:>10}  again, because {what} changed (first: {first})")?;
+        }
+        if self.replays > 0 || !self.unreplayed.is_empty() || !self.retraced.is_empty() {
+            write!(f, "\nJit replayed {} calls", self.replays)?;
+        }
+        for Fallback { reason, count, first } in &self.unreplayed {
+            write!(f, "\n{count:>10}  not replayed, because {reason} (first: {first})")?;
+        }
+        for Change { what, count, first } in &self.retraced {
+            write!(f, "\n{count:>10}  traced again, because {what} keeps changing (first: {first})")?;
         }
         let (compiled, loaded) = (self.kernels_compiled, self.kernels_loaded);
         if compiled + loaded > 0 {

@@ -1,6 +1,6 @@
 //! Operations as Burn would record them, for unit tests.
 
-use crate::{device::Device, operation::ADAMW, settings::Settings};
+use crate::{device::Device, settings::Settings};
 use burn_ir::*;
 use burn_std::DType;
 
@@ -112,7 +112,13 @@ impl Stream {
 
     pub fn adamw(&mut self) -> TensorIr {
         let inputs: [_; 5] = self.inputs();
-        self.record(|out| OperationIr::Custom(CustomOpIr::new(ADAMW[0], &inputs, &[out])))
+        self.record(|out| {
+            OperationIr::Custom(CustomOpIr::new(
+                kerf_compiler::ops::update::Rule::AdamW.into(),
+                &inputs,
+                &[out],
+            ))
+        })
     }
 
     pub fn drop(&mut self, tensor: TensorIr) {

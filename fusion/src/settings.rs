@@ -22,7 +22,7 @@ pub struct Settings {
 pub(crate) static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
 /// It waits, because another thread can reach a fuser between its registration and the setting of these.
-pub(crate) fn settings() -> &'static Settings {
+pub fn settings() -> &'static Settings {
     SETTINGS.wait()
 }
 

@@ -97,7 +97,7 @@ impl Trace {
             }
             known.extend(operation.outputs().map(|output| output.id));
             let places = match (meaning, meaning.scalars()) {
-                (Meaning::AdamW(update), _) => update.scalars.len(),
+                (Meaning::Update(update), _) => update.scalars.len(),
                 (_, Some((given, _, dtype))) => given.len() * places_of(dtype),
                 _ => 0,
             };
@@ -125,7 +125,7 @@ impl Trace {
         let form =
             |&(position, _): &(usize, _)| match (&self.meanings[position], self.meanings[position].scalars())
             {
-                (Meaning::AdamW(update), _) => {
+                (Meaning::Update(update), _) => {
                     scalars.extend(update.scalars.iter().map(|&given| scalar(call, given).elem::<f32>()));
                     Form::Plain
                 }

@@ -65,8 +65,8 @@ struct Launches(Mutex<Vec<&'static str>>);
 
 impl LaunchObserver for Launches {
     fn launched(&self, kernel: &'static str) {
-        // This one only loads a kernel, and runs nothing.
-        if kernel != "kerf_load" {
+        // These only load a kernel and read its arguments, and run nothing.
+        if !["kerf_load", "kerf_prepare"].contains(&kernel) {
             self.0.lock().unwrap().push(kernel);
         }
     }

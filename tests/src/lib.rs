@@ -20,12 +20,13 @@
 //! | `recovery` | that a step which fails leaves the weights and the optimizer as they were |
 //! | `failures` | that a failure, such as a batch that does not fit, spoils only what depends on it |
 //! | `training` | whole models, threads and checkpointing |
+//! | `jit` | replays against the plain loop, each rule of a trace, burn-train, and generation |
 //! | `capture` | Burn's graph capture, with state that is updated in place |
 //! | `leaks` | that long programs, schedules and threads that end exhaust no memory and no stack |
 //! | `windows` | that windows repeat, and that values are right wherever one ends |
 //! | `sizes` | that changing lengths and offsets compile few programs, with the right values |
 //! | `lazy` | that a read in mid-step costs no memory, and that a saved tensor is right however it is read |
-//! | `adamw` | Kerf's AdamW, and what it saves |
+//! | `optimizers` | Kerf's optimizers, and what they save |
 //! | `memory` | that device memory stays near what is needed |
 //! | `settings`, `variables` | `install`, `Config` and the environment, each in a process of its own |
 //! | `start` | the caches, and the application's own settings for CubeCL |
@@ -34,7 +35,6 @@
 
 #![cfg(test)]
 
-mod adamw;
 mod attention;
 mod capture;
 mod convolutions;
@@ -46,6 +46,7 @@ mod graphs;
 mod harness;
 mod indexing;
 mod integers;
+mod jit;
 mod layers;
 mod layout;
 mod lazy;
@@ -53,6 +54,7 @@ mod leaks;
 mod memory;
 mod model;
 mod neighbours;
+mod optimizers;
 mod patterns;
 mod pools;
 mod pretrained;

@@ -5,7 +5,7 @@ mod backlog;
 pub use backlog::BATCH;
 
 use crate::{
-    operation::{Meaning, SWEEP, kerf_dtype, multiplied_types},
+    operation::{Meaning, REPLAY, SWEEP, is_named, kerf_dtype, multiplied_types},
     reason::Reason,
     settings::{STAND_IN, Settings, StandIn},
 };
@@ -113,15 +113,15 @@ impl Device {
     }
 
     /// Whether a window can start with `operation`. Burn keeps the work in a type whose matmuls it keeps, except for
-    /// AdamW, which Burn cannot fuse. It also keeps the drops between windows: gradients are dropped in a random order,
+    /// Kerf's updates, which Burn cannot fuse. It also keeps the drops between windows: gradients are dropped in a random order,
     /// which would make each window new.
     pub fn starts_at(&self, operation: &OperationIr, meaning: &Meaning) -> bool {
         let is_burns = |dtype| matches!(self.refusal_of(dtype), Some(Reason::MatrixUnits(_)));
         self.is_kerfs()
             && match (operation, meaning) {
-                (_, Meaning::AdamW(_)) => true,
+                (_, Meaning::Update(_)) => true,
                 (OperationIr::Drop(_), _) => false,
-                (OperationIr::Custom(custom), _) if custom.id == SWEEP => false,
+                _ if is_named(operation, SWEEP) || is_named(operation, REPLAY) => false,
                 _ => !operation.nodes().iter().any(|tensor| is_burns(tensor.dtype)),
             }
     }

@@ -49,7 +49,7 @@ pub fn successors(trace: &Trace) -> Vec<Successor> {
             let leads_to_it = |&(place, operand): &(usize, &TensorIr)| match meaning {
                 Meaning::View(_) => true,
                 // The gradient is the second input, and has no output.
-                Meaning::AdamW(_) => place == number + usize::from(number > 0),
+                Meaning::Update(_) => place == number + usize::from(number > 0),
                 _ => operand.shape == result.shape,
             };
             let mut candidates = Vec::new();

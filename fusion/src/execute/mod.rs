@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `audit`, `recording` | compares two traces of a function, and runs one again |
 //! | `window` | runs the program for a call |
 //! | `executor` | what a device's windows share |
 //! | `lazy` | the results that a later window computes again |
@@ -18,6 +19,7 @@
 //! | `mended` | runs the operations that Burn's kernels get wrong |
 //! | `host` | computes or checks a launch on the host |
 
+mod audit;
 mod burn;
 mod call;
 mod capture;
@@ -35,6 +37,7 @@ mod kernels;
 mod lazy;
 mod mended;
 mod programs;
+mod recording;
 mod recovery;
 mod reuse;
 mod run;
@@ -45,5 +48,6 @@ mod window;
 
 pub use executor::Executor;
 pub use failure::Tensors;
+pub use recording::{Recording, Traced, Unreplayable};
 pub use run::Unfused;
-pub use window::{CompiledWindow, DeviceHistory, StreamHistory};
+pub use window::{CompiledWindow, DeviceHistory, Ending, StreamHistory};

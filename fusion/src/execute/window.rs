@@ -16,7 +16,7 @@ use super::{
 use crate::trace::Trace;
 use burn_ir::OperationIr;
 use lru::LruCache;
-use std::{cell::OnceCell, num::NonZeroUsize};
+use std::{cell::OnceCell, num::NonZeroUsize, sync::Arc};
 
 /// The patterns of lazy inputs that a window keeps its operations for. Its programs outlive them.
 const VARIANTS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
@@ -36,14 +36,22 @@ pub struct StreamHistory {
     pub first_buffer: Option<usize>,
 }
 
+/// What is known of where a window ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// It may be in mid-step, so results may be lazy.
+    Anywhere,
+    WholeStep,
+}
+
 pub struct CompiledWindow {
     member: Member,
     signs: Signs,
     updates: Updates,
     /// Found when a capture first needs them.
     successors: OnceCell<Vec<Successor>>,
-    /// By the pattern of the lazy inputs. `None` stands for the window as it is.
-    variants: LruCache<Vec<u64>, Option<Variant>>,
+    /// By the ending, and the pattern of the lazy inputs. `None` stands for the window as it is.
+    variants: [LruCache<Vec<u64>, Option<Variant>>; 2],
     /// If it has these, the device keeps no program of it.
     own_programs: Option<Box<Programs>>,
 }
@@ -52,7 +60,7 @@ impl CompiledWindow {
     pub fn new(operations: Vec<OperationIr>) -> Self {
         let trace = Trace::new(operations);
         let (signs, updates, successors) = (Signs::of(&trace), Updates::default(), OnceCell::new());
-        let variants = LruCache::sparse(VARIANTS);
+        let variants = [(); 2].map(|()| LruCache::sparse(VARIANTS));
         Self { member: Member::new(trace), signs, updates, successors, variants, own_programs: None }
     }
 
@@ -61,8 +69,8 @@ impl CompiledWindow {
         Self { own_programs: Some(Box::default()), ..Self::new(operations) }
     }
 
-    pub fn operations(&self) -> &[OperationIr] {
-        &self.member.trace.operations
+    pub fn trace(&self) -> &Arc<Trace> {
+        &self.member.trace
     }
 
     pub fn run(
@@ -70,6 +78,7 @@ impl CompiledWindow {
         executor: &Executor,
         DeviceHistory { training, graph_inputs }: &mut DeviceHistory,
         stream: &mut StreamHistory,
+        ending: Ending,
         context: &mut Tensors,
         unfused: Unfused,
     ) {
@@ -83,7 +92,7 @@ impl CompiledWindow {
             stream.step.before(device, trace, &mut self.updates, context)
         };
 
-        let captured = self.run_program(executor, captured, guard.as_ref(), context, unfused);
+        let captured = self.run_program(executor, ending, captured, guard.as_ref(), context, unfused);
 
         if let Some(guard) = guard {
             guard.after(device, context);
@@ -97,6 +106,7 @@ impl CompiledWindow {
     fn run_program(
         &mut self,
         executor: &Executor,
+        ending: Ending,
         captured: Option<Captured>,
         guard: Option<&Guard>,
         context: &mut Tensors,
@@ -121,9 +131,9 @@ impl CompiledWindow {
             None => executor.executable(member, call, scalars),
         };
         // A graph needs fixed buffers, and the guard of a step must see its gradients.
-        let new = || Variant::new(trace, &resumption, Some(&call.extents));
+        let new = || Variant::new(trace, &resumption, (ending == Ending::Anywhere).then_some(&call.extents));
         let variant = (lazies.are_possible() && captured.is_none())
-            .then(|| self.variants.get_or_insert_mut_ref(&resumption.pattern, new).as_mut())
+            .then(|| self.variants[ending as usize].get_or_insert_mut_ref(&resumption.pattern, new).as_mut())
             .flatten()
             .filter(|variant| guard.is_none_or(|guard| !guard.watches_any(variant.lazy_results())));
         let planned = variant.and_then(|variant| {

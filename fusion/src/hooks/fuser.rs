@@ -11,7 +11,7 @@
 use super::{optimization::Optimization, state::DeviceState};
 use crate::{
     device::Device,
-    operation::{Meaning, all_reduced, has_grouped_heads, meaning},
+    operation::{Meaning, REPLAY, TRACE, all_reduced, has_grouped_heads, is_named, meaning},
     window::{Place, Window, variants::Prefix},
 };
 use burn_cubecl::fusion::CubeOptimization;
@@ -36,6 +36,8 @@ struct State {
     prefix: Prefix,
     /// Whether the window has passed a new cut point, and so is paid from the budget.
     is_granted: bool,
+    /// Whether it is a function's trace, which only a sync ends.
+    is_traced: bool,
 }
 
 /// Where a window has ended.
@@ -73,6 +75,14 @@ impl OperationFuser<CubeOptimization> for Fuser {
             return;
         }
         let (before, was_wanted) = (state.window.operations.len(), state.is_wanted);
+        if is_named(operation, REPLAY) || (before > 0 && is_named(operation, TRACE)) {
+            state.end = Some(End::After(before));
+            return;
+        }
+        if state.is_traced {
+            state.window.operations.push(operation.clone());
+            return;
+        }
         // An all-reduce's layout must not depend on where Kerf runs, and Burn gets grouped heads wrong.
         let needs_kerf = all_reduced(operation).is_some()
             || matches!(&meaning, Meaning::Attention(call) if has_grouped_heads(call));
@@ -80,6 +90,10 @@ impl OperationFuser<CubeOptimization> for Fuser {
             !is_burns && (is_matmul || needs_kerf || (before == 0 && device.starts_at(operation, &meaning)));
         let place = state.window.push(operation, &meaning);
         if !state.is_wanted || !device.is_kerfs() {
+            return;
+        }
+        if is_named(operation, TRACE) {
+            (state.is_traced, state.is_granted) = (true, true);
             return;
         }
         let is_admitted = state.prefix.push(operation).is_none_or(|values| {

@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `register` | adds Kerf to Burn's fusers |
+//! | `replay` | traces a function, and replays it |
 //! | `fuser`, `search` | answers Burn's search, so that Kerf gets whole windows |
 //! | `builtins` | keeps Burn's own fusers away from what Kerf compiles |
 //! | `optimization` | a window as Burn keeps and runs it |
@@ -15,9 +16,11 @@ mod fuser;
 mod observer;
 mod optimization;
 mod register;
+mod replay;
 mod search;
 mod state;
 mod streams;
 mod unclaimed;
 
 pub use register::{RegistryError, compiles, register};
+pub use replay::{Primitive, Tracing, can_trace, replay, replays};

@@ -1,8 +1,12 @@
 //! A window as one of Burn's optimizations. Burn keeps each of these for good.
 
-use super::state::DeviceState;
-use crate::execute::{CompiledWindow, Tensors, Unfused};
+use super::state::{DeviceState, Session};
+use crate::{
+    execute::{CompiledWindow, Ending, Recording, Tensors, Traced, Unfused},
+    operation::{TRACE, is_named},
+};
 use burn_cubecl::fusion::FusedOperation;
+use burn_fusion::stream::StreamId;
 use burn_ir::OperationIr;
 use std::sync::Arc;
 
@@ -18,24 +22,52 @@ enum Window {
     Compiled(Box<CompiledWindow>),
     /// One operation whose [parameters keep changing](crate::window::variants). It holds no program, so that it stays small.
     Isolated(Vec<OperationIr>),
+    Traced(Arc<Traced>),
 }
 
 impl Optimization {
     pub fn new(state: Arc<DeviceState>, operations: Vec<OperationIr>, is_isolated: bool) -> Self {
         let window = if is_isolated {
-            Window::Isolated
+            Window::Isolated(operations)
+        } else if operations.first().is_some_and(|first| is_named(first, TRACE)) {
+            Window::Traced(Traced::new(operations).into())
         } else {
-            |all| Window::Compiled(CompiledWindow::new(all).into())
+            Window::Compiled(CompiledWindow::new(operations).into())
         };
-        Self { state, window: window(operations) }
+        Self { state, window }
     }
 
-    fn operations(&self) -> &[OperationIr] {
+    /// The start of a trace, and the other operations.
+    fn operations(&self) -> (Option<&OperationIr>, &[OperationIr]) {
         match &self.window {
-            Window::Compiled(window) => window.operations(),
-            Window::Isolated(operations) => operations,
+            Window::Compiled(window) => (None, &window.trace().operations),
+            Window::Isolated(operations) => (None, operations),
+            Window::Traced(traced) => (Some(&traced.start), &traced.trace.operations),
         }
     }
+}
+
+fn run_isolated(state: &DeviceState, operations: &[OperationIr], context: &mut Tensors, unfused: Unfused) {
+    let mut recent = state.isolated.lock();
+    let place = recent.iter().position(|known| known.trace().operations == operations);
+    let window = place.and_then(|place| recent.remove(place));
+    recent.truncate(KEPT_ISOLATED - 1);
+    recent.push_front(window.unwrap_or_else(|| CompiledWindow::passing(operations.to_vec())));
+    state.run(&mut recent[0], Ending::Anywhere, context, unfused);
+}
+
+/// The window is recorded if it has all that its function did.
+fn run_traced(state: &DeviceState, traced: &Arc<Traced>, context: &mut Tensors, unfused: Unfused) {
+    unfused(0).run(context);
+    let (unfused, mut ending) = (&|position| unfused(position + 1), Ending::Anywhere);
+    if let Some(session) = state.sessions.lock().get_mut(&StreamId::current())
+        && let Session::Returned(results) = session
+        && state.streams.is_empty()
+    {
+        *session = Session::Ran(Recording::new(traced, results, context, unfused).map(Box::new));
+        ending = Ending::WholeStep;
+    }
+    state.run(&mut traced.window.lock(), ending, context, unfused);
 }
 
 impl FusedOperation for Optimization {
@@ -43,29 +75,21 @@ impl FusedOperation for Optimization {
     type State = Vec<OperationIr>;
 
     fn num_ops_fused(&self) -> usize {
-        self.operations().len()
+        let (start, others) = self.operations();
+        usize::from(start.is_some()) + others.len()
     }
 
     fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
-        let (state, mut recent) = (&self.state, self.state.isolated.lock());
-        let window = match &mut self.window {
-            Window::Compiled(window) => window,
-            Window::Isolated(operations) => {
-                let place = recent.iter().position(|known| known.operations() == *operations);
-                let window = place.and_then(|place| recent.remove(place));
-                recent.truncate(KEPT_ISOLATED - 1);
-                recent.push_front(window.unwrap_or_else(|| CompiledWindow::passing(operations.clone())));
-                &mut recent[0]
-            }
-        };
-        state.unclaimed.lock().products.clear();
-        state.budget.lock().ran(window.operations().len());
-        let history = &mut state.history.lock();
-        state.streams.with_history(|stream| window.run(&state.executor, history, stream, context, unfused));
+        match &mut self.window {
+            Window::Compiled(window) => self.state.run(window, Ending::Anywhere, context, unfused),
+            Window::Isolated(operations) => run_isolated(&self.state, operations, context, unfused),
+            Window::Traced(traced) => run_traced(&self.state, traced, context, unfused),
+        }
     }
 
     fn to_state(&self) -> Vec<OperationIr> {
-        self.operations().to_vec()
+        let (start, others) = self.operations();
+        start.into_iter().chain(others).cloned().collect()
     }
 
     fn from_state(device: &cubecl::Device, operations: Vec<OperationIr>) -> Self {

@@ -3,12 +3,18 @@
 use super::{streams::Streams, unclaimed::Unclaimed};
 use crate::{
     device::Device,
-    execute::{CompiledWindow, DeviceHistory, Executor},
+    execute::{CompiledWindow, DeviceHistory, Ending, Executor, Recording, Tensors, Unfused, Unreplayable},
     settings::settings,
     window::{budget::Budget, variants::Variants},
 };
+use burn_fusion::stream::StreamId;
+use burn_ir::TensorId;
 use parking_lot::Mutex;
-use std::{cell::RefCell, collections::VecDeque, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 pub struct DeviceState {
     pub device: Arc<Device>,
@@ -20,6 +26,14 @@ pub struct DeviceState {
     pub unclaimed: Mutex<Unclaimed>,
     /// The windows of the operations that last ran isolated, with the newest first.
     pub isolated: Mutex<VecDeque<CompiledWindow>>,
+    pub sessions: Mutex<HashMap<StreamId, Session>>,
+}
+
+/// A trace whose function has returned.
+pub enum Session {
+    /// With these results. Its window has yet to run, unless something cut it.
+    Returned(Vec<TensorId>),
+    Ran(Result<Box<Recording>, Unreplayable>),
 }
 
 static ALL: Mutex<Vec<Arc<DeviceState>>> = Mutex::new(Vec::new());
@@ -32,7 +46,7 @@ thread_local! {
 impl DeviceState {
     pub fn new(device: Device) -> Arc<Self> {
         let streams = Streams::new(device.is_kerfs().then(|| device.id.clone()));
-        let (history, budget, variants, unclaimed, isolated) = Default::default();
+        let (history, budget, variants, unclaimed, isolated, sessions) = Default::default();
         let device = Arc::new(device);
         Arc::new(Self {
             executor: Executor::new(device.clone()),
@@ -43,6 +57,7 @@ impl DeviceState {
             variants,
             unclaimed,
             isolated,
+            sessions,
         })
     }
 
@@ -55,6 +70,15 @@ impl DeviceState {
         let (new, mut all) = (Self::new(Device::new(id, settings())), ALL.lock());
         all.push(new);
         find(&all).expect("it was just added")
+    }
+
+    /// Runs `window` on the current stream.
+    pub fn run(&self, window: &mut CompiledWindow, ending: Ending, context: &mut Tensors, unfused: Unfused) {
+        self.unclaimed.lock().products.clear();
+        self.budget.lock().ran(window.trace().operations.len());
+        let history = &mut self.history.lock();
+        self.streams
+            .with_history(|stream| window.run(&self.executor, history, stream, ending, context, unfused));
     }
 
     /// Says that the current thread records for this device.

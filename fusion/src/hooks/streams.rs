@@ -63,6 +63,13 @@ impl Streams {
         self.current(|stream| stream.pending = stream.pending.saturating_sub(operations));
     }
 
+    /// Whether the current stream has nothing but the block that is running.
+    pub fn is_empty(&self) -> bool {
+        let mut pending = 0;
+        self.current(|stream| pending = stream.pending);
+        pending == 0
+    }
+
     fn current(&self, work: impl FnOnce(&mut Stream)) {
         let (id, list) = (StreamId::current(), &mut *self.list.lock());
         let place =

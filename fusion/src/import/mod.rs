@@ -1,6 +1,5 @@
 //! From a window's operations to the compiler's graph, one to one. What Kerf cannot compute becomes external work.
 
-mod adamw;
 mod element_wise;
 mod external;
 mod importer;
@@ -11,6 +10,7 @@ mod products;
 mod quantized;
 mod random;
 mod sizes;
+mod update;
 mod work;
 
 pub use sizes::{Sizes, argument_name, arguments};

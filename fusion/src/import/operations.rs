@@ -1,11 +1,11 @@
 //! The values of all operations but products.
 
 use super::{
-    adamw, element_wise,
+    element_wise,
     importer::{Importer, dtype},
 };
 use crate::{
-    operation::{self, AdamW, ElementWise, Function, Meaning, Reduce, ViewKind, is_computed, is_integer},
+    operation::{self, ElementWise, Function, Meaning, Reduce, ViewKind, is_computed, is_integer},
     trace::{Form, places_of},
 };
 use burn_ir::TensorIr;
@@ -24,7 +24,7 @@ impl Importer<'_> {
             // Kerf could not copy a tensor of another type exactly, and Burn launches nothing for most views.
             Meaning::View(view) if is_computed(view.out.dtype) => self.view_operation(view),
             Meaning::Indexing(indexing) => self.indexing(indexing)?,
-            Meaning::AdamW(update) => self.adamw(update),
+            Meaning::Update(update) => self.update(update),
             Meaning::Random(out, distribution) => self.random(out, *distribution)?,
             _ => return None,
         }
@@ -136,16 +136,5 @@ impl Importer<'_> {
             }
         });
         (entry.is_expanded, entry.base) = (is_expanded, base);
-    }
-
-    fn adamw(&mut self, update: &AdamW) {
-        let inputs: Vec<_> = update.inputs.iter().map(|input| self.view(input)).collect();
-        let (_, first) = self.form();
-        self.builder.dtype = DType::F32;
-        let results =
-            adamw::update(&mut self.builder, &inputs, dtype(&update.inputs[0]), first, update.is_cautious);
-        for (output, result) in update.outputs.iter().zip(results) {
-            self.define(output, |_, _| result);
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! From Burn's IR to a [`Meaning`].
 
 use super::{
-    ADAMW, AdamW, ElementWise, Function, Indexing, Meaning, Reduce, View, ViewKind,
-    convolution::as_convolution, is_computed, is_integer,
+    ElementWise, Function, Indexing, Meaning, Reduce, Update, View, ViewKind, convolution::as_convolution,
+    is_computed, is_integer,
 };
 use burn_ir::*;
 use kerf_compiler::ops::Fold;
@@ -14,9 +14,9 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
     }
     let known = match operation {
         OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(Meaning::Matmul(matmul.clone())),
-        OperationIr::Custom(CustomOpIr { id, inputs, outputs, scalars }) if ADAMW.contains(&id.as_str()) => {
+        OperationIr::Custom(CustomOpIr { id, inputs, outputs, scalars }) if let Ok(rule) = id.parse() => {
             let (inputs, outputs, scalars) = (inputs.clone(), outputs.clone(), scalars.clone());
-            Some(Meaning::AdamW(AdamW { inputs, outputs, scalars, is_cautious: id == ADAMW[1] }))
+            Some(Meaning::Update(Update { rule, inputs, outputs, scalars }))
         }
         OperationIr::Custom(CustomOpIr { id, inputs, .. }) => {
             id.parse().ok().map(|note| Meaning::Note(note, inputs.clone()))

@@ -21,7 +21,7 @@ pub use types::{is_computed, is_integer, is_quantized, kerf_dtype};
 
 use burn_ir::*;
 use burn_std::{DType, Distribution};
-use kerf_compiler::ops::Fold;
+use kerf_compiler::ops::{Fold, update::Rule};
 use kerf_core::expr::{Binary, Integral, Unary};
 
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub enum Meaning {
     View(View),
     Indexing(Box<Indexing>),
     Random(TensorIr, Distribution),
-    AdamW(AdamW),
+    Update(Update),
     Note(Note, Vec<TensorIr>),
     /// Its result exists before the window runs.
     Upload,
@@ -109,22 +109,15 @@ impl Reduce {
     }
 }
 
-/// One parameter's update by `burn-kerf`'s AdamW, which records it as a custom operation.
+/// One parameter's update by one of `burn-kerf`'s optimizers, which records it as a custom operation. [`Rule::apply`] lists
+/// its tensors.
 #[derive(Clone, Debug)]
-pub struct AdamW {
-    /// The parameter, its gradient, and its state in f32: both moments, the master weights if the parameter has 16
-    /// bits, and the largest second moment under AMSGrad.
+pub struct Update {
+    pub rule: Rule,
     pub inputs: Vec<TensorIr>,
-    /// The new parameter and the new state.
     pub outputs: Vec<TensorIr>,
-    /// For each moment, the weights of its old value and of the new term, and the factor that corrects its bias. Then
-    /// epsilon, the learning rate, and the share of the weights that decays.
     pub scalars: Vec<ScalarIr>,
-    pub is_cautious: bool,
 }
-
-/// The names of that operation, without and with cautious decay.
-pub const ADAMW: [&str; 2] = ["kerf_adamw", "kerf_cautious_adamw"];
 
 /// An operation that moves no data, if the strides allow.
 #[derive(Clone, Debug)]
@@ -190,7 +183,7 @@ impl Meaning {
             Self::ElementWise(ElementWise { name, .. }) | Self::Reduce(Reduce { name, .. }) => name,
             Self::Indexing(indexing) => indexing.name(),
             Self::Random(..) => "random",
-            Self::AdamW(_) => "adamw",
+            Self::Update(update) => <&str>::from(update.rule).trim_start_matches("kerf_"),
             Self::View(_) | Self::Note(..) | Self::Upload | Self::Drop | Self::Other { .. } => return None,
         })
     }
@@ -198,6 +191,14 @@ impl Meaning {
 
 /// The name of an operation that does nothing, which Kerf records to reach the stream of a thread that has ended.
 pub const SWEEP: &str = "kerf_sweep";
+
+/// The names of the operation that starts a trace, and of a replay.
+pub const TRACE: &str = "kerf_trace";
+pub const REPLAY: &str = "kerf_replay";
+
+pub fn is_named(operation: &OperationIr, name: &str) -> bool {
+    matches!(operation, OperationIr::Custom(custom) if custom.id == name)
+}
 
 /// Shapes in the stream are relative: equal lengths have equal numbers, and length 1 has this one.
 pub const ONE: usize = 0;
@@ -231,7 +232,7 @@ pub fn updated(
         {
             Some(update.out.id)
         }
-        (.., Meaning::AdamW(update)) => Some(update.outputs[0].id),
+        (.., Meaning::Update(update)) => Some(update.outputs[0].id),
         _ => None,
     }
 }

@@ -32,8 +32,12 @@ impl Budget {
         if self.passed.contains(&place) {
             return true;
         }
-        *is_granted |= self.spent <= (FULL - MAX_COST) * RUNS_PER_OPERATION;
+        *is_granted |= self.can_pay();
         *is_granted && self.passed.insert(place)
+    }
+
+    pub fn can_pay(&self) -> bool {
+        self.spent <= (FULL - MAX_COST) * RUNS_PER_OPERATION
     }
 
     pub fn pay(&mut self, operations: usize) {

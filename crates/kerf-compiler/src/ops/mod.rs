@@ -9,6 +9,7 @@ pub mod scatter;
 pub mod slice;
 mod taps;
 mod top;
+pub mod update;
 
 pub use attention::{AttentionCall, AttentionGradients};
 pub use top::top_indices;

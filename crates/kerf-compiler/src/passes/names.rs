@@ -26,8 +26,16 @@ const REDUCTIONS: [(&str, &[&str]); 8] = [
     ("element-wise + sum", &["+mul", "+sum"]),
     ("sum", &["+sum"]),
 ];
-const POINTWISE: [(&str, &[&str]); 3] =
-    [("AdamW", &["adamw"]), ("dropout", &["random"]), ("Adam", &["+sqrt", "+div", "+sub", "+mul_scalar"])];
+const POINTWISE: [(&str, &[&str]); 8] = [
+    ("AdamW", &["adamw"]),
+    ("AdamW", &["cautious_adamw"]),
+    ("Adam", &["adam"]),
+    ("SGD", &["sgd"]),
+    ("SGD", &["momentum"]),
+    ("SGD", &["nesterov"]),
+    ("dropout", &["random"]),
+    ("Adam", &["+sqrt", "+div", "+sub", "+mul_scalar"]),
+];
 
 /// Counts each operation for the first step that computes a part of it.
 pub struct Namer<'a> {

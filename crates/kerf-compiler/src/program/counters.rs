@@ -49,6 +49,10 @@ pub enum Topic {
     /// The programs that it has compiled, and why those for known operations were needed.
     Programs,
     Recompiled,
+    /// The calls of functions that it replayed, those that it could not, and what kept making it trace them again.
+    Replays,
+    Unreplayed,
+    Retraced,
 }
 
 #[derive(Clone, Debug, Default)]

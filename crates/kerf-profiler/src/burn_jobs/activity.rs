@@ -97,5 +97,13 @@ pub fn launches(work: impl FnOnce() -> Result<()>) -> Result<Vec<Launch>> {
     call("cuptiActivityDisable", KERNEL)?;
     let mut launches = std::mem::take(&mut *LAUNCHES.lock().expect("no holder of the lock panics"));
     launches.sort_by_key(|(start, _)| *start);
-    Ok(launches.into_iter().map(|(_, launch)| launch).collect())
+    // A dependent launch starts early and waits, so its time counts from the end of the one before it.
+    let mut last_end = 0;
+    let own_time = |(start, launch): (u64, Launch)| {
+        let end = start + launch.time.as_nanos() as u64;
+        let time = Duration::from_nanos(end.saturating_sub(start.max(last_end)));
+        last_end = last_end.max(end);
+        Launch { time, ..launch }
+    };
+    Ok(launches.into_iter().map(own_time).collect())
 }

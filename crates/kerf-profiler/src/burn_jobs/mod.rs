@@ -126,7 +126,8 @@ pub fn run(options: &Options) -> Result<()> {
     if let Job::Programs { card, .. } = options.job {
         programs::simulate(card);
     }
-    burn_kerf::install()?;
+    let replays = matches!(options.job, Job::Model { additions, .. } | Job::Programs { additions, .. } if additions.jit);
+    burn_kerf::Config::default().with_jit(replays).install()?;
     let mut device = options.device.burn()?;
     let default = if device.supports_dtype(FloatDType::BF16) { DType::BF16 } else { DType::F32 };
     let dtype = options.dtype.unwrap_or(default);

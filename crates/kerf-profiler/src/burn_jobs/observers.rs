@@ -46,8 +46,9 @@ impl LaunchObserver for PeakMemory {
 pub struct Launches(pub AtomicU64);
 
 impl LaunchObserver for Launches {
-    fn launched(&self, _: &'static str) {
-        self.0.fetch_add(1, Relaxed);
+    fn launched(&self, kernel: &'static str) {
+        // These two run nothing.
+        self.0.fetch_add(u64::from(!["kerf_load", "kerf_prepare"].contains(&kernel)), Relaxed);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::models::{Spec, varlen};
 use anyhow::{Result, bail, ensure};
-use burn::prelude::Device;
+use burn::{optim::AdamWConfig, prelude::Device};
 use std::time::Instant;
 
 /// The lengths that are timed.
@@ -20,7 +20,7 @@ pub fn run(model: Spec, device: &Device) -> Result<()> {
     let mut lengths = Vec::from_iter((0..count).map(|number| sizes.tokens - number * STRIDE % count));
     let mean = lengths[known..].iter().sum::<usize>() / UNSEEN;
     lengths.extend([mean; SETTLING + UNSEEN]);
-    let mut step = varlen::step(sizes, &lengths, &device.clone().autodiff());
+    let mut step = varlen::step(sizes, &lengths, AdamWConfig::new().init(), &device.clone().autodiff());
     for (steps, name) in [(known, "first"), (UNSEEN, "unseen"), (SETTLING, ""), (UNSEEN, "mean")] {
         device.sync()?;
         let (before, started) = (burn_kerf::report(), Instant::now());

@@ -182,7 +182,7 @@ impl<'a> Reader<'a> {
         let role = match meaning {
             Meaning::Upload | Meaning::Drop => return,
             Meaning::ElementWise(step) if self.is_seed(step) => return self.start_backward(&step.out),
-            Meaning::AdamW(update) if has_gradient => {
+            Meaning::Update(update) if has_gradient => {
                 let olds = update.inputs[..1].iter().chain(&update.inputs[2..]);
                 for (place, (old, new)) in olds.zip(&update.outputs).enumerate() {
                     let kind = if place == 0 { Kind::Weight } else { Kind::State };

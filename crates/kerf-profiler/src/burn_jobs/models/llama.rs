@@ -1,8 +1,10 @@
 //! Llama: RMS norm, rotary positions, grouped queries and SwiGLU, with a cache for decoding.
 
 use super::{
+    data::ids,
     gpt::{projection, table},
     spec::Transformer,
+    training::Step,
 };
 use burn::{
     nn::{
@@ -11,6 +13,10 @@ use burn::{
     prelude::*,
     tensor::{Distribution, module::attention, ops::AttentionModuleOptions},
 };
+use burn_kerf::{Jit, KvCache};
+
+/// Decoding generates this many tokens after those in its cache, and then starts again.
+const NEW_TOKENS: usize = 32;
 
 /// One for every four heads of queries, or for as many as divide them.
 fn key_heads(sizes: Transformer) -> usize {
@@ -21,12 +27,15 @@ fn key_heads(sizes: Transformer) -> usize {
 /// One layer's keys and values, each `[batch, key heads, capacity, head]`.
 pub struct Cache([Tensor<4>; 2]);
 
-impl Cache {
-    pub fn random(sizes: Transformer, capacity: usize, device: &Device) -> Self {
-        let shape = [sizes.batch, key_heads(sizes), capacity, sizes.width / sizes.heads()];
-        Self([(); 2].map(|()| Tensor::random(shape, Distribution::Normal(0.0, 1.0), device)))
-    }
+/// The tokens before the present ones.
+pub enum Past<'a> {
+    None,
+    /// How many there are, and each layer's cache.
+    Slices(usize, &'a mut [Cache]),
+    Fixed(&'a mut KvCache),
+}
 
+impl Cache {
     /// Writes `new` at `start`, and returns everything up to its end.
     fn append(&mut self, index: usize, new: Tensor<4>, start: usize) -> Tensor<4> {
         let end = start + new.dims()[2];
@@ -67,24 +76,19 @@ impl Layer {
         }
     }
 
-    fn forward(
-        &self,
-        x: Tensor<3>,
-        rotary: &RotaryEncoding,
-        start: usize,
-        cache: Option<&mut Cache>,
-    ) -> Tensor<3> {
+    fn forward(&self, x: Tensor<3>, rotary: &RotaryEncoding, past: &mut Past, number: usize) -> Tensor<3> {
         let [batch, tokens, width] = x.dims();
         let head = width / self.heads;
         let split = |x: Tensor<3>, heads: usize| x.reshape([batch, tokens, heads, head]).swap_dims(1, 2);
         let normed = self.attention_norm.forward(x.clone());
-        let q = rotary.apply(split(self.query.forward(normed.clone()), self.heads), start);
-        let k = rotary.apply(split(self.key.forward(normed.clone()), self.key_heads), start);
-        let v = split(self.value.forward(normed), self.key_heads);
-        let (k, v) = match cache {
-            Some(cache) => (cache.append(0, k, start), cache.append(1, v, start)),
-            None => (k, v),
+        let rotate = |x| match &*past {
+            Past::None => rotary.apply(x, 0),
+            Past::Slices(start, _) => rotary.apply(x, *start),
+            Past::Fixed(cache) => cache.rotate(rotary, x),
         };
+        let q = rotate(split(self.query.forward(normed.clone()), self.heads));
+        let k = rotate(split(self.key.forward(normed.clone()), self.key_heads));
+        let v = split(self.value.forward(normed), self.key_heads);
         // Burn's attention wants as many heads of keys as of queries.
         let repeat = |x: Tensor<4>| {
             let length = x.dims()[2];
@@ -92,7 +96,14 @@ impl Layer {
             x.unsqueeze_dim::<5>(2).expand(grouped).reshape([batch, self.heads, length, head])
         };
         let options = AttentionModuleOptions { is_causal: tokens > 1, ..Default::default() };
-        let context = attention(q, repeat(k), repeat(v), None, None, options);
+        let attend = |q, k, v| attention(q, repeat(k), repeat(v), None, None, options);
+        let context = match past {
+            Past::None => attend(q, k, v),
+            Past::Slices(start, caches) => {
+                attend(q, caches[number].append(0, k, *start), caches[number].append(1, v, *start))
+            }
+            Past::Fixed(cache) => cache.attend(number, q, k, v),
+        };
         let x = x + self.output.forward(context.swap_dims(1, 2).reshape([batch, tokens, width]));
         x.clone() + self.down.forward(self.swiglu.forward(self.mlp_norm.forward(x)))
     }
@@ -119,12 +130,46 @@ impl Llama {
         }
     }
 
-    /// `tokens` stand at `start`. In training there are no `caches`.
-    pub fn forward(&self, tokens: Tensor<2, Int>, start: usize, caches: &mut [Cache]) -> Tensor<3> {
+    pub fn forward(&self, tokens: Tensor<2, Int>, past: &mut Past) -> Tensor<3> {
         let mut x = self.tokens.forward(tokens);
         for (index, layer) in self.layers.iter().enumerate() {
-            x = layer.forward(x, &self.rotary, start, caches.get_mut(index));
+            x = layer.forward(x, &self.rotary, past, index);
         }
         self.head.forward(self.norm.forward(x))
     }
+}
+
+/// Each step makes a token. With `is_fixed`, the cache is a `KvCache`, and otherwise it is sliced to each length.
+pub fn decode(sizes: Transformer, vocabulary: usize, is_fixed: bool, device: &Device) -> Step {
+    let capacity = sizes.tokens + NEW_TOKENS;
+    let model = Jit::new(Llama::new(sizes, capacity, vocabulary, device));
+    let shape = [sizes.batch, key_heads(sizes), capacity, sizes.width / sizes.heads()];
+    let random = || Tensor::random(shape, Distribution::Normal(0.0, 1.0), device);
+    let mut slices =
+        Vec::from_iter((0..sizes.layers).filter(|_| !is_fixed).map(|_| Cache([random(), random()])));
+    let mut fixed = is_fixed.then(|| KvCache::new(sizes.layers, shape, device));
+    let mut tokens = ids(sizes.batch, vocabulary, 1, device).reshape([sizes.batch, 1]);
+    let mut positions = (sizes.tokens..capacity).cycle();
+    Box::new(move || {
+        let (position, last) = (positions.next().expect("it cycles"), tokens.clone());
+        let logits;
+        ((logits, tokens), fixed) = match fixed.take() {
+            None => (next(&model, last, &mut Past::Slices(position, &mut slices)), None),
+            Some(mut cache) => {
+                cache.seek(position..position + 1);
+                model.call((last, cache), |model, (last, mut cache)| {
+                    (next(model, last, &mut Past::Fixed(&mut cache)), Some(cache))
+                })
+            }
+        };
+        // The host reads every token, as it must to print it or to stop.
+        std::hint::black_box(tokens.to_data());
+        logits
+    })
+}
+
+/// The logits that follow `last`, and the likeliest tokens.
+fn next(model: &Llama, last: Tensor<2, Int>, past: &mut Past) -> (Tensor<1>, Tensor<2, Int>) {
+    let logits = model.forward(last, past);
+    (logits.clone().flatten(0, 2), logits.argmax(2).squeeze_dim(2))
 }

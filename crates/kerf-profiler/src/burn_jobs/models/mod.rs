@@ -8,6 +8,7 @@ mod llama;
 mod mobile;
 mod moe;
 mod nano;
+mod options;
 mod ppo;
 mod resnet;
 mod seq2seq;
@@ -22,5 +23,6 @@ mod vit;
 mod whisper;
 mod yolo;
 
+pub use options::Additions;
 pub use spec::Spec;
-pub use step::{Additions, step};
+pub use step::step;

@@ -4,14 +4,14 @@ use super::{
     data::{ids, padding_mask},
     gpt::{encoder, table},
     spec::Transformer,
-    training::{Step, cross_entropy, training},
+    training::{Step, backward, cross_entropy, training},
 };
 use burn::{
     nn::{
         Dropout, DropoutConfig, Embedding, LayerNorm, LayerNormConfig, Linear, LinearConfig,
         transformer::{TransformerEncoder, TransformerEncoderInput},
     },
-    optim::AdamWConfig,
+    optim::ModuleOptimizer,
     prelude::*,
 };
 
@@ -60,7 +60,7 @@ impl Classifier {
 }
 
 /// The batches take `lengths` in turn.
-pub fn step(sizes: Transformer, lengths: &[usize], device: &Device) -> Step {
+pub fn step(sizes: Transformer, lengths: &[usize], optimizer: ModuleOptimizer, device: &Device) -> Step {
     let batch = |(number, &tokens): (usize, &usize)| {
         let words =
             ids(sizes.batch * tokens, VOCABULARY - 1, number, device).reshape([sizes.batch, tokens]) + 1;
@@ -70,9 +70,11 @@ pub fn step(sizes: Transformer, lengths: &[usize], device: &Device) -> Step {
         Vec::from_iter(lengths.iter().enumerate().map(batch)).into_iter().cycle(),
         ids(sizes.batch, 2, 1, device),
     );
-    let mut train = training(Classifier::new(sizes, device), AdamWConfig::new().init(), 2e-5, move |model| {
-        cross_entropy(model.forward(batches.next().expect("it cycles")), labels.clone())
-    });
+    let next = move |_: &_| (batches.next().expect("it cycles"), labels.clone());
+    let mut train =
+        training(Classifier::new(sizes, device), optimizer, 2e-5, next, |model, (words, labels)| {
+            backward(model, cross_entropy(model.forward(words), labels))
+        });
     Box::new(move || {
         let loss = train();
         std::hint::black_box(loss.to_data());

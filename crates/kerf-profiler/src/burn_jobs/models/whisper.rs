@@ -15,6 +15,7 @@ use burn::{
     prelude::*,
     tensor::activation::{gelu, softmax},
 };
+use burn_kerf::{Jit, Traced};
 
 const MELS: usize = 80;
 const NEW_TOKENS: usize = 24;
@@ -124,30 +125,47 @@ impl Whisper {
         self.encoder_norm.forward(x)
     }
 
-    /// Returns the last logits.
-    fn transcribe(&self, sound: Tensor<3>, mut token: Tensor<2, Int>) -> Tensor<3> {
-        let (heard, crosses) = (self.encode(sound), || self.decoder.iter().flat_map(|layer| &layer.cross));
-        let sounds = Vec::from_iter(crosses().map(|cross| cross.remember(&heard)));
-        let mut caches: Vec<Option<Memory>> = vec![None; self.decoder.len()];
-        let next = |position: usize| {
-            let mut x = self.tokens.forward(token.clone()) + self.positions.val().narrow(1, position, 1);
-            for ((layer, cache), (cross, sound)) in
-                self.decoder.iter().zip(&mut caches).zip(crosses().zip(&sounds))
-            {
-                x = layer
-                    .own
-                    .forward(x, |x| cache.insert(appended(cache.clone(), layer.own.remember(x))).clone());
-                x = layer.mlp(cross.forward(x, |_| sound.clone()));
-            }
-            let logits =
-                self.decoder_norm.forward(x).matmul(self.tokens.weight.val().transpose().unsqueeze());
-            token = logits.clone().argmax(2).squeeze_dim(2);
-            // The host reads every token, as it must to stop at the last.
-            std::hint::black_box(token.to_data());
-            logits
-        };
-        (0..NEW_TOKENS).map(next).reduce(|_, last| last).expect("there is a token")
+    /// What each layer of the decoder attends to.
+    fn listen(&self, sound: Tensor<3>) -> Vec<Memory> {
+        let heard = self.encode(sound);
+        self.decoder.iter().flat_map(|layer| &layer.cross).map(|cross| cross.remember(&heard)).collect()
     }
+
+    /// Returns the logits too.
+    fn decode(&self, (mut text, sounds): (Text, Vec<Memory>)) -> (Text, Tensor<3>) {
+        let mut x = self.tokens.forward(text.token) + self.positions.val().narrow(1, text.position, 1);
+        for ((layer, cache), sound) in self.decoder.iter().zip(&mut text.caches).zip(sounds) {
+            let cross = layer.cross.as_ref().expect("the decoder's layers have it");
+            x = layer.own.forward(x, |x| {
+                let all = appended(cache.take(), layer.own.remember(x));
+                cache.insert(all).clone()
+            });
+            x = layer.mlp(cross.forward(x, |_| sound));
+        }
+        let logits = self.decoder_norm.forward(x).matmul(self.tokens.weight.val().transpose().unsqueeze());
+        (Text { token: logits.clone().argmax(2).squeeze_dim(2), position: text.position + 1, ..text }, logits)
+    }
+}
+
+/// The last token, and what the decoder remembers of those before it. Each position has its own trace.
+#[derive(Traced)]
+struct Text {
+    token: Tensor<2, Int>,
+    position: usize,
+    caches: Vec<Option<Memory>>,
+}
+
+/// Returns the last logits.
+fn transcribe(model: &Jit<Whisper>, sound: Tensor<3>, token: Tensor<2, Int>) -> Tensor<3> {
+    let sounds = model.call(sound, Whisper::listen);
+    let first = Text { token, position: 0, caches: vec![None; sounds.len()] };
+    let next = |(text, _), _| {
+        let (text, logits) = model.call((text, sounds.clone()), Whisper::decode);
+        // The host reads every token, as it must to stop at the last.
+        std::hint::black_box(text.token.to_data());
+        (text, Some(logits))
+    };
+    (0..NEW_TOKENS).fold((first, None), next).1.expect("there is a token")
 }
 
 fn appended(cache: Option<Memory>, [key, value]: Memory) -> Memory {
@@ -158,8 +176,10 @@ fn appended(cache: Option<Memory>, [key, value]: Memory) -> Memory {
 }
 
 pub fn step(sizes: Transformer, vocabulary: usize, device: &Device) -> Step {
-    let (model, sound) =
-        (Whisper::new(sizes, vocabulary, device), normal([sizes.batch, MELS, sizes.tokens], device));
+    let (model, sound) = (
+        Jit::new(Whisper::new(sizes, vocabulary, device)),
+        normal([sizes.batch, MELS, sizes.tokens], device),
+    );
     let first = ids(sizes.batch, vocabulary, 1, device).unsqueeze_dim::<2>(1);
-    Box::new(move || model.transcribe(sound.clone(), first.clone()).flatten(0, 2))
+    Box::new(move || transcribe(&model, sound.clone(), first.clone()).flatten(0, 2))
 }

@@ -1,14 +1,15 @@
-//! A parameter's state, and how it is saved. The names under `momentum` are those of Burn's AdamW.
+//! A parameter's state, and how it is saved. The names under `momentum` are those of Burn's optimizers.
 
 use burn::{
     optim::{RecordState, StateSink, StateSource, join_path},
     tensor::{DType, Device, Tensor, TensorData},
 };
 
-/// The version of what is saved. Burn's own AdamW saves none.
+/// The version of what is saved. Burn's own optimizers save none.
 const FORMAT: usize = 1;
 const FORMAT_KEY: &str = "kerf_format";
-const MOMENTS: [&str; 2] = ["moment_1", "moment_2"];
+/// By their number.
+const MOMENTS: [&[&str]; 3] = [&[], &["velocity"], &["moment_1", "moment_2"]];
 const LARGEST: &str = "max_moment_2";
 const MASTER: &str = "master";
 
@@ -16,7 +17,7 @@ const MASTER: &str = "master";
 pub struct State<const D: usize> {
     /// The updates so far.
     pub time: usize,
-    pub moments: [Held<D>; 2],
+    pub moments: Vec<Held<D>>,
     pub master: Option<Held<D>>,
     /// The largest second moment, under AMSGrad.
     pub largest: Option<Held<D>>,
@@ -57,7 +58,7 @@ impl<const D: usize> RecordState for State<D> {
         let momentum = join_path(prefix, "momentum");
         out.push_scalar(prefix, FORMAT_KEY, FORMAT.into());
         out.push_scalar(&momentum, "time", self.time.into());
-        MOMENTS
+        MOMENTS[self.moments.len()]
             .iter()
             .zip(&self.moments)
             .for_each(|(name, moment)| out.push_tensor(&momentum, name, moment.to_data()));
@@ -74,11 +75,11 @@ impl<const D: usize> RecordState for State<D> {
         let format = number(prefix, FORMAT_KEY).unwrap_or(FORMAT);
         assert!(
             format <= FORMAT,
-            "this AdamW state has format {format}, and this Kerf reads up to {FORMAT}: upgrade burn-kerf"
+            "this optimizer state has format {format}, and this Kerf reads up to {FORMAT}: upgrade burn-kerf"
         );
-        let time = number(&momentum, "time")?;
+        let time = number(&momentum, "time").unwrap_or(0);
         let mut tensor = |prefix: &str, name: &str| source.take_tensor(prefix, name).map(Held::Loaded);
-        let moments = [tensor(&momentum, MOMENTS[0])?, tensor(&momentum, MOMENTS[1])?];
+        let moments = MOMENTS.into_iter().flatten().filter_map(|name| tensor(&momentum, name)).collect();
         Some(Self { time, moments, largest: tensor(&momentum, LARGEST), master: tensor(prefix, MASTER) })
     }
 }

@@ -1,6 +1,6 @@
 //! One update as a single operation of Burn's stream, which `kerf-fusion` knows by its name.
 
-use super::update::Update;
+use super::update::{Update, wide};
 use burn::tensor::{DType, Tensor};
 use burn_cubecl::{Cube, CubeBackend};
 use burn_fusion::{
@@ -17,7 +17,7 @@ pub fn record<const D: usize>(
 ) -> Result<Vec<Tensor<D>>, Vec<Tensor<D>>> {
     let client = match inputs[0].clone().try_into_primitive::<Cube>() {
         Ok(parameter)
-            if inputs[2].dtype() == DType::F32 && kerf_fusion::compiles(parameter.client.device()) =>
+            if wide(parameter.dtype) == DType::F32 && kerf_fusion::compiles(parameter.client.device()) =>
         {
             parameter.client.clone()
         }
@@ -29,9 +29,12 @@ pub fn record<const D: usize>(
     let like =
         |input: &TensorIr| TensorIr::uninit(client.create_empty_handle(), input.shape.clone(), input.dtype);
     let outputs: Vec<_> = inputs[..1].iter().chain(&inputs[2..]).map(like).collect();
-    let scalars = update.averages.into_iter().flatten().chain([update.epsilon, update.rate, update.decay]);
-    let name = kerf_fusion::ADAMW[usize::from(update.is_cautious)];
-    let described = CustomOpIr::with_scalars(name, &inputs, &outputs, scalars.map(ScalarIr::Float).collect());
+    let described = CustomOpIr::with_scalars(
+        update.rule.into(),
+        &inputs,
+        &outputs,
+        update.scalars.map(ScalarIr::Float).into(),
+    );
     let unfused = Unfused { update: update.clone(), inputs, outputs };
     let results = client.register(StreamId::current(), OperationIr::Custom(described), unfused);
     Ok(results.into_iter().map(Tensor::from_primitive::<Cube>).collect())

@@ -1,10 +1,13 @@
-//! Kerf's AdamW: its values against Burn's in f32, and what it saves.
+//! Kerf's optimizers: their values against Burn's in f32, and what they save.
 
 use crate::harness::{all_dtypes, device, take_turn};
 use burn::{
     grad_clipping::GradientClippingConfig,
-    module::{Param, ParamId},
-    optim::{AdamWConfig, GradientsParams, ModuleOptimizer},
+    module::{Param, ParamGroup, ParamId},
+    optim::{
+        AdamConfig, AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig, decay::WeightDecayConfig,
+        momentum::MomentumConfig,
+    },
     prelude::*,
     tensor::{Bytes, DType},
 };
@@ -68,26 +71,66 @@ fn assert_rounded(found: &Weight, expected: &Weight, dtype: DType) {
     assert!(agree, "in {dtype:?}: {found:?}, not {expected:?}");
 }
 
+/// Burn's optimizer and Kerf's, with every option.
+fn pairs() -> Vec<[ModuleOptimizer; 2]> {
+    let (decay, clipping) = (Some(WeightDecayConfig::new(0.5)), Some(GradientClippingConfig::Value(0.5)));
+    let adamw = || AdamWConfig::new().with_weight_decay(0.5);
+    let adamws = [
+        adamw(),
+        adamw().with_amsgrad(true).with_beta_2(0.5),
+        adamw().with_cautious_weight_decay(true),
+        adamw().with_grad_clipping(clipping.clone()),
+    ];
+    let adams = [
+        AdamConfig::new(),
+        AdamConfig::new().with_amsgrad(true).with_beta_2(0.5).with_weight_decay(decay.clone()),
+    ];
+    let sgd = |momentum| SgdConfig::new().with_momentum(momentum).with_weight_decay(decay.clone());
+    let sgds = [
+        sgd(None).with_gradient_clipping(clipping),
+        sgd(Some(MomentumConfig::new().with_dampening(0.5))),
+        sgd(Some(MomentumConfig::new().with_nesterov(true))),
+    ];
+    let grouped = [
+        adamws[0].init().with_group(ParamGroup::all(), sgds[1].build(), None),
+        burn_kerf::adamw(&adamws[0]).with_group(
+            ParamGroup::all(),
+            burn_kerf::Optimizer::from(&sgds[1]),
+            None,
+        ),
+    ];
+    let adamws = adamws.iter().map(|config| [config.init(), burn_kerf::adamw(config)]);
+    let adams = adams.iter().map(|config| [config.init(), burn_kerf::adam(config)]);
+    adamws
+        .chain(adams)
+        .chain(sgds.iter().map(|config| [config.init(), burn_kerf::sgd(config)]))
+        .chain([grouped])
+        .collect()
+}
+
 #[test]
-fn it_follows_burns_in_f32_with_every_option_and_on_any_device() {
+fn each_resumes_from_its_own_state_and_from_burns() {
     let _turn = take_turn();
-    let plain = || AdamWConfig::new().with_weight_decay(0.5);
-    let clipped = plain().with_grad_clipping(Some(GradientClippingConfig::Value(0.5)));
-    for config in [
-        plain(),
-        plain().with_amsgrad(true).with_beta_2(0.5),
-        plain().with_cautious_weight_decay(true),
-        clipped,
-    ] {
-        let expected = train(&mut config.init(), start(&Device::flex(), DType::F32), 0..30, 1e-3);
+    for [burns, kerfs] in pairs() {
+        let first = start(&Device::flex(), DType::F32);
+        let expected = train(&mut burns.clone(), first.clone(), 0..9, 1e-2);
+        for mut saver in [burns, kerfs.clone()] {
+            let halfway = train(&mut saver, first.clone(), 0..3, 1e-2);
+            let mut resumed = kerfs.clone().from_bytes(saver.into_bytes().unwrap()).unwrap();
+            assert_rounded(&train(&mut resumed, halfway, 3..9, 1e-2), &expected, DType::F32);
+        }
+    }
+}
+
+#[test]
+fn each_follows_burns_in_f32_with_every_option_and_on_any_device() {
+    let _turn = take_turn();
+    for [mut burns, kerfs] in pairs() {
+        let expected = train(&mut burns, start(&Device::flex(), DType::F32), 0..30, 1e-3);
         for (device, dtype) in
             all_dtypes().into_iter().flat_map(|dtype| [(device(), dtype), (Device::flex(), dtype)])
         {
-            assert_rounded(
-                &train(&mut burn_kerf::adamw(&config), start(&device, dtype), 0..30, 1e-3),
-                &expected,
-                dtype,
-            );
+            assert_rounded(&train(&mut kerfs.clone(), start(&device, dtype), 0..30, 1e-3), &expected, dtype);
         }
     }
     let report = burn_kerf::report();

@@ -1,0 +1,91 @@
+//! One update in Burn's own operations, for wherever Kerf does not compile it.
+
+use burn::tensor::{DType, Shape};
+use burn_backend::{Backend, BoolDType, Scalar, TensorMetadata, tensor::FloatTensor};
+use kerf_compiler::ops::update::{Arithmetic, Rule};
+use kerf_core::expr::Binary;
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub rule: Rule,
+    /// As [`Arithmetic::scalar`] lists them.
+    pub scalars: [f64; 9],
+}
+
+/// The type of the state of a parameter of this type.
+pub fn wide(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+impl Update {
+    /// [`Rule::apply`] lists the tensors.
+    pub fn compute<B: Backend>(&self, inputs: Vec<FloatTensor<B>>) -> Vec<FloatTensor<B>> {
+        let (narrow, device) = (inputs[0].dtype(), inputs[0].device());
+        let mask = burn_backend::get_device_settings::<B>(&device).bool_dtype;
+        let mut tensors =
+            Tensors::<B> { scalars: self.scalars, narrow, mask, shape: inputs[0].shape(), device };
+        let inputs =
+            Vec::from_iter(inputs.into_iter().map(|input| B::float_cast(input, wide(narrow).into())));
+        let mut outputs = self.rule.apply(&mut tensors, &inputs, wide(narrow) != narrow);
+        outputs[0] = B::float_cast(outputs[0].clone(), narrow.into());
+        outputs
+    }
+}
+
+struct Tensors<B: Backend> {
+    scalars: [f64; 9],
+    narrow: DType,
+    mask: BoolDType,
+    shape: Shape,
+    device: B::Device,
+}
+
+impl<B: Backend> Tensors<B> {
+    fn full(&self, value: f64) -> FloatTensor<B> {
+        let one = Shape::from(vec![1; self.shape.num_dims()]);
+        B::float_expand(
+            B::float_full(one, Scalar::Float(value), &self.device, wide(self.narrow).into()),
+            self.shape.clone(),
+        )
+    }
+}
+
+impl<B: Backend> Arithmetic for Tensors<B> {
+    type Value = FloatTensor<B>;
+
+    fn scalar(&mut self, place: usize) -> Self::Value {
+        self.full(self.scalars[place])
+    }
+
+    fn zero(&mut self) -> Self::Value {
+        self.full(0.0)
+    }
+
+    fn binary(&mut self, function: Binary, left: &Self::Value, right: &Self::Value) -> Self::Value {
+        let (left, right) = (left.clone(), right.clone());
+        let compare = match function {
+            Binary::Add => return B::float_add(left, right),
+            Binary::Sub => return B::float_sub(left, right),
+            Binary::Mul => return B::float_mul(left, right),
+            Binary::Div => return B::float_div(left, right),
+            Binary::Less => B::float_lower,
+            Binary::LessOrEqual => B::float_lower_equal,
+            Binary::Equal => B::float_equal,
+            _ => unreachable!("no update has {function:?}"),
+        };
+        B::bool_into_float(compare(left, right, self.mask), wide(self.narrow).into())
+    }
+
+    fn select(&mut self, test: &Self::Value, chosen: &Self::Value, otherwise: &Self::Value) -> Self::Value {
+        let is_chosen = B::float_greater_elem(test.clone(), Scalar::Float(0.0), self.mask);
+        B::float_mask_where(otherwise.clone(), is_chosen, chosen.clone())
+    }
+
+    fn sqrt(&mut self, x: &Self::Value) -> Self::Value {
+        B::float_sqrt(x.clone())
+    }
+
+    fn round(&mut self, x: &Self::Value) -> Self::Value {
+        B::float_cast(B::float_cast(x.clone(), self.narrow.into()), wide(self.narrow).into())
+    }
+}
