@@ -19,7 +19,8 @@ pub struct KvCache {
     /// Each is `[batch, key heads, capacity, head]`.
     layers: Vec<[Tensor<4>; 2]>,
     positions: Tensor<1, Int>,
-    capacity: usize,
+    /// Every position, in order.
+    places: Tensor<1, Int>,
 }
 
 impl KvCache {
@@ -30,7 +31,7 @@ impl KvCache {
         Self {
             layers: (0..layers).map(layer).collect(),
             positions: Tensor::zeros([1], &options.device),
-            capacity: shape[2],
+            places: Tensor::arange(0..shape[2] as i64, &options.device),
         }
     }
 
@@ -40,7 +41,7 @@ impl KvCache {
     ///
     /// The range is empty, or goes past the capacity.
     pub fn seek(&mut self, positions: Range<usize>) {
-        let capacity = self.capacity;
+        let [capacity] = self.places.dims();
         assert!(
             !positions.is_empty() && positions.end <= capacity,
             "a cache of {capacity} has no positions {positions:?}"
@@ -61,7 +62,7 @@ impl KvCache {
         let angles = angles.reshape([1, tokens, head / 2, 2, 2]);
         let [cosine, sine] = [0, 1].map(|part| angles.clone().narrow(4, part, 1).squeeze_dim::<4>(4));
         let pairs = x.reshape([batch * heads, tokens, head / 2, 2]);
-        let signs = Tensor::arange(0..2, &pairs.device()).cast(FloatDType::from(pairs.dtype())) * 2.0 - 1.0;
+        let signs = Tensor::<1>::from_data([-1.0, 1.0], (&pairs.device(), pairs.dtype()));
         let turned = pairs.clone().flip([3]) * signs.unsqueeze();
         (pairs * cosine + turned * sine).reshape([batch, heads, tokens, head])
     }
@@ -81,7 +82,7 @@ impl KvCache {
     ) -> Tensor<4> {
         let ([batch, heads, tokens, _], [count]) = (queries.dims(), self.positions.dims());
         assert!(tokens == count, "the cache has {count} positions for {tokens} tokens: call `seek` first");
-        let (positions, capacity) = (self.positions().reshape([1, 1, tokens, 1]), self.capacity);
+        let (positions, [capacity]) = (self.positions().reshape([1, 1, tokens, 1]), self.places.dims());
         let mut news = [keys, values].into_iter();
         let [keys, values] = self.layers[layer].each_mut().map(|all| {
             let new = news.next().expect("there are two");
@@ -98,7 +99,7 @@ impl KvCache {
             ]);
             grouped.reshape([batch, heads, capacity, head])
         });
-        let places = Tensor::arange(0..capacity as i64, &positions.device()).reshape([1, 1, 1, capacity]);
+        let places = self.places.clone().reshape([1, 1, 1, capacity]);
         let is_later = places.greater(positions).expand([batch, heads, tokens, capacity]);
         attention(queries, keys, values, Some(is_later), None, AttentionModuleOptions::default())
     }

@@ -105,10 +105,11 @@ fn trace<M: Module, A: Traced, R: Traced>(
     let olds = Vec::from_iter(weights.tensors.iter().map(|(_, leaf)| leaf.clone()));
     let autodiff = Vec::from_iter(olds.iter().chain(&parts.leaves).map(|leaf| leaf.autodiff));
     let (tracing, renamed) = Tracing::start(primitives(weights, &mut parts));
-    let ids = Vec::from_iter(renamed.iter().map(|tensor| tensor.id));
     let mut renamed = renamed.into_iter().zip(autodiff).map(|(tensor, autodiff)| Leaf::new(tensor, autodiff));
     let traced_model = replace(model.clone(), Vec::from_iter(renamed.by_ref().take(olds.len()).map(Some)));
     parts.leaves = renamed.collect();
+    let id = |leaf: &Leaf| leaf.primitive().map(|(tensor, _)| tensor.id);
+    let ids = Vec::from_iter(Weights::of(&traced_model).tensors.iter().map(|(_, leaf)| id(leaf)));
 
     IS_TRACING.set(true);
     let outcome = catch_unwind(AssertUnwindSafe(|| function(&traced_model, A::put_together(&mut parts))));
@@ -116,9 +117,8 @@ fn trace<M: Module, A: Traced, R: Traced>(
 
     // The model gets back its own running statistics, or their new values.
     publish_statistics(&traced_model);
-    let is_new = |leaf: &Leaf, id| leaf.primitive().is_none_or(|(tensor, _)| tensor.id != id);
     let news = Weights::of(&traced_model).tensors.into_iter().zip(ids);
-    let news = Vec::from_iter(news.map(|((_, leaf), id)| is_new(&leaf, id).then_some(leaf)));
+    let news = Vec::from_iter(news.map(|((_, leaf), old)| (id(&leaf) != old).then_some(leaf)));
     replace(traced_model, news.iter().zip(&olds).map(|(new, old)| new.as_ref().or(Some(old)).cloned()));
     outcome.unwrap_or_else(|panic| resume_unwind(panic)).take_apart(&mut parts);
 

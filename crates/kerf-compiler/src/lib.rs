@@ -37,13 +37,14 @@ use std::fmt;
 type GraphPass = fn(&Graph, &Target) -> Graph;
 type ProgramPass = fn(&mut Program, &Target);
 
-const GRAPH_PASSES: [(&str, GraphPass); 9] = [
+const GRAPH_PASSES: [(&str, GraphPass); 10] = [
     ("simplify", simplify::run),
     ("attention", attention::run),
     ("causal", causal::run),
     ("relu", relu::run),
-    ("cats", cats::run),
     ("batch-sums", batch_sums::run),
+    ("loops", loops::run),
+    ("cats", cats::run),
     ("legalize", legalize::run),
     ("precision", precision::run),
     ("layout", layout::run),

@@ -8,7 +8,7 @@ use crate::{
     operation::{Meaning, describe},
     reason::Reason,
 };
-use burn_ir::{ModuleOperationIr, OperationIr, TensorIr};
+use burn_ir::{BaseOperationIr::Empty, ModuleOperationIr, OperationIr, TensorIr};
 use kerf_compiler::ir::{Effect, External, Handover, Op, Order, Size, View};
 use std::sync::Arc;
 
@@ -19,8 +19,16 @@ impl Importer<'_> {
             BurnsWork::Operation(position, _) => {
                 let (operation, meaning) = (&self.trace.operations[position], &self.trace.meanings[position]);
                 let is_barrier = matches!(meaning, Meaning::Other { is_barrier: true });
-                let effect = if is_barrier { Effect::Barrier } else { Effect::MayDraw };
                 let is_empty = |out: &TensorIr| self.sizes.shape(out).contains(&Size::ZERO);
+                // `Tensor::inplace` makes an empty tensor that nothing reads.
+                let is_unfilled = matches!(
+                    operation,
+                    OperationIr::BaseFloat(Empty(_))
+                        | OperationIr::BaseInt(Empty(_))
+                        | OperationIr::BaseBool(Empty(_))
+                );
+                let harmless = if is_unfilled { Effect::None } else { Effect::MayDraw };
+                let effect = if is_barrier { Effect::Barrier } else { harmless };
                 let is_counted =
                     is_barrier || !(matches!(meaning, Meaning::View(_)) || operation.outputs().all(is_empty));
                 let order = if is_channels_last(operation) { Order::ChannelsLast } else { Order::Rows };

@@ -8,6 +8,7 @@ use burn::{
     nn::{
         BatchNorm, BatchNormConfig, Dropout, DropoutConfig, Linear, LinearConfig, LstmConfig,
         conv::{Conv2d, Conv2dConfig},
+        gru::GruConfig,
         transformer::{TransformerEncoderConfig, TransformerEncoderInput},
     },
     optim::{AdamWConfig, GradientsAccumulator, GradientsParams},
@@ -273,4 +274,45 @@ fn on_another_backend_it_calls_the_function() {
     let plain = numbers(model.forward(x.clone()));
     let work = || (0..4).for_each(|_| assert_eq!(numbers(model.call(x.clone(), Linear::forward)), plain));
     assert_eq!(replays(&device(), work).1, 0);
+}
+
+/// Two layers, so that the inputs' products have gradients too. Returns the loss and every gradient.
+fn recurrent(device: &Device, steps: usize) -> Vec<f32> {
+    let flex = Device::flex().autodiff();
+    flex.seed(4);
+    let model = (LstmConfig::new(16, 16, true).init(&flex), GruConfig::new(16, 24, true).init(&flex));
+    let x =
+        Tensor::<3>::random([4, steps, 16], Distribution::Normal(0.0, 1.0), &flex).to_device(device).detach();
+    burn_kerf::materialize(&model);
+    let model = Jit::new(model.fork(device));
+    let (loss, mut gradients) = model.call(x, |model, x| {
+        backward(model, model.1.forward(model.0.forward(x, None).0, None).square().sum())
+    });
+    let gates = [&model.0.input_gate, &model.0.cell_gate, &model.1.reset_gate, &model.1.new_gate];
+    let layers = gates.into_iter().flat_map(|gate| [&gate.input_transform, &gate.hidden_transform]);
+    let read = |layer: &Linear| {
+        let bias = gradients.remove::<1>(layer.bias.as_ref().unwrap().id).unwrap();
+        [numbers(gradients.remove::<2>(layer.weight.id).unwrap()), numbers(bias)].concat()
+    };
+    layers.flat_map(read).chain(numbers(loss)).collect()
+}
+
+#[test]
+fn only_the_states_products_stay_in_a_loop() {
+    let _turn = take_turn();
+    let gemms = || burn_kerf::report().patterns.iter().map(|pattern| pattern.count).sum::<u64>();
+    let [short, long] = [9, 12].map(|steps| {
+        let (before, found) = (gemms(), recurrent(&device().autodiff(), steps));
+        let (count, expected) = (gemms() - before, recurrent(&Device::flex().autodiff(), steps));
+        let largest = expected[..expected.len() - 1].iter().fold(0f32, |largest, x| largest.max(x.abs()));
+        assert!(
+            found
+                .iter()
+                .zip(&expected)
+                .all(|(found, expected)| (found - expected).abs() <= 1e-4 * largest.max(*expected))
+        );
+        count
+    });
+    // Forward has one for each of the seven gates. Backward has one for the LSTM, and two for the GRU.
+    assert!(long - short <= 3 * (7 + 3), "{short} and {long}");
 }

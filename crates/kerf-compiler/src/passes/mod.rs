@@ -9,6 +9,7 @@ pub mod group;
 mod inline;
 pub mod layout;
 pub mod legalize;
+pub mod loops;
 pub mod lower;
 pub mod memory;
 mod names;
