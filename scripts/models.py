@@ -91,6 +91,7 @@ def main() -> None:
     parser = parser_with_profiler(__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(MODELS))
     parser.add_argument("--compile", action="store_true", help="add torch.compile")
+    parser.add_argument("--graphs", action="store_true", help="add its reduce-overhead")
     parser.add_argument(
         "--timeout", type=float, default=300, help="seconds for each measurement"
     )
@@ -99,8 +100,11 @@ def main() -> None:
     # The script builds the profiler, which must not count against the timeout.
     subprocess.run([options.profiler, "--version"], check=True, stdout=sys.stderr)
 
-    peers = {"Eager": [], "torch.compile": ["--compile"]}
-    peers = dict(list(peers.items())[: 1 + options.compile])
+    peers: dict[str, list[str]] = {"Eager": []}
+    if options.compile:
+        peers["torch.compile"] = ["--compile"]
+    if options.graphs:
+        peers["reduce-overhead"] = ["--graphs"]
     titles = ["Model", "Kerf, ms", "On the GPU"]
     for name in peers:
         titles += [f"{name}, ms", "On the GPU", "Ratio"]
@@ -112,10 +116,7 @@ def main() -> None:
         own = [options.profiler, "burn", "model", model, *others]
         kerf = measure(own, options.timeout)
         theirs = {
-            # The peer does not compile decoding.
-            name: {}
-            if flags and model.startswith(("decode", "whisper"))
-            else measure([*peer, *flags, model], options.timeout)
+            name: measure([*peer, *flags, model], options.timeout)
             for name, flags in peers.items()
         }
         print(f"| {' | '.join(row(model, kerf, list(theirs.values())))} |", flush=True)

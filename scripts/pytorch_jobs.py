@@ -39,16 +39,24 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, -2).float(), targets)
 
 
+def static(tensors: list[Tensor]) -> list[Tensor]:
+    """Lets a CUDA graph read and write them where they are."""
+    for tensor in tensors:
+        torch._dynamo.mark_static_address(tensor)
+    return tensors
+
+
 class Jobs:
     """Each method builds a job from its sizes."""
 
-    def __init__(self, compiles: bool) -> None:
-        self.compiles = compiles
+    def __init__(self, mode: str | None) -> None:
+        """The `mode` is that of `torch.compile`, if that is wanted."""
+        self.mode, self.compiles = mode, mode is not None
         # The steps after which the last job's sizes repeat.
         self.period = 1
 
     def _maybe_compiled(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return torch.compile(function) if self.compiles else function
+        return torch.compile(function, mode=self.mode) if self.compiles else function
 
     def _training(
         self,
@@ -126,18 +134,25 @@ class Jobs:
     def decode(
         self, batch: int, tokens: int, width: int, layers: int, vocabulary: int
     ) -> Step:
-        """Never compiled: each position would be another graph."""
+        """If it is compiled, its cache is static."""
         capacity, head = tokens + NEW_TOKENS, width // models.heads_of(width)
         model = models.Llama(capacity, width, layers, vocabulary).eval()
         shape = (batch, models.key_heads_of(width), capacity, head)
         caches = [(torch.randn(shape), torch.randn(shape)) for _ in range(layers)]
         last = ids(batch, vocabulary, 1).view(batch, 1)
-        positions = itertools.cycle(range(tokens, capacity))
+        places: list[models.Places] = [slice(n, n + 1) for n in range(tokens, capacity)]
+        if self.compiles:
+            places = list(torch.arange(tokens, capacity)[:, None].clone().unbind())
+            static([model.cos, model.sin, *itertools.chain(*caches)])
+        positions = itertools.cycle(places)
+        likeliest = self._maybe_compiled(lambda *at: model(*at, caches).argmax(2))
 
         def step() -> None:
             nonlocal last
             with torch.inference_mode():
-                last = model(last, next(positions), caches).argmax(2)
+                last = likeliest(last, next(positions))
+                # A graph writes over its last results.
+                last = last.clone() if self.compiles else last
             # The host reads every token, as it must to print it or to stop.
             last.tolist()
 
@@ -260,11 +275,27 @@ class Jobs:
     def whisper(
         self, batch: int, frames: int, width: int, layers: int, vocabulary: int
     ) -> Step:
-        """Never compiled: each length of the cache would be another graph."""
+        """If it is compiled, its cache is static."""
         model = models.Whisper(frames, width, layers, vocabulary).requires_grad_(False)
         sound = torch.randn(batch, model.MELS, frames)
         first = ids(batch, vocabulary, 1)[:, None]
-        return lambda: model(sound, first)
+        if not self.compiles:
+            return lambda: model(sound, first)
+        shape = (batch, model.NEW_TOKENS, width)
+        caches = [static([torch.zeros(shape), torch.zeros(shape)]) for _ in range(layers)]
+        sounds, places = static(model.listen(sound)), torch.arange(shape[1])[:, None]
+        listen = torch.compile(model.listen, mode=self.mode)
+        decode = self._maybe_compiled(lambda *at: model.decode(*at, caches, sounds))
+
+        def step() -> None:
+            for kept, new in zip(sounds, listen(sound)):
+                kept.copy_(new)
+            token = first
+            for place in places:
+                token = decode(token, place).clone()
+                token.tolist()
+
+        return step
 
     def mobile(self, batch: int, pixels: int, stages: int = 7) -> Step:
         sgd = partial(SGD, weight_decay=4e-5)
@@ -338,10 +369,11 @@ class Jobs:
             return 0.5 * error - gain.mean() - 0.01 * entropy
 
         update = self._training(model, partial(ADAM, lr=3e-4), loss)
+        act = self._maybe_compiled(lambda: actor(present).softmax(1).multinomial(1))
 
         def step() -> None:
             with torch.no_grad():
-                actor(present).softmax(1).multinomial(1).tolist()
+                act().tolist()
             update()
 
         return step

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 DROPOUT = 0.1
+# The positions of the present tokens. A tensor of them keeps every shape fixed.
+Places = slice | Tensor
 Cache = tuple[Tensor, Tensor]
 
 
@@ -83,6 +85,17 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return x * cos + torch.cat((-second, first), -1) * sin
 
 
+def remember(
+    cache: Cache, places: Places, k: Tensor, v: Tensor
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Writes along the last axis but one. Returns what to attend to, and its mask."""
+    if isinstance(places, slice):
+        cache[0][..., places, :], cache[1][..., places, :] = k, v
+        return cache[0][..., : places.stop, :], cache[1][..., : places.stop, :], None
+    keep = torch.arange(cache[0].shape[-2], device=k.device) <= places[:, None]
+    return cache[0].index_copy_(-2, places, k), cache[1].index_copy_(-2, places, v), keep
+
+
 class LlamaLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -96,19 +109,18 @@ class LlamaLayer(nn.Module):
         self.mlp_norm = nn.RMSNorm(width, 1e-5)
 
     def forward(
-        self, x: Tensor, cos: Tensor, sin: Tensor, start: int, cache: Cache | None
+        self, x: Tensor, cos: Tensor, sin: Tensor, places: Places, cache: Cache | None
     ) -> Tensor:
-        normed, end = self.attention_norm(x), start + x.shape[1]
+        normed, keep = self.attention_norm(x), None
         q, k, v = (
             linear(normed).unflatten(2, (-1, self.head)).transpose(1, 2)
             for linear in self.qkv
         )
         q, k = rotate(q, cos, sin), rotate(k, cos, sin)
         if cache is not None:
-            cache[0][:, :, start:end], cache[1][:, :, start:end] = k, v
-            k, v = cache[0][:, :, :end], cache[1][:, :, :end]
+            k, v, keep = remember(cache, places, k, v)
         y = functional.scaled_dot_product_attention(
-            q, k, v, is_causal=x.shape[1] > 1, enable_gqa=True
+            q, k, v, keep, is_causal=x.shape[1] > 1, enable_gqa=True
         )
         x = x + self.output(y.transpose(1, 2).flatten(2))
         normed = self.mlp_norm(x)
@@ -128,12 +140,12 @@ class Llama(nn.Module):
         self.sin = angles.sin().to(torch.get_default_dtype())
 
     def forward(
-        self, tokens: Tensor, start: int = 0, caches: list[Cache] | None = None
+        self, tokens: Tensor, places: Places | None = None, caches: list[Cache] | None = None
     ) -> Tensor:
-        x, end = self.tokens(tokens), start + tokens.shape[1]
-        cos, sin = self.cos[start:end], self.sin[start:end]
+        places = slice(0, tokens.shape[1]) if places is None else places
+        x, cos, sin = self.tokens(tokens), self.cos[places], self.sin[places]
         for index, layer in enumerate(self.layers):
-            x = layer(x, cos, sin, start, caches[index] if caches else None)
+            x = layer(x, cos, sin, places, caches[index] if caches else None)
         return self.head(self.norm(x))
 
 
@@ -340,10 +352,17 @@ class WhisperLayer(nn.Module):
         self.memory = nn.Linear(width, 2 * width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
 
-    def forward(self, x: Tensor, cache: list[Tensor], sound: Cache) -> Tensor:
+    def forward(
+        self, x: Tensor, cache: list[Tensor], sound: Cache, place: Tensor | None = None
+    ) -> Tensor:
+        """With a `place`, the cache has a fixed length."""
         q, *new = self.own.qkv(self.norms[0](x)).chunk(3, 2)
-        cache[:] = [torch.cat(pair, 1) for pair in zip(cache, new)] or new
-        x = x + self.own.output(attend(q, cache[0], cache[1]))
+        if place is None:
+            cache[:] = [torch.cat(pair, 1) for pair in zip(cache, new)] or new
+            y = attend(q, cache[0], cache[1])
+        else:
+            y = attend(q, *remember((cache[0], cache[1]), place, new[0], new[1]))
+        x = x + self.own.output(y)
         x = x + self.output(attend(self.query(self.norms[1](x)), *sound))
         return x + self.mlp(self.norms[2](x))
 
@@ -369,9 +388,24 @@ class Whisper(nn.Module):
         self.decoder = nn.ModuleList(WhisperLayer(width) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, sound: Tensor, token: Tensor) -> None:
+    def listen(self, sound: Tensor) -> list[Tensor]:
         heard = self.encoder(self.stem(sound).transpose(1, 2) + self.frames)
-        sounds = [layer.memory(heard).chunk(2, 2) for layer in self.decoder]
+        return [layer.memory(heard) for layer in self.decoder]
+
+    def decode(
+        self,
+        token: Tensor,
+        place: Tensor,
+        caches: list[list[Tensor]],
+        sounds: list[Tensor],
+    ) -> Tensor:
+        x = self.tokens(token) + self.positions[place]
+        for layer, cache, memory in zip(self.decoder, caches, sounds):
+            x = layer(x, cache, memory.chunk(2, 2), place)
+        return (self.norm(x) @ self.tokens.weight.T).argmax(2)
+
+    def forward(self, sound: Tensor, token: Tensor) -> None:
+        sounds = [memory.chunk(2, 2) for memory in self.listen(sound)]
         caches: list[list[Tensor]] = [[] for _ in sounds]
         for position in self.positions:
             x = self.tokens(token) + position

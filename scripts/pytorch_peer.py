@@ -86,6 +86,9 @@ def main() -> None:
         "--compile", action="store_true", help="torch.compile, and fused optimizers"
     )
     parser.add_argument(
+        "--graphs", action="store_true", help="the same in the mode reduce-overhead"
+    )
+    parser.add_argument(
         "--unseen", action="store_true", help="time varlen at 200 new lengths"
     )
     options = parser.parse_args()
@@ -93,7 +96,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     for text in options.jobs:
         name, _, sizes = text.lower().partition(":")
-        jobs = Jobs(options.compile)
+        jobs = Jobs("reduce-overhead" if options.graphs else "default" if options.compile else None)
         if options.unseen:
             unseen(jobs, *map(int, sizes.split("x")))
             continue

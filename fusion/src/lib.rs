@@ -31,7 +31,7 @@ mod window;
 #[doc(hidden)]
 pub use {
     counters::TOTALS,
-    execute::{Recording, Unreplayable},
+    execute::{Pinned, Recording, Unreplayable},
     hooks::{Primitive, RegistryError, Tracing, can_trace, compiles, register, replay, replays},
     settings::{STAND_IN, Settings, StandIn, settings},
 };

@@ -226,3 +226,24 @@ fn a_part_that_has_failed_spoils_the_whole_cat() {
     let pieces = [failed].into_iter().chain((2..7).map(|factor| small.clone() * factor));
     assert!(Tensor::cat(pieces.collect(), 0).try_into_data().is_err());
 }
+
+/// Only the last use of an input is written in place, so each table is uploaded and given up.
+#[test]
+fn a_write_to_one_place_that_a_tensor_names_leaves_the_rest() {
+    exact(|run| {
+        for (axis, shape) in [(0, [5, 3, 8]), (1, [2, 7, 9]), (2, [2, 3, 16]), (1, [1, 4, 1])] {
+            let (mut piece, table) = (shape, run.tensor(shape));
+            piece[axis] = 1;
+            let [first, second] = [(); 2].map(|()| run.indices([1], shape[axis]));
+            let (kept, terms) = (run.tensor(shape), run.tensor(piece));
+            run.start();
+            let spread = |index: &Tensor<1, Int>| index.clone().reshape([1; 3]).expand(piece);
+            let once = table.select_assign(axis, first.clone(), terms.clone() * 2.0, Assign);
+            let before = once.clone() + 1.0;
+            let total = terms.clone().sum_dim(2).expand(piece);
+            run.keep(once.scatter(axis, spread(&second), total, Assign));
+            run.keep(kept.clone().scatter(axis, spread(&first), terms, Assign));
+            [before, kept].into_iter().for_each(|tensor| run.keep(tensor));
+        }
+    });
+}

@@ -2,6 +2,7 @@
 
 use super::{
     key::Key,
+    seen::Seen,
     traced::{Leaf, Parts, Traced},
     traces::{Place, Results, Trace, Traces},
     weights::{Weights, replace},
@@ -26,7 +27,7 @@ thread_local! {
 #[track_caller]
 pub fn call<M: Module, A: Traced, R: Traced>(
     model: &M,
-    traces: &Mutex<Traces>,
+    (traces, seen): (&Mutex<Traces>, &Mutex<Option<Seen>>),
     arguments: A,
     function: fn(&M, A) -> R,
 ) -> R {
@@ -44,15 +45,24 @@ pub fn call<M: Module, A: Traced, R: Traced>(
     if traces.has_statistics {
         publish_statistics(model);
     }
-    let weights = Weights::of(model);
-    let mut parts = Parts { parameters: weights.floats[..].into(), ..Parts::default() };
+    let mut last = seen.lock();
+    let weights = (last.is_none() || traces.has_cells).then(|| Weights::of(model));
+    last.take_if(|seen| weights.as_ref().is_some_and(|weights| weights.ids() != seen.ids));
+    let seen = last.get_or_insert_with(|| Seen::new(weights.as_ref().expect("the model was visited")));
+    let mut parts = Parts { parameters: seen.floats.clone(), ..Parts::default() };
     arguments.take_apart(&mut parts);
 
-    let key = Key::new(id, &weights, &parts);
+    let key = seen.key.clone().and_then(|model| Key::new(id, model, &parts));
     let known = key.as_ref().ok().and_then(|key| traces.call(key));
-    if let Some(trace) = known.filter(|trace| !trace.is_due_for_audit()) {
-        return replay(model, trace, weights, parts);
+    if let (Ok(key), Some(trace)) = (&key, known.filter(|trace| !trace.is_due_for_audit())) {
+        let pinned = seen.pinned.clone();
+        let is_pinned = seen.pinned.get_or_insert_default().has_weights();
+        let weights = if is_pinned { Weights::default() } else { weights.unwrap_or_else(|| Weights::of(model)) };
+        let pinned = pinned.map(|pinned| (pinned, weights.tensors.len()));
+        let results = kerf_fusion::replay(&key.device, &trace.recording, pinned, primitives(weights, &mut parts));
+        return put_together(model, &trace.results, &results, parts);
     }
+    drop((last, weights));
     let is_known = known.is_some();
     let affordable = |key: Key| match is_known || Tracing::is_affordable(&key.device) {
         true => Ok(key),
@@ -60,13 +70,12 @@ pub fn call<M: Module, A: Traced, R: Traced>(
     };
     match key.and_then(affordable) {
         Ok(key) => {
-            drop(weights);
-            let (results, trace) = trace(model, parts, function);
+            let (results, trace) = trace(model, parts, function, &mut traces.has_cells);
             keep(&mut traces, key, trace, caller);
             results
         }
         Err(reason) => {
-            drop((traces, weights));
+            drop(traces);
             reason.inspect(|reason| report(reason, caller));
             function(model, A::put_together(&mut parts))
         }
@@ -83,9 +92,9 @@ fn primitives(weights: Weights, arguments: &mut Parts) -> Vec<Primitive> {
     leaves.map(Leaf::into_primitive).collect()
 }
 
-fn replay<R: Traced>(model: &impl Module, trace: &Trace, weights: Weights, mut parts: Parts) -> R {
-    let Results { tensors, words, statistics } = &trace.results;
-    let results = kerf_fusion::replay(&trace.recording, primitives(weights, &mut parts));
+/// Gives the model its new running statistics, and returns the function's own results.
+fn put_together<R: Traced>(model: &impl Module, form: &Results, results: &[Primitive], mut parts: Parts) -> R {
+    let Results { tensors, words, statistics } = form;
     let leaf = |&(number, autodiff): &Place| Leaf::new(results[number].clone(), autodiff);
     if !statistics.is_empty() {
         replace(model.clone(), statistics.iter().map(|place| place.as_ref().map(leaf)));
@@ -99,6 +108,7 @@ fn trace<M: Module, A: Traced, R: Traced>(
     model: &M,
     mut parts: Parts,
     function: fn(&M, A) -> R,
+    has_cells: &mut bool,
 ) -> (R, Result<Trace, Option<String>>) {
     publish_statistics(model);
     let weights = Weights::of(model);
@@ -109,7 +119,8 @@ fn trace<M: Module, A: Traced, R: Traced>(
     let traced_model = replace(model.clone(), Vec::from_iter(renamed.by_ref().take(olds.len()).map(Some)));
     parts.leaves = renamed.collect();
     let id = |leaf: &Leaf| leaf.primitive().map(|(tensor, _)| tensor.id);
-    let ids = Vec::from_iter(Weights::of(&traced_model).tensors.iter().map(|(_, leaf)| id(leaf)));
+    let ids = Weights::of(&traced_model).ids();
+    *has_cells |= Weights::of(model).ids().iter().zip(&ids).any(|(own, renamed)| own == renamed);
 
     IS_TRACING.set(true);
     let outcome = catch_unwind(AssertUnwindSafe(|| function(&traced_model, A::put_together(&mut parts))));

@@ -9,10 +9,18 @@ use burn::{
     tensor::{DType, Shape},
 };
 use cubecl_environment::stream::StreamId;
-use std::{any::TypeId, collections::HashMap};
+use std::{
+    any::TypeId,
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 /// Its address, and the types of its arguments and results.
 pub type Function = (usize, TypeId);
+
+/// Why a call cannot be replayed. It is `None` where Kerf does not run.
+pub type Refusal = Option<&'static str>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -20,10 +28,24 @@ pub struct Key {
     pub device: cubecl::Device,
     /// Burn's own operations remember theirs.
     stream: StreamId,
-    parameters: Vec<(ParamId, Signature)>,
-    flags: Vec<bool>,
+    model: Arc<ModelKey>,
     arguments: Vec<Signature>,
     words: Vec<u64>,
+}
+
+/// The part that a model's tensors and flags decide.
+#[derive(PartialEq, Eq)]
+pub struct ModelKey {
+    hash: u64,
+    device: Option<cubecl::Device>,
+    parameters: Vec<(ParamId, Signature)>,
+    flags: Vec<bool>,
+}
+
+impl Hash for ModelKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.hash);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,38 +57,51 @@ struct Signature {
     node: Option<usize>,
 }
 
-impl Key {
-    /// The error is why the call cannot be replayed. It is `None` where Kerf does not run.
-    pub fn new(function: Function, weights: &Weights, arguments: &Parts) -> Result<Self, Option<&'static str>> {
-        let mut leaves = weights.tensors.iter().map(|(_, leaf)| leaf).chain(&arguments.leaves);
-        let first = leaves.next().ok_or("neither its model nor its arguments have a tensor")?;
-        let device = first.primitive().map(|(tensor, _)| tensor.client.device());
-        let device = device.filter(|device| kerf_fusion::can_trace(device)).ok_or(None)?;
-        let mut nodes = HashMap::new();
-        let mut signature = |leaf: &Leaf| {
-            let tensor = leaf.primitive().filter(|(tensor, _)| tensor.client.device() == device);
-            let ((tensor, node), count) = (tensor.ok_or("its tensors are on several devices")?, nodes.len());
-            let (node, autodiff) = (node.map(|node| *nodes.entry(node).or_insert(count)), leaf.autodiff.map(|kind| kind as u8));
-            Ok(Signature { shape: tensor.shape.clone(), dtype: tensor.dtype, autodiff, node })
-        };
-        let parameters = weights.tensors.iter().map(|(id, leaf)| Ok((*id, signature(leaf)?)));
-        let key = Self {
-            function,
-            device: device.clone(),
-            stream: StreamId::current(),
-            parameters: parameters.collect::<Result<_, &str>>()?,
-            flags: weights.flags.clone(),
-            arguments: arguments.leaves.iter().map(signature).collect::<Result<_, &str>>()?,
-            words: arguments.words.iter().copied().collect(),
-        };
+/// The first tensor decides `device`, unless that is known.
+fn signatures<'a>(leaves: impl Iterator<Item = &'a Leaf>, device: &mut Option<cubecl::Device>) -> Result<Vec<Signature>, Refusal> {
+    let mut nodes = HashMap::new();
+    let signature = |leaf: &Leaf| {
+        let (tensor, node) = leaf.primitive().ok_or(device.as_ref().map(|_| SEVERAL_DEVICES))?;
+        if device.get_or_insert_with(|| tensor.client.device().clone()) != tensor.client.device() {
+            return Err(Some(SEVERAL_DEVICES));
+        }
+        let count = nodes.len();
+        let (node, autodiff) = (node.map(|node| *nodes.entry(node).or_insert(count)), leaf.autodiff.map(|kind| kind as u8));
+        Ok(Signature { shape: tensor.shape.clone(), dtype: tensor.dtype, autodiff, node })
+    };
+    leaves.map(signature).collect()
+}
+
+const SEVERAL_DEVICES: &str = "its tensors are on several devices";
+
+impl ModelKey {
+    pub fn new(weights: &Weights) -> Result<Self, Refusal> {
+        let mut device = None;
+        let signatures = signatures(weights.tensors.iter().map(|(_, leaf)| leaf), &mut device)?;
         if weights.has_outside_gradients {
-            Err("a parameter's gradient goes to other devices, or to other tensors".into())
-        } else if key.arguments.iter().any(|argument| argument.node.is_some()) {
-            Err("autodiff tracks one of its arguments".into())
-        } else if !arguments.foreign.is_empty() {
-            Err("it takes another model's gradients".into())
+            return Err(Some("a parameter's gradient goes to other devices, or to other tensors"));
+        }
+        let parameters = Vec::from_iter(weights.tensors.iter().map(|(id, _)| *id).zip(signatures));
+        let ids = Vec::from_iter(parameters.iter().map(|(id, _)| id.val()));
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((ids, &weights.flags));
+        Ok(Self { hash, device, parameters, flags: weights.flags.clone() })
+    }
+}
+
+impl Key {
+    pub fn new(function: Function, model: Arc<ModelKey>, parts: &Parts) -> Result<Self, Refusal> {
+        let mut device = model.device.clone();
+        let arguments = signatures(parts.leaves.iter(), &mut device)?;
+        let device = device.ok_or("neither its model nor its arguments have a tensor")?;
+        if !kerf_fusion::can_trace(&device) {
+            Err(None)
+        } else if arguments.iter().any(|argument| argument.node.is_some()) {
+            Err(Some("autodiff tracks one of its arguments"))
+        } else if !parts.foreign.is_empty() {
+            Err(Some("it takes another model's gradients"))
         } else {
-            Ok(key)
+            let words = parts.words.iter().copied().collect();
+            Ok(Self { function, device, stream: StreamId::current(), model, arguments, words })
         }
     }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `train` | burn-train's traits |
 //! | `call` | decides whether a call is replayed, traced or just made |
+//! | `seen` | what is known of a model until it is next mapped |
 //! | `traces`, `key` | keeps the traces, by all that decides what a function records |
 //! | `weights`, `leaf` | a model's tensors, and one tensor as Kerf's device has it |
 //! | `traced` | takes arguments and results apart |
@@ -13,12 +14,14 @@ cfg_select! {
         mod call;
         mod key;
         mod leaf;
+        mod seen;
         mod traces;
         mod weights;
-        use traces::Traces;
+        use {seen::Seen, traces::Traces};
     }
     _ => {
         type Traces = ();
+        type Seen = ();
     }
 }
 mod traced;
@@ -61,12 +64,14 @@ pub struct Jit<M> {
     model: M,
     /// Clones and mapped models share them.
     traces: Arc<Mutex<Traces>>,
+    /// Only clones share it.
+    seen: Arc<Mutex<Option<Seen>>>,
 }
 
 impl<M: Module> Jit<M> {
     /// Wraps `model`.
     pub fn new(model: M) -> Self {
-        Self { model, traces: Arc::default() }
+        Self { model, traces: Arc::default(), seen: Arc::default() }
     }
 
     /// The model, without its traces.
@@ -88,13 +93,15 @@ impl<M: Module> Jit<M> {
     #[track_caller]
     pub fn call<A: Traced, R: Traced>(&self, arguments: A, function: fn(&M, A) -> R) -> R {
         cfg_select! {
-            any(feature = "cuda", feature = "wgpu") => call::call(&self.model, &self.traces, arguments, function),
+            any(feature = "cuda", feature = "wgpu") => call::call(&self.model, (&self.traces, &self.seen), arguments, function),
             _ => function(&self.model, arguments),
         }
     }
 
     fn with(self, change: impl FnOnce(M) -> M) -> Self {
-        Self { model: change(self.model), traces: self.traces }
+        // This lets go of the old weights, so that an update frees each in turn.
+        drop(self.seen);
+        Self { model: change(self.model), traces: self.traces, seen: Arc::default() }
     }
 }
 
@@ -124,7 +131,7 @@ impl<M: Module> Module for Jit<M> {
     }
 
     fn valid(&self) -> Self {
-        Self { model: self.model.valid(), traces: self.traces.clone() }
+        Self { model: self.model.valid(), traces: self.traces.clone(), seen: Arc::default() }
     }
 
     fn materialize(self) -> Self {

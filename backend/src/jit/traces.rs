@@ -23,6 +23,8 @@ pub struct Traces {
     misses: HashMap<Function, (Key, usize)>,
     /// Whether a function has changed running statistics.
     pub has_statistics: bool,
+    /// Whether the model has tensors that can change without its being mapped, as those statistics can.
+    pub has_cells: bool,
 }
 
 pub struct Trace {
@@ -52,8 +54,8 @@ impl Trace {
 
 impl Default for Traces {
     fn default() -> Self {
-        let (refusals, misses, has_statistics) = Default::default();
-        Self { known: LruCache::unbounded(), refusals, misses, has_statistics }
+        let (refusals, misses, has_statistics, has_cells) = Default::default();
+        Self { known: LruCache::unbounded(), refusals, misses, has_statistics, has_cells }
     }
 }
 

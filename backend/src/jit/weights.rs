@@ -5,6 +5,7 @@ use burn::{
     module::{Flag, Module, ModuleMapper, ModuleVisitor, Param, ParamId},
     tensor::{Bool, Int, Tensor},
 };
+use burn_fusion::custom::TensorId;
 use std::collections::HashMap;
 
 #[derive(Default)]
@@ -23,6 +24,10 @@ impl Weights {
         let mut weights = Self::default();
         model.visit(&mut weights);
         weights
+    }
+
+    pub fn ids(&self) -> Vec<Option<TensorId>> {
+        self.tensors.iter().map(|(_, leaf)| Some(leaf.primitive()?.0.id)).collect()
     }
 }
 

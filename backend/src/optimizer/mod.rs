@@ -12,9 +12,10 @@ use burn::{
     optim::LearningRate,
     tensor::{Device, Tensor},
 };
+use burn_backend::{TensorMetadata, ops::FloatTensorOps};
 use burn_dispatch::Dispatch;
-use state::{Held, State};
-use update::wide;
+use state::{Held, Layout, Parts, State};
+use update::{stack, wide};
 
 impl burn::optim::Optimizer for Optimizer {
     type State<const D: usize> = State<D>;
@@ -26,65 +27,56 @@ impl burn::optim::Optimizer for Optimizer {
         gradient: Tensor<D>,
         state: Option<State<D>>,
     ) -> (Tensor<D>, Option<State<D>>) {
-        let (dtype, device, count) = (parameter.dtype(), parameter.device(), self.rule.moments());
-        let (has_master, is_first) = (wide(dtype) != dtype, state.is_none());
-        let zeros = |_| Held::Tensor(Tensor::zeros(parameter.shape(), (&device, wide(dtype))));
-        let State { time, moments, master, largest } = state.unwrap_or_else(|| State {
-            time: 0,
-            moments: (0..count).map(zeros).collect(),
-            master: None,
-            largest: None,
-        });
-        assert!(
-            moments.len() == count,
-            "this optimizer keeps {count} moments for a parameter, and the state that was loaded has {}: it is another's",
-            moments.len()
-        );
-        let master = has_master.then(|| master.unwrap_or_else(|| Held::Tensor(parameter.clone())));
-        let largest = self.amsgrad.then(|| largest.unwrap_or_else(|| moments[1].clone()));
-        let state =
-            moments.into_iter().chain(master).chain(largest).map(|held| held.on(&device, wide(dtype)));
-        let inputs: Vec<_> =
-            [parameter, Held::Tensor(gradient).on(&device, dtype)].into_iter().chain(state).collect();
-
-        for input in &inputs[1..] {
+        let dtype = parameter.dtype();
+        let layout = Layout {
+            moments: self.rule.moments(),
+            has_master: wide(dtype) != dtype,
+            has_largest: self.amsgrad,
+        };
+        let check = |shape: &[usize]| {
             assert!(
-                input.dims() == inputs[0].dims(),
-                "the optimizer has a gradient or a state of {:?} for a parameter of {:?}: give a parameter whose shape has \
-                 changed a new id",
-                input.dims(),
-                inputs[0].dims()
+                shape == parameter.dims(),
+                "the optimizer has a gradient or a state of {shape:?} for a parameter of {:?}: give a parameter whose shape \
+                 has changed a new id",
+                parameter.dims()
             );
-        }
+        };
+        check(&gradient.dims());
+        let (is_first, time) = (state.is_none(), state.as_ref().map_or(0, |state| state.time) + 1);
+        let stack = match state {
+            Some(State { held: Held::Stacked(known, stack), .. })
+                if known == layout && stack.as_ref().is_none_or(|stack| stack.dtype() == wide(dtype)) =>
+            {
+                stack.inspect(|stack| check(&stack.shape()[1..]))
+            }
+            other => {
+                let parts =
+                    other.map(State::into_parts).unwrap_or_else(|| Parts::zeros(layout.moments, &parameter));
+                let parts = parts.on(layout, &parameter);
+                parts.iter().for_each(|part| check(&part.dims()));
+                stack::<Dispatch>(parts.into_iter().map(Tensor::into_dispatch).collect())
+            }
+        };
 
-        let time = time + 1;
+        let gradient = if gradient.dtype() == dtype { gradient } else { gradient.cast(dtype) };
+        let inputs =
+            Vec::from_iter([parameter, gradient].map(Tensor::into_dispatch).into_iter().chain(stack));
         let update = self.update(rate, time, is_first);
         #[cfg(any(feature = "cuda", feature = "wgpu"))]
         let recorded = operation::record(&update, inputs);
         #[cfg(not(any(feature = "cuda", feature = "wgpu")))]
         let recorded: Result<Vec<_>, _> = Err(inputs);
-        let outputs = recorded.unwrap_or_else(|inputs: Vec<Tensor<D>>| {
-            let outputs = update.compute::<Dispatch>(inputs.into_iter().map(Tensor::into_dispatch).collect());
-            outputs.into_iter().map(Tensor::from_dispatch).collect()
-        });
-
-        let mut outputs = outputs.into_iter();
-        let mut next = || outputs.next().expect("each input but the gradient has an output");
-        let parameter = next();
-        let mut held = || Held::Tensor(next());
-        let (moments, master, largest) =
-            ((0..count).map(|_| held()).collect(), has_master.then(&mut held), self.amsgrad.then(held));
-        (parameter, Some(State { time, moments, master, largest }))
+        let mut outputs = recorded.unwrap_or_else(|inputs| update.compute::<Dispatch>(inputs)).into_iter();
+        let parameter = Tensor::from_dispatch(outputs.next().expect("the parameter comes first"));
+        (parameter, Some(State { time, held: Held::Stacked(layout, outputs.next()) }))
     }
 
-    fn to_device<const D: usize>(state: State<D>, device: &Device) -> State<D> {
-        let moved = |held: Held<D>| held.moved_to(device);
-        let State { time, moments, master, largest } = state;
-        State {
-            time,
-            moments: moments.into_iter().map(moved).collect(),
-            master: master.map(moved),
-            largest: largest.map(moved),
+    fn to_device<const D: usize>(mut state: State<D>, device: &Device) -> State<D> {
+        if let Held::Stacked(_, Some(stack)) = &mut state.held
+            && stack.device() != *device.as_dispatch()
+        {
+            *stack = Dispatch::float_to_device(stack.clone(), device.as_dispatch());
         }
+        state
     }
 }

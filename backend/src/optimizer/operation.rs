@@ -1,8 +1,9 @@
 //! One update as a single operation of Burn's stream, which `kerf-fusion` knows by its name.
 
 use super::update::{Update, wide};
-use burn::tensor::{DType, Tensor};
+use burn::tensor::DType;
 use burn_cubecl::{Cube, CubeBackend};
+use burn_dispatch::{BackendTensor, DispatchKindConversion, DispatchTensor, DispatchTensorKind};
 use burn_fusion::{
     ExecutionError, FusionBackend, FusionRuntime,
     custom::{CustomOpIr, HandleContainer, Operation, OperationIr, ScalarIr, StreamId, TensorIr},
@@ -11,20 +12,24 @@ use burn_fusion::{
 type Runtime = <CubeBackend as FusionBackend>::FusionRuntime;
 
 /// The results of [`Update::compute`], or else the inputs, if Kerf would not compile it.
-pub fn record<const D: usize>(
+pub fn record(
     update: &Update,
-    inputs: Vec<Tensor<D>>,
-) -> Result<Vec<Tensor<D>>, Vec<Tensor<D>>> {
-    let client = match inputs[0].clone().try_into_primitive::<Cube>() {
-        Ok(parameter)
+    inputs: Vec<DispatchTensor>,
+) -> Result<Vec<DispatchTensor>, Vec<DispatchTensor>> {
+    let client = match &inputs[0].kind {
+        DispatchTensorKind::Cube(BackendTensor::Float(parameter))
             if wide(parameter.dtype) == DType::F32 && kerf_fusion::compiles(parameter.client.device()) =>
         {
             parameter.client.clone()
         }
         _ => return Err(inputs),
     };
-    let describe =
-        |tensor: Tensor<D>| tensor.try_into_primitive::<Cube>().expect("all are on one device").into_ir();
+    let describe = |tensor| {
+        <DispatchTensor as DispatchKindConversion<Cube>>::try_into_backend(tensor)
+            .expect("all are on one device")
+            .float()
+            .into_ir()
+    };
     let inputs: Vec<_> = inputs.into_iter().map(describe).collect();
     let like =
         |input: &TensorIr| TensorIr::uninit(client.create_empty_handle(), input.shape.clone(), input.dtype);
@@ -37,7 +42,12 @@ pub fn record<const D: usize>(
     );
     let unfused = Unfused { update: update.clone(), inputs, outputs };
     let results = client.register(StreamId::current(), OperationIr::Custom(described), unfused);
-    Ok(results.into_iter().map(Tensor::from_primitive::<Cube>).collect())
+    Ok(results
+        .into_iter()
+        .map(|result| {
+            <DispatchTensor as DispatchKindConversion<Cube>>::from_backend(BackendTensor::Float(result))
+        })
+        .collect())
 }
 
 /// What Burn runs if the operation falls outside Kerf's windows.

@@ -1,9 +1,11 @@
 //! A parameter's state, and how it is saved. The names under `momentum` are those of Burn's optimizers.
 
+use super::update::{unstack, wide};
 use burn::{
     optim::{RecordState, StateSink, StateSource, join_path},
-    tensor::{DType, Device, Tensor, TensorData},
+    tensor::{Device, Tensor, TensorData},
 };
+use burn_dispatch::{Dispatch, DispatchTensor};
 
 /// The version of what is saved. Burn's own optimizers save none.
 const FORMAT: usize = 1;
@@ -17,37 +19,92 @@ const MASTER: &str = "master";
 pub struct State<const D: usize> {
     /// The updates so far.
     pub time: usize,
-    pub moments: Vec<Held<D>>,
-    pub master: Option<Held<D>>,
-    /// The largest second moment, under AMSGrad.
-    pub largest: Option<Held<D>>,
+    pub held: Held<D>,
 }
 
-/// What is loaded stays on the host until its parameter's device is known.
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "all but the first step have the large one")]
 pub enum Held<const D: usize> {
-    Tensor(Tensor<D>),
+    /// All its parts in one tensor, if it has any.
+    Stacked(Layout, Option<DispatchTensor>),
+    /// What is loaded stays on the host until its parameter's device is known.
+    Loaded(Box<Parts<D>>),
+}
+
+/// The parts that a state has, in their order.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout {
+    pub moments: usize,
+    pub has_master: bool,
+    /// The largest second moment, under AMSGrad.
+    pub has_largest: bool,
+}
+
+#[derive(Clone)]
+pub struct Parts<const D: usize> {
+    moments: Vec<Part<D>>,
+    master: Option<Part<D>>,
+    largest: Option<Part<D>>,
+}
+
+#[derive(Clone)]
+enum Part<const D: usize> {
+    Tensor(Box<Tensor<D>>),
     Loaded(TensorData),
 }
 
-impl<const D: usize> Held<D> {
-    pub fn on(self, device: &Device, dtype: DType) -> Tensor<D> {
-        match self {
-            Self::Tensor(tensor) if tensor.dtype() == dtype => tensor,
-            Self::Tensor(tensor) => tensor.cast(dtype),
-            Self::Loaded(data) => Tensor::from_data(data, (device, dtype)),
+impl<const D: usize> State<D> {
+    pub fn into_parts(self) -> Parts<D> {
+        match self.held {
+            Held::Loaded(parts) => *parts,
+            Held::Stacked(layout, stack) => {
+                let parts = stack.into_iter().flat_map(unstack::<Dispatch>);
+                let mut parts = parts.map(|part| Part::Tensor(Tensor::from_dispatch(part).into()));
+                let moments = parts.by_ref().take(layout.moments).collect();
+                Parts {
+                    moments,
+                    master: layout.has_master.then(|| parts.next()).flatten(),
+                    largest: parts.next(),
+                }
+            }
+        }
+    }
+}
+
+impl<const D: usize> Parts<D> {
+    pub fn zeros(moments: usize, parameter: &Tensor<D>) -> Self {
+        let zeros = |_| Tensor::zeros(parameter.shape(), (&parameter.device(), wide(parameter.dtype())));
+        Self {
+            moments: (0..moments).map(zeros).map(Box::new).map(Part::Tensor).collect(),
+            master: None,
+            largest: None,
         }
     }
 
-    pub fn moved_to(self, device: &Device) -> Self {
-        if let Self::Tensor(tensor) = self { Self::Tensor(tensor.to_device(device)) } else { self }
+    /// The parts of `layout` for `parameter`. Those that are missing get their first values.
+    pub fn on(self, layout: Layout, parameter: &Tensor<D>) -> Vec<Tensor<D>> {
+        let (Self { moments, master, largest }, dtype) = (self, wide(parameter.dtype()));
+        assert!(
+            moments.len() == layout.moments,
+            "this optimizer keeps {} moments for a parameter, and the state that was loaded has {}: it is another's",
+            layout.moments,
+            moments.len()
+        );
+        let master =
+            layout.has_master.then(|| master.unwrap_or_else(|| Part::Tensor(parameter.clone().into())));
+        let largest = layout.has_largest.then(|| largest.unwrap_or_else(|| moments[1].clone()));
+        let tensor = |part| match part {
+            Part::Tensor(tensor) => tensor.cast(dtype),
+            Part::Loaded(data) => Tensor::from_data(data, (&parameter.device(), dtype)),
+        };
+        moments.into_iter().chain(master).chain(largest).map(tensor).collect()
     }
+}
 
-    fn to_data(&self) -> TensorData {
+impl<const D: usize> Part<D> {
+    fn into_data(self) -> TensorData {
         match self {
-            Self::Tensor(tensor) => tensor.to_data(),
-            Self::Loaded(data) => data.clone(),
+            Self::Tensor(tensor) => tensor.into_data(),
+            Self::Loaded(data) => data,
         }
     }
 }
@@ -58,12 +115,14 @@ impl<const D: usize> RecordState for State<D> {
         let momentum = join_path(prefix, "momentum");
         out.push_scalar(prefix, FORMAT_KEY, FORMAT.into());
         out.push_scalar(&momentum, "time", self.time.into());
-        MOMENTS[self.moments.len()]
+        let Parts { moments, master, largest } = self.clone().into_parts();
+        let named = MOMENTS[moments.len()]
             .iter()
-            .zip(&self.moments)
-            .for_each(|(name, moment)| out.push_tensor(&momentum, name, moment.to_data()));
-        self.largest.iter().for_each(|largest| out.push_tensor(&momentum, LARGEST, largest.to_data()));
-        self.master.iter().for_each(|master| out.push_tensor(prefix, MASTER, master.to_data()));
+            .copied()
+            .zip(moments)
+            .chain(largest.map(|largest| (LARGEST, largest)));
+        named.for_each(|(name, part)| out.push_tensor(&momentum, name, part.into_data()));
+        master.into_iter().for_each(|master| out.push_tensor(prefix, MASTER, master.into_data()));
     }
 
     fn state_unflatten(prefix: &str, source: &mut StateSource, _: &Device) -> Option<Self> {
@@ -78,8 +137,9 @@ impl<const D: usize> RecordState for State<D> {
             "this optimizer state has format {format}, and this Kerf reads up to {FORMAT}: upgrade burn-kerf"
         );
         let time = number(&momentum, "time").unwrap_or(0);
-        let mut tensor = |prefix: &str, name: &str| source.take_tensor(prefix, name).map(Held::Loaded);
+        let mut tensor = |prefix: &str, name: &str| source.take_tensor(prefix, name).map(Part::Loaded);
         let moments = MOMENTS.into_iter().flatten().filter_map(|name| tensor(&momentum, name)).collect();
-        Some(Self { time, moments, largest: tensor(&momentum, LARGEST), master: tensor(prefix, MASTER) })
+        let parts = Parts { moments, largest: tensor(&momentum, LARGEST), master: tensor(prefix, MASTER) };
+        Some(Self { time, held: Held::Loaded(parts.into()) })
     }
 }

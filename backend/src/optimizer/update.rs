@@ -18,8 +18,10 @@ pub fn wide(dtype: DType) -> DType {
 }
 
 impl Update {
-    /// [`Rule::apply`] lists the tensors.
-    pub fn compute<B: Backend>(&self, inputs: Vec<FloatTensor<B>>) -> Vec<FloatTensor<B>> {
+    /// `inputs` are the parameter, its gradient, and any state as a [stack]. The results are the same, without the gradient.
+    pub fn compute<B: Backend>(&self, mut inputs: Vec<FloatTensor<B>>) -> Vec<FloatTensor<B>> {
+        let state = inputs.split_off(2);
+        inputs.extend(state.into_iter().flat_map(unstack::<B>));
         let (narrow, device) = (inputs[0].dtype(), inputs[0].device());
         let mask = burn_backend::get_device_settings::<B>(&device).bool_dtype;
         let mut tensors =
@@ -27,9 +29,25 @@ impl Update {
         let inputs =
             Vec::from_iter(inputs.into_iter().map(|input| B::float_cast(input, wide(narrow).into())));
         let mut outputs = self.rule.apply(&mut tensors, &inputs, wide(narrow) != narrow);
-        outputs[0] = B::float_cast(outputs[0].clone(), narrow.into());
-        outputs
+        let state = stack::<B>(outputs.split_off(1));
+        outputs.into_iter().map(|weight| B::float_cast(weight, narrow.into())).chain(state).collect()
     }
+}
+
+/// `parts` along a new first axis, if there are any. The host's work grows with the number of tensors.
+pub fn stack<B: Backend>(parts: Vec<FloatTensor<B>>) -> Option<FloatTensor<B>> {
+    let shape = Shape::from([&[1], &parts.first()?.shape()[..]].concat());
+    Some(B::float_cat(parts.into_iter().map(|part| B::float_reshape(part, shape.clone())).collect(), 0))
+}
+
+pub fn unstack<B: Backend>(stack: FloatTensor<B>) -> impl Iterator<Item = FloatTensor<B>> {
+    let shape = stack.shape();
+    (0..shape[0]).map(move |part| {
+        B::float_reshape(
+            B::float_slice(stack.clone(), &[(part..part + 1).into()]),
+            shape[1..].to_vec().into(),
+        )
+    })
 }
 
 struct Tensors<B: Backend> {

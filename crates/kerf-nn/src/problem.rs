@@ -104,6 +104,8 @@ pub struct Problem {
     pub(crate) counters: Vec<Tensor>,
     /// Each an input, and the output that has the same buffer.
     pub(crate) in_place: Vec<[usize; 2]>,
+    /// For each output, the nodes that index its further axes.
+    pub(crate) places: Vec<Vec<usize>>,
 }
 
 impl Problem {
@@ -127,6 +129,7 @@ impl Problem {
             outputs: Vec::new(),
             counters: Vec::new(),
             in_place: Vec::new(),
+            places: Vec::new(),
         }
     }
 
@@ -182,8 +185,7 @@ impl Problem {
     ///
     /// The indices are not one integer for each indexed axis.
     pub fn load(&mut self, input: usize, indices: &[usize], fill: f32, arithmetic: DType) -> usize {
-        let are_integers = indices.iter().all(|&index| !self.types[index].is_float());
-        assert!(are_integers && indices.len() == self.inputs[input].indexed.len(), "the indices do not fit");
+        self.check_indices(indices, &self.inputs[input]);
         self.loads.push(Load { input, indices: indices.to_vec(), fill: fill.to_bits() });
         self.leaf(Leaf::Load(self.loads.len() - 1), arithmetic)
     }
@@ -213,6 +215,24 @@ impl Problem {
     pub fn store(&mut self, node: usize, target: Target, tensor: Tensor) {
         self.graph.outputs.push(node);
         self.outputs.push((target, tensor));
+        self.places.push(Vec::new());
+    }
+
+    /// Adds the next output, whose elements go to the place that `indices` name. Those must be the same for all elements.
+    /// If one is out of range, nothing is stored.
+    ///
+    /// # Panics
+    ///
+    /// The indices are not one integer for each indexed axis.
+    pub fn store_at(&mut self, node: usize, indices: &[usize], tensor: Tensor) {
+        self.check_indices(indices, &tensor);
+        self.store(node, Target::Elements, tensor);
+        self.places[self.outputs.len() - 1] = indices.to_vec();
+    }
+
+    fn check_indices(&self, indices: &[usize], tensor: &Tensor) {
+        let are_integers = indices.iter().all(|&index| !self.types[index].is_float());
+        assert!(are_integers && indices.len() == tensor.indexed.len(), "the indices do not fit");
     }
 
     /// Whether output number `output` can take the place of input number `input`.

@@ -43,9 +43,17 @@ impl<'a> Reference<'a> {
         }
     }
 
-    /// Where an element of an output lies in its buffer.
-    pub fn index(&self, output: usize, at: [usize; 2]) -> usize {
-        self.problem.outputs[output].1.index(&self.position(at))
+    /// Where an element of an output lies in its buffer, unless an index is out of range.
+    pub fn index(&mut self, output: usize, at: [usize; 2]) -> Option<usize> {
+        let (tensor, places) = (&self.problem.outputs[output].1, &self.problem.places[output]);
+        let indices = match places[..] {
+            [] => Vec::new(),
+            _ => {
+                let reduced = self.reductions(at[0]);
+                self.evaluate(&self.problem.graph.computing(places), &reduced, at)
+            }
+        };
+        Some(tensor.index(&self.position(at)) + distance(tensor, &indices)?)
     }
 
     /// An element of an output, not yet rounded.
@@ -70,7 +78,8 @@ impl<'a> Reference<'a> {
     /// It is not, with both values.
     pub fn check(&mut self, output: usize, at: [usize; 2], found: &[u8]) -> Result<(), String> {
         let dtype = self.problem.outputs[output].1.dtype;
-        let outcome = self.element(output, at).check(dtype, found, self.index(output, at));
+        let Some(index) = self.index(output, at) else { return Ok(()) };
+        let outcome = self.element(output, at).check(dtype, found, index);
         outcome.map_err(|error| format!("output {output} at {at:?} {error}"))
     }
 
@@ -80,7 +89,9 @@ impl<'a> Reference<'a> {
         let buffer = |(output, (_, tensor)): (usize, &(Target, Tensor))| {
             let (mut bytes, [rows, columns]) = (blanks[output].to_vec(), self.extent(output));
             for at in (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column])) {
-                self.element(output, at).encode(tensor.dtype, &mut bytes, self.index(output, at));
+                if let Some(index) = self.index(output, at) {
+                    self.element(output, at).encode(tensor.dtype, &mut bytes, index);
+                }
             }
             bytes
         };
@@ -158,15 +169,9 @@ impl<'a> Reference<'a> {
                 Leaf::Load(load) => {
                     let load = &problem.loads[load];
                     let indices = self.evaluate(&problem.graph.computing(&load.indices), reduced, at);
-                    let steps = indices.iter().zip(&problem.inputs[load.input].indexed).map(
-                        |(index, &[extent, stride])| {
-                            let (index, _) = index.bounded();
-                            (0.0..extent as f64).contains(&index).then(|| index as usize * stride)
-                        },
-                    );
                     let fill = Expected::of(arithmetic, (f32::from_bits(load.fill).into(), 0.0));
-                    let found =
-                        steps.sum::<Option<usize>>().map_or(fill, |distance| element(load.input, distance));
+                    let found = distance(&problem.inputs[load.input], &indices)
+                        .map_or(fill, |distance| element(load.input, distance));
                     found.opened(indices.iter().any(|index| index.bounded().1 > 0.0))
                 }
             }
@@ -180,6 +185,15 @@ impl<'a> Reference<'a> {
         let along = if self.problem.reductions.is_empty() { 1 } else { columns };
         if matches!(self.problem.outputs[output].0, Target::Columns(_)) { along * rows } else { along }
     }
+}
+
+/// How far `indices` lead along the indexed axes of `tensor`, unless one is out of range.
+fn distance(tensor: &Tensor, indices: &[Expected]) -> Option<usize> {
+    let step = |(index, &[extent, stride]): (&Expected, &[usize; 2])| {
+        let (index, _) = index.bounded();
+        (0.0..extent as f64).contains(&index).then(|| index as usize * stride)
+    };
+    indices.iter().zip(&tensor.indexed).map(step).sum()
 }
 
 /// A problem with one output, whose elements the host computes one by one.

@@ -10,7 +10,7 @@ use crate::{
     trace::{Call, Input, Trace},
 };
 use burn_cubecl::fusion::CubeFusionHandle;
-use burn_ir::TensorIr;
+use burn_ir::{Handle, TensorIr};
 use burn_std::DType;
 use kerf_core::{TensorLayout, global::WIDEST_ACCESS};
 
@@ -28,20 +28,21 @@ pub fn call(device: &Device, trace: &Trace, context: &mut Tensors) -> (Vec<Slot>
 
 /// What Burn holds for `tensor`.
 pub(super) fn take(device: &Device, context: &mut Tensors, tensor: &TensorIr, removes: bool) -> Slot {
-    let id = context.tensors[&tensor.id].id;
-    let slot = match (context.handles.get_handle_ref(&id), context.handles.error(&id)) {
-        (Some(handle), _) => slot_of(device, handle),
-        (None, Some(error)) => Slot::Failed(Failure::Error(error.propagated())),
-        (None, None) => Slot::Failed(Failure::new("no operation has written this tensor".to_owned())),
+    let (id, handles) = (context.tensors[&tensor.id].id, &mut context.handles);
+    let held = match (removes, handles.error(&id)) {
+        (_, Some(error)) => Some(Handle::Errored(error.propagated())),
+        (true, None) => None,
+        (false, None) => handles.get_handle_ref(&id).cloned().map(Handle::Existing),
     };
-    if removes {
-        context.handles.remove_handle(id);
+    match held.or(removes.then(|| handles.remove_handle(id)).flatten()) {
+        Some(Handle::Existing(handle)) => slot_of(device, handle),
+        Some(Handle::Errored(error)) => Slot::Failed(Failure::Error(error)),
+        _ => Slot::Failed(Failure::new("no operation has written this tensor".to_owned())),
     }
-    slot
 }
 
-pub(super) fn slot_of(device: &Device, tensor: &CubeFusionHandle) -> Slot {
-    Failure::known(device, tensor).map_or_else(|| Slot::Tensor(Box::new(tensor.clone())), Slot::Failed)
+pub(super) fn slot_of(device: &Device, tensor: CubeFusionHandle) -> Slot {
+    Failure::known(device, &tensor).map_or_else(|| Slot::Tensor(Box::new(tensor)), Slot::Failed)
 }
 
 /// Adds an input to `call`.

@@ -24,6 +24,10 @@ const MAX_PREDECESSORS: usize = 8;
 pub struct GraphInputs(HashMap<usize, WeakMemoryBinding>);
 
 impl GraphInputs {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn has(&self, buffer: &Handle) -> bool {
         self.0.contains_key(&allocation(buffer))
     }

@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `pinned` | runs a trace again with the same weights |
 //! | `audit`, `recording` | compares two traces of a function, and runs one again |
 //! | `window` | runs the program for a call |
 //! | `executor` | what a device's windows share |
@@ -36,6 +37,7 @@ mod host;
 mod kernels;
 mod lazy;
 mod mended;
+mod pinned;
 mod programs;
 mod recording;
 mod recovery;
@@ -48,6 +50,7 @@ mod window;
 
 pub use executor::Executor;
 pub use failure::Tensors;
+pub use pinned::{Pinned, lie};
 pub use recording::{Recording, Traced, Unreplayable};
 pub use run::Unfused;
-pub use window::{CompiledWindow, DeviceHistory, Ending, StreamHistory};
+pub use window::{CompiledWindow, DeviceHistory, Ending, Ran, StreamHistory};

@@ -165,30 +165,42 @@ impl Recording {
             + own.map(|(_, upload)| upload.handle.size_in_used() as usize).sum::<usize>()
     }
 
-    /// Has `run` run the window, which leaves the results in `handles` under the ids of `outputs`.
-    pub(crate) fn run(
+    /// Calls `run` with a context that has `handles`, and in which the results have the ids of `outputs`.
+    pub(crate) fn in_context(
         &self,
-        arguments: Vec<CubeFusionHandle>,
         outputs: &[TensorId],
         handles: &mut HandleContainer<CubeFusionHandle>,
-        run: impl FnOnce(&mut CompiledWindow, &mut Tensors, Unfused),
+        run: impl FnOnce(&mut Tensors),
     ) {
         let context = &mut *self.context.lock();
         self.result_ids.iter().zip(outputs).for_each(|(id, &output)| rename(context, id, output));
-        for (id, handle) in self.traced.arguments().zip(arguments).chain(self.constants.iter().cloned()) {
-            handles.register_handle(context.tensors[&id].id, handle);
-        }
         TOTALS.lock().merge(&self.counters);
-
         std::mem::swap(handles, &mut context.handles);
-        let unfused = |position| Box::new(self.renamed(position)) as Box<dyn FallbackOperation>;
-        let outcome =
-            catch_unwind(AssertUnwindSafe(|| run(&mut self.traced.window.lock(), context, &unfused)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| run(context)));
         std::mem::swap(handles, &mut context.handles);
-
-        let constants = self.constants.iter().map(|(id, _)| context.tensors[id].id);
-        constants.filter(|id| !outputs.contains(id)).for_each(|id| _ = handles.remove_handle(id));
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+
+    /// Has `run` run the window on `arguments`, in [that context](Self::in_context).
+    pub(crate) fn with_arguments<T>(
+        &self,
+        arguments: impl Iterator<Item = CubeFusionHandle>,
+        context: &mut Tensors,
+        run: impl FnOnce(&mut CompiledWindow, &mut Tensors, Unfused) -> T,
+    ) -> T {
+        for (id, handle) in self.traced.arguments().zip(arguments).chain(self.constants.iter().cloned()) {
+            context.handles.register_handle(context.tensors[&id].id, handle);
+        }
+        let outcome =
+            run(&mut self.traced.window.lock(), context, &|position| Box::new(self.renamed(position)));
+        for (id, _) in self.constants.iter().filter(|(id, _)| !self.result_ids.contains(id)) {
+            context.handles.remove_handle(context.tensors[id].id);
+        }
+        outcome
+    }
+
+    pub(crate) fn operations(&self) -> usize {
+        self.unfused.len()
     }
 
     fn renamed(&self, position: usize) -> Renamed {

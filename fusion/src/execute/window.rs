@@ -4,6 +4,7 @@ use super::{
     call::call,
     capture::{Captured, GraphInputs, Successor, successors},
     cleanup::{Signs, Training},
+    executable::Executable,
     executor::Executor,
     failure::Tensors,
     family::Member,
@@ -28,6 +29,13 @@ pub struct DeviceHistory {
     graph_inputs: GraphInputs,
 }
 
+impl DeviceHistory {
+    /// Whether a captured graph may read a tensor.
+    pub fn has_graphs(&self) -> bool {
+        !self.graph_inputs.is_empty()
+    }
+}
+
 /// What earlier windows have left on one of its streams.
 #[derive(Default)]
 pub struct StreamHistory {
@@ -42,6 +50,12 @@ pub enum Ending {
     /// It may be in mid-step, so results may be lazy.
     Anywhere,
     WholeStep,
+}
+
+/// What ran, where a window had nothing to do with training, a capture or lazy tensors.
+pub struct Ran {
+    pub(super) executable: Arc<Executable>,
+    pub(super) scalars: Vec<f32>,
 }
 
 pub struct CompiledWindow {
@@ -81,7 +95,7 @@ impl CompiledWindow {
         ending: Ending,
         context: &mut Tensors,
         unfused: Unfused,
-    ) {
+    ) -> Option<Ran> {
         let (device, trace) = (&executor.device, &*self.member.trace.clone());
         training.before(&self.signs, &device.client);
         let captured = Captured::among_inputs(device, trace, graph_inputs, &mut stream.first_buffer, context);
@@ -92,7 +106,7 @@ impl CompiledWindow {
             stream.step.before(device, trace, &mut self.updates, context)
         };
 
-        let captured = self.run_program(executor, ending, captured, guard.as_ref(), context, unfused);
+        let (captured, ran) = self.run_program(executor, ending, captured, guard.as_ref(), context, unfused);
 
         if let Some(guard) = guard {
             guard.after(device, context);
@@ -100,6 +114,7 @@ impl CompiledWindow {
         if let Some(captured) = captured {
             captured.write_back(self.successors.get_or_init(|| successors(trace)), graph_inputs, context);
         }
+        ran
     }
 
     /// Runs the variant for this call's lazy tensors if it can, and otherwise the window as it is.
@@ -111,7 +126,7 @@ impl CompiledWindow {
         guard: Option<&Guard>,
         context: &mut Tensors,
         unfused: Unfused,
-    ) -> Option<Captured> {
+    ) -> (Option<Captured>, Option<Ran>) {
         let (device, lazies, trace) = (&*executor.device, &executor.lazies, &self.member.trace.clone());
         let (mut slots, call, scalars) = call(device, trace, context);
         let tensors = Vec::from_iter(trace.inputs.iter().map(|input| &context.tensors[&input.id]));
@@ -142,6 +157,10 @@ impl CompiledWindow {
             let executable = executable_of(&mut variant.member, call, &scalars);
             variant.suits(&executable).then_some((&*variant, executable, slots, scalars))
         });
+        let is_plain = ending == Ending::WholeStep
+            && guard.is_none()
+            && captured.is_none()
+            && resumption.lazies().next().is_none();
         let (executable, offset, pending, scalars) = match planned {
             Some((variant, executable, all_slots, all_scalars)) => {
                 let pending =
@@ -158,6 +177,7 @@ impl CompiledWindow {
         drop(resumption);
         lazies.prune();
 
+        let ran = is_plain.then(|| Ran { executable: executable.clone(), scalars: scalars.clone() });
         let mut run = Run { offset, captured, ..executor.start(trace, &executable, slots, scalars) };
         let results = run.run(context, unfused);
         if let Some((variant, pending)) = pending {
@@ -166,6 +186,6 @@ impl CompiledWindow {
         let own = results.into_iter().zip(&executable.compiled.bindings.results);
         own.filter(|(_, tensor)| !trace.consumed.contains(&tensor.id))
             .for_each(|(result, tensor)| register(result, tensor, context));
-        run.captured
+        (run.captured, ran)
     }
 }

@@ -81,7 +81,7 @@ impl FusedOperation for Optimization {
 
     fn run(&mut self, context: &mut Tensors, unfused: Unfused) {
         match &mut self.window {
-            Window::Compiled(window) => self.state.run(window, Ending::Anywhere, context, unfused),
+            Window::Compiled(window) => _ = self.state.run(window, Ending::Anywhere, context, unfused),
             Window::Isolated(operations) => run_isolated(&self.state, operations, context, unfused),
             Window::Traced(traced) => run_traced(&self.state, traced, context, unfused),
         }

@@ -3,7 +3,9 @@
 use super::{streams::Streams, unclaimed::Unclaimed};
 use crate::{
     device::Device,
-    execute::{CompiledWindow, DeviceHistory, Ending, Executor, Recording, Tensors, Unfused, Unreplayable},
+    execute::{
+        CompiledWindow, DeviceHistory, Ending, Executor, Ran, Recording, Tensors, Unfused, Unreplayable,
+    },
     settings::settings,
     window::{budget::Budget, variants::Variants},
 };
@@ -73,12 +75,18 @@ impl DeviceState {
     }
 
     /// Runs `window` on the current stream.
-    pub fn run(&self, window: &mut CompiledWindow, ending: Ending, context: &mut Tensors, unfused: Unfused) {
+    pub fn run(
+        &self,
+        window: &mut CompiledWindow,
+        ending: Ending,
+        context: &mut Tensors,
+        unfused: Unfused,
+    ) -> Option<Ran> {
         self.unclaimed.lock().products.clear();
         self.budget.lock().ran(window.trace().operations.len());
         let history = &mut self.history.lock();
         self.streams
-            .with_history(|stream| window.run(&self.executor, history, stream, ending, context, unfused));
+            .with_history(|stream| window.run(&self.executor, history, stream, ending, context, unfused))
     }
 
     /// Says that the current thread records for this device.

@@ -46,8 +46,8 @@ impl Streams {
     }
 
     /// Calls `work` with the history of the current stream.
-    pub fn with_history(&self, work: impl FnOnce(&mut StreamHistory)) {
-        self.current(|stream| work(&mut stream.history));
+    pub fn with_history<T>(&self, work: impl FnOnce(&mut StreamHistory) -> T) -> T {
+        self.current(|stream| work(&mut stream.history))
     }
 
     pub fn recorded(&self) {
@@ -65,17 +65,15 @@ impl Streams {
 
     /// Whether the current stream has nothing but the block that is running.
     pub fn is_empty(&self) -> bool {
-        let mut pending = 0;
-        self.current(|stream| pending = stream.pending);
-        pending == 0
+        self.current(|stream| stream.pending == 0)
     }
 
-    fn current(&self, work: impl FnOnce(&mut Stream)) {
+    fn current<T>(&self, work: impl FnOnce(&mut Stream) -> T) -> T {
         let (id, list) = (StreamId::current(), &mut *self.list.lock());
         let place =
             list.all.iter().position(|(known, _)| *known == id).unwrap_or_else(|| self.start(list, id));
         list.all[place].1.last_active = list.started;
-        work(&mut list.all[place].1);
+        work(&mut list.all[place].1)
     }
 
     /// Returns the place of the new stream.

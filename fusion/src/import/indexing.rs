@@ -69,12 +69,17 @@ impl Importer<'_> {
             }
             Indexing::SelectAssign(op) => {
                 self.make(&op.out, [&op.tensor, &op.indices, &op.value], |builder, [x, indices, terms], _| {
-                    scatter::rows(builder, update(op.update, &op.out), &x, &indices, &terms, op.dim)
+                    let index = index::along(&indices, &terms.shape, op.dim);
+                    in_place(builder, op.update, &op.tensor, [&x, &terms, &index], op.dim).or_else(|| {
+                        scatter::rows(builder, update(op.update, &op.out), &x, &indices, &terms, op.dim)
+                    })
                 })
             }
             Indexing::Scatter(op) => {
                 self.make(&op.out, [&op.tensor, &op.indices, &op.value], |builder, [x, indices, terms], _| {
-                    scatter::each(builder, update(op.update, &op.out), &x, &indices, &terms, op.dim)
+                    in_place(builder, op.update, &op.tensor, [&x, &terms, &indices], op.dim).or_else(|| {
+                        scatter::each(builder, update(op.update, &op.out), &x, &indices, &terms, op.dim)
+                    })
                 })
             }
             Indexing::ScatterNd(op) => {
@@ -150,6 +155,18 @@ impl Importer<'_> {
         }
         Some(())
     }
+}
+
+/// A write to one place of a tensor that the program gives up, as a cache of keys gets.
+fn in_place(
+    builder: &mut Builder,
+    update: IndexingUpdateOp,
+    tensor: &TensorIr,
+    [x, piece, index]: [&View; 3],
+    axis: usize,
+) -> Option<View> {
+    (update == IndexingUpdateOp::Assign && tensor.status == TensorStatus::ReadWrite).then_some(())?;
+    slice::assign_at(builder, x, piece, index, axis)
 }
 
 /// Adding Bools is an `or`.

@@ -4,7 +4,7 @@ use super::importer::{Importer, dtype};
 use crate::operation::Update;
 use kerf_compiler::{
     ir::{Builder, Scalar, Shape, View},
-    ops::update::Arithmetic,
+    ops::{slice::cat, update::Arithmetic},
 };
 use kerf_core::{
     DType,
@@ -13,16 +13,25 @@ use kerf_core::{
 
 impl Importer<'_> {
     pub(super) fn update(&mut self, update: &Update) {
-        let (inputs, parameter) =
+        let (mut inputs, parameter) =
             (Vec::from_iter(update.inputs.iter().map(|input| self.view(input))), &update.inputs[0]);
         let (first, dtype, shape) = (self.form().1, dtype(parameter), self.sizes.shape(parameter));
+        if let Some(state) = inputs.split_off(2).pop() {
+            let inner = Vec::from_iter(1..state.shape.len());
+            inputs.extend(
+                (0..state.shape[0].fixed()).map(|part| state.clone().narrow(0, part, 1, 1).permute(&inner)),
+            );
+        }
         self.builder.dtype = DType::F32;
         let mut values = Values { builder: &mut self.builder, first, dtype, shape };
-        for (output, view) in
-            update.outputs.iter().zip(update.rule.apply(&mut values, &inputs, dtype.is_half()))
-        {
-            self.define(output, |_, _| view);
+        let mut results = update.rule.apply(&mut values, &inputs, dtype.is_half()).into_iter();
+        let weight = results.next().expect("the parameter comes first");
+        if let Some(state) = update.outputs.get(1) {
+            self.define(state, |builder, _| {
+                cat(builder, &Vec::from_iter(results.map(|part| part.stack(0, 1))), 0)
+            });
         }
+        self.define(&update.outputs[0], |_, _| weight);
     }
 }
 

@@ -109,11 +109,11 @@ impl Reduce {
     }
 }
 
-/// One parameter's update by one of `burn-kerf`'s optimizers, which records it as a custom operation. [`Rule::apply`] lists
-/// its tensors.
+/// One parameter's update by one of `burn-kerf`'s optimizers, which records it as a custom operation.
 #[derive(Clone, Debug)]
 pub struct Update {
     pub rule: Rule,
+    /// The parameter, its gradient, and any state. The parts of that lie along a first axis, as [`Rule::apply`] lists them.
     pub inputs: Vec<TensorIr>,
     pub outputs: Vec<TensorIr>,
     pub scalars: Vec<ScalarIr>,

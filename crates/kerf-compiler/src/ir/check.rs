@@ -82,7 +82,9 @@ impl Graph {
             (&Op::Cat { axis }, pieces) => {
                 pieces.iter().map(|piece| piece.shape[axis]).sum::<Size>() == shape[axis]
             }
-            (Op::Assign(spans), [base, _]) => *base == self.whole(base.value) && spans.len() == shape.len(),
+            (Op::Assign(spans), [base, _] | [base, _, _]) => {
+                *base == self.whole(base.value) && spans.len() == shape.len()
+            }
             (Op::Join { .. }, parts) => {
                 parts.iter().all(|part| matches!(self[part].op, Op::Part { .. } | Op::Take { .. }))
             }

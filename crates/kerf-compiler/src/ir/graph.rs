@@ -7,7 +7,7 @@ use super::{
     view::{ValueId, View},
 };
 use index_vec::{IndexVec, index_vec};
-use kerf_core::DType;
+use kerf_core::{DType, expr::Node};
 use kerf_size::Size;
 use smallvec::SmallVec;
 use std::{collections::BTreeMap, ops::Index, sync::Arc};
@@ -153,6 +153,19 @@ impl Graph {
     pub fn results(&self, of: ValueId) -> impl Iterator<Item = ValueId> {
         let later = (of.index() + 1..self.values.len()).map(ValueId::new);
         later.take_while(|&value| matches!(self[value].op, Op::Result { .. }))
+    }
+
+    /// If `choice` is between a piece and a load of a `Take`, that load. The two must be computed where the piece is stored.
+    pub fn old_piece(&self, choice: ValueId) -> Option<ValueId> {
+        let (Op::Apply(Node::Select(..)), [_, _, old]) = (&self[choice].op, &self[choice].operands[..])
+        else {
+            return None;
+        };
+        self.is_load_of_taken(old.value).then_some(old.value)
+    }
+
+    pub fn is_load_of_taken(&self, id: ValueId) -> bool {
+        matches!(self[id].op, Op::Load { .. }) && matches!(self[&self[id].operands[0]].op, Op::Take { .. })
     }
 
     /// Which values an output or an effect depends on. Inputs stay, and so do all results of work that stays.

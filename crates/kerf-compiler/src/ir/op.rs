@@ -63,13 +63,15 @@ pub enum Op {
     Cat {
         axis: usize,
     },
-    /// Of all of a stored value, and a piece that replaces a span of each axis. The layout pass makes it a `Join`.
+    /// Of all of a stored value, and a piece that replaces a span of each axis. The layout pass makes it a `Join`. A third
+    /// operand is one integer: where the piece lies along the only axis that it does not fill, which is one element long.
     Assign(Arc<[Span]>),
     /// The buffer of this many bytes that its operands have written: any `Take`, and then each `Part`.
     Join {
         bytes: Size,
     },
-    /// A copy of its operand, whose layout is a place in the buffer of a `Join`.
+    /// A copy of its operand, whose layout is a place in the buffer of a `Join`. If that operand [chooses](super::Graph::old_piece)
+    /// between a piece and a load of the buffer, the place moves as that load's does.
     Part {
         bytes: Size,
     },

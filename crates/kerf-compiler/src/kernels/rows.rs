@@ -46,6 +46,8 @@ struct Store {
     extent: kerf_nn::Target,
     tensor: Tensor,
     is_part: bool,
+    /// The load whose place it has, if that moves.
+    load: Option<usize>,
 }
 
 pub fn accepts(expression: &Expression, target: &Target) -> Result<(), Refusal> {
@@ -137,7 +139,16 @@ pub fn lower(expression: &Expression) -> Rows {
         Line::Reduce(reduction, operand) => Step::Reduce(reduction, operand),
         Line::Accumulator => unreachable!("only a product has an accumulator"),
     };
+    let load_of = |part: &Term| {
+        let choice =
+            graph[part.value].operands.first().filter(|_| matches!(graph[part.value].op, Op::Part { .. }))?;
+        let taken = graph[graph.old_piece(choice.value)?].operands[0].value;
+        let is_its = |line: &Line| matches!(line, Line::Load(_, operands) if matches!(lines[operands[0]], Line::Source(source, ..) if source.value == taken));
+        // With no such line, the problem is refused.
+        Some(lines.iter().position(is_its).unwrap_or(usize::MAX))
+    };
     let stores = stores.iter().map(|store| Store {
+        load: load_of(store.term),
         step: store.line,
         extent: match store.total {
             Some(reduction) => kerf_nn::Target::Columns(reduction),
@@ -189,9 +200,21 @@ impl Rows {
                 Step::Reduce(reduction, operand) => problem.reduce(reduction, numbers[operand]),
             });
         }
-        for Store { step, extent, tensor, is_part } in &self.stores {
-            let output = tensor.at(sizes);
-            problem.store(numbers[*step], *extent, if *is_part { output.without_padding() } else { output });
+        for Store { step, extent, tensor, is_part, load } in &self.stores {
+            let output = if *is_part { tensor.at(sizes).without_padding() } else { tensor.at(sizes) };
+            match load.map(|load| self.steps.get(load)) {
+                None => problem.store(numbers[*step], *extent, output),
+                Some(Some(Step::Load { operands, .. })) if *extent == kerf_nn::Target::Elements => {
+                    let Step::Source(_, axes) = &self.steps[operands[0]] else {
+                        unreachable!("a load starts with its source")
+                    };
+                    let axes = axes.iter().map(|axis| axis.map(|size| sizes.of(size)));
+                    problem.store_at(numbers[*step], &[numbers[operands[1]]], output.with_indexed(axes));
+                }
+                Some(_) => {
+                    return Err(Refusal::Unsuited("a piece is stored by the kernel that finds its place"));
+                }
+            }
         }
         for &[input, output] in &self.overwrites {
             if !problem.can_overwrite(input, output) {

@@ -27,25 +27,14 @@ pub fn cat(builder: &mut Builder, pieces: &[View], axis: usize) -> View {
 
 /// `base`, with `piece` in the place of `spans`. `is_last_use` says that the caller gives `base` up.
 pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], is_last_use: bool) -> View {
-    let (partial, value) = (partial_axes(&base.shape, &piece.shape), &builder.graph[base]);
-    let is_writable = match &value.op {
-        Op::Input(Input { layout: Some(layout), owner: None, .. }) => {
-            layout.is_nested(&value.shape) && layout.reach(&value.shape) == elements(&value.shape)
-        }
-        op => matches!(op, Op::Assign(_)),
-    };
+    let partial = partial_axes(&base.shape, &piece.shape);
     // A kernel cannot walk a part whose last step reaches past the end of its axis.
     let has_whole_steps = partial
         .iter()
         .all(|&axis| piece.shape[axis] == 1 || piece.shape[axis] * spans[axis].step <= base.shape[axis]);
     match partial[..] {
         [] => piece.clone(),
-        _ if is_last_use
-            && is_writable
-            && has_whole_steps
-            && value.dtype == builder.dtype
-            && *base == builder.graph.whole(base.value) =>
-        {
+        _ if is_last_use && has_whole_steps && is_writable(builder, base) => {
             builder.add(Op::Assign(spans.into()), [base.clone(), piece.clone()], &base.shape)
         }
         [axis] if spans[axis].step == 1 => {
@@ -57,6 +46,35 @@ pub fn assign(builder: &mut Builder, base: &View, piece: &View, spans: &[Span], 
         }
         _ => embed(builder, base, piece, spans),
     }
+}
+
+/// `base`, which the caller gives up, with `piece` at the place along `axis` that `index` names. It is `None` unless that
+/// is one place, and the rest of `base` can stay where it is. The index has the piece's shape.
+pub fn assign_at(
+    builder: &mut Builder,
+    base: &View,
+    piece: &View,
+    index: &View,
+    axis: usize,
+) -> Option<View> {
+    let is_one_place = partial_axes(&base.shape, &piece.shape)[..] == [axis] && piece.shape[axis] == 1;
+    let is_uniform = index.shape == piece.shape && (0..index.shape.len()).all(|axis| !index.varies(axis));
+    (is_one_place && is_uniform && is_writable(builder, base)).then(|| {
+        let spans = vec![Span { start: Size::ZERO, step: 1 }; base.shape.len()];
+        builder.add(Op::Assign(spans.into()), [base.clone(), piece.clone(), index.clone()], &base.shape)
+    })
+}
+
+/// Whether `base` is all of a buffer that a program may change.
+fn is_writable(builder: &Builder, base: &View) -> bool {
+    let value = &builder.graph[base];
+    let is_own = match &value.op {
+        Op::Input(Input { layout: Some(layout), owner: None, .. }) => {
+            layout.is_nested(&value.shape) && layout.reach(&value.shape) == elements(&value.shape)
+        }
+        op => matches!(op, Op::Assign(_)),
+    };
+    is_own && value.dtype == builder.dtype && *base == builder.graph.whole(base.value)
 }
 
 /// `x` with `before` elements ahead of it along each axis, in a tensor of `shape`.

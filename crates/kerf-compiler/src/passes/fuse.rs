@@ -207,8 +207,13 @@ impl Placer<'_> {
                 Err(_) => unreachable!("a value fits its own space"),
             }
         };
-        let operands = self.graph[id].operands.iter().map(|operand| operand.value);
+        let operands = match &self.graph[id].operands[..] {
+            [choice] if self.graph.old_piece(choice.value).is_some() => &self.graph[choice].operands[..2],
+            own => own,
+        };
         let inlined = operands
+            .iter()
+            .map(|operand| operand.value)
             .filter(|&value| self.inlining.is_inlined[value] && !self.graph[value].is_virtual())
             .min();
         if let Some(inlined) = inlined.filter(|_| self.accepts(&region, None).is_err()) {

@@ -69,7 +69,10 @@ pub fn choose(graph: &Graph) -> Inlining {
         let is_free = matches!(value.op, Op::Apply(_) | Op::Copy | Op::Load { .. })
             && !is_required[id]
             && !value.is_pinned;
-        is_inlined.push(value.is_virtual() || (is_free && inlines(graph, value, &needs, is_read_once[id])));
+        let is_placed = graph.is_load_of_taken(id) || graph.old_piece(id).is_some();
+        is_inlined.push(
+            value.is_virtual() || is_placed || (is_free && inlines(graph, value, &needs, is_read_once[id])),
+        );
         all_needs.push(needs);
     }
     let leaves = all_needs.into_iter().map(|needs| needs.leaves.into_keys().collect()).collect();

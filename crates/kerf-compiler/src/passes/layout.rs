@@ -254,10 +254,18 @@ fn assign(rewriter: &mut Rewriter, value: &Value, spans: &[Span]) -> View {
     let bytes = builder.graph[base].bytes(value.dtype);
     let taken = laid_out(builder, Op::Take { bytes }, [base.clone()], &value.shape, base.map.clone());
     // CubeCL takes a write for the repair of a buffer that has failed, unless the kernel reads the buffer too.
-    let (old, always) =
+    let (place, always) =
         (taken.clone().within(spans, &piece.shape), builder.scalar(Scalar::Known(1.0), &piece.shape));
+    let old = operands.get(2).map_or(place.clone(), |index| {
+        let axis = (0..piece.shape.len())
+            .find(|&axis| piece.shape[axis] != value.shape[axis])
+            .expect("it is a piece");
+        let mut source = place.clone().stack(piece.shape.len(), value.shape[axis]);
+        source.map.strides[piece.shape.len()] = taken.map.strides[axis];
+        builder.add(Op::Load { fill: 0 }, [source, index.clone()], &piece.shape)
+    });
     let new = builder.select(&always, piece, &old);
-    let part = laid_out(builder, Op::Part { bytes }, [new], &piece.shape, old.map);
+    let part = laid_out(builder, Op::Part { bytes }, [new], &piece.shape, place.map);
     laid_out(builder, Op::Join { bytes }, [taken, part], &value.shape, base.map.clone())
 }
 

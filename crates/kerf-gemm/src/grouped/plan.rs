@@ -2,7 +2,7 @@
 
 use super::{
     GroupedGemm,
-    shares::{PAIR, divide},
+    shares::{PAIR, divide, divide_quickly},
 };
 use crate::{
     error::Error,
@@ -83,13 +83,18 @@ impl GroupedGemm {
             device,
             |gemm| gemm.plan_near(device, shortlists),
             |products| {
-                known.and_then(|forms| divide(products, device, Forms::Only(&forms), |_| true)).or_else(
-                    || {
+                known
+                    .and_then(|forms| match forms[0].tile() {
+                        Some(tile) => divide_quickly(products, device, Forms::Only(&forms), tile),
+                        None => divide(products, device, Forms::Only(&forms), |_| true),
+                    })
+                    .or_else(|| {
                         let plans = divide(products, device, Forms::All, |_| true)?;
-                        found = Some(plans.iter().map(Plan::form).collect());
+                        let mut forms = Vec::from_iter(plans.iter().map(Plan::form));
+                        forms.dedup();
+                        found = Some(forms);
                         Some(plans)
-                    },
-                )
+                    })
             },
         )?;
         if let Some(forms) = found {

@@ -14,6 +14,7 @@ use kerf_core::{
     launch::Kernel,
 };
 use kerf_layout::AlignedArray;
+use std::sync::Arc;
 
 /// The problems of one launch. A kernel cannot choose a buffer at run time, so each has its own copy of the code.
 #[derive(CubeType, CubeLaunch)]
@@ -182,7 +183,18 @@ impl Arguments {
                 let tensor = &self.outputs[output];
                 let target = comptime![self.code.targets[output]];
                 let define!(A) = comptime![self.code.types[self.code.graph.outputs[output]].element()];
-                if comptime![target == Target::Elements] {
+                if comptime![!self.code.places[output].is_empty()] {
+                    let graph = comptime![Arc::new(self.code.graph.computing(&self.code.places[output]))];
+                    let (distance, is_inside) =
+                        tensor.locate(&self.evaluate::<N>(chunk, round, reduced, graph), 0usize);
+                    if row.inside && access.inside && is_inside {
+                        tensor.write::<A, N>(
+                            tensor.row_start(row) + distance,
+                            access,
+                            vector::<A, N>(&results[output]),
+                        );
+                    }
+                } else if comptime![target == Target::Elements] {
                     if row.inside && access.inside {
                         tensor.write::<A, N>(tensor.row_start(row), access, vector::<A, N>(&results[output]));
                     }

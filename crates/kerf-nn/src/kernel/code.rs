@@ -28,6 +28,8 @@ pub struct Code {
     pub is_cached: Vec<bool>,
     pub reductions: Vec<(Reduction, usize)>,
     pub targets: Vec<Target>,
+    /// For each output, the nodes that index its further axes.
+    pub places: Vec<Vec<usize>>,
     pub threads: Threads,
 }
 
@@ -102,10 +104,14 @@ impl Code {
             loads: problem.loads.iter().map(load).collect(),
             reductions: problem.reductions.clone(),
             targets: problem.outputs.iter().map(|&(target, _)| target).collect(),
+            places: problem.places.clone(),
             threads,
         };
-        let Self { graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, .. } = &code;
-        let fields = (graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, threads);
+        let Self {
+            graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, places, ..
+        } = &code;
+        let fields =
+            (graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, places, threads);
         Self { hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(fields), ..code }
     }
 

@@ -119,7 +119,7 @@ impl Strided {
         values
     }
 
-    fn locate(&self, indices: &Sequence<Sequence<Number>>, #[comptime] element: usize) -> (usize, bool) {
+    pub fn locate(&self, indices: &Sequence<Sequence<Number>>, #[comptime] element: usize) -> (usize, bool) {
         let mut distance = 0usize;
         let mut is_inside = true;
         #[unroll]

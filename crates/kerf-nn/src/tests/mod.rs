@@ -66,7 +66,7 @@ fn check(problem: &Problem, inputs: &[Vec<u8>], scalars: &[f32]) -> Vec<Vec<u8>>
             if let Err(error) = reference.check(output, at, found) {
                 panic!("{error}, in {problem:?} as {:?}", plan.0[0].mapping);
             }
-            let start = reference.index(output, at) * size;
+            let Some(start) = reference.index(output, at).map(|index| index * size) else { continue };
             let padded = (start + size).next_multiple_of(WIDEST_ACCESS).min(rest.len());
             rest[start..padded].fill(UNWRITTEN);
         }

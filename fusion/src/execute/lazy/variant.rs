@@ -99,7 +99,7 @@ impl Variant {
         resumption.extend(&self.prefix, &mut call, &mut scalars);
         let slot = |&place: &usize| {
             let (slot, tensor) = match place.checked_sub(slots.len()).map(|extra| &resumption.extras[extra]) {
-                Some(Anchor { handle, tensor }) => (slot_of(device, handle), tensor),
+                Some(Anchor { handle, tensor }) => (slot_of(device, handle.clone()), tensor),
                 None => (slots[place].clone(), tensors[place]),
             };
             describe(&mut call, &slot, tensor);

@@ -113,7 +113,14 @@ fn make_map(mapping: &Mapping) {
         let key = grain % map.grains.column() * GRAIN;
 
         // Neighbouring threads take neighbouring keys, so the words by keys come first.
-        let (word, found) = mapping.survey(batch, query + half, key + line);
+        let (mut word, mut found) = mapping.survey(batch, query + half, key + line, 1usize);
+        if mapping.extent.row() == 1 {
+            word *= 0xFFFF_FFFFu32;
+        } else {
+            let (all, of_all) = mapping.survey(batch, query + half, key + line, WORD);
+            word = all;
+            found = of_all;
+        }
         words[thread] = word;
         flags[thread] = found;
         sync_cube();
@@ -141,11 +148,17 @@ fn make_map(mapping: &Mapping) {
 
 #[cube]
 impl Mapping {
-    /// The bits and the flags of one key for a word of queries. Past an edge, the last score repeats.
-    fn survey(&self, batch: Coord<3>, first_query: usize, key: usize) -> (u32, u32) {
+    /// The bits and the flags of one key for `count` queries. Past an edge, the last score repeats.
+    fn survey(
+        &self,
+        batch: Coord<3>,
+        first_query: usize,
+        key: usize,
+        #[comptime] count: usize,
+    ) -> (u32, u32) {
         let mut word = 0u32;
         let mut flags = 0u32;
-        for bit in 0..WORD {
+        for bit in 0..count {
             let at = MatrixCoord::new(
                 min(first_query + bit, self.extent.row() - 1),
                 min(key, self.extent.column() - 1),

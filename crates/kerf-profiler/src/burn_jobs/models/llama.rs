@@ -1,7 +1,7 @@
 //! Llama: RMS norm, rotary positions, grouped queries and SwiGLU, with a cache for decoding.
 
 use super::{
-    data::ids,
+    data::{ids, read},
     gpt::{projection, table},
     spec::Transformer,
     training::Step,
@@ -163,7 +163,7 @@ pub fn decode(sizes: Transformer, vocabulary: usize, is_fixed: bool, device: &De
             }
         };
         // The host reads every token, as it must to print it or to stop.
-        std::hint::black_box(tokens.to_data());
+        read(&tokens);
         logits
     })
 }

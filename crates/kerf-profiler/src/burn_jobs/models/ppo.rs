@@ -2,7 +2,7 @@
 //! update by proximal policy optimization.
 
 use super::{
-    data::{ids, normal},
+    data::{ids, normal, read},
     training::{Step, backward, training},
 };
 use burn::{
@@ -39,7 +39,7 @@ pub fn step(
     let act = move |model: &Jit<[[Linear; 3]; 2]>| {
         let sample =
             |[actor, _]: &[[Linear; 3]; 2], present| softmax(mlp(&actor.valid(), present), 1).categorical(1);
-        std::hint::black_box(model.call(present.clone().inner(), sample).into_data());
+        read(&model.call(present.clone().inner(), sample));
         (seen.clone(), taken.clone(), before.clone(), advantages.clone(), returns.clone())
     };
     training(

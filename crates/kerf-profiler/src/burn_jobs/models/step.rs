@@ -2,7 +2,7 @@
 
 use super::{
     convnext::ConvNext,
-    data::{ids, normal, padding_mask},
+    data::{ids, normal, padding_mask, read},
     gnn,
     gpt::{Gpt, encoder},
     llama::{self, Llama, Past},
@@ -183,7 +183,9 @@ fn language_model(
     device: &Device,
 ) -> Step {
     fn read_if(reads: bool, loss: Tensor<1>) -> Tensor<1> {
-        std::hint::black_box(reads.then(|| loss.to_data()));
+        if reads {
+            read(&loss);
+        }
         loss
     }
     let [tokens, targets] = [0, 1].map(|salt| ids(sizes.batch * sizes.tokens, vocabulary, salt, device));

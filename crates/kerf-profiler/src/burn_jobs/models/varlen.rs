@@ -1,7 +1,7 @@
 //! Fine-tuning BERT as a classifier, on padded batches whose length changes. The host reads the loss on each step.
 
 use super::{
-    data::{ids, padding_mask},
+    data::{ids, padding_mask, read},
     gpt::{encoder, table},
     spec::Transformer,
     training::{Step, backward, cross_entropy, training},
@@ -77,7 +77,7 @@ pub fn step(sizes: Transformer, lengths: &[usize], optimizer: ModuleOptimizer, d
         });
     Box::new(move || {
         let loss = train();
-        std::hint::black_box(loss.to_data());
+        read(&loss);
         loss
     })
 }

@@ -1,7 +1,7 @@
 //! Whisper: an encoder of sound, and then greedy tokens from a decoder whose cache grows by `cat`.
 
 use super::{
-    data::{ids, normal},
+    data::{ids, normal, read},
     gpt::{SMALL, table},
     spec::Transformer,
     training::Step,
@@ -162,7 +162,7 @@ fn transcribe(model: &Jit<Whisper>, sound: Tensor<3>, token: Tensor<2, Int>) -> 
     let next = |(text, _), _| {
         let (text, logits) = model.call((text, sounds.clone()), Whisper::decode);
         // The host reads every token, as it must to stop at the last.
-        std::hint::black_box(text.token.to_data());
+        read(&text.token);
         (text, Some(logits))
     };
     (0..NEW_TOKENS).fold((first, None), next).1.expect("there is a token")
