@@ -12,11 +12,14 @@
 //! t = sum(g * c, 0) [1, n]  in backward, a total down the columns of another kernel
 //! ```
 
-use super::inline::{self, Inlining};
+use super::{
+    inline::{self, Inlining},
+    loops::SMALL,
+};
 use crate::{
     ir::{
         Effect, Graph, Op, Product, ValueId,
-        strides::{Map, elements},
+        strides::{Map, elements, hinted_elements},
     },
     kernels::{
         Refusal, convolution, epilogue,
@@ -76,8 +79,9 @@ struct Placer<'a> {
 
 pub fn run(graph: &Graph, target: &Target) -> Partition {
     let (inlining, count) = (inline::choose(graph), graph.values.len());
-    let materialized: Vec<_> =
+    let mut materialized: Vec<_> =
         graph.values.indices().filter(|&id| inlining.is_needed[id] && !inlining.is_inlined[id]).collect();
+    materialized.sort_by_key(|&id| (maker_of_small_part(graph, &inlining, id).unwrap_or(id), id));
     let mut users = index_vec![Vec::new(); count];
     for &id in &materialized {
         inlining.leaves[id].iter().for_each(|&leaf| users[leaf].push(id));
@@ -91,6 +95,14 @@ pub fn run(graph: &Graph, target: &Target) -> Partition {
     placed.sort_by_key(|placed| placed.turn);
     let pieces = placed.into_iter().map(|placed| placed.piece).collect();
     Partition { pieces, is_read, is_required: inlining.is_required, refusals }
+}
+
+/// A loop's `cat` comes long after its first pieces. A small part is placed right after the last value that it reads,
+/// while that value's kernel is still recent.
+fn maker_of_small_part(graph: &Graph, inlining: &Inlining, id: ValueId) -> Option<ValueId> {
+    let is_small_part = matches!(graph[id].op, Op::Part { .. }) && hinted_elements(&graph[id].shape) <= SMALL;
+    let is_made = |last: &ValueId| graph[*last].is_fusible() || matches!(graph[*last].op, Op::Product { .. });
+    inlining.leaves[id].iter().copied().max().filter(|last| is_small_part && is_made(last))
 }
 
 fn storage(is_required: bool, is_read: bool) -> Storage {

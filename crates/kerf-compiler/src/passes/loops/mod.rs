@@ -11,6 +11,8 @@ mod hoist;
 mod stack;
 mod sums;
 
+pub(super) use stack::SMALL;
+
 use crate::{ir::Graph, target::Target};
 
 pub fn run(graph: &Graph, target: &Target) -> Graph {

@@ -16,7 +16,8 @@ use std::{
 
 /// The terms of a tree of additions.
 struct Sum {
-    /// Products or reductions with operands of the same shapes. The latest comes first, since backward goes back in time.
+    /// Products or reductions with operands of the same shapes. That of the latest operand comes first,
+    /// since backward goes back in time.
     groups: Vec<Vec<View>>,
     others: Vec<View>,
 }
@@ -26,7 +27,7 @@ pub fn run(graph: &Graph) -> Option<Graph> {
     let needed = graph.needed();
     let mut sums = find(graph, &needed);
     let side = |terms: &[View], side: usize| {
-        Vec::from_iter(terms.iter().map(|term| graph[term].operands[side].clone()))
+        Vec::from_iter(terms.iter().map(|term| unfilled(graph, &graph[term].operands[side])))
     };
     let products =
         || sums.values().flat_map(|sum| &sum.groups).filter(|terms| is_stackable_product(&graph[&terms[0]]));
@@ -80,6 +81,19 @@ pub fn run(graph: &Graph) -> Option<Graph> {
     }))
 }
 
+/// The number itself in the place of a tensor that is filled with it. Each product has its own fill of a first state, and
+/// their stacks are one all the same.
+fn unfilled(graph: &Graph, view: &View) -> View {
+    match (&graph[view].op, &graph[view].operands[..]) {
+        (Op::Copy, [number])
+            if graph[number].shape.is_empty() && graph[number].dtype == graph[view].dtype =>
+        {
+            graph.whole(number.value).expand(&view.shape)
+        }
+        _ => view.clone(),
+    }
+}
+
 /// The sums that have a group, by their last addition.
 fn find(graph: &Graph, needed: &IndexVec<ValueId, bool>) -> IndexMap<ValueId, Sum> {
     let values = || graph.values.iter_enumerated().filter(|(id, _)| needed[*id]);
@@ -94,7 +108,9 @@ fn find(graph: &Graph, needed: &IndexVec<ValueId, bool>) -> IndexMap<ValueId, Su
         }
         let is_only_a_term = |view: &View| {
             let value = &graph[view];
-            readers[view.value] == 1 && !value.is_kept && !value.is_pinned && value.dtype == last.dtype
+            // Two biases may share the sums of one gradient.
+            let is_free = readers[view.value] == 1 || matches!(value.op, Op::Reduce(_));
+            is_free && !value.is_kept && !value.is_pinned && value.dtype == last.dtype
         };
         let is_whole =
             |view: &View| view.map == Map::dense(&view.shape) && graph[view].elements() == last.elements();
@@ -116,7 +132,8 @@ fn find(graph: &Graph, needed: &IndexVec<ValueId, bool>) -> IndexMap<ValueId, Su
         }
         let mut groups = Vec::from_iter(alike.into_values());
         others.extend(groups.extract_if(.., |terms| terms.len() < 2).flatten());
-        groups.iter_mut().for_each(|terms| terms.sort_by_key(|term| Reverse(term.value)));
+        let latest = |term: &View| Reverse(graph[term].operands.iter().map(|operand| operand.value).max());
+        groups.iter_mut().for_each(|terms| terms.sort_by_key(latest));
         sums.extend((!groups.is_empty()).then_some((id, Sum { groups, others })));
     }
     sums
