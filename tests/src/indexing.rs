@@ -75,6 +75,12 @@ fn an_index_out_of_range_reads_zero_and_writes_nothing() {
         run.keep(table.clone().select(0, rows.clone()));
         run.keep(table.clone().select_assign(0, rows.clone(), Tensor::ones([5, 2], &run.device), Add));
         run.keep((table.clone() + 1.0).gather(1, rows.clone().narrow(0, 0, 2).unsqueeze_dim(1)));
+        for row in 0..5 {
+            let (own, row) =
+                (Tensor::<2>::from_data([[1.0], [3.0]], &run.device), rows.clone().narrow(0, row, 1));
+            run.start();
+            run.keep(own.select_assign(0, row, Tensor::zeros([1, 1], &run.device), Assign));
+        }
         run.keep(table.scatter(
             1,
             rows.unsqueeze::<2>().repeat_dim(0, 2) * 1,
@@ -82,7 +88,8 @@ fn an_index_out_of_range_reads_zero_and_writes_nothing() {
             Add,
         ));
     });
-    let found = Vec::from_iter(results.into_iter().map(|(_, values)| values));
+    let mut found = Vec::from_iter(results.into_iter().map(|(_, values)| values));
+    assert_eq!(Vec::from_iter(found.drain(3..8)), [[1., 0.], [1., 3.], [1., 3.], [1., 3.], [1., 3.]]);
     assert_eq!(
         found,
         [&[3., 4., 0., 0., 0., 0., 0., 0., 0., 0.][..], &[1., 2., 4., 5.], &[3., 0.], &[1., 3., 3., 5.]]

@@ -337,7 +337,9 @@ fn an_unknown_pass_is_refused_with_the_list() {
 #[test]
 fn each_switch_has_its_own_key() {
     let config = Config::default().with_attention(false).with_progress(false).with_print_programs(true);
-    let keys = r#"{"attention":false,"progress":false,"print_programs":true}"#;
+    let config = config.with_direct_launches(false).with_jit(false);
+    let keys =
+        r#"{"direct_launches":false,"jit":false,"attention":false,"progress":false,"print_programs":true}"#;
     assert_eq!(serde_json::from_str::<Config>(keys).unwrap(), config);
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The cut points depend only on the operations so far, so windows repeat from step to step. A window can end just before:
 //!
-//! - a matmul, unless an earlier one's result still *waits* for its epilogue;
+//! - a matmul, unless an earlier one's result still *waits* for its epilogue, or the first had one row and few have followed;
 //! - whatever follows an optimizer's last update, or the first update after a backward pass, or a group of updates;
 //! - an upload, if it holds several already.
 //!
@@ -27,7 +27,7 @@ pub mod budget;
 pub mod variants;
 mod weights;
 
-use crate::operation::{ElementWise, Meaning, is_integer, meaning, updated};
+use crate::operation::{ElementWise, Meaning, ONE, is_integer, meaning, updated};
 use burn_ir::{BaseOperationIr, MatmulOpIr, OperationIr, TensorId, TensorStatus};
 use burn_std::Distribution;
 use std::collections::HashSet;
@@ -35,6 +35,8 @@ use weights::Weights;
 
 /// A window can end at the next good place once it has this many matmuls, updates or uploads.
 const MATMULS: usize = 8;
+/// The same for matmuls and uploads if the first matmul has one row, as in generation. Such a kernel takes less time than a window costs the host.
+const ONE_ROW_MATMULS: usize = 28;
 const UPDATES: usize = 64;
 const UPLOADS: usize = 4;
 /// The operations for which a result waits for a reader. An activation's derivative comes some twenty after the input
@@ -51,6 +53,8 @@ pub struct Window {
     /// The window's tensors that the program still holds.
     alive: HashSet<TensorId>,
     matmuls: usize,
+    /// Whether the first has one row.
+    has_one_row: bool,
     updates: usize,
     uploads: usize,
     /// Results of matmuls that no operation has ended the epilogue of, and when each was made.
@@ -191,6 +195,7 @@ impl Window {
         let completes_pair = self.unpaired.into_iter().flatten().any(|id| operands.contains(&id));
         self.unpaired = (!completes_pair).then_some(operands);
         self.matmuls += 1;
+        self.has_one_row |= self.matmuls == 1 && matmul.lhs.shape[matmul.lhs.shape.len() - 2] == ONE;
         // A call that starts after another's drops gets the same windows as the first, and so the same bits.
         let before = self.len_before_views(self.operations.len());
         let is_new_call = matches!(self.operations[..before].last(), Some(OperationIr::Drop(_))) && {
@@ -199,6 +204,7 @@ impl Window {
         };
         match (self.matmuls, completes_pair) {
             (1, _) => Place::Inside,
+            (..=ONE_ROW_MATMULS, false) if self.has_one_row && !is_new_call => Place::Passable,
             _ if self.waiting.is_empty() => Place::End,
             (_, true) => Place::Inside,
             (matmuls, _) if matmuls > MATMULS || is_new_call => Place::End,
@@ -228,7 +234,7 @@ impl Window {
         match meaning {
             Meaning::Upload => {
                 self.uploads += 1;
-                self.uploads > UPLOADS || self.updates > 0
+                self.uploads > if self.has_one_row { ONE_ROW_MATMULS } else { UPLOADS } || self.updates > 0
             }
             Meaning::Drop => {
                 is_after_backward && matches!(self.operations.last(), Some(OperationIr::Drop(_)))
@@ -273,6 +279,7 @@ impl Window {
 mod tests {
     use super::{Place::*, *};
     use crate::fixture::{Stream, last};
+    use burn_ir::TensorIr;
 
     fn places(stream: &Stream) -> (Vec<Place>, Window) {
         let mut window = Window::default();
@@ -294,6 +301,18 @@ mod tests {
         stream.matmul(&last(s), &last(t));
         let (places, window) = places(&stream);
         assert_eq!((places, window.len_when_cut()), (vec![Inside, Inside, Inside, End], 2));
+    }
+
+    #[test]
+    fn layers_of_one_row_share_a_window() {
+        let mut stream = Stream::default();
+        let ([w], mut x) = (stream.inputs(), stream.input([ONE, 4]));
+        for _ in 0..2 * ONE_ROW_MATMULS {
+            let [other] = stream.inputs();
+            let p = stream.matmul(&last(x), &other);
+            x = TensorIr { shape: [ONE, 4].into(), ..stream.add(&last(p), &w) };
+        }
+        assert_eq!(first_end(&stream), Some(2 * ONE_ROW_MATMULS));
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! Training and serving with replays, against the plain loop.
 
 use super::{expected, numbers, replays};
-use crate::harness::{device, dtypes, take_turn};
+use crate::{
+    harness::{device, dtypes, has_cuda, take_turn},
+    process,
+};
 use burn::{
     grad_clipping::GradientClippingConfig,
     module::{ModuleMapper, Param},
@@ -100,8 +103,38 @@ fn a_transformer_with_dropout_has_the_plain_loops_bits() {
     }
 }
 
+/// A run has enough calls that its batches of launches become graphs.
 #[test]
-fn so_has_an_lstm() {
+fn neither_replays_nor_direct_launches_change_a_bit() {
+    process::inside(|| {
+        let config = TransformerEncoderConfig::new(64, 128, 2, 2).with_dropout(0.25);
+        let (device, dtype) = (device().autodiff(), *dtypes().last().unwrap());
+        let (losses, _) = train((&device, dtype), &|device| config.init(device), [2, 24, 64], |model, x| {
+            model.call(x, |model, x| {
+                backward(model, model.forward(TransformerEncoderInput::new(x)).square().mean())
+            })
+        });
+        let report = burn_kerf::report();
+        assert!(report.notes.iter().all(|note| !note.contains("go through CubeCL")), "{report}");
+        println!("\nreplays {} losses {losses:?}", report.replays);
+    });
+    let run = |environment: &[_]| {
+        let printed = process::passes(environment, || ());
+        let line = printed.lines().find_map(|line| line.strip_prefix("replays ")).unwrap();
+        line.split_once(' ')
+            .map(|(replays, losses)| (replays.parse::<u64>().unwrap(), losses.to_owned()))
+            .unwrap()
+    };
+    let (replays, losses) = run(&[]);
+    assert_eq!(replays, expected(2 * steps()));
+    assert_eq!(run(&[("KERF_JIT", "off")]), (0, losses.clone()));
+    if has_cuda() {
+        assert_eq!(run(&[("KERF_DIRECT_LAUNCHES", "off")]), (replays, losses));
+    }
+}
+
+#[test]
+fn a_short_lstm_has_the_plain_loops_bits() {
     let _turn = take_turn();
     let new = |device: &Device| LstmConfig::new(8, 8, true).init(device);
     assert_same_losses((&device().autodiff(), DType::F32), new, [2, 3, 8], |model, x| {

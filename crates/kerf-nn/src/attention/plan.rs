@@ -19,8 +19,10 @@ use kerf_core::{
 };
 use kerf_layout::{Coord, MatrixCoord};
 
-/// Blocks share a row's keys only if each then has this many.
+/// Blocks share a row's keys only if there are twice this many. Each then has this many, unless its rows are few.
 const MIN_SPLIT_KEYS: usize = 256;
+/// With few rows, a tile of keys takes about as long as merging this many blocks' results.
+const MERGES_PER_TILE: usize = 8;
 /// The warps that a multiprocessor should have before keys are left whole.
 const BUSY_WARPS: usize = 4;
 
@@ -194,8 +196,12 @@ impl PassPlan {
         };
         let items = batch * heads / summed_heads * tiles.row();
         let busy = device.multiprocessors * BUSY_WARPS.div_ceil(code.warps);
-        let splits =
-            if code.pass == Pass::Forward { (busy / items).min(keys / MIN_SPLIT_KEYS).max(1) } else { 1 };
+        let most = match keys / MIN_SPLIT_KEYS {
+            long @ 2.. if tiling::are_few(queries) => long.max((tiles.column() * MERGES_PER_TILE).isqrt()),
+            most => most,
+        };
+        let splits = if code.pass == Pass::Forward { (busy / items).min(most).max(1) } else { 1 };
+        let splits = tiles.column().div_ceil(tiles.column().div_ceil(splits));
         let rounds = match attention.bias_gradient.as_ref().filter(|_| code.sums_bias) {
             Some(gradient) => RoundPlan::all([batch, heads, queries], gradient.shape(), code.rows()),
             None => vec![RoundPlan { first: [0; 3], heads, row_tiles: tiles.row(), blocks: items * splits }],

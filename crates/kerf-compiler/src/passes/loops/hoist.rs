@@ -50,8 +50,11 @@ pub fn run(graph: &Graph) -> Option<Graph> {
     Some(rewrite(graph, |rewriter, value| {
         let id = ids.next().expect("each needed value comes once");
         if let Some(run) = places.get(&id) {
-            let stack = stacks
-                .of(rewriter, &Vec::from_iter(run.iter().map(|&product| graph[product].operands[0].clone())));
+            let stack = stacks.of(
+                rewriter,
+                &Vec::from_iter(run.iter().map(|&product| graph[product].operands[0].clone())),
+                None,
+            );
             let weight = rewriter.follow(&value.operands[1]);
             let weight = rewriter.new.storable(&weight, graph[&value.operands[1]].dtype).stack(0, 1);
             let all = rewriter.new.add(

@@ -5,7 +5,7 @@
 //! | `hoist` | `x[t] @ w`, where no `x[t]` waits for another's result | `stack(x) @ w` |
 //! | `sums` | `x[0] @ g[0] + x[1] @ g[1] + ...`, as a weight's gradient is | `stack(x) @ stack(g)`, summed over the stack |
 //!
-//! A *stack* is a `cat` along a new first axis. The kernels that make its pieces write them there.
+//! A *stack* is a `cat` along a new axis, seen with that axis first. The kernels that make its pieces write them there.
 
 mod hoist;
 mod stack;

@@ -32,20 +32,26 @@ pub fn upright(pieces: &[View]) -> (Vec<View>, bool) {
     (pieces.iter().map(|piece| if swaps { piece.transposed() } else { piece.clone() }).collect(), swaps)
 }
 
-/// The stacks that one rewrite has made, by their [upright] pieces.
+/// The stacks that one rewrite has made, by their [upright] pieces and by whether those lie side by side.
 #[derive(Default)]
-pub struct Stacks(HashMap<Vec<View>, View>);
+pub struct Stacks(HashMap<(Vec<View>, bool), View>);
 
 impl Stacks {
-    /// `pieces` are old views of one shape and type.
-    pub fn of(&mut self, rewriter: &mut Rewriter, pieces: &[View]) -> View {
+    /// `pieces` are old views of one shape and type. If a product sums over the stack, `depth` is their axis of K. They then
+    /// follow each other along that, so that the GEMM has one long K without a copy.
+    pub fn of(&mut self, rewriter: &mut Rewriter, pieces: &[View], depth: Option<usize>) -> View {
         let ((pieces, swaps), dtype) = (upright(pieces), rewriter.old[&pieces[0]].dtype);
-        let stack = self.0.entry(pieces).or_insert_with_key(|pieces| {
-            let pieces = Vec::from_iter(pieces.iter().map(|piece| rewriter.follow(piece).stack(0, 1)));
-            rewriter.new.with_dtype(dtype, |builder| {
-                let stack = flattened(builder, &pieces, 0);
+        let rank = pieces[0].shape.len();
+        let is_beside = depth.is_some_and(|depth| (depth + 1 == rank) != swaps);
+        let stack = self.0.entry((pieces, is_beside)).or_insert_with_key(|(pieces, _)| {
+            let axis = if is_beside { rank - 1 } else { 0 };
+            let pieces = Vec::from_iter(pieces.iter().map(|piece| rewriter.follow(piece).stack(axis, 1)));
+            let stack = rewriter.new.with_dtype(dtype, |builder| {
+                let stack = flattened(builder, &pieces, axis);
                 builder.storable(&stack, dtype)
-            })
+            });
+            stack
+                .permute(&Vec::from_iter([axis].into_iter().chain((0..=rank).filter(|&other| other != axis))))
         });
         if swaps { stack.transposed() } else { stack.clone() }
     }

@@ -66,8 +66,10 @@ pub fn run(graph: &Graph) -> Option<Graph> {
         let mut terms = Vec::new();
         for group in &sum.groups {
             let first = &graph[&group[0]];
+            let depth = |number| is_stackable_product(first).then(|| first.shape.len() - 1 - number);
             let operands = Vec::from_iter(
-                (0..first.operands.len()).map(|number| stacks.of(rewriter, &side(group, number))),
+                (0..first.operands.len())
+                    .map(|number| stacks.of(rewriter, &side(group, number), depth(number))),
             );
             let all =
                 rewriter.new.add(first.op.clone(), operands, &graph.whole(group[0].value).stack(0, 1).shape);

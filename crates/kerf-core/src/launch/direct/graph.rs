@@ -38,7 +38,7 @@ struct Made {
 impl Graph {
     pub(super) fn launch(&mut self, driver: &Driver, nodes: Vec<Node>) -> Result<(), String> {
         self.calls += 1;
-        if self.calls == PATIENCE && nodes.len() >= MIN_NODES && std::env::var_os("NO_GRAPH").is_none() {
+        if self.calls == PATIENCE && nodes.len() >= MIN_NODES {
             self.made =
                 Made::new(driver, &nodes).inspect_err(|cause| log::warn!("no graph was made: {cause}")).ok();
         }

@@ -83,7 +83,7 @@ impl Function {
             id,
             raw: Raw(raw),
             shared_bytes: shared_bytes as u32,
-            waits: sm >= DEPENDENT_LAUNCH_SM && std::env::var_os("NO_PDL").is_none(),
+            waits: sm >= DEPENDENT_LAUNCH_SM,
         })
     }
 }

@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Additions {
-    /// Replay each step with `Jit`, train with Kerf's optimizers, and generate with a `KvCache`.
+    /// Replay each step with `Jit`, and generate with a `KvCache`.
     #[arg(long)]
     pub jit: bool,
     /// Train with Kerf's optimizers, and not Burn's.
@@ -29,7 +29,7 @@ impl Additions {
         kerfs: fn(&C) -> ModuleOptimizer,
         burns: fn(&C) -> ModuleOptimizer,
     ) -> ModuleOptimizer {
-        if self.jit || self.kerf_adamw { kerfs(&config) } else { burns(&config) }
+        if self.kerf_adamw { kerfs(&config) } else { burns(&config) }
     }
 
     pub fn adamw(self, config: AdamWConfig) -> ModuleOptimizer {
