@@ -5,7 +5,7 @@ use super::{
     seen::Seen,
     traced::{Leaf, Parts, Traced},
     traces::{Place, Results, Trace, Traces},
-    weights::{Weights, replace},
+    weights::{Weights, is_lazy, replace},
 };
 use burn::module::Module;
 use kerf_compiler::program::Topic;
@@ -37,6 +37,11 @@ pub fn call<M: Module, A: Traced, R: Traced>(
     let (id, caller) = ((function as usize, TypeId::of::<(A, R)>()), Location::caller());
     // A trace changes the running statistics that clones share, so calls take turns.
     let mut traces = traces.lock();
+    // Burn makes a parameter at its first use. A visit would draw them in another order, and so give a seed other weights.
+    if !std::mem::replace(&mut traces.has_run, true) && is_lazy(model) {
+        drop(traces);
+        return function(model, arguments);
+    }
     if let Some(reason) = traces.refusals.get(&id).cloned() {
         drop(traces);
         report(&reason, caller);

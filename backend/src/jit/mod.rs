@@ -47,7 +47,7 @@ use std::{fmt, ops::Deref, sync::Arc};
 /// let device = Device::wgpu(DeviceKind::DefaultDevice).autodiff();
 /// let mut model = burn_kerf::Jit::new(LinearConfig::new(4, 4).init(&device));
 /// let mut optimizer = SgdConfig::new().init();
-/// for _ in 0..3 {
+/// for _ in 0..4 {
 ///     let (_loss, gradients) = model.call(Tensor::<2>::ones([8, 4], &device), |model, batch| {
 ///         let loss = model.forward(batch).square().mean();
 ///         let gradients = GradientsParams::from_grads(loss.backward(), model);
@@ -80,7 +80,7 @@ impl<M: Module> Jit<M> {
     }
 
     /// Returns `function(model, arguments)`. From the third call with the same shapes and host values on, the function's
-    /// operations are replayed, and the function itself seldom runs.
+    /// operations are replayed, and the function itself seldom runs. A first call in which Burn makes the parameters does not count.
     ///
     /// The function must depend only on the model and its arguments. One that reads a tensor, or keeps one, is called each
     /// time, and the [report](crate::report) says why. So is any function without Kerf.

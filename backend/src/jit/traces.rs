@@ -21,6 +21,8 @@ pub struct Traces {
     pub refusals: HashMap<Function, String>,
     /// Each function's last call that had no trace, and how many such calls came in a row.
     misses: HashMap<Function, (Key, usize)>,
+    /// Whether any function has been called.
+    pub has_run: bool,
     /// Whether a function has changed running statistics.
     pub has_statistics: bool,
     /// Whether the model has tensors that can change without its being mapped, as those statistics can.
@@ -54,8 +56,8 @@ impl Trace {
 
 impl Default for Traces {
     fn default() -> Self {
-        let (refusals, misses, has_statistics, has_cells) = Default::default();
-        Self { known: LruCache::unbounded(), refusals, misses, has_statistics, has_cells }
+        let (refusals, misses, has_run, has_statistics, has_cells) = Default::default();
+        Self { known: LruCache::unbounded(), refusals, misses, has_run, has_statistics, has_cells }
     }
 }
 

@@ -53,6 +53,19 @@ impl ModuleVisitor for Weights {
     }
 }
 
+/// Whether Burn is yet to make one of its float parameters.
+pub fn is_lazy(model: &impl Module) -> bool {
+    struct Finder(bool);
+    impl ModuleVisitor for Finder {
+        fn visit_float<const D: usize>(&mut self, parameter: &Param<Tensor<D>>) {
+            self.0 |= !parameter.is_initialized();
+        }
+    }
+    let mut finder = Finder(false);
+    model.visit(&mut finder);
+    finder.0
+}
+
 /// `model` with other tensors at some places. Clones share running statistics, so those change in every clone.
 pub fn replace<M: Module>(model: M, leaves: impl IntoIterator<Item = Option<Leaf>>) -> M {
     model.map(&mut Replacer { leaves: leaves.into_iter(), tracked: HashMap::new() })

@@ -194,7 +194,25 @@ fn tied_weights_get_one_gradient_and_a_copy_gets_its_own() {
 }
 
 fn linear() -> Jit<Linear> {
-    Jit::new(LinearConfig::new(8, 8).init(&device()))
+    let model = LinearConfig::new(8, 8).init(&device());
+    burn_kerf::materialize(&model);
+    Jit::new(model)
+}
+
+#[test]
+fn a_seed_gives_the_plain_loops_weights() {
+    let _turn = take_turn();
+    let function = |layers: &[Linear; 2], x: Tensor<2>| {
+        layers[0].forward(layers[1].forward(x.random_like(Distribution::Default)))
+    };
+    let [plain, found] = [false, true].map(|replays| {
+        device().seed(5);
+        let model = Jit::new([(); 2].map(|()| LinearConfig::new(8, 8).init(&device())));
+        [(); 4].map(|()| {
+            numbers(if replays { model.call(batch(3), function) } else { function(&model, batch(3)) })
+        })
+    });
+    assert_eq!(found, plain);
 }
 
 fn batch(rows: usize) -> Tensor<2> {

@@ -30,6 +30,7 @@ use kerf_core::compile::statistics;
 use kerf_gemm::DType;
 use observers::{KernelTimes, Launches, PeakMemory};
 use std::{
+    hash::{DefaultHasher, Hasher},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -274,16 +275,22 @@ fn train(device: &Device, options: &Options, training: &Training) -> Result<()> 
     soak(device, options.soak, || step(&x))
 }
 
-fn soak<T>(device: &Device, steps: usize, mut step: impl FnMut() -> T) -> Result<()> {
+/// The hash of the losses tells whether two runs with `--untimed` have the same bits.
+fn soak(device: &Device, steps: usize, mut step: impl FnMut() -> Tensor<1>) -> Result<()> {
+    let (mut losses, mut hash) = (Vec::new(), DefaultHasher::new());
     for done in 1..=steps {
-        step();
+        losses.extend(Some(step()).filter(|result| result.dims() == [1]));
         if done % steps.div_ceil(10) == 0 {
             device.sync()?;
+            losses.drain(..).for_each(|loss| hash.write_u32(loss.into_scalar::<f32>().to_bits()));
             let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
             let host =
                 status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or("unknown").trim();
             let reserved = device.memory_pool_usage().map_or(0, |usage| usage.bytes_reserved >> 20);
-            println!("after {done} more steps: host {host}, device {reserved} MiB");
+            println!(
+                "after {done} more steps: host {host}, device {reserved} MiB, losses {:016x}",
+                hash.finish()
+            );
         }
     }
     Ok(())
