@@ -282,7 +282,9 @@ class Jobs:
         if not self.compiles:
             return lambda: model(sound, first)
         shape = (batch, model.NEW_TOKENS, width)
-        caches = [static([torch.zeros(shape), torch.zeros(shape)]) for _ in range(layers)]
+        caches = [
+            static([torch.zeros(shape), torch.zeros(shape)]) for _ in range(layers)
+        ]
         sounds, places = static(model.listen(sound)), torch.arange(shape[1])[:, None]
         listen = torch.compile(model.listen, mode=self.mode)
         decode = self._maybe_compiled(lambda *at: model.decode(*at, caches, sounds))

@@ -93,7 +93,11 @@ def remember(
         cache[0][..., places, :], cache[1][..., places, :] = k, v
         return cache[0][..., : places.stop, :], cache[1][..., : places.stop, :], None
     keep = torch.arange(cache[0].shape[-2], device=k.device) <= places[:, None]
-    return cache[0].index_copy_(-2, places, k), cache[1].index_copy_(-2, places, v), keep
+    return (
+        cache[0].index_copy_(-2, places, k),
+        cache[1].index_copy_(-2, places, v),
+        keep,
+    )
 
 
 class LlamaLayer(nn.Module):
@@ -140,7 +144,10 @@ class Llama(nn.Module):
         self.sin = angles.sin().to(torch.get_default_dtype())
 
     def forward(
-        self, tokens: Tensor, places: Places | None = None, caches: list[Cache] | None = None
+        self,
+        tokens: Tensor,
+        places: Places | None = None,
+        caches: list[Cache] | None = None,
     ) -> Tensor:
         places = slice(0, tokens.shape[1]) if places is None else places
         x, cos, sin = self.tokens(tokens), self.cos[places], self.sin[places]

@@ -96,7 +96,13 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     for text in options.jobs:
         name, _, sizes = text.lower().partition(":")
-        jobs = Jobs("reduce-overhead" if options.graphs else "default" if options.compile else None)
+        jobs = Jobs(
+            "reduce-overhead"
+            if options.graphs
+            else "default"
+            if options.compile
+            else None
+        )
         if options.unseen:
             unseen(jobs, *map(int, sizes.split("x")))
             continue

@@ -150,8 +150,36 @@ fn so_does_group_norm_both_ways() {
     }
 }
 
+/// The small groups are reduced over their pixels first, and their lines take narrower vectors.
 #[test]
-fn so_do_pooling_and_interpolation() {
+fn groups_of_any_size_are_reduced_rightly_with_channels_last() {
+    for dtype in dtypes() {
+        for channels in [2, 3, 4, 10, 12, 16, 20] {
+            compare(dtype, Tolerance::Rounding, |run| {
+                let image = run.tensor([2, 17, 16, 4 * channels]).permute([0, 3, 1, 2]);
+                run.start();
+                let groups = image.reshape([2, 4, 17 * 16 * channels]);
+                run.keep(groups.clone().max_dim(2));
+                run.keep((groups.clone() - groups.mean_dim(2)).reshape([2, 4 * channels, 17, 16]));
+            });
+        }
+    }
+}
+
+#[test]
+fn a_large_kernel_reads_a_costly_function_of_its_channels() {
+    for (rows, launches) in [(64, 1), (1 << 14, 2)] {
+        let outcome = compare(*dtypes().last().unwrap(), Tolerance::Rounding, |run| {
+            let (x, variances) = (run.tensor([rows, 256]), run.tensor([1, 256]));
+            run.start();
+            run.keep(x / (variances.abs() + 0.5).sqrt());
+        });
+        assert_eq!(outcome.launches.len(), launches, "{outcome:?}");
+    }
+}
+
+#[test]
+fn pooling_and_interpolation_keep_channels_last() {
     keeps_channels_last(|x, _| MaxPool2dConfig::new([2; 2]).init().forward(x), true);
     for mode in [InterpolateMode::Nearest, InterpolateMode::Bilinear] {
         let is_trained = matches!(mode, InterpolateMode::Nearest);

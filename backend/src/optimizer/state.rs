@@ -23,6 +23,7 @@ pub struct State<const D: usize> {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Held<const D: usize> {
     /// All its parts in one tensor, if it has any.
     Stacked(Layout, Option<DispatchTensor>),

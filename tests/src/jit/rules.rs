@@ -124,7 +124,7 @@ fn nor_one_that_changes_between_its_first_two_calls() {
     refused("neither an argument", |_, x| x + full(calls() as f32, &device()), |n| 2.0 * n);
     refused(
         "its operations changed",
-        |_, x| if calls() % 2 == 0 { x.neg() } else { x.abs() },
+        |_, x| if calls().is_multiple_of(2) { x.neg() } else { x.abs() },
         |n| n * (-1f32).powf(n + 1.0),
     );
     refused(

@@ -17,6 +17,8 @@ pub enum Storage {
     None,
     /// Only other expressions read it, so it may have any type.
     Private,
+    /// The same, and it is stored only to spare their instructions. So it keeps all its bits, as if it were inlined.
+    Hoisted,
     /// A GEMM or the caller reads it, in its own type.
     Required,
 }
@@ -123,7 +125,10 @@ impl<'a> Expression<'a> {
     /// Stores `line` as the value of `term`, if that is stored. Returns the line that the region's own readers get.
     fn materialize(&mut self, term: &'a Term, line: usize, storage: Storage, device: &Device) -> usize {
         let (value, region) = (&self.graph[term.value], self.region);
-        let dtype = precision::stored_dtype(self.graph, region, term, storage == Storage::Required);
+        let dtype = match storage {
+            Storage::Hoisted => value.arithmetic,
+            _ => precision::stored_dtype(self.graph, region, term, storage == Storage::Required),
+        };
         let total = match value.op {
             Op::Reduce(reduction) if !region.is_row_shaped(&term.map) => Some(reduction),
             _ => None,

@@ -40,7 +40,7 @@ pub struct Partition {
     pub(crate) pieces: Vec<Piece>,
     /// Whether a piece reads a value from memory.
     is_read: IndexVec<ValueId, bool>,
-    is_required: IndexVec<ValueId, bool>,
+    inlining: Inlining,
     /// Each value that did not join the kernel of one of its operands, with that operand and the reason.
     refusals: Vec<(ValueId, ValueId, Refusal)>,
 }
@@ -94,7 +94,7 @@ pub fn run(graph: &Graph, target: &Target) -> Partition {
     let Placer { mut placed, is_read, inlining, refusals, .. } = placer;
     placed.sort_by_key(|placed| placed.turn);
     let pieces = placed.into_iter().map(|placed| placed.piece).collect();
-    Partition { pieces, is_read, is_required: inlining.is_required, refusals }
+    Partition { pieces, is_read, inlining, refusals }
 }
 
 /// A loop's `cat` comes long after its first pieces. A small part is placed right after the last value that it reads,
@@ -105,9 +105,10 @@ fn maker_of_small_part(graph: &Graph, inlining: &Inlining, id: ValueId) -> Optio
     inlining.leaves[id].iter().copied().max().filter(|last| is_small_part && is_made(last))
 }
 
-fn storage(is_required: bool, is_read: bool) -> Storage {
-    match (is_required, is_read) {
+fn storage(inlining: &Inlining, value: ValueId, is_read: bool) -> Storage {
+    match (inlining.is_required[value], is_read) {
         (true, _) => Storage::Required,
+        (_, true) if inlining.is_hoisted[value] => Storage::Hoisted,
         (_, true) => Storage::Private,
         _ => Storage::None,
     }
@@ -115,7 +116,7 @@ fn storage(is_required: bool, is_read: bool) -> Storage {
 
 impl Partition {
     pub(crate) fn storage(&self, value: ValueId) -> Storage {
-        storage(self.is_required[value], self.is_read[value])
+        storage(&self.inlining, value, self.is_read[value])
     }
 }
 
@@ -321,7 +322,7 @@ impl Placer<'_> {
         };
         let storage = |value: ValueId| {
             let is_read = self.is_read[value] || !self.users[value].iter().all(is_inside);
-            storage(self.inlining.is_required[value], is_read)
+            storage(&self.inlining, value, is_read)
         };
         let expression = Expression::new(self.graph, region, &self.target.device, storage, |value| {
             self.graph[value].dtype

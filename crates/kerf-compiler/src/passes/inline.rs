@@ -2,6 +2,7 @@
 
 use crate::ir::{Graph, Op, Value, ValueId, strides::hinted_elements};
 use index_vec::{IndexVec, index_vec};
+use kerf_core::expr::{Binary, Node};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The most values, and the most tensors, that an inlined value brings into a kernel.
@@ -14,11 +15,18 @@ const RANDOM: usize = 12;
 /// Those of a load, besides its indices.
 const LOAD: usize = 4;
 
+/// A kernel of this many elements spends longer on a few more instructions for each than a small launch takes.
+const MANY: usize = 1 << 22;
+/// A value that has so many times fewer elements than its reader stays in the caches.
+const MIN_REPEATS: usize = 64;
+
 pub struct Inlining {
     pub is_needed: IndexVec<ValueId, bool>,
     pub is_inlined: IndexVec<ValueId, bool>,
     /// Whether a value must lie in memory whatever the kernels are, because the caller or a GEMM reads it.
     pub is_required: IndexVec<ValueId, bool>,
+    /// Whether it is materialized only so that a large kernel need not compute it for each element.
+    pub is_hoisted: IndexVec<ValueId, bool>,
     /// The materialized values that a value is computed from.
     pub leaves: IndexVec<ValueId, Vec<ValueId>>,
 }
@@ -43,6 +51,7 @@ pub fn choose(graph: &Graph) -> Inlining {
     }
     let is_read_once = read_once(graph, &is_needed, &is_required);
 
+    let mut is_hoisted = spread(graph, &is_needed);
     let (mut is_inlined, mut all_needs) = (IndexVec::new(), IndexVec::<ValueId, Needs>::new());
     for (id, value) in graph.values.iter_enumerated() {
         let mut needs = Needs::default();
@@ -70,13 +79,42 @@ pub fn choose(graph: &Graph) -> Inlining {
             && !is_required[id]
             && !value.is_pinned;
         let is_placed = graph.is_load_of_taken(id) || graph.old_piece(id).is_some();
+        let mut parts = needs.inlined.iter().map(|&inlined| &graph[inlined]).chain([value]);
+        is_hoisted[id] &= is_free && !value.is_kept && !is_placed && parts.any(is_costly);
+        let is_free = is_free && !is_hoisted[id];
         is_inlined.push(
             value.is_virtual() || is_placed || (is_free && inlines(graph, value, &needs, is_read_once[id])),
         );
         all_needs.push(needs);
     }
     let leaves = all_needs.into_iter().map(|needs| needs.leaves.into_keys().collect()).collect();
-    Inlining { is_needed, is_inlined, is_required, leaves }
+    Inlining { is_needed, is_inlined, is_required, is_hoisted, leaves }
+}
+
+/// The small functions that a large one reads along its innermost axis, as a batch norm with channels last reads its
+/// deviations. A thread shares such a value among none of its elements.
+fn spread(graph: &Graph, is_needed: &IndexVec<ValueId, bool>) -> IndexVec<ValueId, bool> {
+    let mut is_spread = index_vec![false; is_needed.len()];
+    for (id, reader) in graph.values.iter_enumerated() {
+        if !is_needed[id] || size(reader) < MANY || !matches!(reader.op, Op::Apply(_)) {
+            continue;
+        }
+        let innermost = reader.layout.order().last().copied();
+        for operand in
+            reader.operands.iter().filter(|operand| innermost.is_some_and(|axis| operand.varies(axis)))
+        {
+            let value = &graph[operand];
+            is_spread[operand.value] |= matches!(value.op, Op::Apply(_))
+                && value.dtype.is_float()
+                && size(value) <= size(reader) / MIN_REPEATS;
+        }
+    }
+    is_spread
+}
+
+/// A division that is not approximated takes a dozen instructions and a branch.
+fn is_costly(part: &Value) -> bool {
+    matches!(part.op, Op::Apply(node) if node.instructions() >= 4 || matches!(node, Node::Binary(Binary::Div, ..)))
 }
 
 /// Whether computing a value where it is read computes each element once. That is so if its readers take parts of it, or

@@ -104,7 +104,7 @@ impl Plan {
                 Tiling::Simt(tiling) => simt::launch(queue, &bindings, *tiling),
                 Tiling::TensorOp(tiling) => tensor_op::launch(queue, &bindings, *tiling),
                 Tiling::Hopper(tiling) => hopper::launch(queue, &bindings, tiling),
-                Tiling::Depthwise(summed, _) => depthwise::launch(queue, &bindings, *summed),
+                Tiling::Depthwise(code, _) => depthwise::launch(queue, &bindings, *code),
                 Tiling::Quantized(code) => quantized::launch(queue, &bindings, *code),
                 Tiling::Vector(code, _) => vector::launch(queue, &bindings, *code),
             }

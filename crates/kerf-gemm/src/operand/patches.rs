@@ -21,6 +21,7 @@ use kerf_layout::*;
 #[expand(derive(Clone, Copy))]
 pub struct Axis {
     extent: usize,
+    pixels: usize,
     by_pixels: FastDivmod<usize>,
     by_taps: FastDivmod<usize>,
     stride: usize,
@@ -40,6 +41,16 @@ pub struct Patches {
     images: usize,
     #[cube(comptime)]
     side: Side,
+}
+
+/// A line of an image along its innermost axis, and a place in it.
+#[derive(CubeType)]
+pub struct ImageLine {
+    /// The number of its first pixel.
+    first: usize,
+    position: i32,
+    channel: usize,
+    is_inside: bool,
 }
 
 /// Their tiles along K. The image is stored as vectors of `S` elements, and has its channels along the lines of `L`.
@@ -62,6 +73,7 @@ impl PatchesLaunch {
             let (lowest, _) = axis.lowest_and_span();
             AxisLaunch {
                 extent: axis.extent,
+                pixels: axis.pixels,
                 by_pixels: axis.pixels,
                 by_taps: axis.taps,
                 stride: axis.stride,
@@ -114,25 +126,51 @@ impl Patches {
 
     /// Where `at` lies in the image's matrix, and how many channels are left from there. In the padding none is.
     pub fn find(&self, at: PitchLinearCoord) -> (MatrixCoord, usize) {
+        self.along(&self.line(at), 0i32)
+    }
+
+    /// The line of the image in which `at` lies.
+    pub fn line(&self, at: PitchLinearCoord) -> ImageLine {
         let (place, has_tap) = self.place(at);
         let mut is_inside = has_tap && place.image < self.images && place.channel < self.channels;
-        let mut pixel = place.image;
+        let mut line = place.image;
         #[unroll]
-        for outer in 0..self.axes.len() {
-            let index = comptime![self.axes.len() - 1 - outer];
+        for outer in 1..self.axes.len() {
+            let index = comptime![self.axes.len() - outer];
             let extent = self.axes.index(index).extent;
             // A place before the start wraps to one far past the end.
             let position = (place.corner[index] + place.offset[index]) as u32 as usize;
             is_inside = is_inside && position < extent;
-            pixel = pixel * extent + position;
+            line = line * extent + position;
         }
-        let (pixel, channel) = (select(is_inside, pixel, 0usize), select(is_inside, place.channel, 0usize));
+        let position = place.corner[0usize] + place.offset[0usize];
+        ImageLine {
+            first: line * self.axes.index(0usize).extent,
+            position,
+            channel: place.channel,
+            is_inside,
+        }
+    }
+
+    /// The same as [`Self::find`], for the place that is `offset` pixels of the image further along `line`.
+    pub fn along(&self, line: &ImageLine, offset: i32) -> (MatrixCoord, usize) {
+        let position = (line.position + offset) as u32 as usize;
+        let is_inside = line.is_inside && position < self.axes.index(0usize).extent;
+        let (pixel, channel) =
+            (select(is_inside, line.first + position, 0usize), select(is_inside, line.channel, 0usize));
         let found = if comptime![self.side == Side::A] {
             MatrixCoord::new(pixel, channel)
         } else {
             MatrixCoord::new(channel, pixel)
         };
         (found, select(is_inside, self.channels - channel, 0usize))
+    }
+
+    /// How many pixels there are from `pixel` to the end of its line.
+    pub fn pixels_left(&self, pixel: usize) -> usize {
+        let axis = self.axes.index(0usize);
+        let (_, position) = axis.by_pixels.div_mod(pixel);
+        axis.pixels - position
     }
 
     /// The tiles of matrix `batch` of `image`, from `origin` on.

@@ -114,7 +114,7 @@ fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
         Tiling::TensorOp(tiling) => tensor_op::profile(problem, machine, tiling),
         Tiling::Hopper(tiling) => hopper::profile(problem, machine, tiling),
         Tiling::Vector(code, tile) => vector::profile(problem, machine, code, *tile),
-        Tiling::Depthwise(_, tile) => depthwise::profile(problem, machine, *tile),
+        Tiling::Depthwise(code, tile) => depthwise::profile(problem, machine, *code, *tile),
         Tiling::Quantized(code) => quantized::profile(problem, machine, code),
     }
 }

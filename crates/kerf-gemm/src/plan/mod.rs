@@ -21,7 +21,7 @@ mod tensor_op;
 mod tests;
 mod vector;
 
-use crate::{gemm::Gemm, kernel::depthwise::DEPTH, problem::Problem, schedule::Distribution};
+use crate::{gemm::Gemm, problem::Problem, schedule::Distribution};
 pub(crate) use choose::ranked;
 pub use coefficients::Coefficients;
 use cost::Estimate;
@@ -104,7 +104,7 @@ impl Plan {
             Tiling::TensorOp(tiling) => (tiling.block, tiling.math.stage_depth()),
             Tiling::Hopper(tiling) => (tiling.block, tiling.math.stage_depth()),
             Tiling::Vector(code, tile) => (*tile, code.depth(tile[code.wide])),
-            Tiling::Depthwise(_, tile) => (*tile, DEPTH),
+            Tiling::Depthwise(code, tile) => (*tile, code.depth(self.problem.k)),
             Tiling::Quantized(code) => (code.tile(), code.depth()),
         };
         [block.row(), block.column(), depth]

@@ -1,9 +1,10 @@
 //! What a main loop offers the planner.
 
 use crate::{
+    kernel::depthwise::DepthwiseCode,
     kernel::hopper::HopperTiling,
     mainloop::{quantized::QuantizedCode, simt::SimtTiling, tensor_op::TensorOpTiling, vector::VectorCode},
-    problem::{Depthwise, Pack, Problem},
+    problem::{Pack, Problem},
 };
 use kerf_core::{Major, Side, arch::Math, warp::LANES};
 use kerf_layout::MatrixCoord;
@@ -15,7 +16,7 @@ pub(crate) enum Tiling {
     TensorOp(TensorOpTiling),
     Hopper(Arc<HopperTiling>),
     Vector(VectorCode, MatrixCoord),
-    Depthwise(Depthwise, MatrixCoord),
+    Depthwise(DepthwiseCode, MatrixCoord),
     Quantized(QuantizedCode),
 }
 

@@ -11,6 +11,7 @@ use kerf_core::{DType, Device, global::WIDEST_ACCESS, launch::MAX_CUDA_BLOCKS, w
 const MAX_THREADS: usize = 256;
 /// The elements of an access, unless 16-bit types make it wider. WGSL has no wider vector.
 const NARROW: usize = 4;
+const SHORT_LINE: usize = 64;
 /// The most accesses that a thread holds in registers.
 const MAX_HELD: usize = 4;
 /// The preferred limit on vectors that one thread holds, over all tensors and totals. That is about 128 registers.
@@ -86,6 +87,17 @@ impl ThreadMapping {
             _ if is_nvidia && has_halves => WIDEST_ACCESS / 2,
             _ => NARROW,
         };
+        // Short lines, such as the channels of a group, may be aligned only for a narrower vector.
+        let is_short = matches!(problem.column_shape(), [_, .., line] if *line < SHORT_LINE);
+        let is_aligned = |&width: &usize| {
+            let mut lines = problem.tensors().filter(|tensor| tensor.strides.last() == Some(&1));
+            lines.all(|tensor| tensor.vector_width(&problem.shape, width, 0) > 1)
+        };
+        // `holds_rows` counts on accesses of `NARROW` elements.
+        let mut narrower = [width, NARROW, 2].into_iter().filter(|&other| {
+            is_short && other <= width && (other >= NARROW || problem.reductions.is_empty())
+        });
+        let width = narrower.find(is_aligned).unwrap_or(width);
         let mut count = device.block_threads(MAX_THREADS);
         let (rows, accesses) =
             (problem.row_shape().iter().product(), accesses(problem.column_shape(), width));

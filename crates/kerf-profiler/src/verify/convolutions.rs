@@ -58,7 +58,8 @@ fn edges() -> Vec<Layer> {
     ]
 }
 
-/// Ragged and whole accesses, more channels than a tile has, enough pixels to split, and more taps than a step.
+/// Ragged and whole accesses, more channels than a tile has, enough pixels to split, each length of a run, and runs that
+/// pass the end of a line.
 fn depthwise() -> Vec<Layer> {
     let layer = |groups, batch, axes: &[Axis]| Layer { groups, ..Layer::new(batch, [1, 1], axes) };
     vec![
@@ -68,6 +69,11 @@ fn depthwise() -> Vec<Layer> {
         layer(5, 2, &[Axis::new(6, 9, 1, 4); 2]),
         layer(8, 2, &[Axis { dilation: 2, padding: (5, 0), ..Axis::new(30, 4, 3, 0) }]),
         layer(12, 2, &[Axis::new(5, 2, 3, 1); 3]),
+        layer(8, 2, &[Axis::new(3, 7, 1, 3), Axis::new(14, 7, 1, 3)]),
+        layer(20, 2, &[Axis::new(3, 3, 2, 1), Axis::new(32, 3, 2, 1)]),
+        layer(8, 3, &[Axis::new(2, 2, 1, 0), Axis::new(37, 5, 1, 2)]),
+        layer(72, 2, &[Axis::new(70, 16, 1, 7)]),
+        layer(8, 2, &[Axis { dilation: 3, ..Axis::new(40, 31, 1, 45) }]),
         layer(4, 0, &[Axis::new(5, 2, 1, 1)]),
     ]
 }
