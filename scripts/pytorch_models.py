@@ -3,13 +3,15 @@
 # CI has no PyTorch, so its classes are unknown there.
 # mypy: allow-subclassing-any
 
+from typing import TypeAlias
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 DROPOUT = 0.1
 # The positions of the present tokens. A tensor of them keeps every shape fixed.
-Places = slice | Tensor
+Places: TypeAlias = slice | Tensor
 Cache = tuple[Tensor, Tensor]
 
 

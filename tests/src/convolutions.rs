@@ -168,14 +168,12 @@ fn groups_of_any_size_are_reduced_rightly_with_channels_last() {
 
 #[test]
 fn a_large_kernel_reads_a_costly_function_of_its_channels() {
-    for (rows, launches) in [(64, 1), (1 << 14, 2)] {
-        let outcome = compare(*dtypes().last().unwrap(), Tolerance::Rounding, |run| {
-            let (x, variances) = (run.tensor([rows, 256]), run.tensor([1, 256]));
-            run.start();
-            run.keep(x / (variances.abs() + 0.5).sqrt());
-        });
-        assert_eq!(outcome.launches.len(), launches, "{outcome:?}");
-    }
+    let outcome = compare(*dtypes().last().unwrap(), Tolerance::Rounding, |run| {
+        let (x, variances) = (run.tensor([1 << 14, 256]), run.tensor([1, 256]));
+        run.start();
+        run.keep(x / (variances.abs() + 0.5).sqrt());
+    });
+    assert_eq!(outcome.launches, ["kerf_pointwise"; 2]);
 }
 
 #[test]

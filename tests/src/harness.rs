@@ -52,12 +52,25 @@ fn install() {
     burn_kerf::Config::default().with_force(true).install().unwrap();
 }
 
+pub struct Turn {
+    _lock: MutexGuard<'static, ()>,
+}
+
+/// Kerf runs what an ended thread left in its queue during a later test, which would count those launches as its own.
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            _ = device().sync();
+        }
+    }
+}
+
 /// Installs Kerf. The report and the launches are process-wide, so tests take turns.
-pub fn take_turn() -> MutexGuard<'static, ()> {
+pub fn take_turn() -> Turn {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     install();
-    turn
+    Turn { _lock: turn }
 }
 
 #[derive(Default)]

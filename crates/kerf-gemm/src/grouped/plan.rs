@@ -2,7 +2,7 @@
 
 use super::{
     GroupedGemm,
-    shares::{PAIR, divide, divide_quickly},
+    shares::{PAIR, divide},
 };
 use crate::{
     error::Error,
@@ -83,18 +83,13 @@ impl GroupedGemm {
             device,
             |gemm| gemm.plan_near(device, shortlists),
             |products| {
-                known
-                    .and_then(|forms| match forms[0].tile() {
-                        Some(tile) => divide_quickly(products, device, Forms::Only(&forms), tile),
-                        None => divide(products, device, Forms::Only(&forms), |_| true),
-                    })
-                    .or_else(|| {
+                known.and_then(|forms| divide(products, device, Forms::Only(&forms), |_| true)).or_else(
+                    || {
                         let plans = divide(products, device, Forms::All, |_| true)?;
-                        let mut forms = Vec::from_iter(plans.iter().map(Plan::form));
-                        forms.dedup();
-                        found = Some(forms);
+                        found = Some(plans.iter().map(Plan::form).collect());
                         Some(plans)
-                    })
+                    },
+                )
             },
         )?;
         if let Some(forms) = found {

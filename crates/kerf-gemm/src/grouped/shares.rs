@@ -5,7 +5,6 @@ use crate::{
     plan::{Forms, Plan},
 };
 use kerf_core::{Device, global::Slabs};
-use kerf_layout::MatrixCoord;
 use std::collections::HashMap;
 
 /// Multiprocessors are dealt out in pairs, which make Hopper's clusters.
@@ -23,8 +22,7 @@ pub fn divide(
     let equal = products.iter().map(|gemm| best(gemm, device, equal_share, forms, &wanted));
     let equal = equal.collect::<Option<Vec<_>>>()?;
     let times: Vec<_> = equal.iter().map(Plan::estimated_microseconds).collect();
-    let mut shares = deal(products.len(), device, |product, pairs| times[product] / pairs as f64);
-    let leader = &equal[longest(times.iter().copied())];
+    let (mut shares, leader) = (in_proportion(&times, device), &equal[longest(times.iter().copied())]);
 
     // Tiles come in waves, so the slowest then takes pairs from those that can spare them.
     let twin = |product: usize| products.iter().position(|&other| other == products[product]);
@@ -51,34 +49,11 @@ pub fn divide(
     shares.into_iter().enumerate().map(|(product, pairs)| plan(product, pairs)).collect()
 }
 
-/// The same with one search for each product, among the `forms` of a like group. The shares go by waves of its `tile`.
-pub fn divide_quickly(
-    products: &[&Gemm],
-    device: &Device,
-    forms: Forms,
-    tile: MatrixCoord,
-) -> Option<Vec<Plan>> {
-    let tiles_and_depth = |gemm: &&Gemm| {
-        let ([.., rows, depth], [.., columns]) = (gemm.a.shape(), gemm.b.shape()) else { return None };
-        Some((MatrixCoord::new(*rows, *columns).div_ceil(tile).count(), *depth))
-    };
-    let work: Vec<_> = products.iter().map(tiles_and_depth).collect::<Option<_>>()?;
-    let time =
-        |product: usize, pairs: usize| (work[product].0.div_ceil(pairs * PAIR) * work[product].1) as f64;
-    let mut plans = Vec::<Plan>::new();
-    for (gemm, pairs) in products.iter().zip(deal(products.len(), device, time)) {
-        plans.push(best(gemm, device, pairs, forms, |plan| {
-            plans.first().is_none_or(|leader| has_kernel_of(plan, leader))
-        })?);
-    }
-    Some(plans)
-}
-
-/// The pairs that each product gets, if each in turn goes to the one whose `time` on its pairs so far is longest.
-fn deal(products: usize, device: &Device, time: impl Fn(usize, usize) -> f64) -> Vec<usize> {
-    let mut shares = vec![1; products];
-    for _ in products..device.multiprocessors / PAIR {
-        let neediest = longest((0..products).map(|product| time(product, shares[product])));
+/// The pairs that each product gets.
+fn in_proportion(times: &[f64], device: &Device) -> Vec<usize> {
+    let mut shares = vec![1; times.len()];
+    for _ in times.len()..device.multiprocessors / PAIR {
+        let neediest = longest((0..times.len()).map(|product| times[product] / shares[product] as f64));
         shares[neediest] += 1;
     }
     shares

@@ -43,14 +43,6 @@ impl Default for Shortlists {
     }
 }
 
-impl Form {
-    /// A block's tile of the product as it was given, where the form says.
-    pub fn tile(self) -> Option<MatrixCoord> {
-        let Self::Hopper { is_swapped, block, .. } = self else { return None };
-        Some(if is_swapped { MatrixCoord::new(block.column(), block.row()) } else { block })
-    }
-}
-
 impl Forms<'_> {
     pub fn any(self, is_it: impl Fn(&Form) -> bool) -> bool {
         if let Self::Only(forms) = self { forms.iter().any(is_it) } else { true }

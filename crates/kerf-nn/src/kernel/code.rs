@@ -26,6 +26,9 @@ pub struct Code {
     /// For each leaf, whether it is a tensor that is the same for every row. Such a one is in the L1, so a pass along a
     /// row reads it where it needs it, which spares registers. So it does a load that waits for such a leaf or for a reduction.
     pub is_cached: Vec<bool>,
+    /// The bound inputs whose next row a thread asks for early. A tensor that neighbouring rows share is none of them,
+    /// because every block would ask one slice of the L2 for the same line.
+    pub prefetched: Vec<usize>,
     pub reductions: Vec<(Reduction, usize)>,
     pub targets: Vec<Target>,
     /// For each output, the nodes that index its further axes.
@@ -93,7 +96,14 @@ impl Code {
             Leaf::Reduced(_) | Leaf::Words(_) => false,
         });
         let load = |load: &Load| (load.clone(), load.indices.iter().all(|&index| !varies[index]));
+        let is_streamed = |&input: &usize| {
+            threads.prefetches
+                && problem.leaves.contains(&Leaf::Tensor(input))
+                && problem.inputs[input].strides[problem.row_axes - 1] > 0
+        };
+        let bound = (0..problem.inputs.len()).filter(|&input| through(input).is_none()).enumerate();
         let code = Self {
+            prefetched: bound.filter(|(_, input)| is_streamed(input)).map(|(place, _)| place).collect(),
             is_cached: problem.leaves.iter().map(is_cached).collect(),
             hash: 0,
             graph: Graph { approximate, ..problem.graph.clone() },
@@ -108,23 +118,28 @@ impl Code {
             threads,
         };
         let Self {
-            graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, places, ..
+            graph,
+            leaves,
+            leaf_types,
+            loads,
+            through,
+            is_cached,
+            prefetched,
+            reductions,
+            targets,
+            places,
+            ..
         } = &code;
-        let fields =
-            (graph, leaves, leaf_types, loads, through, is_cached, reductions, targets, places, threads);
+        let fields = (
+            graph, leaves, leaf_types, loads, through, is_cached, prefetched, reductions, targets, places,
+            threads,
+        );
         Self { hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(fields), ..code }
     }
 
     /// The place of `input` among those that are bound.
     pub fn bound(&self, input: usize) -> usize {
         self.through[..input].iter().filter(|output| output.is_none()).count()
-    }
-
-    /// Whether the input at `place` among those that are bound is read whole, a row at a time.
-    pub fn is_streamed(&self, place: usize) -> bool {
-        let is_it = |input: usize| self.through[input].is_none() && self.bound(input) == place;
-        let mut leaves = self.leaves.iter().zip(&self.is_cached);
-        leaves.any(|(&leaf, &is_cached)| !is_cached && matches!(leaf, Leaf::Tensor(input) if is_it(input)))
     }
 
     pub fn passes(&self) -> Vec<Pass> {

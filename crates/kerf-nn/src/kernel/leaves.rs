@@ -53,7 +53,7 @@ impl Arguments {
         #[unroll]
         for input in 0..self.inputs.len() {
             let tensor = &self.inputs[input];
-            if comptime![tensor.buffer.width > 1 && self.code.is_streamed(input)] {
+            if comptime![tensor.buffer.width > 1 && self.code.prefetched.contains(&input)] {
                 #[unroll]
                 for round in 0..accesses.len() {
                     tensor.prefetch(tensor.row_start(row), &accesses[round]);

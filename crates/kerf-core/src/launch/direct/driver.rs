@@ -1,5 +1,8 @@
-//! The driver's calls that are newer than the oldest toolkit, and so are found by name.
+//! The driver's calls that are newer than the oldest toolkit, and so are found by name. It also has what
+//! the other files share.
 
+use crate::compile::statistics;
+use cubecl::server::Handle;
 use cudarc::driver::sys::{self, CUfunction, CUgraph, CUgraphNode, CUresult};
 use std::{
     ffi::{CStr, c_void},
@@ -53,4 +56,14 @@ unsafe impl<T> Sync for Raw<*mut T> {}
 
 pub fn checked(call: &str, status: CUresult) -> Result<(), String> {
     status.result().map_err(|error| format!("{call} failed: {error}"))
+}
+
+/// What all handles of one allocation share.
+pub fn allocation(handle: &Handle) -> usize {
+    handle.memory.descriptor().id.value
+}
+
+pub fn fall_back<T>(because: &str) -> Option<T> {
+    statistics::note(format!("launches go through CubeCL and take longer, because {because}"));
+    None
 }

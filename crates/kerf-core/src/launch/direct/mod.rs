@@ -20,7 +20,7 @@ pub use graph::Graph;
 pub use template::Template;
 
 use super::planned::{Buffers, Planned};
-use crate::compile::{cuda::handoff, statistics};
+use crate::compile::cuda::handoff;
 use collector::Collector;
 use cubecl::{
     prelude::{Client, KernelId},
@@ -28,7 +28,7 @@ use cubecl::{
 };
 use cubecl_common::device_handle::DeviceHandle;
 use cubecl_environment::stream::StreamId;
-use driver::{CudaServer, Driver};
+use driver::{CudaServer, Driver, allocation, fall_back};
 use node::Function;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -117,13 +117,4 @@ impl Direct {
         };
         self.server.submit_blocking(find).ok()?
     }
-}
-
-fn allocation(handle: &Handle) -> usize {
-    handle.memory.descriptor().id.value
-}
-
-fn fall_back<T>(because: &str) -> Option<T> {
-    statistics::note(format!("launches go through CubeCL and take longer, because {because}"));
-    None
 }

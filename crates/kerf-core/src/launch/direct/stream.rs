@@ -1,9 +1,6 @@
 //! Finding the driver's handle of a CubeCL stream. Only the `Debug` text of CubeCL's server has it, so each is tested.
 
-use super::{
-    driver::{CudaServer, Raw},
-    fall_back,
-};
+use super::driver::{CudaServer, Raw, fall_back};
 use cubecl::{
     config::{CubeClRuntimeConfig, RuntimeConfig},
     prelude::{Client, CubeElement},

@@ -1,9 +1,8 @@
 //! A plan's launches, with places for a call's buffers and scalars.
 
 use super::{
-    allocation,
     collector::{Collected, Collector},
-    driver::Raw,
+    driver::{Raw, allocation},
     node::{Function, Node, Site},
     tensor_map::MapSpec,
 };
@@ -18,8 +17,9 @@ use cubecl::{
 use cudarc::driver::sys::{CUstream, CUtensorMap};
 use std::{any::Any, sync::Arc};
 
-/// What a plan is given as its first scalar, in each of two recordings. The others count up from it.
-const MARKS: [u32; 2] = [0x3F00_0000, 0x4000_0000];
+/// What a plan is given as its first scalar, in each of two recordings. The others count up from it. Their mantissas differ,
+/// so that a multiple of a scalar does not pass for another scalar.
+const MARKS: [u32; 2] = [0x3F00_0000, 0x4012_3456];
 
 pub struct Template {
     pub(super) sizes: Sizes,
