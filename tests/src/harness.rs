@@ -59,9 +59,8 @@ pub struct Turn {
 /// Kerf runs what an ended thread left in its queue during a later test, which would count those launches as its own.
 impl Drop for Turn {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            _ = device().sync();
-        }
+        // A test that should panic leaves a queue too, and a second panic must not abort the others.
+        _ = std::panic::catch_unwind(|| device().sync().is_ok());
     }
 }
 
