@@ -23,6 +23,9 @@ use kerf_layout::{AlignedArray, ColumnMajor, MatrixCoord, PitchLinearCoord};
 /// The runs of pixels in a step.
 pub const RUNS: usize = 32;
 
+/// The blocks on a multiprocessor. Unless it is told, ptxas spills registers to fit one more.
+pub const RESIDENT: usize = 4;
+
 /// All that is compiled into the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DepthwiseCode {
@@ -190,6 +193,7 @@ fn multiply(
 pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, code: DepthwiseCode) {
     let body = if code.summed == Depthwise::Taps { sum_taps::expand } else { sum_pixels::expand };
     let kernel = Kernel::<Arguments, _>::new("kerf_depthwise", code.threads, body, code);
+    let kernel = Kernel { resident_blocks: RESIDENT, ..kernel };
     let arguments = bindings.by_pointer([Major::K, Major::MN], [ACCESS; 2]);
     queue.launch(kernel, bindings.distribution.workers, bindings.is_huge, arguments);
 }

@@ -3,10 +3,10 @@
 use super::{
     cost::Profile,
     offer::{Offer, Tiling},
-    rates::{ISSUED_LANES, Machine, REGISTERS},
+    rates::{ISSUED_LANES, Machine},
 };
 use crate::{
-    kernel::depthwise::DepthwiseCode,
+    kernel::depthwise::{DepthwiseCode, RESIDENT},
     problem::{Depthwise, Problem},
 };
 use kerf_core::{Device, thread::ACCESS};
@@ -24,7 +24,6 @@ const MAX_TAPS: usize = 8;
 const MAX_STRIDE: usize = 2;
 /// At most one in this many runs of results may pass the end of a line, and so take two rounds.
 const RUNS_PER_CROSSING: usize = 4;
-const THREAD_REGISTERS: usize = 128;
 /// The instructions that find a line and that load one access, and the clocks for which loads wait.
 const LINE_INSTRUCTIONS: usize = 30;
 const LOAD_INSTRUCTIONS: usize = 12;
@@ -77,7 +76,7 @@ pub(super) fn profile(
     Profile {
         tile,
         depth,
-        resident: REGISTERS / (code.threads * THREAD_REGISTERS),
+        resident: RESIDENT,
         step_clocks: rounds * clocks(LINE_INSTRUCTIONS + loads * LOAD_INSTRUCTIONS + rows * terms * ACCESS),
         step_latency: rounds * LOAD_LATENCY,
         step_bytes: [bytes(pixels), bytes(depth)],
