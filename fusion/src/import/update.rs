@@ -23,8 +23,6 @@ impl Importer<'_> {
             );
         }
         self.builder.dtype = DType::F32;
-        // The first gradient may come from this window. It gets the bits that it would have had from an earlier one.
-        inputs[1] = self.builder.round(&inputs[1], dtype);
         let mut values = Values { builder: &mut self.builder, first, dtype, shape };
         let mut results = update.rule.apply(&mut values, &inputs, dtype.is_half()).into_iter();
         let weight = results.next().expect("the parameter comes first");
