@@ -8,6 +8,7 @@ use cubecl::{
 };
 use cubecl_common::hash::{StableHash, StableHasher};
 use std::{
+    any::TypeId,
     hash::{Hash, Hasher},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -35,6 +36,8 @@ impl<A: LaunchArg, C> Kernel<A, C> {
 pub struct Instance {
     name: &'static str,
     id: KernelId,
+    /// What its id says, without the salt.
+    digest: StableHash,
     pub resident_blocks: usize,
     /// The launches that it stands for. It takes the arguments of each.
     members: usize,
@@ -68,8 +71,8 @@ impl Instance {
     ) -> Self {
         // CubeCL hashes and compares an id three times in each launch, so it gets only a digest.
         let id = KernelId::new::<(A, C)>().address_type(settings.address_type).cube_dim(settings.cube_dim);
-        let digest = digest((name, code, resident_blocks, &signature, members, salt(client)));
-        let id = id.mode(settings.execution_mode).info(digest);
+        let digest = digest((TypeId::of::<(A, C)>(), name, code, cluster, resident_blocks, &signature, members));
+        let id = id.mode(settings.execution_mode).info((digest, salt(client)));
         if cluster > 1 {
             settings = settings.cluster_dim(CubeDim::new_1d(cluster as u32).into());
         }
@@ -82,6 +85,7 @@ impl Instance {
         Self {
             name,
             id,
+            digest,
             resident_blocks,
             members,
             settings,
@@ -90,6 +94,11 @@ impl Instance {
             expand,
             receiver: Receiver::Compiler,
         }
+    }
+
+    /// Within one executable, kernels with the same fingerprint have the same source.
+    pub fn fingerprint(&self) -> StableHash {
+        digest((self.digest, self.id.address_type, self.id.cube_dim, &self.device.identity.name))
     }
 }
 

@@ -6,7 +6,7 @@
 use crate::compile::settings::Settings;
 use cubecl_common::hash::{StableHash, StableHasher};
 use etcetera::BaseStrategy;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File},
     io,
@@ -16,6 +16,8 @@ use std::{
 
 /// Past this, the files that were used longest ago are deleted.
 const MAX_BYTES: u64 = 512 << 20;
+/// A smaller file is not worth a look at all the others.
+const SMALL_BYTES: usize = 512;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -55,7 +57,19 @@ impl Cache {
         let entry = Entry { checksum: checksum(key, cubin), cubin: cubin.to_vec() };
         ciborium::into_writer(&entry, &mut file).map_err(io::Error::other)?;
         file.persist(self.path(key))?;
-        self.trim()
+        if cubin.len() < SMALL_BYTES { Ok(()) } else { self.trim() }
+    }
+
+    pub fn get_value<T: DeserializeOwned>(&self, key: StableHash) -> Option<T> {
+        ciborium::from_reader(&self.get(key)?[..]).ok()
+    }
+
+    /// If this fails, so does the `put` of a cubin, which leaves a note.
+    pub fn put_value(&self, key: StableHash, value: &impl Serialize) {
+        let mut bytes = Vec::new();
+        if ciborium::into_writer(value, &mut bytes).is_ok() {
+            _ = self.put(key, &bytes);
+        }
     }
 
     fn trim(&self) -> io::Result<()> {

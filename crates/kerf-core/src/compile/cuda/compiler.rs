@@ -6,12 +6,17 @@ use super::{
     cache::Cache,
     helper,
     nvrtc::{Toolkit, Version},
+    source::{Interface, Source},
 };
-use crate::compile::{settings::Settings, statistics};
+use crate::compile::{database::has_build_id, kernel::Instance, settings::Settings, statistics};
+use cubecl::prelude::CubeKernel;
+use cubecl_server::compiler::build_id_hash;
 use cubecl_common::hash::{StableHash, StableHasher};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use std::{
+    any::Any,
+    hash::Hash,
     io::Write,
     panic,
     sync::{Arc, OnceLock, Weak, atomic::Ordering::Relaxed},
@@ -27,21 +32,17 @@ pub struct Release {
 impl Release {
     /// That of the toolkit which last filled the folder that `settings` name, for compute capability `sm`.
     pub fn in_cache(settings: &Settings, sm: u32) -> Option<Self> {
-        let cache = Cache::of(settings).filter(|_| settings.folder.is_some())?;
-        ciborium::from_reader(&cache.get(Self::key(sm))?[..]).ok()
+        Cache::of(settings).filter(|_| settings.folder.is_some())?.get_value(Self::key(sm))
     }
 
     fn key(sm: u32) -> StableHash {
         StableHasher::hash_one(&("toolkit", sm))
     }
+}
 
-    /// If this fails, so will the first kernel, with a note.
-    fn remember(self, settings: &Settings, sm: u32) {
-        let mut bytes = Vec::new();
-        if let (Some(cache), Ok(())) = (Cache::of(settings), ciborium::into_writer(&self, &mut bytes)) {
-            _ = cache.put(Self::key(sm), &bytes);
-        }
-    }
+pub struct Binary {
+    pub interface: Interface,
+    pub cubin: Vec<u8>,
 }
 
 pub struct Compiler {
@@ -87,18 +88,39 @@ impl Compiler {
         let release = Release { version: toolkit.version, build: toolkit.build(sm) };
         // SAFETY: the function takes nothing, does not unwind, and is there as long as the process.
         unsafe { libc::atexit(wait_for_compiles) };
-        if settings.folder.is_some() && cached != Some(release) {
-            release.remember(settings, sm);
+        if let Some(cache) = Cache::of(settings).filter(|_| settings.folder.is_some() && cached != Some(release)) {
+            cache.put_value(Release::key(sm), &release);
         }
         Ok(Self { release, toolkit: Ok(toolkit) })
     }
 
-    /// The cubin of `source` for compute capability `sm`.
-    pub(super) fn cubin(&self, source: &str, sm: u32, cache: Option<Cache>) -> Result<Vec<u8>, String> {
-        // The key has no path, so a cache serves any machine with this build of the toolkit.
-        let key = StableHasher::hash_one(&(source, sm, self.release.build));
-        if let Some(cubin) = cache.as_ref().and_then(|cache| cache.get(key)) {
-            statistics::LOADED.fetch_add(1, Relaxed);
+    /// `kernel` for compute capability `sm`.
+    pub(super) fn binary(&self, kernel: &dyn CubeKernel, sm: u32, cache: Option<&Cache>) -> Result<Binary, String> {
+        // Writing the source takes most of a warm start, so the cache also remembers what this executable wrote.
+        let instance = (kernel as &dyn Any).downcast_ref::<Instance>().filter(|_| has_build_id());
+        let shortcut = cache.zip(instance.map(|kernel| self.key((kernel.fingerprint(), build_id_hash()), sm)));
+        if let Some((cache, shortcut)) = shortcut
+            && let Some((interface, key)) = cache.get_value(shortcut)
+            && let Some(cubin) = load(cache, key)
+        {
+            return Ok(Binary { interface, cubin });
+        }
+        let Source { text, interface } = Source::of(kernel, sm)?;
+        let cubin = self.cubin(&text, sm, cache)?;
+        if let Some((cache, shortcut)) = shortcut {
+            cache.put_value(shortcut, &(&interface, self.key(text.as_str(), sm)));
+        }
+        Ok(Binary { interface, cubin })
+    }
+
+    /// It has no path, so a cache serves any machine with this build of the toolkit.
+    fn key(&self, kernel: impl Hash, sm: u32) -> StableHash {
+        StableHasher::hash_one(&(kernel, sm, self.release.build))
+    }
+
+    fn cubin(&self, source: &str, sm: u32, cache: Option<&Cache>) -> Result<Vec<u8>, String> {
+        let key = self.key(source, sm);
+        if let Some(cubin) = cache.and_then(|cache| load(cache, key)) {
             return Ok(cubin);
         }
         let toolkit = self.toolkit.as_ref().map_err(String::clone)?;
@@ -115,6 +137,10 @@ impl Compiler {
         }
         Ok(cubin)
     }
+}
+
+fn load(cache: &Cache, key: StableHash) -> Option<Vec<u8>> {
+    cache.get(key).inspect(|_| _ = statistics::LOADED.fetch_add(1, Relaxed))
 }
 
 /// Without a toolkit, makes a missing kernel of Burn's end the process.
@@ -154,7 +180,7 @@ mod tests {
         let settings = Settings { disk_cache: true, folder: Some(folder.path().into()), progress: false };
         let source =
             |factor: u32| format!("extern \"C\" __global__ void scale(float* x) {{ *x *= {factor}; }}");
-        let cubin = |compiler: &Compiler, factor| compiler.cubin(&source(factor), 80, Cache::of(&settings));
+        let cubin = |compiler: &Compiler, factor| compiler.cubin(&source(factor), 80, Cache::of(&settings).as_ref());
         let find = |toolkit, sm| Compiler::new(toolkit, &settings, sm);
         let compiled = cubin(&find(Toolkit::find(), 80).unwrap(), 2).unwrap();
 

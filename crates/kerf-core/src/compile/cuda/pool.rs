@@ -2,9 +2,8 @@
 
 use super::{
     cache::Cache,
-    compiler::Compiler,
+    compiler::{Binary, Compiler},
     nvrtc::STACK_BYTES,
-    source::{Interface, Source},
 };
 use crate::compile::settings::Settings;
 use cubecl::prelude::{CubeKernel, KernelId};
@@ -24,11 +23,6 @@ use std::{
 const MAX_THREADS: usize = 16;
 /// With fewer, a guess would hold up a kernel that is needed.
 const MIN_THREADS_FOR_GUESSES: usize = 4;
-
-pub struct Binary {
-    pub interface: Interface,
-    pub cubin: Vec<u8>,
-}
 
 pub struct Job {
     pub id: KernelId,
@@ -109,7 +103,6 @@ fn do_next_job() {
 }
 
 fn make(kernel: &dyn CubeKernel, sm: u32, cache: Option<Cache>) -> Result<Binary, String> {
-    let Source { text, interface } = Source::of(kernel, sm)?;
     let compiler = Compiler::get(sm).as_ref().map_err(|missing| format!("{missing} is missing"))?;
-    Ok(Binary { interface, cubin: compiler.cubin(&text, sm, cache)? })
+    compiler.binary(kernel, sm, cache.as_ref())
 }

@@ -6,7 +6,8 @@ use cubecl_cpp::{
     shared::{CompilationOptions, CppCompiler, CppSupportedFeatures},
     target::Cuda,
 };
-use std::any::Any;
+use serde::{Deserialize, Serialize};
+use std::{any::Any, collections::HashMap};
 
 /// From this compute capability on, each kernel starts with [`WAIT`].
 pub(crate) const DEPENDENT_LAUNCH_SM: u32 = 90;
@@ -19,7 +20,7 @@ asm volatile("griddepcontrol.launch_dependents;");
 "#;
 
 /// What a launch must know of a kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interface {
     pub entry: String,
     pub shared_bytes: usize,
@@ -40,7 +41,7 @@ impl Source {
         let compiled = CppCompiler::<Cuda>::default().compile(definition, &options(sm));
         let compiled = compiled.map_err(|error| error.to_string())?;
         let (shared_bytes, io) = (compiled.shared_memory_size, CppCompiler::<Cuda>::buffer_io(&compiled));
-        let mut text = compiled.to_string();
+        let mut text = renumbered(&compiled.to_string());
         if let Some(Instance { resident_blocks: blocks @ 2.., .. }) = (kernel as &dyn Any).downcast_ref() {
             // CubeCL has no way to say this.
             let bounds = format!("__launch_bounds__({}", kernel.id().cube_dim.num_elems());
@@ -54,6 +55,27 @@ impl Source {
     }
 }
 
+/// Numbers the variables, such as `v12` and `v12_store`, as they appear. CubeCL numbers shared arrays in the order of a hash
+/// table, and a source that differs between processes would miss the cache.
+fn renumbered(text: &str) -> String {
+    let (mut numbers, mut parts) = (HashMap::new(), text.split('v'));
+    let mut result = String::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let (digits, rest) = part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
+        // PTX has suffixes such as `.v4`.
+        let starts_a_name = !result.ends_with(|c: char| c.is_alphanumeric() || "_.".contains(c));
+        result.push('v');
+        if starts_a_name && !digits.is_empty() {
+            let next = numbers.len();
+            result.push_str(numbers.entry(digits).or_insert_with(|| next.to_string()));
+        } else {
+            result.push_str(digits);
+        }
+        result.push_str(rest);
+    }
+    result
+}
+
 /// The options of CubeCL's server, which passes a launch's scalars as `grid_constants` says.
 fn options(sm: u32) -> CompilationOptions {
     let supports_features = CppSupportedFeatures {
@@ -65,4 +87,17 @@ fn options(sm: u32) -> CompilationOptions {
         elect_sync: sm >= 90,
     };
     CompilationOptions { warp_size: 32, supports_features, ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_are_numbered_as_they_appear_and_nothing_else_changes() {
+        assert_eq!(
+            renumbered(r#"v9.i_0 = v4_store[v9] + env4; asm("ld.v4" : "r"(v4)); void v;"#),
+            r#"v0.i_0 = v1_store[v0] + env4; asm("ld.v4" : "r"(v1)); void v;"#
+        );
+    }
 }
