@@ -28,6 +28,15 @@ pub struct Mismatch {
 
 /// Calls `work` with a size for each of `arguments`. Arguments of 0 or 1 are constants, and equal ones must stay equal.
 pub fn record<T>(arguments: &[usize], work: impl FnOnce(&[Size]) -> T) -> (T, Class) {
+    record_apart(arguments, |_| 0, work)
+}
+
+/// The same, where equal arguments may come apart if their places have different `kinds`.
+pub fn record_apart<T>(
+    arguments: &[usize],
+    kinds: impl Fn(usize) -> usize,
+    work: impl FnOnce(&[Size]) -> T,
+) -> (T, Class) {
     /// Ends the recording even if `work` panics.
     struct Recording(Option<Tape>);
     impl Drop for Recording {
@@ -37,7 +46,7 @@ pub fn record<T>(arguments: &[usize], work: impl FnOnce(&[Size]) -> T) -> (T, Cl
     }
 
     let (mut tape, mut firsts) = (Tape::default(), HashMap::new());
-    let with_first = |(place, &value): (usize, &usize)| (value, *firsts.entry(value).or_insert(place));
+    let with_first = |(place, &value): (usize, &usize)| (value, *firsts.entry((value, kinds(place))).or_insert(place));
     let arguments = Vec::from_iter(arguments.iter().enumerate().map(with_first));
     let size = |&(hint, first): &(usize, usize)| Size {
         term: (hint > 1).then(|| tape.add(Term::Argument(first))),
@@ -76,6 +85,11 @@ impl Class {
             Some(&(_, x, y)) => Err(self.blame([x, y], arguments)),
             None => Ok(Sizes(values)),
         }
+    }
+
+    /// The first argument that must equal the one at `place`.
+    pub fn first_equal(&self, place: usize) -> usize {
+        self.arguments[place].1
     }
 
     /// About the memory that it takes.
@@ -172,6 +186,12 @@ mod tests {
             record(&[2, 3, 6], |sizes| assert!(sizes[0] * sizes[1] == sizes[2] && sizes[0] != sizes[1]));
         assert!(class.at(&[4, 4, 16]).is_ok());
         assert_eq!(class.at(&[2, 3, 7]).err(), Some(Mismatch { argument: 2, recorded: 6 }));
+    }
+
+    #[test]
+    fn equal_arguments_of_different_kinds_stay_equal_only_if_they_were_compared() {
+        let (_, class) = record_apart(&[5, 5, 5], |place| place, |sizes| assert!(sizes[0] == sizes[1]));
+        assert_eq!([[6, 6, 7], [6, 7, 7]].map(|call| class.at(&call).is_ok()), [true, false]);
     }
 
     #[test]

@@ -18,5 +18,5 @@ mod class;
 mod size;
 mod tape;
 
-pub use class::{Class, Mismatch, Sizes, record};
+pub use class::{Class, Mismatch, Sizes, record, record_apart};
 pub use size::Size;

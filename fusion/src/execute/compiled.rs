@@ -1,5 +1,6 @@
 //! A window's program for a class of calls.
 
+use super::family::refined;
 use crate::{
     counters,
     device::Device,
@@ -33,7 +34,17 @@ pub struct Compiled {
 
 impl Compiled {
     pub fn new(device: &Device, trace: &Arc<Trace>, call: &Call, scalars: &[f32]) -> Result<Self, Refusal> {
-        Self::compile(device, trace, call, scalars, None)
+        Self::compile(device, trace, call, scalars, |_| 0, None)
+    }
+
+    /// The program for a call that this one does not serve. It relies only on equalities that hold in both.
+    pub fn next(&self, device: &Device, trace: &Arc<Trace>, call: &Call, scalars: &[f32]) -> Result<Self, Refusal> {
+        let Some((refined, pairs)) = refined(trace, &self.trace).filter(|_| self.key.inputs == call.key.inputs) else {
+            return Self::new(device, trace, call, scalars);
+        };
+        let call = Call { extents: pairs.iter().map(|&(ours, _)| call.extents[ours]).collect(), ..call.clone() };
+        let earlier = |place: usize| pairs.get(place).map_or_else(|| place - pairs.len() + self.trace.extents, |pair| pair.1);
+        Self::compile(device, &Arc::new(refined), &call, scalars, |place| self.class.first_equal(earlier(place)), None)
     }
 
     /// The program for a call of which no kernel takes some part. It serves no other sizes, since kernels may take those.
@@ -45,7 +56,7 @@ impl Compiled {
         refusal: &Refusal,
     ) -> Self {
         log::warn!("leaving a window to Burn, because no kernel takes a part of it: {refusal}");
-        Self::compile(device, trace, call, scalars, Some(refusal)).expect("Burn's work needs no kernel")
+        Self::compile(device, trace, call, scalars, |_| 0, Some(refusal)).expect("Burn's work needs no kernel")
     }
 
     fn compile(
@@ -53,6 +64,7 @@ impl Compiled {
         trace: &Arc<Trace>,
         call: &Call,
         scalars: &[f32],
+        kinds: impl Fn(usize) -> usize,
         refused: Option<&Refusal>,
     ) -> Result<Self, Refusal> {
         let observe = |pass, stage: Stage| {
@@ -69,7 +81,7 @@ impl Compiled {
             None => device.refusal_in_window(meaning),
         };
         let (outcome, class) =
-            kerf_size::record(&arguments(call, call.extents.iter().copied()), |arguments| {
+            kerf_size::record_apart(&arguments(call, call.extents.iter().copied()), kinds, |arguments| {
                 arguments.iter().filter(|_| refused.is_some()).for_each(|size| _ = size.fixed());
                 let (graph, bindings) = import(trace, &Sizes::new(call, arguments), scalars, &target, reason);
                 kerf_compiler::compile(graph, &target, observe).map(|program| (program, bindings))

@@ -1,11 +1,13 @@
 //! Finding the programs of windows that differ only in their sizes.
 //!
 //! Burn numbers a window's lengths by their first appearance, so two lengths that happen to be equal make a new window.
-//! The program for unequal ones serves that window too.
+//! The program for unequal ones serves that window too. With many changing lengths, some two are equal in nearly every call. So
+//! a family's next program takes two lengths for the same only if its last program did too.
 
-use crate::trace::Trace;
+use crate::{operation::ONE, trace::Trace};
 use burn_ir::{IrVisitorMut, OperationIr, TensorIr};
 use std::{
+    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::{
         Arc, Weak,
@@ -55,26 +57,54 @@ fn renaming(ours: &Trace, theirs: &Trace) -> Option<Vec<usize>> {
         return Some((0..ours.extents).collect());
     }
     let mut renamed = vec![None; theirs.extents];
-    for pair in ours.operations.iter().zip(&theirs.operations) {
-        let [(ours, our_lengths), (theirs, their_lengths)] = <[_; 2]>::from(pair).map(without_lengths);
-        let mut lengths = their_lengths.into_iter().zip(our_lengths);
-        (ours == theirs && lengths.all(|(theirs, ours)| *renamed[theirs].get_or_insert(ours) == ours))
-            .then_some(())?;
+    for (ours, theirs) in paired_lengths(ours, theirs)? {
+        (*renamed[theirs].get_or_insert(ours) == ours).then_some(())?;
     }
     // The first relative length is 1 in every window, even where no tensor has it.
-    (ours.operations.len() == theirs.operations.len())
-        .then(|| renamed.into_iter().map(Option::unwrap_or_default).collect())
+    Some(renamed.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+/// The operations of `ours`, with two lengths the same only where both traces have them so. Also returns what each of its
+/// relative lengths is in the two.
+pub fn refined(ours: &Trace, theirs: &Trace) -> Option<(Trace, Vec<(usize, usize)>)> {
+    let lengths = paired_lengths(ours, theirs)?;
+    lengths.iter().all(|&(ours, theirs)| (ours == ONE) == (theirs == ONE)).then_some(())?;
+    let (mut pairs, mut numbers) = (vec![(ONE, ONE)], HashMap::from([((ONE, ONE), ONE)]));
+    let mut numbered = lengths.into_iter().map(|pair| {
+        *numbers.entry(pair).or_insert_with(|| {
+            pairs.push(pair);
+            pairs.len() - 1
+        })
+    });
+    let mut operations = ours.operations.clone();
+    for operation in &mut operations {
+        operation.visit_mut(&mut Lengths(|length: &mut usize| *length = numbered.next().expect("each has a pair")));
+    }
+    Some((Trace::new(operations), pairs))
+}
+
+/// The relative lengths of every tensor in both. `None` if the operations differ.
+fn paired_lengths(ours: &Trace, theirs: &Trace) -> Option<Vec<(usize, usize)>> {
+    let mut pairs = Vec::new();
+    for pair in ours.operations.iter().zip(&theirs.operations) {
+        let [(ours, our_lengths), (theirs, their_lengths)] = <[_; 2]>::from(pair).map(without_lengths);
+        (ours == theirs).then(|| pairs.extend(our_lengths.into_iter().zip(their_lengths)))?;
+    }
+    (ours.operations.len() == theirs.operations.len()).then_some(pairs)
+}
+
+/// Visits each length of each tensor.
+struct Lengths<F>(F);
+
+impl<F: FnMut(&mut usize)> IrVisitorMut for Lengths<F> {
+    fn visit_tensor_mut(&mut self, tensor: &mut TensorIr) {
+        tensor.shape.iter_mut().for_each(&mut self.0);
+    }
 }
 
 /// `operation` with all its lengths the same, and what they were.
 fn without_lengths(operation: &OperationIr) -> (OperationIr, Vec<usize>) {
-    struct Eraser(Vec<usize>);
-    impl IrVisitorMut for Eraser {
-        fn visit_tensor_mut(&mut self, tensor: &mut TensorIr) {
-            self.0.extend(tensor.shape.iter_mut().map(std::mem::take));
-        }
-    }
-    let (mut operation, mut eraser) = (operation.clone(), Eraser(Vec::new()));
-    operation.visit_mut(&mut eraser);
-    (operation, eraser.0)
+    let (mut operation, mut lengths) = (operation.clone(), Vec::new());
+    operation.visit_mut(&mut Lengths(|length: &mut usize| lengths.push(std::mem::take(length))));
+    (operation, lengths)
 }

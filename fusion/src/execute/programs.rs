@@ -93,13 +93,17 @@ impl Programs {
             TOTALS.lock().add(Topic::Recompiled, what, 1, || how);
         }
         let occasion = if classes.is_empty() { Occasion::FirstCall } else { Occasion::NewClass };
+        let trace = member.trace.clone();
         let mut plan = |compiled: Compiled| {
-            let own = arguments(call, call.extents.iter().copied());
-            let sizes = compiled.class.at(&own).expect("the recorded call is in its class");
+            let sizes = sizes_in(&compiled, member, call, scalars).expect("the recorded call is in its class");
             Executable::new(device, Arc::new(compiled), sizes, &mut self.plans, occasion)
         };
-        Compiled::new(device, &member.trace, call, scalars).and_then(&mut plan).unwrap_or_else(|refusal| {
-            plan(Compiled::on_burn(device, &member.trace, call, scalars, &refusal))
+        let compiled = match classes.last() {
+            Some(last) => last.next(device, &trace, call, scalars),
+            None => Compiled::new(device, &trace, call, scalars),
+        };
+        compiled.and_then(&mut plan).unwrap_or_else(|refusal| {
+            plan(Compiled::on_burn(device, &trace, call, scalars, &refusal))
                 .expect("Burn's work needs no plan")
         })
     }
