@@ -61,7 +61,7 @@ impl GroupedGemm {
         self.planned(
             device,
             |gemm| gemm.plan(device),
-            |products| divide(products, device, Forms::All, wanted),
+            |products| divide(products, device, wanted),
         )
     }
 
@@ -71,31 +71,28 @@ impl GroupedGemm {
         let (mut hasher, mut work) = (DefaultHasher::new(), 0usize);
         for gemm in &self.products {
             gemm.hash_kind(&mut hasher);
-            let columns = gemm.b.shape().last().into_iter();
-            work = work.saturating_add(
-                gemm.a.shape().iter().chain(columns).fold(1, |work, &size| size.saturating_mul(work)),
-            );
+            work = work.saturating_add(shares::work(gemm));
         }
         near(work).hash(&mut hasher);
         let key = hasher.finish();
-        let (known, mut found) = (shortlists.0.get(&key).cloned(), None);
-        let plan = self.planned(
-            device,
-            |gemm| gemm.plan_near(device, shortlists),
-            |products| {
-                known.and_then(|forms| divide(products, device, Forms::Only(&forms), |_| true)).or_else(
-                    || {
-                        let plans = divide(products, device, Forms::All, |_| true)?;
-                        found = Some(plans.iter().map(Plan::form).collect());
-                        Some(plans)
-                    },
-                )
-            },
-        )?;
-        if let Some(forms) = found {
-            shortlists.0.put(key, forms);
+        let in_full = |shortlists: &mut Shortlists| {
+            let together = |products: &[&Gemm]| divide(products, device, |_| true);
+            Ok(self.planned(device, |gemm| gemm.plan_near(device, shortlists), together)?.if_worthwhile())
+        };
+        // The list is empty if the products had better run in turn.
+        match shortlists.0.get(&key).cloned() {
+            Some(forms) if forms.is_empty() => self.planned(device, |gemm| gemm.plan_near(device, shortlists), |_| None),
+            Some(forms) => {
+                let ranked = |gemm: &Gemm, share: &Device| gemm.ranked_among(share, Forms::Only(&forms)).ok();
+                let alone = |gemm: &Gemm| ranked(gemm, device).and_then(|mut plans| plans.next()).map_or_else(|| gemm.plan(device), Ok);
+                let plan = self.planned(device, alone, |products| shares::divide_by_work(products, device, ranked))?;
+                if plan.is_one_launch() { Ok(plan) } else { in_full(shortlists) }
+            }
+            None => in_full(shortlists).inspect(|plan| {
+                let plans = plan.together.iter().flat_map(|together| &together.plans);
+                shortlists.0.put(key, plans.map(|(_, plan)| plan.form()).collect());
+            }),
         }
-        Ok(plan.if_worthwhile())
     }
 
     /// `alone` plans one product, and `together` all those that are not empty.
@@ -124,13 +121,8 @@ impl GroupedGemm {
     }
 }
 
-fn divide(
-    products: &[&Gemm],
-    device: &Device,
-    forms: Forms,
-    wanted: impl Fn(&Plan) -> bool,
-) -> Option<Vec<Plan>> {
-    shares::divide(products, device, |gemm, share| gemm.ranked_among(share, forms).ok(), wanted)
+fn divide(products: &[&Gemm], device: &Device, wanted: impl Fn(&Plan) -> bool) -> Option<Vec<Plan>> {
+    shares::divide(products, device, |gemm, share| gemm.ranked_among(share, Forms::All).ok(), wanted)
 }
 
 impl Gemm {

@@ -1,7 +1,7 @@
 //! Dividing a device among the products of a group.
 
-use crate::plan::Plan;
-use kerf_core::{Device, global::Slabs};
+use crate::{gemm::Gemm, plan::Plan};
+use kerf_core::{Device, global::Slabs, warpgroup};
 use std::collections::HashMap;
 
 /// Multiprocessors are dealt out in pairs, which make Hopper's clusters.
@@ -16,10 +16,7 @@ pub fn divide<P: PartialEq, I: Iterator<Item = Plan>>(
     wanted: impl Fn(&Plan) -> bool,
 ) -> Option<Vec<Plan>> {
     let best = |product: &P, pairs: usize, wanted: &dyn Fn(&Plan) -> bool| {
-        let mut share = *device;
-        share.multiprocessors = pairs * PAIR;
-        let suits = |plan: &Plan| plan.tiling.suits_a_group() && Slabs(&plan.problem.batch).count() == 1;
-        ranked(product, &share)?.find(|plan| wanted(plan) && suits(plan))
+        ranked(product, &share(device, pairs))?.find(|plan| wanted(plan) && suits_a_group(plan))
     };
     // On equal shares, the times say how much each needs, and the longest decides the kernel.
     let equal_share = device.multiprocessors / PAIR / products.len();
@@ -51,6 +48,38 @@ pub fn divide<P: PartialEq, I: Iterator<Item = Plan>>(
         (shares[donor], shares[slowest]) = (shares[donor] - 1, shares[slowest] + 1);
     }
     shares.into_iter().enumerate().map(|(product, pairs)| plan(product, pairs)).collect()
+}
+
+/// A quicker [`divide`], which plans each product once.
+pub fn divide_by_work<I: Iterator<Item = Plan>>(
+    products: &[&Gemm],
+    device: &Device,
+    ranked: impl Fn(&Gemm, &Device) -> Option<I>,
+) -> Option<Vec<Plan>> {
+    let works = Vec::from_iter(products.iter().map(|gemm| work(gemm) as f64));
+    let mut plans = Vec::new();
+    for (gemm, pairs) in products.iter().zip(in_proportion(&works, device)) {
+        let suits = |plan: &Plan| suits_a_group(plan) && plans.first().is_none_or(|first| has_kernel_of(plan, first));
+        plans.push(ranked(gemm, &share(device, pairs))?.find(suits)?);
+    }
+    Some(plans)
+}
+
+/// About the multiply-adds of the tiles of `gemm`.
+pub fn work(gemm: &Gemm) -> usize {
+    let [batch @ .., m, k] = gemm.a.shape() else { return 0 };
+    let sides = [m, k].into_iter().chain(gemm.b.shape().last()).map(|side| side.div_ceil(warpgroup::ROWS));
+    sides.chain(batch.iter().copied()).fold(1, usize::saturating_mul)
+}
+
+fn share(device: &Device, pairs: usize) -> Device {
+    let mut share = *device;
+    share.multiprocessors = pairs * PAIR;
+    share
+}
+
+fn suits_a_group(plan: &Plan) -> bool {
+    plan.tiling.suits_a_group() && Slabs(&plan.problem.batch).count() == 1
 }
 
 /// The pairs that each product gets.

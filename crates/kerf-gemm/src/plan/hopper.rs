@@ -67,7 +67,7 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) ->
         widths.retain(|subtiles| (subtiles * SUBTILE.column()).is_multiple_of(math.stage_depth()));
     }
     widths.truncate(widths.partition_point(|subtiles| subtiles * SUBTILE.column() < problem.n) + 1);
-    let mut offers = Vec::new();
+    let (mut offers, majors) = (Vec::new(), problem.majors());
     for rows in [2 * warpgroup::ROWS, warpgroup::ROWS] {
         for &subtiles in &widths {
             let block = MatrixCoord::new(rows, subtiles * SUBTILE.column());
@@ -90,7 +90,7 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) ->
                 forms.has(Form::Hopper { is_swapped: problem.is_swapped, block, pairing })
             };
             for pairing in PAIRINGS.into_iter().filter(is_listed).filter(suits) {
-                let tiling = fit(problem, device, &routes, math, block, pairing);
+                let tiling = fit(problem, device, &routes, math, majors, block, pairing);
                 let tiling = tiling.map(|tiling| Tiling::Hopper(Arc::new(tiling)));
                 offers.extend(tiling.map(|tiling| Offer { problem: problem.clone(), tiling }));
             }
@@ -105,10 +105,10 @@ fn fit(
     device: &Device,
     routes: &Arc<Routes>,
     math: Math,
+    majors: [Major; 2],
     block: MatrixCoord,
     pairing: Pairing,
 ) -> Option<HopperTiling> {
-    let majors = problem.majors();
     let in_panels = majors[Side::B] == Major::MN
         && block.column() > SUBTILE.column()
         && !can_stack(problem.operand(Side::B), SUBTILE.column());
@@ -141,10 +141,11 @@ fn fit(
     let memory = BlockMemory::new(routes, lookahead, exchanged, stages, stage_bytes);
     Some(HopperTiling {
         math,
+        majors,
         block,
         staged,
         pairing,
-        overlap: overlap(problem, math, block * pairing.cluster()),
+        overlap: overlap(problem, math, majors, block * pairing.cluster()),
         boxes,
         stages,
         routes: routes.clone(),
@@ -154,12 +155,12 @@ fn fit(
 }
 
 /// TMA is slower to clear rows past an edge than to load them, so the last `tile` moves back by about what it overhangs.
-fn overlap(problem: &Problem, math: Math, tile: MatrixCoord) -> MatrixCoord {
+fn overlap(problem: &Problem, math: Math, majors: [Major; 2], tile: MatrixCoord) -> MatrixCoord {
     let [rows, columns] = Side::BOTH.map(|side| {
         let (extent, is_plain) =
             (problem.extent()[side], problem.patches.is_none() && problem.unfolded.is_none());
         // It must still start on a whole panel of its operand, and on a whole subtile of the output.
-        let unit = if problem.majors()[side] == Major::MN { math.stage_depth() } else { SUBTILE[side] };
+        let unit = if majors[side] == Major::MN { math.stage_depth() } else { SUBTILE[side] };
         let overhang = extent.next_multiple_of(tile[side]) - extent;
         if is_plain && extent > tile[side] { overhang / unit * unit } else { 0 }
     });
@@ -173,7 +174,7 @@ fn staged_rows(problem: &Problem, tiling: &HopperTiling, side: Side) -> f64 {
 
 /// The lines of the L2 that one block asks for, to fill its share of a stage of an operand.
 fn lines(problem: &Problem, tiling: &HopperTiling, side: Side, fitted: &Coefficients) -> f64 {
-    let (matrices, major) = (&problem.operands[side].matrices, problem.majors()[side]);
+    let (matrices, major) = (&problem.operands[side].matrices, tiling.majors[side]);
     let pitch = major.along_and_across(matrices.strides).1 * matrices.dtype.size();
     let misalignment =
         if pitch > LINE_BYTES && !pitch.is_multiple_of(LINE_BYTES) { fitted.misalignment } else { 0.0 };

@@ -57,7 +57,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
             subtiles: tiling.block.column() / SUBTILE.column(),
             widths: widths(tiling.math, tiling.routes.is_light),
             math: tiling.math,
-            majors: problem.majors(),
+            majors: tiling.majors,
         },
         store: bindings.staged(&tiling.routes, memory.store, tiling.lookahead),
         exchange: ExchangeLaunch {

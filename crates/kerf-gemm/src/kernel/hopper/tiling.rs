@@ -2,7 +2,7 @@
 
 use super::memory::BlockMemory;
 use crate::store::staged::routes::Routes;
-use kerf_core::{Side, arch::Math, pipeline::boxes::Boxes, warpgroup};
+use kerf_core::{Major, Side, arch::Math, pipeline::boxes::Boxes, warpgroup};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
@@ -36,10 +36,11 @@ impl Pairing {
     }
 }
 
-/// Of all this, only `math` and `routes` are compiled into the kernel.
+/// Of all this, only `math`, `majors` and `routes` are compiled into the kernel.
 #[derive(Clone, Debug)]
 pub struct HopperTiling {
     pub math: Math,
+    pub majors: [Major; 2],
     /// A block's tile: 64 rows for ping-pong or 128 to cooperate, and whole subtiles of columns.
     pub block: MatrixCoord,
     /// The rows of A and of B in a stage: the tile's, rounded up to whole panels.
