@@ -3,7 +3,7 @@
 use crate::{
     error::Error,
     kernel::sort::{
-        Moving, MovingLaunch, Pass, PassLaunch, Ranking, RankingLaunch, count_digits, move_keys, rank_keys,
+        Moving, MovingLaunch, Pass, PassLaunch, RANKERS, Ranking, RankingLaunch, count_digits, move_keys, rank_keys,
     },
     tensor::Tensor,
 };
@@ -19,7 +19,6 @@ const MAX_BLOCKS: usize = 256;
 const MIN_SPAN: usize = 512;
 /// Up to this many keys, comparing every pair takes little longer than the passes, and is one launch.
 const MAX_RANKED: usize = 4096;
-const RANKING_THREADS: usize = 128;
 
 /// Its output is u32 of `[2, count]`: the keys in ascending order, and then the place that each came from. A key outside
 /// `0..limit` becomes `limit`.
@@ -77,11 +76,10 @@ impl Planned for Sort {
                 self.keys.bind(buffers.inputs[0], 0, 1, false),
                 words(2 * count).bind(buffers.outputs[0], 0, 1, true),
             );
-            let threads = threads.min(RANKING_THREADS);
             let kernel = Kernel::<Ranking, _>::new("kerf_sort_rank", threads, rank_keys::expand, threads);
             return queue.launch(
                 kernel,
-                count.div_ceil(threads),
+                count.div_ceil(threads / RANKERS),
                 self.is_huge(),
                 RankingLaunch { from, to, count, limit },
             );

@@ -11,6 +11,7 @@ use kerf_core::expr::Number;
 const WORD: usize = 32;
 /// The counts that a thread has in flight.
 const IN_FLIGHT: usize = 16;
+pub const RANKERS: usize = 32;
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Pass {
@@ -100,31 +101,31 @@ pub fn move_keys(moving: &Moving, #[comptime] threads: usize) {
     }
 }
 
-/// A key's place is the number of keys that go before it.
+/// A key's place is the number of keys that go before it. [`RANKERS`] threads count those together.
 #[cube]
 pub fn rank_keys(ranking: &Ranking, #[comptime] threads: usize) {
-    let (count, thread) = (ranking.count, UNIT_POS_X as usize);
-    let item = CUBE_POS_X as usize * threads + thread;
+    let (count, thread, keys) = (ranking.count, UNIT_POS_X as usize, comptime![threads / RANKERS]);
+    let (item, ranker) = (CUBE_POS_X as usize * keys + thread / RANKERS, thread % RANKERS);
     let own = key_below(&ranking.from, min(item, count - 1), ranking.limit);
-    let mut keys = Shared::<[u32]>::new_slice(threads);
-    let mut place = 0u32;
-    for tile in range_stepped(0usize, count, threads) {
-        // Past the end, a key is later than any and no smaller.
-        let key = key_below(&ranking.from, min(tile + thread, count - 1), ranking.limit);
-        keys[thread] = select(tile + thread < count, key, u32::MAX);
-        sync_cube();
-        for first in range_stepped(0usize, threads, IN_FLIGHT) {
-            #[unroll]
-            for ahead in 0..IN_FLIGHT {
-                let other = keys[first + ahead];
-                place += select(select(tile + first + ahead < item, other <= own, other < own), 1u32, 0u32);
-            }
+    let mut before = 0u32;
+    for first in range_stepped(ranker, count, comptime![RANKERS * IN_FLIGHT]) {
+        #[unroll]
+        for ahead in 0..IN_FLIGHT {
+            let at = first + ahead * RANKERS;
+            let other = key_below(&ranking.from, min(at, count - 1), ranking.limit);
+            before += u32::cast_from(select(at < item, other <= own, other < own && at < count));
         }
-        sync_cube();
     }
-    if item < count {
-        ranking.to.write_one::<u32>(place as usize, own);
-        ranking.to.write_one::<u32>(count + place as usize, item as u32);
+    let mut counts = Shared::<[u32]>::new_slice(threads);
+    counts[thread] = before;
+    sync_cube();
+    if item < count && ranker == 0 {
+        #[unroll]
+        for other in 1..RANKERS {
+            before += counts[thread + other];
+        }
+        ranking.to.write_one::<u32>(before as usize, own);
+        ranking.to.write_one::<u32>(count + before as usize, item as u32);
     }
 }
 
