@@ -125,6 +125,24 @@ fn experts_take_any_rows() {
     });
 }
 
+/// Some two of the experts have the same rows in every step, and never the same two.
+#[test]
+fn lengths_that_are_equal_by_chance_need_few_programs() {
+    process::passes(&INTERPRETED, || {
+        let compiled = later_programs(4, 0..12, |run, step| {
+            let rows = (0..12).map(|expert| 20 + if expert == step { (expert + 5) % 12 } else { expert });
+            let (w, all) = (run.tensor([8, 8]), Vec::from_iter(rows.map(|rows| run.tensor([rows, 8]))));
+            run.autodiff();
+            run.start();
+            run.keep_with_gradient(&w.autodiff(), |w| {
+                let parts = all.into_iter().map(|x| softmax(x.autodiff().matmul(w.clone()), 1).sum_dim(0));
+                parts.reduce(Tensor::add).unwrap()
+            });
+        });
+        assert_eq!(compiled, 0, "{}", burn_kerf::report());
+    });
+}
+
 /// The positions pass every other length of the window.
 #[test]
 fn a_growing_cache_compiles_nothing_after_its_64th_token() {

@@ -46,7 +46,8 @@ pub fn record_apart<T>(
     }
 
     let (mut tape, mut firsts) = (Tape::default(), HashMap::new());
-    let with_first = |(place, &value): (usize, &usize)| (value, *firsts.entry((value, kinds(place))).or_insert(place));
+    let with_first =
+        |(place, &value): (usize, &usize)| (value, *firsts.entry((value, kinds(place))).or_insert(place));
     let arguments = Vec::from_iter(arguments.iter().enumerate().map(with_first));
     let size = |&(hint, first): &(usize, usize)| Size {
         term: (hint > 1).then(|| tape.add(Term::Argument(first))),
@@ -189,8 +190,12 @@ mod tests {
     }
 
     #[test]
-    fn equal_arguments_of_different_kinds_stay_equal_only_if_they_were_compared() {
-        let (_, class) = record_apart(&[5, 5, 5], |place| place, |sizes| assert!(sizes[0] == sizes[1]));
+    fn equal_arguments_of_different_kinds_may_come_apart() {
+        let (_, class) = record_apart(
+            &[5, 5, 5],
+            |place| place / 2,
+            |sizes| assert!(sizes[0] == sizes[1] && sizes[1] != sizes[2]),
+        );
         assert_eq!([[6, 6, 7], [6, 7, 7]].map(|call| class.at(&call).is_ok()), [true, false]);
     }
 

@@ -153,6 +153,15 @@ impl Size {
         });
     }
 
+    /// Whether they are two arguments, which are equal only by chance if they are.
+    #[inline]
+    fn is_apart_from(self, other: Self) -> bool {
+        let are_arguments = |terms: [TermId; 2], tape: &Tape| {
+            terms.iter().all(|&term| matches!(tape.terms.get_index(term as usize), Some(Term::Argument(_))))
+        };
+        matches!((self.term, other.term), (Some(x), Some(y)) if x != y && TAPE.with_borrow(|tape| tape.as_ref().is_some_and(|tape| are_arguments([x, y], tape))))
+    }
+
     #[inline]
     fn is_less(self, other: Self) -> bool {
         let is_less = self.hint < other.hint;
@@ -214,8 +223,8 @@ impl<T: Into<Size> + Copy> PartialEq<T> for Size {
     #[inline]
     fn eq(&self, other: &T) -> bool {
         let other = (*other).into();
-        let (is_equal, is_special) =
-            (self.hint == other.hint, |size: Self| matches!(size.constant(), Some(0 | 1)));
+        let is_equal = self.hint == other.hint && !self.is_apart_from(other);
+        let is_special = |size: Self| matches!(size.constant(), Some(0 | 1));
         if is_equal {
             self.guard(Test::Equal, other);
         } else if is_special(*self) || is_special(other) {
