@@ -38,13 +38,31 @@ impl Compiled {
     }
 
     /// The program for a call that this one does not serve. It relies only on equalities that hold in both.
-    pub fn next(&self, device: &Device, trace: &Arc<Trace>, call: &Call, scalars: &[f32]) -> Result<Self, Refusal> {
-        let Some((refined, pairs)) = refined(trace, &self.trace).filter(|_| self.key.inputs == call.key.inputs) else {
+    pub fn next(
+        &self,
+        device: &Device,
+        trace: &Arc<Trace>,
+        call: &Call,
+        scalars: &[f32],
+    ) -> Result<Self, Refusal> {
+        let Some((refined, pairs)) =
+            refined(trace, &self.trace).filter(|_| self.key.inputs == call.key.inputs)
+        else {
             return Self::new(device, trace, call, scalars);
         };
-        let call = Call { extents: pairs.iter().map(|&(ours, _)| call.extents[ours]).collect(), ..call.clone() };
-        let earlier = |place: usize| pairs.get(place).map_or_else(|| place - pairs.len() + self.trace.extents, |pair| pair.1);
-        Self::compile(device, &Arc::new(refined), &call, scalars, |place| self.class.first_equal(earlier(place)), None)
+        let call =
+            Call { extents: pairs.iter().map(|&(ours, _)| call.extents[ours]).collect(), ..call.clone() };
+        let earlier = |place: usize| {
+            pairs.get(place).map_or_else(|| place - pairs.len() + self.trace.extents, |pair| pair.1)
+        };
+        Self::compile(
+            device,
+            &Arc::new(refined),
+            &call,
+            scalars,
+            |place| self.class.first_equal(earlier(place)),
+            None,
+        )
     }
 
     /// The program for a call of which no kernel takes some part. It serves no other sizes, since kernels may take those.
@@ -56,7 +74,8 @@ impl Compiled {
         refusal: &Refusal,
     ) -> Self {
         log::warn!("leaving a window to Burn, because no kernel takes a part of it: {refusal}");
-        Self::compile(device, trace, call, scalars, |_| 0, Some(refusal)).expect("Burn's work needs no kernel")
+        Self::compile(device, trace, call, scalars, |_| 0, Some(refusal))
+            .expect("Burn's work needs no kernel")
     }
 
     fn compile(

@@ -78,7 +78,9 @@ pub fn refined(ours: &Trace, theirs: &Trace) -> Option<(Trace, Vec<(usize, usize
     });
     let mut operations = ours.operations.clone();
     for operation in &mut operations {
-        operation.visit_mut(&mut Lengths(|length: &mut usize| *length = numbered.next().expect("each has a pair")));
+        operation.visit_mut(&mut Lengths(|length: &mut usize| {
+            *length = numbered.next().expect("each has a pair")
+        }));
     }
     Some((Trace::new(operations), pairs))
 }

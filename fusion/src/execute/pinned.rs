@@ -4,10 +4,11 @@ use super::{
     call::slot_of, executable::Executable, executor::Executor, failure::Tensors, recording::Recording,
     run::register, slot::Slot, window::Ran,
 };
-use crate::import::BurnsWork;
+use crate::{counters::TOTALS, import::BurnsWork};
 use burn_cubecl::fusion::CubeFusionHandle;
+use burn_ir::TensorId;
 use burn_std::Strides;
-use kerf_compiler::program::{BufferId, Work};
+use kerf_compiler::program::{BufferId, Topic, Work};
 use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
@@ -27,8 +28,16 @@ struct Bound {
     executable: Arc<Executable>,
     scalars: Vec<f32>,
     slots: Vec<Slot>,
-    /// For each other argument, how it must lie, and its place among the inputs if it is one.
-    arguments: Vec<(Option<Lie>, Option<usize>)>,
+    arguments: Vec<Argument>,
+}
+
+/// One that is no weight.
+struct Argument {
+    lie: Option<Lie>,
+    /// Its place among the inputs, if it is one.
+    place: Option<usize>,
+    /// Its id, if the function returns it as it is.
+    returned: Option<TensorId>,
 }
 
 /// The strides and the bytes of a tensor that those describe.
@@ -58,7 +67,9 @@ impl Pinned {
         let (program, bindings) = (executable.program(), &executable.compiled.bindings);
         let others = || program.steps.iter().filter(|step| !matches!(step.work, Work::Launch(_)));
         let is_burns = |work: &Work| matches!(work, Work::External(work, _) if matches!(bindings.burns[work.id], BurnsWork::Operation(..)));
-        let is_made = |result| bindings.results.iter().any(|made| made.id == result);
+        let own = || recording.traced.arguments().skip(weights.len());
+        let is_known =
+            |result| own().chain(bindings.results.iter().map(|made| made.id)).any(|id| id == result);
         let held = || {
             recording
                 .traced
@@ -67,7 +78,7 @@ impl Pinned {
                 .chain(recording.constants.iter().map(|(id, tensor)| (*id, tensor)))
         };
         if others().any(|step| is_burns(&step.work))
-            || !recording.result_ids.iter().copied().all(is_made)
+            || !recording.result_ids.iter().copied().all(is_known)
             || held().any(|(_, tensor)| executor.lazies.is_hooked(tensor))
         {
             return;
@@ -87,8 +98,17 @@ impl Pinned {
                 (_, slot) => slot,
             };
         }
-        let own = recording.traced.arguments().skip(weights.len()).map(|id| places.get(&id).copied());
-        let bound = Bound { arguments: lies.into_iter().zip(own).collect(), executable, scalars, slots };
+        let argument = |(lie, id)| Argument {
+            lie,
+            place: places.get(&id).copied(),
+            returned: recording.result_ids.contains(&id).then_some(id),
+        };
+        let bound = Bound {
+            arguments: lies.into_iter().zip(own()).map(argument).collect(),
+            executable,
+            scalars,
+            slots,
+        };
         let mut all = self.bound.lock();
         all.retain(|_, (recording, _)| recording.strong_count() > 0);
         all.insert(Arc::as_ptr(recording).addr(), (Arc::downgrade(recording), bound));
@@ -105,13 +125,17 @@ impl Pinned {
         let all = self.bound.lock();
         let (_, Bound { executable, scalars, slots, arguments: wanted }) =
             all.get(&Arc::as_ptr(recording).addr())?;
-        lies.iter().zip(wanted).all(|(lie, (wanted, _))| lie.is_some() && lie == wanted).then_some(())?;
+        lies.iter().zip(wanted).all(|(lie, wanted)| lie.is_some() && *lie == wanted.lie).then_some(())?;
         let mut slots = slots.clone();
-        for (tensor, place) in
-            arguments.drain(..).zip(wanted).filter_map(|(tensor, (_, place))| Some((tensor, (*place)?)))
-        {
-            slots[place] = slot_of(&executor.device, tensor);
+        for (tensor, Argument { place, returned, .. }) in arguments.drain(..).zip(wanted) {
+            if let Some(id) = returned {
+                context.handles.register_handle(context.tensors[id].id, tensor.clone());
+            }
+            if let &Some(place) = place {
+                slots[place] = slot_of(&executor.device, tensor);
+            }
         }
+        TOTALS.lock().add(Topic::PinnedReplays, "", 1, String::new);
         let mut run = executor.start(&recording.traced.trace, executable, slots, scalars.clone());
         let results = run.run(context, &|_| unreachable!("Burn runs nothing of a bound program"));
         results

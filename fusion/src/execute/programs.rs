@@ -95,7 +95,8 @@ impl Programs {
         let occasion = if classes.is_empty() { Occasion::FirstCall } else { Occasion::NewClass };
         let trace = member.trace.clone();
         let mut plan = |compiled: Compiled| {
-            let sizes = sizes_in(&compiled, member, call, scalars).expect("the recorded call is in its class");
+            let sizes =
+                sizes_in(&compiled, member, call, scalars).expect("the recorded call is in its class");
             Executable::new(device, Arc::new(compiled), sizes, &mut self.plans, occasion)
         };
         let compiled = match classes.last() {

@@ -8,6 +8,7 @@ use burn::{
     tensor::{Distribution, module::attention, ops::AttentionModuleOptions},
 };
 use burn_kerf::{Jit, KvCache, sample};
+use kerf_compiler::program::Topic;
 
 const TOKENS: usize = 13;
 const PROMPT: usize = 6;
@@ -47,6 +48,8 @@ fn a_prompt_and_then_single_tokens_give_causal_attention() {
         );
         cache
     };
+    let pinned = || kerf_fusion::TOTALS.lock().0.get(&Topic::PinnedReplays).map_or(0, |all| all[""].count);
+    let before = pinned();
     let ((), count) = replays(&device(), || {
         let mut cache = check(KvCache::new(1, [2, 2, TOKENS, 8], &device()), 0..PROMPT);
         for position in PROMPT..TOKENS {
@@ -58,6 +61,10 @@ fn a_prompt_and_then_single_tokens_give_causal_attention() {
         }
     });
     assert_eq!(count, expected(2 * (TOKENS - PROMPT)));
+    assert!(
+        pinned() > before,
+        "a cache's positions come back as they went in, and that must not unpin the weights"
+    );
 }
 
 #[test]
