@@ -60,7 +60,9 @@ fn so_do_groups_and_a_kernel_of_one_pixel() {
 
 #[test]
 fn so_do_groups_of_a_few_channels() {
-    for (groups, inputs, outputs, stride) in [(32, 4, 4, 1), (6, 2, 3, 2), (16, 1, 2, 1), (7, 8, 8, 2)] {
+    for (groups, inputs, outputs, stride) in
+        [(32, 4, 4, 1), (6, 2, 3, 2), (16, 1, 2, 1), (7, 8, 8, 2), (9, 2, 2, 2), (5, 4, 4, 2)]
+    {
         let shapes = [[2, groups * inputs, 7, 6], [groups * outputs, inputs, 3, 3]];
         check(shapes, groups * outputs, |x, w, b| {
             module::conv2d(x, w, b, ConvOptions::new([stride; 2], [1; 2], [1; 2], groups))

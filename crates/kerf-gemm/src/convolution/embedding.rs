@@ -59,12 +59,12 @@ impl Convolution {
 
         Some(match self.geometry.direction {
             Direction::Forward => {
-                Problem { k: length, operands: [patches, in_place(weights)], ..self.results_of(&[]) }
+                Problem { k: length, operands: [patches, in_place(weights)], ..self.results_of(&[], 1) }
             }
             Direction::WeightGradient => Problem {
                 k: pixels,
                 operands: [gradient(Operand::B).transposed(), patches.transposed()],
-                ..self.without_terms(channels, length, Vec::new(), vec![weights])
+                ..self.without_terms(1, channels, length, Vec::new(), vec![weights])
             },
             Direction::InputGradient => {
                 let is_covered = input.shape().iter().product::<usize>() == pixels * length;
@@ -75,7 +75,7 @@ impl Convolution {
                     k: channels,
                     operands: [gradient(Operand::A), in_place(weights.transposed())],
                     unpack: Some(pack.reversed()),
-                    ..self.without_terms(pixels, length, Vec::new(), vec![matrices])
+                    ..self.without_terms(1, pixels, length, Vec::new(), vec![matrices])
                 }
             }
         })

@@ -1,4 +1,4 @@
-//! A depthwise convolution as the one problem of the kernel that stages its image.
+//! A convolution with one channel in each group, or a few, as the one problem of the kernel that stages its image.
 
 use super::{
     operands::Grouped,
@@ -12,13 +12,16 @@ use kerf_core::global::Matrices;
 use kerf_layout::MatrixCoord;
 
 impl Convolution {
-    /// The problem, if this is depthwise with no dilation, in one or two dimensions.
+    /// The problem, if it has no dilation, in one or two dimensions. A weight's gradient must be depthwise.
     pub(super) fn with_halo(&self) -> Option<Problem> {
         let (gemm, geometry, [input, weight, output]) = (&self.parts, &self.geometry, self.roles());
-        let (rank, channels) = (geometry.stride.len(), geometry.groups);
+        let (rank, channels, group) = (geometry.stride.len(), weight.shape()[0], weight.shape()[1]);
+        let has_small_groups = geometry.groups > 1
+            && channels == geometry.groups * group
+            && geometry.direction != Direction::WeightGradient;
         let is_dense = (0..rank).all(|axis| geometry.dilation[axis] == 1 || weight.shape()[axis + 2] == 1);
         let is_empty = self.roles().iter().any(|tensor| tensor.shape().contains(&0));
-        if !self.is_depthwise() || rank > 2 || !is_dense || is_empty {
+        if !(self.is_depthwise() || has_small_groups) || rank > 2 || !is_dense || is_empty {
             return None;
         }
         let is_reversed = geometry.direction == Direction::InputGradient;
@@ -33,7 +36,9 @@ impl Convolution {
                 HaloAxis { extent: inputs, pixels: outputs, taps, stride, spread: 1, start: -before }
             };
         }
-        let halo = Halo { images: input.shape()[0], axes, is_reversed };
+        let [outputs, inputs] = [0, 1].map(|axis| weight.strides()[axis]);
+        let group_strides = if is_reversed { [inputs, outputs] } else { [outputs, inputs] };
+        let halo = Halo { images: input.shape()[0], axes, is_reversed, group, group_strides };
 
         let tap_stride = single_stride(&Vec::from_iter(weight.axes().skip(2)))?;
         let weights = Matrices {
@@ -51,18 +56,18 @@ impl Convolution {
                 operands: [source, image(&gemm.b, Operand::B).transposed()],
                 depthwise: Some(Depthwise::Pixels),
                 halo,
-                ..self.without_terms(taps, channels, Vec::new(), vec![weights.transposed()])
+                ..self.without_terms(1, taps, channels, Vec::new(), vec![weights.transposed()])
             }
         } else {
             Problem {
-                k: weight.shape()[2..].iter().product(),
+                k: weight.shape()[1..].iter().product(),
                 operands: [
                     source,
                     StoredOperand { source: Operand::B, packs: Vec::new(), matrices: weights },
                 ],
                 depthwise: Some(Depthwise::Taps),
                 halo,
-                ..self.results_of(&[])
+                ..self.results_of(&[], 1)
             }
         })
     }

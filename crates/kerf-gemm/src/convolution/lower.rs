@@ -89,11 +89,11 @@ impl Convolution {
         (0..stride.min(input)).map(phase).collect()
     }
 
-    /// A product with K = 0 into the result's pixels of `parts`, or into all of them.
-    pub(super) fn results_of(&self, parts: &[Part]) -> Problem {
+    /// A product with K = 0 into the result's pixels of `parts`, or into all of them. Its channels make a `batch` of matrices.
+    pub(super) fn results_of(&self, parts: &[Part], batch: usize) -> Problem {
         let gemm = &self.parts;
         let in_phase = |layout| {
-            let mut pixels = Grouped::image(layout, gemm.outputs[0].shape(), self.batch());
+            let mut pixels = Grouped::image(layout, gemm.outputs[0].shape(), batch);
             for (run, part) in pixels.rows[1..].iter_mut().zip(parts) {
                 pixels.offset += part.pixels.0 * run.1;
                 *run = (part.axis.pixels, part.pixels.1 * run.1);
@@ -113,12 +113,12 @@ impl Convolution {
                 tensors.iter().map(unfold).collect()
             });
         let inputs = outputs.split_off(gemm.outputs.len());
-        Problem { unfolded, ..self.without_terms(extent.row(), extent.column(), inputs, outputs) }
+        Problem { unfolded, ..self.without_terms(batch, extent.row(), extent.column(), inputs, outputs) }
     }
 
     /// Forward, or one phase of the input's gradient. If it `must_gather`, it takes no short cut for a single tap.
     fn summing_taps(&self, parts: &[Part], device: &Device, padding: usize, must_gather: bool) -> Problem {
-        let (gemm, mut problem) = (&self.parts, self.results_of(parts));
+        let (gemm, mut problem) = (&self.parts, self.results_of(parts, self.batch()));
         if !gemm.a.shape().contains(&0) && has_taps(parts) {
             let (image, patches) = self.patches(Side::A, parts, device, padding, must_gather);
             let (weight, taps) = self.weight(parts);
@@ -160,7 +160,7 @@ impl Convolution {
         } else {
             (weight.rows[0].0, patches.length(), output)
         };
-        let mut problem = self.without_terms(m, n, Vec::new(), vec![output]);
+        let mut problem = self.without_terms(self.batch(), m, n, Vec::new(), vec![output]);
         problem.unpack = unpack;
         if !gemm.a.shape().contains(&0) {
             let gradient = Grouped::image(&gemm.b, gemm.b.shape(), self.batch()).operand(Operand::B, false);
@@ -180,12 +180,13 @@ impl Convolution {
     /// A product with K = 0.
     pub(super) fn without_terms(
         &self,
+        batch: usize,
         m: usize,
         n: usize,
         inputs: Vec<Matrices>,
         outputs: Vec<Matrices>,
     ) -> Problem {
-        let batch = Dims::from_elem(self.batch(), 1);
+        let batch = Dims::from_elem(batch, 1);
         let matrices = Matrices {
             dtype: self.parts.a.dtype(),
             offset: 0,

@@ -65,11 +65,12 @@ impl Convolution {
             [narrow].into_iter().chain(wide).collect()
         };
         let access = WIDEST_ACCESS / self.parts.a.dtype().size();
-        let mut gathered: Vec<Vec<_>> =
-            match self.with_halo().filter(|problem| halo::tiling(problem, device).is_some()) {
-                Some(problem) => vec![vec![problem]],
-                None => self.lower(device, access).into_iter().map(forms).collect(),
-            };
+        let staged = self.with_halo().filter(|problem| halo::tiling(problem, device).is_some());
+        let mut staged = staged.map(|problem| vec![vec![problem]]);
+        let mut gathered: Vec<Vec<_>> = match staged.take_if(|_| self.is_depthwise()) {
+            Some(staged) => staged,
+            None => self.lower(device, access).into_iter().map(forms).collect(),
+        };
         if let Some(exchanged) = self.exchanged(device) {
             gathered[0].push(exchanged);
         }
@@ -80,8 +81,12 @@ impl Convolution {
         };
         let complete =
             |products: Vec<_>| products.into_iter().map(choose).collect::<Result<Option<Vec<_>>, _>>();
-        let ways =
-            plain.into_iter().chain([gathered.clone()]).map(complete).collect::<Result<Vec<_>, Error>>()?;
+        let ways = plain
+            .into_iter()
+            .chain(staged)
+            .chain([gathered.clone()])
+            .map(complete)
+            .collect::<Result<Vec<_>, Error>>()?;
         let time = |products: &Vec<Plan>| products.iter().map(Plan::estimated_microseconds).sum::<f64>();
         let best = ways.into_iter().flatten().min_by(|first, second| time(first).total_cmp(&time(second)));
         let Some(mut products) = best else { return Ok(None) };

@@ -44,6 +44,7 @@ fn code(problem: &Problem, halo: &Halo, device: &Device) -> HaloCode {
     HaloCode {
         threads: device.block_threads(MAX_THREADS),
         width,
+        group: halo.group,
         taps,
         rest: if sums_taps { line.taps % taps } else { 0 },
         stride: line.stride,
@@ -63,6 +64,7 @@ fn parts(whole: usize) -> impl Iterator<Item = usize> + Clone {
 pub(crate) fn tiling(problem: &Problem, device: &Device) -> Option<HaloTiling> {
     let halo = problem.halo.as_ref().filter(|halo| halo.axes[1].stride <= MAX_STRIDE)?;
     let (code, [height, width]) = (code(problem, halo, device), halo.axes);
+    code.width.is_multiple_of(code.group).then_some(())?;
     let (vectors, all_runs) = (problem.n.div_ceil(code.width), width.pixels.div_ceil(RUN));
     let sums_taps = problem.depthwise == Some(Depthwise::Taps);
     let line_taps = if sums_taps { width.taps } else { width.taps.next_multiple_of(code.taps) };
@@ -72,8 +74,11 @@ pub(crate) fn tiling(problem: &Problem, device: &Device) -> Option<HaloTiling> {
         let step = if sums_taps { height.stride } else { 1 };
         let spreads = |pitch: &usize| (pitch * step) % BANKS == across % BANKS;
         let pitch = (staged[1] * across..).take(BANKS).find(spreads).unwrap_or(staged[1] * across);
-        let other =
-            if sums_taps { halo.taps() * code.width / ACCESS } else { images * lines * (runs * RUN + 1) };
+        let other = if sums_taps {
+            halo.taps() * code.group * code.width / ACCESS
+        } else {
+            images * lines * (runs * RUN + 1)
+        };
         let has_threads = sums_taps || across * height.taps * (line_taps / code.taps) <= code.threads;
         let grid = [halo.images.div_ceil(images), height.pixels.div_ceil(lines), all_runs.div_ceil(runs)];
         (images * staged[0] * pitch <= code.room[0]
@@ -107,7 +112,7 @@ fn instructions(
 ) -> usize {
     let [height, width] = problem.halo.expect("the tiling is of a halo").axes;
     let (slots, items) = (code.threads / across, images * lines * runs);
-    let run = (code.reach(code.taps) + code.taps * RUN) * code.width + code.reach(code.taps) + 2 * code.taps;
+    let run = code.reach(code.taps) * (code.width + 1) + code.group * code.taps * (RUN * code.width + 2);
     let (tap_runs, places) = (height.taps * width.taps.div_ceil(code.taps), images * staged[0] * staged[1]);
     let (places, sums) = if problem.depthwise == Some(Depthwise::Taps) {
         (places, items.div_ceil(slots) * (tap_runs.div_ceil(height.spread) * run + ITEM_INSTRUCTIONS))

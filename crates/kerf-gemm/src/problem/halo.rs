@@ -29,6 +29,9 @@ pub(crate) struct Halo {
     /// The height and the width.
     pub axes: [HaloAxis; 2],
     pub is_reversed: bool,
+    /// The channels of a group, and the weight's strides along those of the result and of the source.
+    pub group: usize,
+    pub group_strides: [usize; 2],
 }
 
 impl Halo {

@@ -148,6 +148,7 @@ fn case(family: Family, layer: &Layer, direction: Direction, [images, weights]: 
         data: Data::Integers,
         sums_batches: false,
         quantized: None,
+        block_scales: None,
     }
 }
 

@@ -64,6 +64,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HaloTiling
         let arguments = taps::ArgumentsLaunch {
             image,
             weights: global(Side::B, Major::MN, 1),
+            group_strides: halo.group_strides.into(),
             tiles,
             destination: bindings.destination(code.width),
             channel_blocks,

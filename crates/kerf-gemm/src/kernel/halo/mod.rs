@@ -11,6 +11,8 @@
 //! pixel 2         t0 t1 t2
 //! pixel 3            t0 t1 t2
 //! ```
+//!
+//! If a vector holds groups of a few channels, each channel meets every other of its group in turn.
 
 mod launch;
 mod pixels;
@@ -30,6 +32,8 @@ pub struct HaloCode {
     pub threads: usize,
     /// The channels of a vector.
     pub width: usize,
+    /// The channels of a group. A vector has whole groups.
+    pub group: usize,
     /// The taps of a run, and those that are left of a line of the kernel after its whole runs.
     pub taps: usize,
     pub rest: usize,

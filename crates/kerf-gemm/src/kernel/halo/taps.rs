@@ -17,6 +17,8 @@ pub struct Arguments {
     pub image: Source,
     /// Channels by taps.
     pub weights: Global,
+    /// Within a group: along the channels of the result, and those of the image.
+    pub group_strides: MatrixCoord,
     pub tiles: Tiles,
     pub destination: Destination,
     /// The blocks along the channels, and those that all tiles have.
@@ -85,7 +87,7 @@ pub fn sum_taps(arguments: &Arguments, #[comptime] code: HaloCode) {
 
 #[cube]
 impl Arguments {
-    /// The weights are read as they lie, and staged as f32 by taps, by the parts of a vector and by vectors.
+    /// The weights are read as they lie, and staged as f32 by taps, by the channels of a group, by the parts of a vector and by vectors.
     fn stage_weights(
         &self,
         stage: &mut Shared<[AlignedArray<f32, Access>]>,
@@ -95,13 +97,22 @@ impl Arguments {
         let define!(T) = comptime![self.weights.buffer.dtype.element()];
         let matrix = self.weights.matrix::<T, Const<1>, ColumnMajor>(Coord::<3>::new(0usize, 0usize, 0usize));
         let (parts, across, taps) = (comptime![code.width / ACCESS], self.tiles.across, self.taps.count());
-        for index in range_stepped(UNIT_POS_X as usize, taps * parts * across, code.threads) {
-            let (tap, part) = (index / across / parts, index / across % parts);
-            let channel = first_channel + index % across * code.width + part * ACCESS;
-            let at = MatrixCoord::new(channel, select(self.reversal == 1, taps - 1 - tap, tap));
-            let valid = select(channel < self.tiles.channels, self.tiles.channels - channel, 0usize);
-            stage[index] =
-                AlignedArray::<f32, Access>::cast_from(matrix.read::<Access>(matrix.offset(at), valid));
+        for index in range_stepped(UNIT_POS_X as usize, taps * code.group * parts * across, code.threads) {
+            let (term, part) = (index / across / parts, index / across % parts);
+            let (tap, other) = (term / code.group, term % code.group);
+            let tap = select(self.reversal == 1, taps - 1 - tap, tap);
+            let first = first_channel + index % across * code.width + part * ACCESS;
+            let mut factors = AlignedArray::<f32, Access>::empty();
+            #[unroll]
+            for element in 0..ACCESS {
+                // No result is stored past the last channel.
+                let channel = min(first + element, self.tiles.channels - 1);
+                let own = channel % code.group;
+                let within = MatrixCoord::new(own, other).dot(self.group_strides);
+                let weight = matrix.vector(matrix.offset(MatrixCoord::new(channel - own, tap)) + within);
+                factors.insert(element, f32::cast_from(weight.extract(0usize)));
+            }
+            stage[index] = factors;
         }
     }
 
@@ -174,28 +185,39 @@ impl Arguments {
         #[comptime] code: HaloCode,
     ) {
         let (parts, across) = (comptime![code.width / ACCESS], self.tiles.across);
-        let mut factors = Sequence::<AlignedArray<f32, N>>::new();
         #[unroll]
-        for tap in 0..taps {
-            let mut factor = AlignedArray::<f32, N>::empty();
+        for other in 0..code.group {
+            let mut factors = Sequence::<AlignedArray<f32, N>>::new();
             #[unroll]
-            for part in 0..parts {
-                let staged = weights[((first_tap + tap) * parts + part) * across + vector];
+            for tap in 0..taps {
+                let mut factor = AlignedArray::<f32, N>::empty();
                 #[unroll]
-                for element in 0..ACCESS {
-                    factor.insert(part * ACCESS + element, staged.extract(element));
+                for part in 0..parts {
+                    let staged =
+                        weights[(((first_tap + tap) * code.group + other) * parts + part) * across + vector];
+                    #[unroll]
+                    for element in 0..ACCESS {
+                        factor.insert(part * ACCESS + element, staged.extract(element));
+                    }
                 }
+                factors.push(factor);
             }
-            factors.push(factor);
-        }
-        #[unroll]
-        for place in 0..comptime![code.reach(taps)] {
-            let x =
-                widen::<T, f32, N>(image[first + place * across], comptime![self.image.global.buffer.dtype]);
             #[unroll]
-            for meeting in 0..comptime![code.meetings(place, taps).len()] {
-                let meeting = comptime![code.meetings(place, taps)[meeting]];
-                sums[comptime![meeting[0]]] += x * factors[comptime![meeting[1]]];
+            for place in 0..comptime![code.reach(taps)] {
+                let all = widen::<T, f32, N>(
+                    image[first + place * across],
+                    comptime![self.image.global.buffer.dtype],
+                );
+                let mut x = AlignedArray::<f32, N>::empty();
+                #[unroll]
+                for channel in 0..code.width {
+                    x.insert(channel, all.extract(comptime![channel - channel % code.group + other]));
+                }
+                #[unroll]
+                for meeting in 0..comptime![code.meetings(place, taps).len()] {
+                    let meeting = comptime![code.meetings(place, taps)[meeting]];
+                    sums[comptime![meeting[0]]] += x * factors[comptime![meeting[1]]];
+                }
             }
         }
     }
