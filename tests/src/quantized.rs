@@ -80,6 +80,15 @@ fn a_layer_of_int8_or_int4_is_one_kernel_with_its_epilogue() {
 }
 
 #[test]
+fn so_is_one_of_fp8() {
+    for value in [QuantValue::E4M3, QuantValue::E5M2] {
+        assert_dequantized_in_the_loop(&check(DType::F32, int4().with_value(value), |run, weight| {
+            layer(run, weight, [1, 2, SHAPE[0]])
+        }));
+    }
+}
+
+#[test]
 fn so_is_a_product_with_its_floats_or_its_transpose() {
     type View = fn(Tensor<2>) -> Tensor<2>;
     let programs: [(usize, View); 3] =

@@ -117,6 +117,32 @@ fn a_convolution_of_impossible_sizes_names_the_cause() {
 }
 
 #[test]
+fn fp8_where_tensor_cores_cannot_take_it() {
+    let fp8 = |shape: &[usize]| TensorLayout::new(DType::E4M3, shape);
+    let product = |b| Gemm::new(fp8(&[2, 200]), b, [f32s(&[2, 40])]);
+    let scaled = |of_a| product(fp8(&[200, 40])).with_block_scales(of_a, f32s(&[2, 1]));
+    let refusal = |gemm: Gemm, sm| gemm.plan(&Device::nvidia(sm, 100)).err().map(|error| error.to_string());
+    assert_eq!(refusal(scaled(f32s(&[2, 2])), 89), None);
+    let of_f32 = Gemm::new(f32s(&[2, 200]), f32s(&[200, 40]), [f32s(&[2, 40])]);
+    for (error, cause) in [
+        (refusal(product(fp8(&[200, 40])), 86), "FP8 needs CUDA, and a card from Ada on"),
+        (refusal(product(f32s(&[200, 40])), 90), "A has another type"),
+        (
+            refusal(Gemm::new(fp8(&[2, 200]), fp8(&[200, 40]), [fp8(&[2, 40])]), 90),
+            "output 0 is e4m3, but FP8 is for both operands",
+        ),
+        (refusal(scaled(f32s(&[2, 1])), 90), "its operand has [2, 2] blocks"),
+        (refusal(scaled(fp8(&[2, 2])), 90), "A's scales is e4m3"),
+        (
+            refusal(of_f32.with_block_scales(f32s(&[2, 2]), f32s(&[2, 1])), 90),
+            "only FP8 has scales for its blocks",
+        ),
+    ] {
+        assert!(error.as_ref().unwrap().contains(cause), "{error:?}");
+    }
+}
+
+#[test]
 fn a_quantized_b_that_does_not_fit_its_scales() {
     let product = |words: &[usize], dtype, scales: &[usize], block| {
         let quantization =

@@ -118,8 +118,13 @@ impl Device {
         wanted.min(1 << self.max_threads.max(1).ilog2())
     }
 
-    /// Whether the device's buffers can hold `dtype`.
+    /// Whether the device's buffers can hold `dtype`, and all kernels can compute with it.
     pub fn supports(&self, dtype: DType) -> bool {
-        self.dtypes.contains(dtype)
+        self.dtypes.contains(dtype) && !dtype.is_fp8()
+    }
+
+    /// Whether its tensor cores multiply FP8, as they do from Ada on.
+    pub fn has_fp8(&self) -> bool {
+        self.sm.is_some_and(|sm| sm >= 89)
     }
 }

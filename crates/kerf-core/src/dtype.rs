@@ -31,6 +31,10 @@ pub enum DType {
     U16,
     U32,
     U64,
+    /// FP8 with four bits of exponent, and no infinity. Only the operands of a GEMM can be FP8.
+    E4M3,
+    /// FP8 with five bits of exponent.
+    E5M2,
 }
 
 impl DType {
@@ -41,9 +45,10 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
-        self.element().is_float()
+        self.element().is_float() || self.is_fp8()
     }
 
+    /// The type that kernels move it as.
     pub fn element(self) -> ElemType {
         self.into()
     }
@@ -52,9 +57,13 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    pub fn is_fp8(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2)
+    }
+
     pub fn accumulator(self) -> Self {
         match self {
-            Self::F16 | Self::BF16 | Self::F32 => Self::F32,
+            Self::F16 | Self::BF16 | Self::F32 | Self::E4M3 | Self::E5M2 => Self::F32,
             Self::F64 => Self::F64,
             Self::I8 | Self::I16 | Self::I32 => Self::I32,
             Self::U8 | Self::U16 | Self::U32 => Self::U32,
@@ -104,7 +113,8 @@ impl From<DType> for ElemType {
             DType::I16 => Self::Int(IntKind::I16),
             DType::I32 => Self::Int(IntKind::I32),
             DType::I64 => Self::Int(IntKind::I64),
-            DType::U8 => Self::UInt(UIntKind::U8),
+            // Only tensor cores read the numbers of FP8.
+            DType::U8 | DType::E4M3 | DType::E5M2 => Self::UInt(UIntKind::U8),
             DType::U16 => Self::UInt(UIntKind::U16),
             DType::U32 => Self::UInt(UIntKind::U32),
             DType::U64 => Self::UInt(UIntKind::U64),

@@ -2,6 +2,7 @@
 
 use crate::{DType, TensorLayout};
 use cubecl::num_traits::ToPrimitive;
+use cubecl_common::{e4m3, e5m2};
 use half::{bf16, f16};
 use std::ops::Range;
 
@@ -58,6 +59,8 @@ codecs! {
     U16: u16 = |x| x as i64 as u16,
     U32: u32 = |x| x as i64 as u32,
     U64: u64 = |x| x as i64 as u64,
+    E4M3: e4m3 = e4m3::from_f64,
+    E5M2: e5m2 = e5m2::from_f64,
 }
 
 /// `value` as a tensor of `dtype` would hold it.
@@ -74,6 +77,8 @@ pub fn epsilon(dtype: DType) -> f64 {
         DType::BF16 => bf16::EPSILON.into(),
         DType::F32 => f32::EPSILON.into(),
         DType::F64 => f64::EPSILON,
+        DType::E4M3 => 0.125,
+        DType::E5M2 => 0.25,
         _ => 0.0,
     }
 }
@@ -126,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_value_just_past_a_tie_rounds_away_from_it() {
-        for dtype in [DType::F16, DType::BF16] {
+        for dtype in [DType::F16, DType::BF16, DType::E4M3, DType::E5M2] {
             let tie = 1.0 + epsilon(dtype) / 2.0;
             assert_eq!(round(dtype, tie), 1.0);
             assert_eq!(round(dtype, tie + epsilon(DType::F32)), 1.0 + epsilon(dtype));

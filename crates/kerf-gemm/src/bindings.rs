@@ -1,8 +1,8 @@
 //! All that the kernels of a plan are launched with.
 
-use crate::{problem::Problem, schedule::Distribution};
+use crate::{operand::computed::Computation, problem::Problem, schedule::Distribution};
 use cubecl::server::Handle;
-use kerf_core::Device;
+use kerf_core::{Device, launch::Buffers};
 
 /// The buffers and scalars for the kernels of one slab.
 pub(crate) struct Bindings<'a> {
@@ -12,11 +12,13 @@ pub(crate) struct Bindings<'a> {
     /// What the main loop reads, after any packing.
     pub operands: &'a [Handle; 2],
     pub inputs: &'a [&'a Handle],
-    pub scales: Option<&'a Handle>,
+    pub scales: &'a [&'a Handle],
     pub outputs: &'a [&'a Handle],
     /// The further outputs of a plan that [can total](crate::Plan::can_total).
     pub totals: &'a [&'a Handle],
     pub scalars: &'a [f32],
+    /// What the kernel computes in place of reading A, with its buffers.
+    pub prologue: Option<(&'a Computation, &'a Buffers<'a>)>,
     /// The workspace for the partial results of split tiles.
     pub partials: &'a Handle,
     pub slab: usize,

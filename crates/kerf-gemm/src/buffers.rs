@@ -42,7 +42,7 @@ impl<'a> Buffers<'a> {
         Self { a, b, outputs, inputs: &[], scalars: &[] }
     }
 
-    /// Adds the tensors that the epilogue reads, and then the scales of a quantized B.
+    /// Adds the tensors that the epilogue reads, and then any scales of the operands.
     pub fn with_inputs(self, inputs: &'a [&'a Handle]) -> Self {
         Self { inputs, ..self }
     }
@@ -58,6 +58,7 @@ impl<'a> Buffers<'a> {
             Operand::B => self.b,
             Operand::Input(index) => self.inputs[index],
             Operand::Output(index) => self.outputs[index],
+            Operand::ScalesOfA => self.inputs[self.inputs.len() - 2],
             Operand::Scales => self.inputs[self.inputs.len() - 1],
         }
     }

@@ -20,9 +20,12 @@ pub enum Operand {
     /// A tensor that the epilogue writes, counting from zero.
     #[strum(to_string = "output {0}")]
     Output(usize),
-    /// The scales of a quantized B.
+    /// The scales of B.
     #[strum(to_string = "the tensor of scales")]
     Scales,
+    /// The scales of A's blocks.
+    #[strum(to_string = "the tensor of A's scales")]
+    ScalesOfA,
 }
 
 /// Why a GEMM did not run. Its inputs stay as they were. So do its outputs, except that they cannot be read

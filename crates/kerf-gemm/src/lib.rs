@@ -36,6 +36,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `prologue` | has the kernel of a product of a few rows compute its A |
 //! | `planned` | gives every plan the interface that a compiled program launches |
 //! | `grouped` | shares a device and a launch among several products |
 //! | `convolution` | turns a [`Convolution`] into products |
@@ -68,6 +69,7 @@ mod operand;
 mod plan;
 mod planned;
 mod problem;
+mod prologue;
 mod quantization;
 #[doc(hidden)]
 pub mod reference;
@@ -89,3 +91,5 @@ pub use kerf_core::{
 pub use plan::{Coefficients, Shortlists, TOTALLED_ROWS};
 pub use plan::{MainLoop, Plan, Split};
 pub use quantization::{PackedAxis, Quantization, QuantizedType};
+#[doc(hidden)]
+pub use {operand::computed::Computation, prologue::ProloguePlan};

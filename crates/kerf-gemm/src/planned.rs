@@ -12,7 +12,7 @@ use kerf_core::{
 use smallvec::SmallVec;
 use std::iter::{once, once_with};
 
-fn named<'a>(&launch::Buffers { inputs, outputs, scalars }: &launch::Buffers<'a>) -> Buffers<'a> {
+pub(crate) fn named<'a>(&launch::Buffers { inputs, outputs, scalars }: &launch::Buffers<'a>) -> Buffers<'a> {
     Buffers::new(inputs[0], inputs[1], outputs).with_inputs(&inputs[2..]).with_scalars(scalars)
 }
 

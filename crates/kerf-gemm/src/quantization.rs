@@ -1,9 +1,9 @@
 //! The description of a B whose values are quantized.
 
 use crate::limits;
-use kerf_core::TensorLayout;
+use kerf_core::{DType, TensorLayout};
 
-/// The type of a quantized value: a whole number in two's complement.
+/// The type of a quantized value. A whole number is in two's complement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
@@ -12,14 +12,27 @@ pub enum QuantizedType {
     Int8,
     /// Eight to a word.
     Int4,
+    /// Four of [`DType::E4M3`] to a word.
+    E4M3,
+    /// Four of [`DType::E5M2`] to a word.
+    E5M2,
 }
 
 impl QuantizedType {
     /// How many values a word holds.
     pub fn per_word(self) -> usize {
         match self {
-            Self::Int8 => 4,
+            Self::Int8 | Self::E4M3 | Self::E5M2 => 4,
             Self::Int4 => 8,
+        }
+    }
+
+    /// Its type, unless it is a whole number.
+    pub fn fp8(self) -> Option<DType> {
+        match self {
+            Self::Int8 | Self::Int4 => None,
+            Self::E4M3 => Some(DType::E4M3),
+            Self::E5M2 => Some(DType::E5M2),
         }
     }
 }

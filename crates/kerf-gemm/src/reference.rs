@@ -1,6 +1,9 @@
 //! A GEMM on the host, in f64, to check kernels against. This is for Kerf's own crates, and may change.
 
-use crate::{gemm::Gemm, quantization::Quantization};
+use crate::{
+    gemm::{Gemm, SCALED_BLOCK},
+    quantization::Quantization,
+};
 pub use kerf_core::host::{decode, encode, epsilon, offset, position, round, samples};
 use kerf_core::{DType, F32Policy, TensorLayout, host::dot};
 
@@ -61,12 +64,31 @@ impl<'a> Reference<'a> {
             let a_start = offset(a, &at);
             (at[rank - 2], at[rank - 1]) = (0, position[rank - 1]);
             let b_start = offset(b, &at);
-            let (sum, magnitude) = dot(a.dtype(), k, (self.a, a_start, a_step), (self.b, b_start, b_step));
+            let (sum, magnitude) = if a.dtype().is_fp8() {
+                let term = |k| {
+                    decode(a.dtype(), self.a, a_start + k * a_step)
+                        * decode(b.dtype(), self.b, b_start + k * b_step)
+                        * self.block_scale(position, k)
+                };
+                (0..k)
+                    .map(term)
+                    .fold((0.0, 0.0), |(sum, magnitude), term| (sum + term, magnitude + term.abs()))
+            } else {
+                dot(a.dtype(), k, (self.a, a_start, a_step), (self.b, b_start, b_step))
+            };
             product.sum += sum;
             product.magnitude += magnitude;
             product.terms += k;
         }
         product
+    }
+
+    /// The factor of term `k` of the element at `position`. The scales are the last of the inputs.
+    fn block_scale(&self, position: &[usize], k: usize) -> f64 {
+        let Some(layouts) = self.gemm.block_scales.as_deref() else { return 1.0 };
+        let places = [[position[0], k / SCALED_BLOCK], [k / SCALED_BLOCK, position[1] / SCALED_BLOCK]];
+        let scales = layouts.iter().zip(places).zip(&self.inputs[self.inputs.len() - 2..]);
+        scales.map(|((layout, at), bytes)| decode(DType::F32, bytes, offset(layout, &at))).product()
     }
 
     /// The scales are the last of the inputs.
@@ -78,12 +100,13 @@ impl<'a> Reference<'a> {
         for k in 0..a.shape()[a.shape().len() - 1] {
             (of_a[rank - 1], of_b[rank - 2], of_b[rank - 1]) = (k, k / word[0], n / word[1]);
             let above = 32 - bits * (k % word[0] + n % word[1] + 1);
-            let value =
+            let whole =
                 ((decode(DType::U32, self.b, offset(b, &of_b)) as u32) << above) as i32 >> (32 - bits);
+            let value =
+                quantization.values.fp8().map_or(whole.into(), |dtype| decode(dtype, &[whole as u8], 0));
             let at = offset(scales, &[k / block[0], n / block[1]]);
             let scale = round(a.dtype(), decode(scales.dtype(), self.inputs[self.inputs.len() - 1], at));
-            let term =
-                decode(a.dtype(), self.a, offset(a, &of_a)) * round(a.dtype(), f64::from(value) * scale);
+            let term = decode(a.dtype(), self.a, offset(a, &of_a)) * round(a.dtype(), value * scale);
             product.sum += term;
             product.magnitude += term.abs();
             product.terms += 1;
@@ -142,8 +165,9 @@ impl<'a> Reference<'a> {
     ) -> Result<(), String> {
         let gemm = self.gemm;
         let (operands, dtype) = (gemm.a.dtype(), gemm.outputs[output].dtype());
-        let operand_error =
-            if operands == DType::F32 && gemm.f32_policy == F32Policy::Tf32 { 2f64.powi(-10) } else { 0.0 };
+        // TF32 rounds its operands. Tensor cores cut the terms of FP8 to 14 bits of the largest.
+        let is_short = operands.is_fp8() || (operands == DType::F32 && gemm.f32_policy == F32Policy::Tf32);
+        let operand_error = if is_short { 2f64.powi(-10) } else { 0.0 };
         let sum_error = (8.0 + (product.terms as f64).sqrt()) * epsilon(operands.accumulator());
         let bound = product.magnitude * (operand_error + sum_error);
         let approximate =

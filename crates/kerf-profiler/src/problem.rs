@@ -28,7 +28,7 @@ pub enum EpilogueName {
 pub struct ProblemOptions {
     #[command(flatten)]
     pub shapes: ShapeOptions,
-    /// The type of the operands: bf16, f16, f32, f64, i8 (into i32) or another integer type
+    /// The type of the operands: bf16, f16, f32, f64, e4m3 or e5m2 (into bf16), i8 (into i32) or another integer type
     /// [default: bf16, or f32 on a device without it]
     #[arg(long, value_parser = named::<DType>())]
     dtype: Option<DType>,
@@ -61,7 +61,10 @@ impl ProblemOptions {
     pub fn dtype(&self, device: &Device) -> Result<DType> {
         let default = if device.supports(DType::BF16) { DType::BF16 } else { DType::F32 };
         let dtype = self.dtype.unwrap_or(default);
-        ensure!(device.supports(dtype), "this device has no {dtype}: try --dtype {default}");
+        ensure!(
+            device.supports(dtype) || (dtype.is_fp8() && device.has_fp8()),
+            "this device has no {dtype}: try --dtype {default}"
+        );
         Ok(dtype)
     }
 
@@ -97,6 +100,15 @@ impl ProblemOptions {
     }
 }
 
+/// The usual type of a product of `operands`.
+pub fn output_of(operands: DType) -> DType {
+    match operands {
+        DType::I8 => DType::I32,
+        DType::E4M3 | DType::E5M2 => DType::BF16,
+        _ => operands,
+    }
+}
+
 impl Problem {
     pub fn new(shape: &Shape, dtype: DType, f32_policy: F32Policy, epilogue: EpilogueName) -> Self {
         let operand = |rows, columns, layout| match layout {
@@ -104,10 +116,7 @@ impl Problem {
             Layout::Col => TensorLayout::new(dtype, &[shape.batch, columns, rows]).transposed(),
         };
         let (a, b) = (operand(shape.m, shape.k, shape.a_layout), operand(shape.k, shape.n, shape.b_layout));
-        let output = TensorLayout::new(
-            if dtype == DType::I8 { DType::I32 } else { dtype },
-            &[shape.batch, shape.m, shape.n],
-        );
+        let output = TensorLayout::new(output_of(dtype), &[shape.batch, shape.m, shape.n]);
         let activation = match epilogue {
             EpilogueName::None => None,
             EpilogueName::Bias => Some(Activation::Identity),
@@ -116,7 +125,8 @@ impl Problem {
             EpilogueName::BiasGeluErf => Some(Activation::Gelu),
             EpilogueName::BiasSilu => Some(Activation::Silu),
         };
-        let bias = activation.map(|_| TensorLayout::new(dtype, &[shape.n]));
+        let bias = activation
+            .map(|_| TensorLayout::new(if dtype.is_fp8() { output.dtype() } else { dtype }, &[shape.n]));
         let epilogue = activation.map_or_else(Epilogue::identity, Epilogue::bias);
         Self { a, b, bias, output, epilogue, f32_policy }
     }

@@ -34,13 +34,15 @@ impl Packed {
         let values = match scheme.value {
             QuantValue::Q8F | QuantValue::Q8S => QuantizedType::Int8,
             QuantValue::Q4F | QuantValue::Q4S => QuantizedType::Int4,
+            QuantValue::E4M3 => QuantizedType::E4M3,
+            QuantValue::E5M2 => QuantizedType::E5M2,
             _ => return None,
         };
         let (mut extents, mut strides, per_word) = ([*k, *n], [*down, *across], values.per_word());
         let axis = match scheme.store {
             QuantStore::PackedU32(from_last @ 0..=1) => 1 - from_last,
             // Single bytes are words too, where their lines are aligned.
-            QuantStore::Native if values == QuantizedType::Int8 => {
+            QuantStore::Native if values != QuantizedType::Int4 => {
                 let axis = (0..2).rfind(|&axis| strides[axis] == 1 && strides[1 - axis] % per_word == 0)?;
                 strides[1 - axis] /= per_word;
                 axis

@@ -18,6 +18,8 @@ pub enum Math {
     Bf16,
     Tf32,
     I8,
+    /// With the types of A and of B.
+    Fp8([DType; 2]),
     /// f32 as three [`limbs`] of bf16.
     Bf16x3,
 }
@@ -30,6 +32,7 @@ impl Math {
             Self::Bf16 | Self::Bf16x3 => DType::BF16,
             Self::Tf32 => DType::F32,
             Self::I8 => DType::I8,
+            Self::Fp8([a, _]) => a,
         }
     }
 
@@ -53,9 +56,9 @@ impl Math {
     }
 
     /// Whether each step starts a fresh accumulator, which ordinary additions then add to the total. Tensor cores
-    /// truncate as they add, and that would bias a long sum.
+    /// truncate as they add, which would bias a long sum. In FP8 they keep only 14 bits.
     pub fn promotes(self) -> bool {
-        self == Self::Bf16x3
+        matches!(self, Self::Bf16x3 | Self::Fp8(_))
     }
 
     /// Tensor cores transpose only 16-bit elements.
@@ -63,13 +66,18 @@ impl Math {
         self.element_bytes() != 2
     }
 
-    /// The PTX names of the types of the accumulator and of the operands.
-    pub fn ptx_types(self) -> (&'static str, &'static str) {
+    /// The PTX name of the accumulator's type.
+    pub fn ptx_sum(self) -> &'static str {
+        if self == Self::I8 { "s32" } else { "f32" }
+    }
+
+    /// The same for an operand.
+    pub fn ptx_operand(self, side: Side) -> String {
         match self {
-            Self::F16 => ("f32", "f16"),
-            Self::Bf16 | Self::Bf16x3 => ("f32", "bf16"),
-            Self::Tf32 => ("f32", "tf32"),
-            Self::I8 => ("s32", "s8"),
+            Self::F16 | Self::Bf16 | Self::Bf16x3 => self.dtype().to_string(),
+            Self::Tf32 => "tf32".to_owned(),
+            Self::I8 => "s8".to_owned(),
+            Self::Fp8(types) => types[side].to_string(),
         }
     }
 }

@@ -8,7 +8,7 @@
 use super::math::Math;
 use crate::{
     DType::{U16, U32},
-    Major,
+    Major, Side,
 };
 use cubecl::{intrinsic, prelude::*};
 use cubecl_cpp::cuda::ptx::{generic_to_shared, tensor_map_address};
@@ -97,7 +97,7 @@ pub fn round_to_tf32(bits: u32) -> u32 {
 pub fn fma_pairs(x: u32, y: u32, z: u32, #[comptime] math: Math) -> u32 {
     let pair: u32;
     gpu_asm!(
-        "fma.rn.{element}x2 {pair}, {x}, {y}, {z};", element = const math.ptx_types().1, pair = out(_) pair,
+        "fma.rn.{element}x2 {pair}, {x}, {y}, {z};", element = const math.ptx_operand(Side::A), pair = out(_) pair,
         x = in(_) loaded::<u32>(x), y = in(_) loaded::<u32>(y), z = in(_) loaded::<u32>(z), options(pure, nomem),
     );
     loaded::<u32>(pair)
@@ -192,8 +192,9 @@ pub fn mma<Acc: Numeric>(
 ) -> Vector<Acc, Const<4>> {
     let d: Vector<Acc, Const<4>>;
     gpu_asm!(
-        "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{operand}.{operand}.{sum} {d}, {a}, {b}, {c};",
-        depth = const math.depth(), sum = const math.ptx_types().0, operand = const math.ptx_types().1,
+        "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{left}.{right}.{sum} {d}, {a}, {b}, {c};",
+        depth = const math.depth(), sum = const math.ptx_sum(),
+        left = const math.ptx_operand(Side::A), right = const math.ptx_operand(Side::B),
         d = out(_) d, a = in(_) loaded::<Vector<u32, Const<4>>>(a), b = in(_) loaded::<Vector<u32, Const<2>>>(b),
         c = in(_) loaded::<Vector<Acc, Const<4>>>(c),
         options(nomem),
@@ -202,6 +203,12 @@ pub fn mma<Acc: Numeric>(
 }
 
 // Barriers
+
+/// Until this, the kernel before may still run, so memory may only be prefetched. It must stand outside any branch or loop.
+#[cube]
+pub fn wait_for_earlier_kernels() {
+    gpu_asm!("griddepcontrol.wait;", options(explicit_mem, writes_address_space shared));
+}
 
 /// True in one lane of the warp. The compiler then knows that a single thread takes the branch.
 #[cube]
@@ -444,7 +451,7 @@ fn register_list(bank: &str, width: usize) -> String {
 fn wgmma_modifiers(math: Math, majors: &[Major]) -> String {
     match math {
         Math::I8 => String::new(),
-        Math::Tf32 => ", 1, 1".to_owned(),
+        Math::Tf32 | Math::Fp8(_) => ", 1, 1".to_owned(),
         _ => majors
             .iter()
             .fold(", 1, 1".to_owned(), |text, &major| format!("{text}, {}", u8::from(major == Major::MN))),
@@ -464,8 +471,9 @@ pub fn wgmma(
 ) {
     gpu_asm!(
         "{{ .reg .pred add; setp.ne.b32 add, {accumulate}, 0;",
-        "wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{operand}.{operand} {{{registers}}}, {a}, {b}, add{modifiers}; }}",
-        width = const width, depth = const math.depth(), sum = const math.ptx_types().0, operand = const math.ptx_types().1,
+        "wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{left}.{right} {{{registers}}}, {a}, {b}, add{modifiers}; }}",
+        width = const width, depth = const math.depth(), sum = const math.ptx_sum(),
+        left = const math.ptx_operand(Side::A), right = const math.ptx_operand(Side::B),
         registers = const register_list(bank, width), modifiers = const wgmma_modifiers(math, &majors),
         a = in(_) loaded::<u64>(a), b = in(_) loaded::<u64>(b), accumulate = in(_) accumulate as u32,
         options(explicit_mem, reads_address_space shared),
@@ -485,8 +493,9 @@ pub fn wgmma_from_registers(
 ) {
     gpu_asm!(
         "{{ .reg .pred add; setp.ne.b32 add, {accumulate}, 0;",
-        "wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{operand}.{operand} {{{registers}}}, {a}, {b}, add{modifiers}; }}",
-        width = const width, depth = const math.depth(), sum = const math.ptx_types().0, operand = const math.ptx_types().1,
+        "wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{sum}.{left}.{right} {{{registers}}}, {a}, {b}, add{modifiers}; }}",
+        width = const width, depth = const math.depth(), sum = const math.ptx_sum(),
+        left = const math.ptx_operand(Side::A), right = const math.ptx_operand(Side::B),
         registers = const register_list(bank, width), modifiers = const wgmma_modifiers(math, &[b_major]),
         a = in(_) loaded::<Vector<u32, Const<4>>>(a), b = in(_) loaded::<u64>(b), accumulate = in(_) accumulate as u32,
         options(explicit_mem, reads_address_space shared),

@@ -71,7 +71,8 @@ impl Instance {
     ) -> Self {
         // CubeCL hashes and compares an id three times in each launch, so it gets only a digest.
         let id = KernelId::new::<(A, C)>().address_type(settings.address_type).cube_dim(settings.cube_dim);
-        let digest = digest((TypeId::of::<(A, C)>(), name, code, cluster, resident_blocks, &signature, members));
+        let digest =
+            digest((TypeId::of::<(A, C)>(), name, code, cluster, resident_blocks, &signature, members));
         let id = id.mode(settings.execution_mode).info((digest, salt(client)));
         if cluster > 1 {
             settings = settings.cluster_dim(CubeDim::new_1d(cluster as u32).into());

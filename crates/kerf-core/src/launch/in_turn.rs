@@ -1,11 +1,11 @@
-//! Plans of one kind, launched one after another.
+//! Plans that are launched one after another.
 
 use super::{
     planned::{Buffers, HostBuffers, Planned, Sizes},
     queue::Queue,
 };
 
-/// They take the buffers in turn, and as many each.
+/// They take the buffers in turn.
 pub struct InTurn<P>(pub Vec<P>);
 
 impl<P: Planned> Planned for InTurn<P> {
@@ -14,14 +14,19 @@ impl<P: Planned> Planned for InTurn<P> {
     }
 
     fn enqueue(&self, queue: &mut Queue, buffers: &Buffers) {
-        buffers.among(&self.0).for_each(|(plan, own)| plan.enqueue(queue, &own));
+        buffers
+            .divided(&self.0, |plan| plan.sizes().counts())
+            .for_each(|(plan, own)| plan.enqueue(queue, &own));
     }
 
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
-        buffers.among(&self.0).flat_map(|(plan, own)| plan.on_host(&own)).collect()
+        buffers
+            .divided(&self.0, |plan| plan.sizes().counts())
+            .flat_map(|(plan, own)| plan.on_host(&own))
+            .collect()
     }
 
     fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
-        buffers.among(&self.0).try_for_each(|(plan, own)| plan.verify(&own))
+        buffers.divided(&self.0, |plan| plan.sizes().counts()).try_for_each(|(plan, own)| plan.verify(&own))
     }
 }

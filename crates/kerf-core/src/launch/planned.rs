@@ -23,14 +23,28 @@ pub type HostBuffers<'a> = Buffers<'a, &'a [u8]>;
 impl<'a, B> Buffers<'a, B> {
     /// Each of `plans`, which are of one kind and share a launch, with its own buffers.
     pub fn among<P>(&self, plans: &'a [P]) -> impl Iterator<Item = (&'a P, Self)> {
-        fn part<T>(all: &[T], slot: usize, count: usize) -> &[T] {
-            &all[slot * all.len() / count..][..all.len() / count]
+        let counts = [self.inputs.len(), self.outputs.len(), self.scalars.len()];
+        self.divided(plans, move |_| counts.map(|count| count / plans.len()))
+    }
+
+    /// The same for plans that each take their own `counts` of inputs, outputs and scalars.
+    pub fn divided<P>(
+        &self,
+        plans: &'a [P],
+        counts: impl Fn(&P) -> [usize; 3],
+    ) -> impl Iterator<Item = (&'a P, Self)> {
+        let mut rest = Self { ..*self };
+        plans.iter().map(move |plan| (plan, rest.take(counts(plan))))
+    }
+
+    /// Takes this many inputs, outputs and scalars off its front.
+    pub fn take(&mut self, [inputs, outputs, scalars]: [usize; 3]) -> Self {
+        const THERE: &str = "the buffers were checked";
+        Self {
+            inputs: self.inputs.split_off(..inputs).expect(THERE),
+            outputs: self.outputs.split_off(..outputs).expect(THERE),
+            scalars: self.scalars.split_off(..scalars).expect(THERE),
         }
-        let (&Self { inputs, outputs, scalars }, count) = (self, plans.len());
-        plans.iter().enumerate().map(move |(slot, plan)| {
-            let (inputs, outputs) = (part(inputs, slot, count), part(outputs, slot, count));
-            (plan, Self { inputs, outputs, scalars: part(scalars, slot, count) })
-        })
     }
 }
 
@@ -43,6 +57,11 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    /// How many inputs, outputs and scalars there are.
+    pub fn counts(&self) -> [usize; 3] {
+        [self.inputs.len(), self.outputs.len(), self.scalars]
+    }
+
     pub(super) fn fit(&self, client: &Client, buffers: &Buffers) -> bool {
         let (service, alignment) = (client.service_id(), alignment(client) as u64);
         let holds = |(handle, &bytes): (&&Handle, &usize)| {

@@ -33,6 +33,39 @@ pub fn load_operand(
     #[comptime] side: Side,
     #[comptime] tile: StagedTile,
 ) {
+    load_unrounded(fragment, address, first_row, rows, instruction, side, tile);
+    if tile.math == Math::Tf32 {
+        let mut registers = fragment.writer();
+        #[unroll]
+        for _ in 0..rows / ATOM.row() {
+            let rounded = round_to_tf32(registers.current());
+            registers.push(rounded);
+        }
+    }
+}
+
+/// The bits of four f32, rounded to the nearest TF32. Tensor cores would truncate them.
+#[cube]
+pub fn round_to_tf32(words: Vector<u32, Words>) -> Vector<u32, Words> {
+    let mut rounded = Vector::<u32, Words>::empty();
+    #[unroll]
+    for word in 0..4usize {
+        rounded.insert(word, ptx::round_to_tf32(words.extract(word)));
+    }
+    rounded
+}
+
+/// As [`load_operand`], but an f32 keeps all its bits.
+#[cube]
+pub fn load_unrounded(
+    fragment: &mut Fragment<u32, Words>,
+    address: usize,
+    first_row: usize,
+    #[comptime] rows: usize,
+    #[comptime] instruction: usize,
+    #[comptime] side: Side,
+    #[comptime] tile: StagedTile,
+) {
     // `mma.sync` wants the four matrices of A with the rows first, and those of B with K first.
     let lane = UNIT_POS_X as usize % LANES;
     let row_half = lane / comptime![if side == Side::A { MATRIX_LINES } else { 2 * MATRIX_LINES }] % 2;
@@ -55,14 +88,7 @@ pub fn load_operand(
             Major::MN => (instruction * tile.math.depth(), access * ATOM.row() * tile.math.element_bytes()),
         }];
         comptime![assert!(bytes < LINE_BYTES, "a warp's rows lie in one panel")];
-        let mut words = ptx::load_matrices((first ^ bytes) + lines * LINE_BYTES, tile.major == Major::MN);
-        if tile.math == Math::Tf32 {
-            #[unroll]
-            for word in 0..4usize {
-                words.insert(word, ptx::round_to_tf32(words.extract(word)));
-            }
-        }
-        registers.push(words);
+        registers.push(ptx::load_matrices((first ^ bytes) + lines * LINE_BYTES, tile.major == Major::MN));
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     Major,
     arch::{Math, ptx},
     warp::{
-        accumulator::{ATOM, Accumulator, Atom, Pair, Words},
+        accumulator::{ATOM, Accumulator, Atom, Pair, Words, by_row},
         subtile::{PAIRS, SUBTILE},
     },
 };
@@ -86,6 +86,23 @@ impl WarpgroupAccumulator {
         #[unroll]
         for register in 0..comptime![self.columns / 2] {
             ptx::add_register(comptime![self.bank], comptime![other.bank], register);
+        }
+    }
+
+    /// The same for subtile number `subtile`, where this lane's two rows of `other` are first multiplied by `scales`.
+    pub fn add_scaled(
+        &self,
+        other: &WarpgroupAccumulator,
+        #[comptime] subtile: usize,
+        scales: Vector<f32, Pair>,
+    ) {
+        let atoms = comptime![SUBTILE.column() / ATOM.column()];
+        #[unroll]
+        for atom in subtile * atoms..(subtile + 1) * atoms {
+            self.set_atom::<f32>(
+                atom,
+                other.atom::<f32>(atom) * by_row::<f32>(scales) + self.atom::<f32>(atom),
+            );
         }
     }
 

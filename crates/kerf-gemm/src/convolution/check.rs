@@ -15,7 +15,7 @@ pub(super) fn check(convolution: &Convolution, device: &Device) -> Result<(), Er
     let Convolution { parts, geometry: Geometry { direction, stride, dilation, padding, groups } } =
         convolution;
     check_tensors(parts, device)?;
-    if parts.a.dtype().accumulator() != DType::F32 {
+    if !parts.a.dtype().is_half() && parts.a.dtype() != DType::F32 {
         let expected = "a convolution takes f16, bf16 or f32";
         return Err(Error::DType { operand: Operand::A, dtype: parts.a.dtype(), expected });
     }

@@ -58,11 +58,7 @@ impl GroupedGemm {
         device: &Device,
         wanted: impl Fn(&Plan) -> bool,
     ) -> Result<GroupedPlan, Error> {
-        self.planned(
-            device,
-            |gemm| gemm.plan(device),
-            |products| divide(products, device, wanted),
-        )
+        self.planned(device, |gemm| gemm.plan(device), |products| divide(products, device, wanted))
     }
 
     /// Like [`Self::plan`], but it searches in full only for the first of the groups with about as much work.
@@ -81,11 +77,18 @@ impl GroupedGemm {
         };
         // The list is empty if the products had better run in turn.
         match shortlists.0.get(&key).cloned() {
-            Some(forms) if forms.is_empty() => self.planned(device, |gemm| gemm.plan_near(device, shortlists), |_| None),
+            Some(forms) if forms.is_empty() => {
+                self.planned(device, |gemm| gemm.plan_near(device, shortlists), |_| None)
+            }
             Some(forms) => {
                 let ranked = |gemm: &Gemm, share: &Device| gemm.ranked_among(share, Forms::Only(&forms)).ok();
-                let alone = |gemm: &Gemm| ranked(gemm, device).and_then(|mut plans| plans.next()).map_or_else(|| gemm.plan(device), Ok);
-                let plan = self.planned(device, alone, |products| shares::divide_by_work(products, device, ranked))?;
+                let alone = |gemm: &Gemm| {
+                    ranked(gemm, device)
+                        .and_then(|mut plans| plans.next())
+                        .map_or_else(|| gemm.plan(device), Ok)
+                };
+                let plan =
+                    self.planned(device, alone, |products| shares::divide_by_work(products, device, ranked))?;
                 if plan.is_one_launch() { Ok(plan) } else { in_full(shortlists) }
             }
             None => in_full(shortlists).inspect(|plan| {

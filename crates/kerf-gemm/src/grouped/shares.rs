@@ -59,7 +59,8 @@ pub fn divide_by_work<I: Iterator<Item = Plan>>(
     let works = Vec::from_iter(products.iter().map(|gemm| work(gemm) as f64));
     let mut plans = Vec::new();
     for (gemm, pairs) in products.iter().zip(in_proportion(&works, device)) {
-        let suits = |plan: &Plan| suits_a_group(plan) && plans.first().is_none_or(|first| has_kernel_of(plan, first));
+        let suits =
+            |plan: &Plan| suits_a_group(plan) && plans.first().is_none_or(|first| has_kernel_of(plan, first));
         plans.push(ranked(gemm, &share(device, pairs))?.find(suits)?);
     }
     Some(plans)

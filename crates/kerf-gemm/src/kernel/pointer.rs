@@ -3,6 +3,7 @@
 use crate::{
     bindings::Bindings,
     operand::{
+        block_scales::BlockScales,
         matrix::{Matrix, MatrixLaunch},
         patches::PatchesLaunch,
         quantized::ScalesLaunch,
@@ -20,6 +21,7 @@ pub struct Arguments {
     pub schedule: Schedule,
     pub destination: Destination,
     pub partials: Partials,
+    pub scales: Sequence<BlockScales>,
 }
 
 impl Bindings<'_> {
@@ -28,8 +30,9 @@ impl Bindings<'_> {
         let [a, b] = Side::BOTH.map(|side| {
             let (operand, quantized) = (self.problem.operand(side), self.problem.quantized_of(side));
             let width = operand.vector_width(majors[side], widths[side]);
-            let scales =
-                quantized.zip(self.scales).map(|(quantized, scales)| ScalesLaunch::of(quantized, scales));
+            let scales = quantized
+                .zip(self.scales.first())
+                .map(|(quantized, scales)| ScalesLaunch::of(quantized, scales));
             MatrixLaunch {
                 global: operand.bind(&self.operands[side], self.slab, width, false),
                 extent: quantized
@@ -39,6 +42,13 @@ impl Bindings<'_> {
             }
         });
         let (destination, partials) = (self.destination(ACCESS), self.partials(ACCESS));
-        ArgumentsLaunch { a, b, schedule: self.distribution.argument(), destination, partials }
+        ArgumentsLaunch {
+            a,
+            b,
+            schedule: self.distribution.argument(),
+            destination,
+            partials,
+            scales: self.block_scales().collect(),
+        }
     }
 }

@@ -29,8 +29,14 @@ fn gemm(arguments: &Arguments, #[comptime] tiling: TensorOpTiling) {
 
     for item in 0..arguments.schedule.items(CUBE_POS_X as usize) {
         let work = arguments.schedule.work(ptx::fresh_block_index(), item);
-        let accumulator =
-            multiply::<Acc, Matrix, Matrix>(&arguments.a, &arguments.b, &pipeline, &work, tiling);
+        let accumulator = multiply::<Acc, Matrix, Matrix>(
+            &arguments.a,
+            &arguments.b,
+            &arguments.scales,
+            &pipeline,
+            &work,
+            tiling,
+        );
 
         // The stages are idle now, and each warp borrows a corner of them to turn its accumulator into rows.
         let warp = ptx::fresh_thread_index() / LANES;

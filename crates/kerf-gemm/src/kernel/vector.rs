@@ -1,20 +1,30 @@
 //! The matrix-vector kernel, for a product with a few rows or a few columns. It runs wherever the SIMT one does.
 
-use super::pointer::Arguments;
+use super::pointer;
 use crate::{
     bindings::Bindings,
-    mainloop::vector::{VectorCode, multiply, square},
+    mainloop::vector::{VectorCode, multiply, prefetch_start, square},
+    operand::computed::Computed,
 };
 use cubecl::prelude::*;
 use kerf_core::{
     Major, Side,
+    arch::ptx,
     launch::{Kernel, Queue},
     thread::{ACCESS, Access},
 };
 use kerf_layout::{AlignedArray, ColumnMajor, Layout, MatrixAxes, MatrixCoord, RowMajor};
 
+#[derive(CubeType, CubeLaunch)]
+pub struct Arguments {
+    product: pointer::Arguments,
+    /// None, or what takes the place of the thin operand.
+    prologue: Sequence<Computed>,
+}
+
 #[cube]
-fn gemv<L: Layout<Axes = MatrixAxes>>(arguments: &Arguments, #[comptime] code: VectorCode) {
+fn gemv<L: Layout<Axes = MatrixAxes>>(all: &Arguments, #[comptime] code: VectorCode) {
+    let (arguments, prologue) = (&all.product, &all.prologue);
     let define!(T) = comptime![arguments.a.global.buffer.dtype.element()];
     let define!(Acc) = comptime![arguments.partials.buffer.dtype.element()];
     let size!(N) = code.width;
@@ -22,14 +32,26 @@ fn gemv<L: Layout<Axes = MatrixAxes>>(arguments: &Arguments, #[comptime] code: V
     let mut shares = Shared::<[Acc]>::new_slice(comptime![code.threads * code.thin]);
     let (worker, thread, tile) = (CUBE_POS_X as usize, UNIT_POS_X as usize, arguments.schedule.tile);
     let rows = tile[comptime![code.wide.axis()]];
+    let wide = if comptime![code.wide == Side::A] { &arguments.a } else { &arguments.b };
+    let thin = if comptime![code.wide == Side::A] { &arguments.b } else { &arguments.a };
+
+    if code.starts_early {
+        prefetch_start::<T, L>(wide, &arguments.schedule.work(worker, 0usize), rows, code);
+        ptx::wait_for_earlier_kernels();
+    }
+    let mut row_sums = Sequence::<f32>::new();
+    if comptime![prologue.len() == 1] {
+        let sums = prologue[0usize].sums::<Acc, N>(&mut shares, &mut squares, code.thin, code.threads);
+        #[unroll]
+        for sum in 0..sums.len() {
+            row_sums.push(sums[sum]);
+        }
+        prologue[0usize].store::<N>(&row_sums, code.thin, code.threads);
+    }
 
     for item in 0..arguments.schedule.items(worker) {
         let work = arguments.schedule.work(worker, item);
-        let sums = if code.wide == Side::A {
-            multiply::<T, Acc, N, L>(&arguments.a, &arguments.b, &work, rows, code)
-        } else {
-            multiply::<T, Acc, N, L>(&arguments.b, &arguments.a, &work, rows, code)
-        };
+        let sums = multiply::<T, Acc, N, L>(wide, thin, prologue, &row_sums, &work, rows, code);
 
         // The squares along K are added up in two rounds. After the first, each thread has one share of a wide row.
         // Finding the thread's square this late frees its registers while a group multiplies.
@@ -73,10 +95,9 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, code: VectorCode) {
     let kernel = Kernel::<Arguments, _>::new("kerf_vector", code.threads, body, code);
     let majors = Side::BOTH.map(|side| if side == code.wide { code.major } else { Major::K });
     let widths = Side::BOTH.map(|side| bindings.problem.quantized_of(side).map_or(code.width, |_| 1));
-    queue.launch(
-        kernel,
-        bindings.distribution.workers,
-        bindings.is_huge,
-        bindings.by_pointer(majors, widths),
-    );
+    let prologue =
+        bindings.prologue.iter().map(|(computation, buffers)| computation.bind(buffers, code.width));
+    let arguments =
+        ArgumentsLaunch { product: bindings.by_pointer(majors, widths), prologue: prologue.collect() };
+    queue.launch(kernel, bindings.distribution.workers, bindings.is_huge, arguments);
 }

@@ -5,10 +5,16 @@ use crate::{
     buffers::Buffers,
     error::{Error, Operand},
     kernel::{depthwise, fill, halo, hopper, pack, quantized, reduce, simt, tensor_op, vector},
+    operand::computed::Computation,
     plan::{Plan, Tiling},
 };
 use cubecl::{prelude::*, server::Handle};
-use kerf_core::{DType, Device, Side, compile::Failure, global::Slabs, launch::Queue};
+use kerf_core::{
+    DType, Device, Side,
+    compile::Failure,
+    global::Slabs,
+    launch::{self, Queue},
+};
 
 /// Calls `enqueue`, whose kernels use `buffers`, and waits to hear that they were queued.
 pub(crate) fn checked(
@@ -49,21 +55,30 @@ impl Plan {
 
     /// `buffers` must have been checked against the problem.
     pub(crate) fn queue(&self, queue: &mut Queue, buffers: &Buffers) {
+        self.queue_after(queue, buffers, None);
+    }
+
+    /// The same, where the kernel may first compute A.
+    pub(crate) fn queue_after(
+        &self,
+        queue: &mut Queue,
+        buffers: &Buffers,
+        prologue: Option<(&Computation, &launch::Buffers)>,
+    ) {
         let (problem, device, distribution) = (&*self.problem, &self.device, &self.distribution);
         if problem.is_empty() {
             return;
         }
         let (inputs, scales) = buffers.inputs.split_at(problem.inputs.len());
-        let (scales, scalars) = (scales.first().copied(), buffers.scalars);
         let operands = &Side::BOTH.map(|side| {
-            if problem.k == 0 {
-                // Nothing is read, but an empty buffer cannot be bound.
+            if problem.k == 0 || (side == Side::A && prologue.is_some()) {
+                // Nothing is read, but an empty buffer cannot be bound, nor one that is also written.
                 return queue.workspace(0);
             }
             let operand = &problem.operands[side];
             operand.packs.iter().fold(buffers.handle(operand.source).clone(), |from, copy| {
                 let to = queue.workspace(copy.bytes);
-                pack::launch(queue, copy, device, [&from, &to], scales);
+                pack::launch(queue, copy, device, [&from, &to], scales.first().copied());
                 to
             })
         });
@@ -80,7 +95,7 @@ impl Plan {
         let matrices = problem.operands.iter().map(|operand| &operand.matrices);
         let mut tensors = handles.zip(matrices.chain(&problem.inputs).chain(&problem.outputs));
         let is_huge = tensors.any(|(handle, matrices): (&Handle, _)| matrices.dtype.is_huge(handle))
-            || scales.is_some_and(|scales| DType::F16.is_huge(scales));
+            || scales.iter().any(|scales| DType::F16.is_huge(scales));
 
         let mut bindings = Bindings {
             problem,
@@ -91,7 +106,8 @@ impl Plan {
             scales,
             outputs,
             totals,
-            scalars,
+            scalars: buffers.scalars,
+            prologue,
             partials,
             slab: 0,
             is_huge,

@@ -4,7 +4,10 @@
 //! width, and the rest of the kernel only once, so that a new tile size never means a new kernel.
 
 use crate::{
-    operand::source::{TmaSource, TmaSourceExpand},
+    operand::{
+        block_scales::BlockScales,
+        source::{TmaSource, TmaSourceExpand},
+    },
     schedule::Work,
 };
 use cubecl::prelude::*;
@@ -16,7 +19,7 @@ use kerf_core::{
         tma::{PRODUCERS, TmaPipeline},
     },
     shared::{NamedBarriers, SharedMemory, arrive_at},
-    warp::subtile::SUBTILE,
+    warp::{accumulator::Pair, subtile::SUBTILE},
     warpgroup::{Descriptor, WarpgroupAccumulator},
 };
 use kerf_layout::MatrixCoord;
@@ -67,6 +70,7 @@ pub struct Consumer {
     pub b_offset: usize,
     /// The width of the tile, which is one of `widths`.
     pub subtiles: usize,
+    pub scales: Sequence<BlockScales>,
     #[cube(comptime)]
     pub widths: Vec<usize>,
     #[cube(comptime)]
@@ -106,6 +110,9 @@ impl Accumulators {
 pub struct Turn {
     /// Its 64 rows of the stage's A start here.
     pub first_row: usize,
+    /// Where this warp's rows start in the product, and along K.
+    pub origin: MatrixCoord,
+    pub first_step: usize,
     pub steps: usize,
     /// Whether consumer `next` waits at `barriers`, to start as soon as this one has issued its last `wgmma`.
     pub hands_over: bool,
@@ -167,16 +174,53 @@ impl Consumer {
             for step in 0..turn.steps {
                 let passes = Turn {
                     first_row: turn.first_row,
+                    origin: turn.origin,
+                    first_step: turn.first_step + step,
                     steps: math.passes().runtime(),
                     hands_over: turn.hands_over && step + 1 == turn.steps,
                     next: turn.next,
                     barriers: comptime![turn.barriers],
                 };
-                self.sum_stages(&accumulators.fresh, pipeline, memory, ring, &passes);
-                accumulators.total.add(&accumulators.fresh);
+                if comptime![self.scales.len() > 0] {
+                    self.add_scaled_step(accumulators, pipeline, memory, ring, &passes);
+                } else {
+                    self.sum_stages(&accumulators.fresh, pipeline, memory, ring, &passes);
+                    accumulators.total.add(&accumulators.fresh);
+                }
             }
         } else {
             self.sum_stages(&accumulators.fresh, pipeline, memory, ring, turn);
+        }
+    }
+
+    /// The scales load while the tensor cores multiply. A subtile's columns lie in one block.
+    fn add_scaled_step(
+        &self,
+        accumulators: &Accumulators,
+        pipeline: &TmaPipeline,
+        memory: SharedMemory,
+        ring: &mut Ring,
+        step: &Turn,
+    ) {
+        let (scales, subtiles) =
+            (&self.scales[0usize], comptime![accumulators.fresh.columns / SUBTILE.column()]);
+        let (of_rows, mut of_columns) =
+            (scales.of_rows(step.origin.row(), step.first_step), Sequence::<f32>::new());
+        #[unroll]
+        for subtile in 0..subtiles {
+            of_columns.push(
+                scales
+                    .of_column(step.origin.column() + comptime![subtile * SUBTILE.column()], step.first_step),
+            );
+        }
+        self.sum_stages(&accumulators.fresh, pipeline, memory, ring, step);
+        #[unroll]
+        for subtile in 0..subtiles {
+            accumulators.total.add_scaled(
+                &accumulators.fresh,
+                subtile,
+                of_rows * Vector::<f32, Pair>::new(of_columns[subtile]),
+            );
         }
     }
 

@@ -12,7 +12,11 @@
 //! ```
 
 use crate::{
-    operand::{matrix::Matrix, quantized::rounded},
+    operand::{
+        fp8::{self, BOTH_HALVES, MINUS_ZEROS},
+        matrix::Matrix,
+        quantized::rounded,
+    },
     problem::Format,
     schedule::Work,
 };
@@ -239,12 +243,14 @@ impl<T: Numeric, S: Numeric, N: Size, W: Size> Patch<T, S, N, W> {
             rounded::<S, T>(self.scales[comptime![row + first / part.column()]]),
             rounded::<S, T>(self.scales[comptime![row + second / part.column()]]),
         );
-        ptx::fma_pairs(as_floats(halves, bits, code.math), scales, MINUS_ZEROS, code.math)
+        let values = if comptime![code.format.values.fp8().is_some()] {
+            fp8::as_pair(halves, comptime![code.format.values.fp8().unwrap()], code.math)
+        } else {
+            as_floats(halves, bits, code.math)
+        };
+        ptx::fma_pairs(values, scales, MINUS_ZEROS, code.math)
     }
 }
-
-const BOTH_HALVES: u32 = 0x0001_0001;
-const MINUS_ZEROS: u32 = 0x8000 * BOTH_HALVES;
 
 /// The whole numbers in the lowest `bits` of each half, exactly.
 ///

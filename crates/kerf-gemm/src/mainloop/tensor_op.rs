@@ -1,7 +1,10 @@
 //! The tensor-op main loop: `cp.async` through several stages, and `mma.sync` on each warp's tile.
 
 use crate::{
-    operand::source::{AsyncSource, AsyncSourceExpand},
+    operand::{
+        block_scales::BlockScales,
+        source::{AsyncSource, AsyncSourceExpand},
+    },
     schedule::Work,
 };
 use cubecl::prelude::*;
@@ -12,7 +15,7 @@ use kerf_core::{
     shared::{Allocator, StagedTile},
     warp::{
         LANES,
-        accumulator::{Accumulator, Words},
+        accumulator::{ATOM, Accumulator, Pair, Words},
         mma::{accumulate, load_operand, operand_fragment},
     },
 };
@@ -68,6 +71,7 @@ impl TensorOpTiling {
 pub fn multiply<Acc: Numeric, A: AsyncSource, B: AsyncSource>(
     a: &A,
     b: &B,
+    scales: &Sequence<BlockScales>,
     pipeline: &Multistage,
     work: &Work,
     #[comptime] tiling: TensorOpTiling,
@@ -99,6 +103,19 @@ pub fn multiply<Acc: Numeric, A: AsyncSource, B: AsyncSource>(
             let mut fresh = Accumulator::<Acc>::new(tiling.warp);
             for pass in step * tiling.math.passes()..(step + 1) * tiling.math.passes() {
                 multiply_pass::<Acc, A, B>(a, b, pipeline, work, pass, &mut fragments, &mut fresh, tiling);
+            }
+            if comptime![scales.len() > 0] {
+                // A warp's columns lie in one block.
+                let (scales, origin) =
+                    (&scales[0usize], work.place.origin + warp_origin(UNIT_POS_X as usize / LANES, tiling));
+                let of_column =
+                    Vector::<f32, Pair>::new(scales.of_column(origin.column(), work.first_step + step));
+                #[unroll]
+                for down in 0..comptime![tiling.warp.row() / ATOM.row()] {
+                    let of_rows =
+                        scales.of_rows(origin.row() + comptime![down * ATOM.row()], work.first_step + step);
+                    fresh.scale_rows(down, Vector::<Acc, Pair>::cast_from(of_rows * of_column));
+                }
             }
             accumulator.add(&fresh);
         } else {

@@ -9,10 +9,16 @@
 //!                                1  3  5  7                               4  5  6  7
 //! ```
 
-use crate::{operand::matrix::Matrix, schedule::Work};
+use crate::{
+    operand::{computed::Computed, matrix::Matrix},
+    schedule::Work,
+};
 use cubecl::prelude::*;
 use kerf_core::{Major, Side, arch::ptx, thread::widen};
 use kerf_layout::{AlignedArray, Coord, Layout, MatrixAxes, MatrixCoord, RowMajor};
+
+/// The steps that are asked for then. Those of a whole launch should fit in the L2.
+const EARLY_STEPS: usize = 4;
 
 /// What is compiled in. The tile's extent along the wide operand is an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +33,8 @@ pub struct VectorCode {
     pub threads: usize,
     /// Whether a thread asks for its next square early. A thin product has too few tiles to keep the memory busy.
     pub prefetches: bool,
+    /// Whether it asks for its first squares while the kernel before it still runs.
+    pub starts_early: bool,
 }
 
 impl VectorCode {
@@ -48,11 +56,14 @@ pub fn square(rows: usize, #[comptime] code: VectorCode) -> MatrixCoord {
     }
 }
 
-/// This thread's share of the sums of `work`: for each thin row, one for each wide row of its square.
+/// This thread's share of the sums of `work`: for each thin row, one for each wide row of its square. If there is a
+/// `prologue`, that computes the thin operand from its `row_sums`.
 #[cube]
 pub fn multiply<T: Numeric, Acc: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>(
     wide: &Matrix,
     thin: &Matrix,
+    prologue: &Sequence<Computed>,
+    row_sums: &Sequence<f32>,
     work: &Work,
     rows: usize,
     #[comptime] code: VectorCode,
@@ -87,8 +98,14 @@ pub fn multiply<T: Numeric, Acc: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>
         let mut factors = Sequence::<AlignedArray<Acc, N>>::new();
         #[unroll]
         for thin_row in 0..code.thin {
-            let at = MatrixCoord::new(thin_row, k);
-            factors.push(widen::<T, Acc, N>(read::<T, N, RowMajor>(thin, batch, at, Major::K), dtype));
+            let access = if comptime![prologue.len() == 1] {
+                AlignedArray::<T, N>::cast_from(
+                    prologue[0usize].access::<N>(row_sums, thin_row, code.thin, k),
+                )
+            } else {
+                read::<T, N, RowMajor>(thin, batch, MatrixCoord::new(thin_row, k), Major::K)
+            };
+            factors.push(widen::<T, Acc, N>(access, dtype));
         }
         if code.prefetches {
             if k + depth < end {
@@ -140,6 +157,22 @@ fn read<T: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>(
             );
         }
         values
+    }
+}
+
+/// Starts this thread's first squares of `work` on their way to the L2.
+#[cube]
+pub fn prefetch_start<T: Numeric, L: Layout<Axes = MatrixAxes>>(
+    wide: &Matrix,
+    work: &Work,
+    rows: usize,
+    #[comptime] code: VectorCode,
+) {
+    let (own, depth) = (square(rows, code), code.threads / (rows / code.width) * code.width);
+    let row = work.place.origin[comptime![code.wide.axis()]] + own.row() * code.width;
+    let end = min((work.first_step + min(work.steps, EARLY_STEPS)) * depth, wide.extent.column());
+    for k in range_stepped(work.first_step * depth + own.column() * code.width, end, depth) {
+        prefetch::<T, L>(wide, work.place.batch, MatrixCoord::new(row, k), code);
     }
 }
 

@@ -1,5 +1,6 @@
 //! An operand of [quantized](crate::Quantization) values: words, and the scales that make floats of them.
 
+use super::fp8;
 use crate::problem::{Format, Quantized};
 use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
@@ -50,9 +51,19 @@ impl Scales {
         let mut values = AlignedArray::<f32, Access>::empty();
         #[unroll]
         for index in 0..ACCESS {
-            // The value goes to the top, and comes down with its sign.
-            let top = i32::reinterpret(word << comptime![(32 - bits * (index + 1)) as u32]);
-            values.insert(index, f32::cast_from(top >> comptime![(32 - bits) as i32]));
+            if comptime![format.values.fp8().is_some()] {
+                values.insert(
+                    index,
+                    fp8::as_f32(
+                        word >> comptime![(bits * index) as u32],
+                        comptime![format.values.fp8().unwrap()],
+                    ),
+                );
+            } else {
+                // The value goes to the top, and comes down with its sign.
+                let top = i32::reinterpret(word << comptime![(32 - bits * (index + 1)) as u32]);
+                values.insert(index, f32::cast_from(top >> comptime![(32 - bits) as i32]));
+            }
         }
         let define!(S) = comptime![self.global.buffer.dtype.element()];
         let scale = AlignedArray::<f32, Access>::new(f32::cast_from(rounded::<S, T>(self.stored::<S>(at))));

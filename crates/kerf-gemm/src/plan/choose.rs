@@ -143,7 +143,7 @@ fn offers(problem: &Arc<Problem>, device: &Device, forms: Forms) -> Result<Vec<O
     let math = tensor_core_math(problem, device);
     let mut offers = Vec::new();
     let has = |main_loop| forms.has(Form::Other(main_loop));
-    if math != Some(Math::Tf32) && (has(MainLoop::Simt) || has(MainLoop::Vector)) {
+    if !matches!(math, Some(Math::Tf32 | Math::Fp8(_))) && (has(MainLoop::Simt) || has(MainLoop::Vector)) {
         offers.extend(simt::offers(problem, device)?);
         offers.extend(vector::offers(problem, device));
     }
@@ -162,6 +162,7 @@ fn tensor_core_math(problem: &Problem, device: &Device) -> Option<Math> {
         (DType::F16, _) => Math::F16,
         (DType::BF16, _) => Math::Bf16,
         (DType::I8, _) => Math::I8,
+        (DType::E4M3 | DType::E5M2, _) => problem.fp8()?,
         // Neither way to multiply f32 takes lines that run across K.
         (DType::F32, _) if problem.patches_of(Side::B).is_some() => return None,
         (DType::F32, F32Policy::Ieee) => return None,

@@ -41,6 +41,8 @@ const SWAPPED_RARITY: f64 = 0.25;
 
 /// The clocks in which the tensor cores multiply a stage's 64 rows by one column.
 const COLUMN_CLOCKS: f64 = 2.0;
+/// The clocks from a stage's last instruction to the first of the next, if nothing is queued between them.
+const PROMOTION_CLOCKS: f64 = 200.0;
 /// A lane's elements of a subtile.
 const LANE_ELEMENTS: f64 = (SUBTILE.row() * SUBTILE.column() / LANES) as f64;
 
@@ -58,7 +60,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math, forms:
 }
 
 fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) -> Vec<Offer> {
-    let routes = Arc::new(Routes::new(problem));
+    let (routes, math) = (Arc::new(Routes::new(problem)), problem.fp8().unwrap_or(math));
     if problem.is_swapped && !routes.is_light {
         return Vec::new();
     }
@@ -81,6 +83,7 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) ->
                 Pairing::AlongK => {
                     device.has_async_stores
                         && problem.patches.is_none()
+                        && problem.gemm.block_scales.is_none()
                         && problem.k > math.stage_depth()
                         && subtiles <= exchange::MAX_SUBTILES
                         && 2 * grid.count() <= device.multiprocessors
@@ -188,7 +191,9 @@ fn lines(problem: &Problem, tiling: &HopperTiling, side: Side, fitted: &Coeffici
 fn stage_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficients) -> f64 {
     let both = |cost: &dyn Fn(Side) -> f64| cost(Side::A) + cost(Side::B);
     let (consumers, width) = (tiling.consumers() as f64, tiling.block.column() as f64);
-    let tensor_cores = consumers * COLUMN_CLOCKS * width + fitted.wgmma_overhead;
+    // After each stage of FP8 a consumer waits and adds, and only the other one can keep the tensor cores busy.
+    let alone = if problem.dtype().is_fp8() { (COLUMN_CLOCKS + 0.5) * width + PROMOTION_CLOCKS } else { 0.0 };
+    let tensor_cores = (consumers * COLUMN_CLOCKS * width + fitted.wgmma_overhead).max(alone);
     let shared_memory = consumers * (warpgroup::ROWS as f64 + width)
         + fitted.shared_write * both(&|side| staged_rows(problem, tiling, side));
     let tma = both(&|side| {

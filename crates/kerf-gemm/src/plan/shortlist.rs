@@ -97,7 +97,7 @@ impl Gemm {
 
     /// Hashes what decides its kernel, besides its sizes.
     pub(crate) fn hash_kind(&self, hasher: &mut impl Hasher) {
-        (&self.epilogue, self.f32_policy, self.sums_batches, self.quantization.is_some()).hash(hasher);
+        (&self.epilogue, self.f32_policy, self.sums_batches, self.input_buffers()).hash(hasher);
         for (_, layout) in self.tensors() {
             let kind =
                 |stride: usize| (stride.min(2), stride.is_multiple_of(WIDEST_ACCESS / layout.dtype().size()));

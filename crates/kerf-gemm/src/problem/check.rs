@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Error, Operand},
-    gemm::Gemm,
+    gemm::{Gemm, SCALED_BLOCK},
     limits,
     quantization::Quantization,
 };
@@ -16,6 +16,7 @@ pub(crate) fn product_shape(gemm: &Gemm, device: &Device) -> Result<Dims, Error>
     check_tensors(gemm, device)?;
     let values = gemm.quantization.as_ref().map(|quantization| values_of(gemm, quantization)).transpose()?;
     let product = multiply_shapes(&gemm.a, values.as_ref().unwrap_or(&gemm.b))?;
+    check_block_scales(gemm, &product)?;
     let batch =
         product[..product.len() - 2].iter().fold(1, |count: usize, &extent| count.saturating_mul(extent));
     Error::check_limit("the number of matrices in the batch", batch, limits::EXTENT)?;
@@ -87,6 +88,26 @@ fn values_of(gemm: &Gemm, quantization: &Quantization) -> Result<TensorLayout, E
     Ok(TensorLayout::new(gemm.a.dtype(), &shape))
 }
 
+fn check_block_scales(gemm: &Gemm, product: &[usize]) -> Result<(), Error> {
+    let Some([of_a, of_b]) = gemm.block_scales.as_deref() else { return Ok(()) };
+    let (&[m, n], &[_, k]) = (product, gemm.a.shape()) else {
+        let (operand, layout) =
+            if gemm.a.shape().len() == 2 { (Operand::B, &gemm.b) } else { (Operand::A, &gemm.a) };
+        return Err(wrong_shape(
+            operand,
+            layout,
+            "an operand with scales for its blocks is one matrix".into(),
+        ));
+    };
+    let [n, k] = [n, k].map(|length| length.div_ceil(SCALED_BLOCK));
+    for (operand, scales, blocks) in [(Operand::ScalesOfA, of_a, [m, k]), (Operand::Scales, of_b, [k, n])] {
+        if scales.shape() != blocks {
+            return Err(wrong_shape(operand, scales, format!("its operand has {blocks:?} blocks")));
+        }
+    }
+    Ok(())
+}
+
 fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
     let (rank, strides) = (layout.shape().len(), layout.strides().len());
     if rank != strides {
@@ -105,7 +126,18 @@ fn check_size(operand: Operand, layout: &TensorLayout) -> Result<(), Error> {
 fn check_dtype(operand: Operand, dtype: DType, gemm: &Gemm, device: &Device) -> Result<(), Error> {
     let (plain, is_quantized) = (gemm.epilogue.is_identity(), gemm.quantization.is_some());
     let expected = match operand {
+        Operand::A | Operand::B if dtype.is_fp8() && !device.has_fp8() => {
+            "FP8 needs CUDA, and a card from Ada on"
+        }
+        Operand::A | Operand::B if dtype.is_fp8() && gemm.a.dtype().is_fp8() && !is_quantized => {
+            return Ok(());
+        }
+        _ if dtype.is_fp8() => "FP8 is for both operands of a product, and nothing else",
         _ if !device.supports(dtype) => "the device lacks that type",
+        Operand::A if gemm.block_scales.is_some() => "only FP8 has scales for its blocks",
+        Operand::ScalesOfA | Operand::Scales if gemm.block_scales.is_some() && dtype != DType::F32 => {
+            "the scales of blocks are f32"
+        }
         Operand::A if !plain && dtype.accumulator() != DType::F32 => {
             "an epilogue needs operands of f16, bf16 or f32"
         }

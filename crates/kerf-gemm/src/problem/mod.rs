@@ -19,7 +19,7 @@ use crate::{
 };
 use kerf_core::{
     DType, Device, Dims, Major, Side,
-    arch::limbs::LIMBS,
+    arch::{Math, limbs::LIMBS},
     global::{Matrices, MatrixBatch, Slabs, WIDEST_ACCESS},
 };
 use kerf_layout::MatrixCoord;
@@ -116,7 +116,10 @@ impl Problem {
         problem.fold_summed_axes_into_k()?;
         if !problem.is_empty() {
             problem.fold_batch_into_m();
-            if problem.outputs[0].is_column_major(problem.extent()) && problem.quantized.is_none() {
+            if problem.outputs[0].is_column_major(problem.extent())
+                && problem.quantized.is_none()
+                && gemm.block_scales.is_none()
+            {
                 problem.transpose();
                 problem.fold_batch_into_m();
             }
@@ -130,13 +133,15 @@ impl Problem {
         let [output] = &self.outputs[..] else { return None };
         let width = WIDEST_ACCESS / output.dtype.size();
         let is_plain = self.patches.is_none() && self.unfolded.is_none() && self.unpack.is_none();
-        (is_plain && output.dtype.is_half() && output.has_vectors(Major::Row, self.extent(), width)).then(
-            || {
-                let mut swapped = Self { is_swapped: true, ..self.clone() };
-                swapped.transpose();
-                swapped
-            },
-        )
+        (is_plain
+            && self.gemm.block_scales.is_none()
+            && output.dtype.is_half()
+            && output.has_vectors(Major::Row, self.extent(), width))
+        .then(|| {
+            let mut swapped = Self { is_swapped: true, ..self.clone() };
+            swapped.transpose();
+            swapped
+        })
     }
 
     /// The same product, where a copy of B has its quantized values as floats.
@@ -154,6 +159,13 @@ impl Problem {
 
     pub fn dtype(&self) -> DType {
         self.gemm.a.dtype()
+    }
+
+    /// The math of FP8 operands, in the places that they have now.
+    pub fn fp8(&self) -> Option<Math> {
+        self.dtype()
+            .is_fp8()
+            .then(|| Math::Fp8(self.operands.each_ref().map(|operand| operand.matrices.dtype)))
     }
 
     pub fn extent(&self) -> MatrixCoord {

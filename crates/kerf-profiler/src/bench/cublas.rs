@@ -87,6 +87,7 @@ impl Cublas {
             }
             DType::F32 => (CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F, DType::F32),
             DType::F64 => (CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F, DType::F64),
+            DType::E4M3 => (CUDA_R_8F_E4M3, CUDA_R_16BF, CUBLAS_COMPUTE_32F, DType::F32),
             DType::I8 => (CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, DType::I32),
             _ => return Ok(None),
         };

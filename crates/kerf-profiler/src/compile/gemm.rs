@@ -3,6 +3,7 @@
 use super::unit::Unit;
 use crate::{
     layer::{Axis, DIRECTIONS, Layer, channels_last},
+    problem::output_of,
     verify::epilogues,
 };
 use anyhow::{Context, Result};
@@ -15,7 +16,7 @@ use kerf_gemm::{
 
 /// Problems that between them need every kind of kernel, each with the main loops to compile it for, and the number
 /// of its epilogue's inputs.
-fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
+fn problems(sm: u32, device: &Device) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     let size = 1024;
     let plain = |dtype, k: usize, transposed: bool| {
         let operand = |shape: [usize; 2]| TensorLayout::new(dtype, &shape);
@@ -24,11 +25,7 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
         } else {
             (operand([size, k]), operand([size, k]).transposed())
         };
-        Gemm::new(
-            a,
-            b,
-            [TensorLayout::new(if dtype == DType::I8 { DType::I32 } else { dtype }, &[size, size])],
-        )
+        Gemm::new(a, b, [TensorLayout::new(output_of(dtype), &[size, size])])
     };
     let thin = |m, n| {
         let [a, b, product] =
@@ -66,6 +63,18 @@ fn problems(sm: u32) -> Vec<(String, Gemm, Vec<MainLoop>, usize)> {
     if matches!(sm, 80 | 90) {
         problems.extend(quantized(size));
     }
+    // CUDA 12.0 has no `mma.sync` for FP8.
+    if device.has_fp8() && (sm == 90 || device.has_async_stores) {
+        let fp8 = plain(DType::E4M3, size, false);
+        let scales = |rows| TensorLayout::new(DType::F32, &[rows, size / 128]);
+        problems.push((
+            "fp8-blocks".to_owned(),
+            fp8.clone().with_block_scales(scales(size), scales(size / 128)),
+            vec![if sm == 90 { MainLoop::Hopper } else { MainLoop::TensorOp }],
+            2,
+        ));
+        problems.extend((sm == 90).then(|| ("fp8".to_owned(), fp8, vec![MainLoop::Hopper], 0)));
+    }
     if sm == 90 {
         for (name, case) in epilogues::typical(DType::BF16, &[size, size]) {
             let operand = TensorLayout::new(DType::BF16, &[size, size]);
@@ -97,6 +106,7 @@ fn quantized(size: usize) -> impl Iterator<Item = (String, Gemm, Vec<MainLoop>, 
     [QuantizedType::Int8, QuantizedType::Int4]
         .into_iter()
         .flat_map(move |values| [PackedAxis::N, PackedAxis::K].map(|axis| problem(values, axis)))
+        .chain([problem(QuantizedType::E4M3, PackedAxis::N)])
 }
 
 /// Three products in one launch, on each loop that usually takes them.
@@ -127,8 +137,9 @@ fn convolutions(device: &Device) -> Result<Vec<(String, Vec<Plan>, usize)>> {
     let depthwise = Layer { groups: 128, channels: [1, 1], ..dense.clone() };
     let [large, dilated] = [Axis::new(28, 7, 1, 3), Axis { dilation: 2, ..dense.axes[0] }]
         .map(|axis| Layer { axes: vec![axis; 2], ..depthwise.clone() });
+    let few_channels = Layer { groups: 16, channels: [8, 8], ..dense.clone() };
     let mut all = Vec::new();
-    for (layer, direction) in [&dense, &depthwise, &large, &dilated]
+    for (layer, direction) in [&dense, &depthwise, &large, &dilated, &few_channels]
         .into_iter()
         .flat_map(|layer| DIRECTIONS.map(|direction| (layer, direction)))
     {
@@ -166,7 +177,7 @@ fn wider_launches(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>
 
 pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
     let mut all = if sm == 90 { convolutions(device)? } else { Vec::new() };
-    for (problem, gemm, main_loops, inputs) in problems(sm) {
+    for (problem, gemm, main_loops, inputs) in problems(sm, device) {
         let mut plans = gemm.candidates(device)?;
         plans.retain(|plan| main_loops.contains(&plan.main_loop()));
         all.push((problem, plans, inputs));

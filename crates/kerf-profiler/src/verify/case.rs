@@ -37,6 +37,7 @@ pub struct Case {
     pub sums_batches: bool,
     /// If B is words, with the layout of their scales.
     pub quantized: Option<(Quantization, TensorLayout)>,
+    pub block_scales: Option<[TensorLayout; 2]>,
 }
 
 impl Case {
@@ -57,6 +58,7 @@ impl Case {
             data: Data::Integers,
             sums_batches: false,
             quantized: None,
+            block_scales: None,
         }
     }
 
@@ -74,6 +76,8 @@ impl Case {
             .with_f32_policy(self.family.f32_policy);
         let gemm = gemm.with_epilogue(self.tail.epilogue.clone(), self.tail.inputs.clone());
         let gemm = self.quantized.iter().fold(gemm, |gemm, (own, _)| gemm.with_quantized_b(own.clone()));
+        let gemm =
+            self.block_scales.iter().fold(gemm, |gemm, [a, b]| gemm.with_block_scales(a.clone(), b.clone()));
         if self.sums_batches { gemm.summing_batches() } else { gemm }
     }
 
@@ -162,6 +166,7 @@ impl Case {
             .into_iter()
             .chain(&self.tail.inputs)
             .chain(self.quantized.iter().map(|(_, scales)| scales))
+            .chain(self.block_scales.iter().flatten())
     }
 
     fn fill(&self, index: usize, layout: &TensorLayout, random: &mut StdRng) -> Vec<u8> {
@@ -172,10 +177,10 @@ impl Case {
         for element in 0..shape.iter().product() {
             let position = reference::position(shape, element);
             let value = match (self.data, &position[..]) {
+                (Data::Exactly(value), &[.., row, column]) if index < 2 => value(index, row, column),
                 _ if index == 1 && self.quantized.is_some() => random.random::<u32>().into(),
                 _ if is_mask => random.random_range(0..2).into(),
                 (Data::Normal, _) => random.sample(StandardNormal),
-                (Data::Exactly(value), &[.., row, column]) if index < 2 => value(index, row, column),
                 _ => random.random_range(lowest..=3).into(),
             };
             reference::encode(dtype, &mut bytes, reference::offset(layout, &position), value);

@@ -1,5 +1,6 @@
 //! The kernel families that the suite covers.
 
+use crate::problem::output_of;
 use kerf_gemm::{DType, Device, F32Policy, Gemm, MainLoop, TensorLayout};
 
 /// A main loop with a type that it takes.
@@ -39,7 +40,7 @@ impl Family {
     }
 
     pub fn output(self) -> DType {
-        if self.dtype == DType::I8 { DType::I32 } else { self.dtype }
+        output_of(self.dtype)
     }
 }
 

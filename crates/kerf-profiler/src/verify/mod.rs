@@ -9,6 +9,7 @@
 //! | `thin` | the matrix-vector loop |
 //! | `convolutions` | each direction of a convolution, on every main loop |
 //! | `quantized` | quantized weights |
+//! | `fp8` | operands of FP8, and their scales |
 //! | `grouped` | several products in one launch |
 //! | `precision` | real-valued data, and the promises of each f32 policy |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
@@ -19,6 +20,7 @@ mod convolutions;
 pub(crate) mod epilogues;
 mod family;
 mod faults;
+mod fp8;
 mod group;
 mod grouped;
 mod launch;
@@ -75,6 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
         epilogues::groups(&families),
         convolutions::groups(&families, options.random, options.seed),
         quantized::groups(&families),
+        fp8::groups(&device),
         grouped::groups(&families),
         precision::groups(&families),
         faults::groups(&families, &client),

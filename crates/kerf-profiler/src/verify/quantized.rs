@@ -84,6 +84,18 @@ pub fn groups(families: &[Family]) -> Vec<Group> {
                 ));
             }
         }
+        for values in [QuantizedType::E4M3, QuantizedType::E5M2] {
+            groups.push(Group::new(format!("quantized/{}/{values}", family.dtype), move |client| {
+                // Each column has one of the 256 codes in one row, so each is an element of the product.
+                let value = |operand, row, column| match operand {
+                    0 => (1 + row) as f64,
+                    _ if row == column % 32 => f64::from(0x0302_0100 + 0x0404_0404 * column as u32),
+                    _ => 0.0,
+                };
+                let scheme = Scheme { values, axis: PackedAxis::N, block: Some([32, 1]), scales: DType::F32 };
+                run(client, &Case { data: Data::Exactly(value), ..scheme.case(family, [1, 2, 64, 32]) })
+            }));
+        }
         if is_usual {
             groups.push(Group::new(format!("quantized/{}/epilogue", family.dtype), move |client| {
                 let scheme = Scheme {

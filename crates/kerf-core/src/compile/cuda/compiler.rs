@@ -10,8 +10,8 @@ use super::{
 };
 use crate::compile::{database::has_build_id, kernel::Instance, settings::Settings, statistics};
 use cubecl::prelude::CubeKernel;
-use cubecl_server::compiler::build_id_hash;
 use cubecl_common::hash::{StableHash, StableHasher};
+use cubecl_server::compiler::build_id_hash;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -88,17 +88,25 @@ impl Compiler {
         let release = Release { version: toolkit.version, build: toolkit.build(sm) };
         // SAFETY: the function takes nothing, does not unwind, and is there as long as the process.
         unsafe { libc::atexit(wait_for_compiles) };
-        if let Some(cache) = Cache::of(settings).filter(|_| settings.folder.is_some() && cached != Some(release)) {
+        if let Some(cache) =
+            Cache::of(settings).filter(|_| settings.folder.is_some() && cached != Some(release))
+        {
             cache.put_value(Release::key(sm), &release);
         }
         Ok(Self { release, toolkit: Ok(toolkit) })
     }
 
     /// `kernel` for compute capability `sm`.
-    pub(super) fn binary(&self, kernel: &dyn CubeKernel, sm: u32, cache: Option<&Cache>) -> Result<Binary, String> {
+    pub(super) fn binary(
+        &self,
+        kernel: &dyn CubeKernel,
+        sm: u32,
+        cache: Option<&Cache>,
+    ) -> Result<Binary, String> {
         // Writing the source takes most of a warm start, so the cache also remembers what this executable wrote.
         let instance = (kernel as &dyn Any).downcast_ref::<Instance>().filter(|_| has_build_id());
-        let shortcut = cache.zip(instance.map(|kernel| self.key((kernel.fingerprint(), build_id_hash()), sm)));
+        let shortcut =
+            cache.zip(instance.map(|kernel| self.key((kernel.fingerprint(), build_id_hash()), sm)));
         if let Some((cache, shortcut)) = shortcut
             && let Some((interface, key)) = cache.get_value(shortcut)
             && let Some(cubin) = load(cache, key)
@@ -180,7 +188,8 @@ mod tests {
         let settings = Settings { disk_cache: true, folder: Some(folder.path().into()), progress: false };
         let source =
             |factor: u32| format!("extern \"C\" __global__ void scale(float* x) {{ *x *= {factor}; }}");
-        let cubin = |compiler: &Compiler, factor| compiler.cubin(&source(factor), 80, Cache::of(&settings).as_ref());
+        let cubin =
+            |compiler: &Compiler, factor| compiler.cubin(&source(factor), 80, Cache::of(&settings).as_ref());
         let find = |toolkit, sm| Compiler::new(toolkit, &settings, sm);
         let compiled = cubin(&find(Toolkit::find(), 80).unwrap(), 2).unwrap();
 

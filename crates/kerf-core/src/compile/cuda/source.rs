@@ -1,6 +1,6 @@
 //! From a kernel to CUDA C++, as CubeCL's own server would write it.
 
-use crate::compile::kernel::Instance;
+use crate::{arch::DEPENDENT_LAUNCH_SM, compile::kernel::Instance};
 use cubecl::{Compiler, ir::attributes::BufferIOAttr, prelude::CubeKernel};
 use cubecl_cpp::{
     shared::{CompilationOptions, CppCompiler, CppSupportedFeatures},
@@ -9,13 +9,11 @@ use cubecl_cpp::{
 use serde::{Deserialize, Serialize};
 use std::{any::Any, collections::HashMap};
 
-/// From this compute capability on, each kernel starts with [`WAIT`].
-pub(crate) const DEPENDENT_LAUNCH_SM: u32 = 90;
-
-/// A dependent launch starts while the kernel before it runs, so it first waits for that one's end. The compiler may move
-/// a read-only load above any `asm`, but not above a branch. No grid of Kerf's is that deep.
-const WAIT: &str = r#"asm volatile("griddepcontrol.wait;" ::: "memory");
-if (gridDim.z == 65535) return;
+/// A dependent launch starts while the kernel before it runs, so it first waits for that one's end. Only a kernel that has
+/// [this instruction](crate::arch::ptx::wait_for_earlier_kernels) does anything before then.
+const WAIT: &str = "griddepcontrol.wait;";
+/// The compiler may move a read-only load above any `asm`, but not above a branch. No grid of Kerf's is that deep.
+const AFTER_WAIT: &str = r#"if (gridDim.z == 65535) return;
 asm volatile("griddepcontrol.launch_dependents;");
 "#;
 
@@ -48,8 +46,15 @@ impl Source {
             text = text.replacen(&bounds, &format!("{bounds}, {blocks}"), 1);
         }
         if sm >= DEPENDENT_LAUNCH_SM {
-            let body = text.find("__global__").and_then(|head| Some(head + text[head..].find(") {\n")?));
-            text.insert_str(body.ok_or("the source has no kernel")? + ") {\n".len(), WAIT);
+            let end = |text: &str, start: &str, end: &str| {
+                let start = text.find(start)?;
+                Some(start + text[start..].find(end)? + end.len())
+            };
+            if !text.contains(WAIT) {
+                let body = end(&text, "__global__", ") {\n").ok_or("the source has no kernel")?;
+                text.insert_str(body, &format!("asm volatile(\"{WAIT}\" ::: \"memory\");\n"));
+            }
+            text.insert_str(end(&text, WAIT, ");").ok_or("the kernel's wait has no end")?, AFTER_WAIT);
         }
         Ok(Self { text, interface: Interface { entry, shared_bytes, io } })
     }

@@ -4,7 +4,10 @@ use super::{
     driver::{Driver, Raw, checked},
     tensor_map::MapSpec,
 };
-use crate::compile::cuda::{handoff, pool, source::DEPENDENT_LAUNCH_SM};
+use crate::{
+    arch::DEPENDENT_LAUNCH_SM,
+    compile::cuda::{handoff, pool},
+};
 use cubecl::prelude::{Client, CubeKernel, KernelId};
 use cudarc::driver::sys::{
     self, CUDA_KERNEL_NODE_PARAMS, CUfunction, CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID,

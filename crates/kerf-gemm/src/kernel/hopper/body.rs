@@ -183,6 +183,8 @@ fn consume(
                 let hands_over = !cooperative && item + 1 < items;
                 let turn = Turn {
                     first_row,
+                    origin: work.place.origin + warp_origin,
+                    first_step: work.first_step,
                     steps: work.steps,
                     hands_over,
                     next: 1 - consumer,

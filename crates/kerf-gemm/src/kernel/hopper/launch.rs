@@ -55,6 +55,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
             b: tiling.boxes[Side::B].descriptor(),
             b_offset: offsets[Side::B],
             subtiles: tiling.block.column() / SUBTILE.column(),
+            scales: bindings.block_scales().collect(),
             widths: widths(tiling.math, tiling.routes.is_light),
             math: tiling.math,
             majors: tiling.majors,
