@@ -5,7 +5,7 @@ use super::{
         arguments::{ArgumentsLaunch, RoundLaunch, ScoringLaunch},
         bias::{self, CLEARED, ClearingLaunch},
         body::flash,
-        code::{Engine, PANEL, Pass},
+        code::{Engine, Pass},
         map::{self, EXPOSED, MapLaunch, MappingLaunch},
         merge::{self, MergingLaunch},
         statistics::WIDTH,
@@ -170,7 +170,7 @@ impl Bound<'_> {
         };
         let map = |(place, input): (usize, usize)| {
             let is_held = place == code.held(0) || place == code.held(1);
-            let extent = MatrixCoord::new(if is_held { code.rows() } else { code.columns }, PANEL);
+            let extent = MatrixCoord::new(if is_held { code.rows() } else { code.columns }, code.panel());
             with_batch(&plan.inputs[input], |batch| {
                 MappedSpec::new(batch, Major::Row, extent, Swizzle::B128).readable(self.inputs[input], 0)
             })

@@ -164,9 +164,13 @@ fn operands(attention: &Attention) -> impl Iterator<Item = &TensorLayout> {
 fn engine(attention: &Attention, has_few_rows: bool, device: &Device) -> Result<Engine, Error> {
     let is_wide = |operand| with_batch(operand, |batch| batch.matrices.is_wide(Major::Row, batch.extent));
     let is_half = attention.output.dtype().is_half();
+    let takes_tf32 = !is_half && attention.f32_policy != F32Policy::Ieee;
     let can = |&engine: &Engine| match (engine, device.sm) {
         (Engine::Simt, _) => true,
-        (Engine::Tf32, Some(_)) => !is_half && attention.f32_policy != F32Policy::Ieee,
+        (Engine::Tf32, Some(_)) => takes_tf32,
+        (Engine::TensorOp, Some(_)) if takes_tf32 => {
+            operands(attention).all(|operand| is_wide(operand) && operand.shape()[3] <= tiling::MAX_F32_HEAD)
+        }
         (Engine::TensorOp, Some(_)) | (Engine::Hopper, Some(90)) => {
             is_half && operands(attention).all(is_wide)
         }

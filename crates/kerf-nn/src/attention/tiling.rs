@@ -1,39 +1,50 @@
 //! Choosing each pass's tiles. A warp's sums and scores must fit its registers, and the stages the shared memory.
 
 use super::{
-    kernel::code::{Code, Engine, PANEL, Pass},
+    kernel::code::{Code, Engine, Pass},
     problem::Attention,
 };
-use kerf_core::{Device, F32Policy, warp::accumulator::ATOM, warpgroup};
+use kerf_core::{Device, F32Policy, arch::LINE_BYTES, warp::accumulator::ATOM, warpgroup};
 
 /// The fewest columns of a tile: one word of a mask's bits.
 const NARROW: usize = 32;
 /// The most queries and keys that make one tile of a warpgroup.
 const SHORT: usize = warpgroup::ROWS;
-/// With a larger head, the gradients of keys and values do not fit the registers together.
+/// With a larger head, the gradients of keys and values do not fit the registers together. Limbs take more.
 const MAX_JOINT_HEAD: usize = 128;
+
+/// With a larger head, the tiles of f32 do not fit the shared memory of every card.
+pub const MAX_F32_HEAD: usize = 128;
 
 /// The passes of `attention`, in order. `has_few_rows` says that one warp has all the queries.
 pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device: &Device) -> Vec<Code> {
     let size = attention.operands.iter().map(|operand| operand.shape()[3]).max().unwrap_or(0);
-    let head = size.next_multiple_of(if engine == Engine::TensorOp { PANEL } else { NARROW });
+    let (dtype, panel) = (attention.output.dtype(), LINE_BYTES / attention.output.dtype().size());
+    let head = size.next_multiple_of(if engine == Engine::TensorOp { panel } else { NARROW });
+    let splits_f32 = engine != Engine::Simt && !dtype.is_half() && attention.f32_policy != F32Policy::Tf32;
     let passes = match attention.is_backward() {
         false => vec![Pass::Forward],
-        true if head <= MAX_JOINT_HEAD => vec![Pass::Queries, Pass::Keys([true, true])],
+        true if head
+            <= MAX_JOINT_HEAD - if engine == Engine::TensorOp && splits_f32 { NARROW } else { 0 } =>
+        {
+            vec![Pass::Queries, Pass::Keys([true, true])]
+        }
         true => vec![Pass::Queries, Pass::Keys([true, false]), Pass::Keys([false, true])],
     };
     let [batch, _, queries, keys] = attention.scores();
     let is_plain = !attention.has_masks() && attention.threshold.is_none() && attention.is_raw();
     let code = |pass| {
         let sums_bias = pass == Pass::Queries && attention.bias_gradient.is_some();
-        let short = (engine == Engine::Hopper && queries.max(keys) <= SHORT && head <= PANEL)
+        let short = (engine == Engine::Hopper && queries.max(keys) <= SHORT && head <= panel)
             .then(|| short(pass, head));
-        let [warps, down, columns, stages, blocks] =
-            short.unwrap_or_else(|| wanted(engine, pass, head, has_few_rows, is_plain));
+        let [warps, down, columns, stages, blocks] = short.unwrap_or_else(|| match engine {
+            Engine::TensorOp if !dtype.is_half() => in_f32(pass, head, has_few_rows, is_plain && !splits_f32),
+            _ => wanted(engine, pass, head, has_few_rows, is_plain),
+        });
         let code = Code {
             pass,
             engine,
-            dtype: attention.output.dtype(),
+            dtype,
             warps,
             down,
             columns,
@@ -41,7 +52,7 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
             blocks: if attention.is_raw() || short.is_some() { blocks } else { 1 },
             head,
             is_raw: attention.is_raw(),
-            splits_f32: engine == Engine::Tf32 && attention.f32_policy != F32Policy::Tf32,
+            splits_f32,
             has_cap: attention.cap.is_some(),
             has_masks: attention.has_masks(),
             masks_hide_bias: attention.masks_hide_bias,
@@ -83,6 +94,16 @@ fn wanted(engine: Engine, pass: Pass, head: usize, has_few_rows: bool, is_plain:
         (Hopper, Forward, ..=128) => [2 * GROUP, 1, 128, 3, 1],
         (Hopper, _, ..=128) | (Hopper, Forward, _) => [2 * GROUP, 1, 64, 3, 1],
         (Hopper, ..) => [2 * GROUP, 1, NARROW, 3, 1],
+    }
+}
+
+/// The same for [`Engine::TensorOp`] on f32, whose tiles take twice the shared memory.
+fn in_f32(pass: Pass, head: usize, has_few_rows: bool, is_plain: bool) -> [usize; 5] {
+    match (pass, head) {
+        _ if has_few_rows => [1, 1, NARROW, 2, 1],
+        (Pass::Forward, ..=64) => [4, 2, NARROW, 3, 1],
+        (_, ..=64) if is_plain => [4, 2, NARROW, 2, 1],
+        _ => [4, 1, NARROW, 2, 1],
     }
 }
 

@@ -3,7 +3,7 @@
 use super::unit::Unit;
 use anyhow::Result;
 use cubecl::prelude::Client;
-use kerf_core::launch::Planned;
+use kerf_core::{F32Policy, launch::Planned};
 use kerf_nn::attention::{Attention, DType, Device, TensorLayout};
 
 const TOKENS: usize = 1024;
@@ -37,9 +37,12 @@ fn problems(sm: u32) -> Vec<(String, Attention)> {
         .into_iter()
         .filter(|_| sm == 90)
         .map(|attention| ("windows".to_owned(), attention));
-    let in_f32 = || TensorLayout::new(DType::F32, heads(TOKENS, 64).shape());
-    let others =
-        [("decoding", plain(1, 128)), ("f32", Attention::new(in_f32(), in_f32(), in_f32(), in_f32()))];
+    let in_f32 = |size| TensorLayout::new(DType::F32, heads(TOKENS, size).shape());
+    let f32 = |size| Attention::new(in_f32(size), in_f32(size), in_f32(size), in_f32(size));
+    let of_f32 = |size| f32(size).backward(in_f32(size), [(); 3].map(|()| in_f32(size)));
+    let others = [("decoding", plain(1, 128)), ("f32", f32(64)), ("f32-unaligned", f32(62))].into_iter();
+    let of_f32 = [("tf32", of_f32(64).with_f32_policy(F32Policy::Tf32)), ("f32-128", of_f32(128))];
+    let others = others.chain(of_f32.into_iter().filter(|_| sm == 90));
     both_ways.chain(windows).chain(others.map(|(name, attention)| (name.to_owned(), attention))).collect()
 }
 

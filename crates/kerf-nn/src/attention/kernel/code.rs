@@ -14,8 +14,6 @@ pub const KEY: usize = 1;
 pub const VALUE: usize = 2;
 pub const GRADIENT: usize = 3;
 
-/// On tensor cores a 16-bit operand lies in shared memory as panels this wide.
-pub const PANEL: usize = LINE_BYTES / 2;
 /// The statistics of one query.
 pub const STATISTICS_BYTES: usize = 16;
 
@@ -27,14 +25,14 @@ pub enum Engine {
     Simt,
     /// `mma.sync` on f32 at any strides, from Ampere on.
     Tf32,
-    /// `cp.async` and `mma.sync` on 16 bits, from Ampere on.
+    /// `cp.async` and `mma.sync` on aligned rows, from Ampere on.
     TensorOp,
     /// TMA and `wgmma` on 16 bits.
     Hopper,
 }
 
 impl Engine {
-    /// Whether it stages chunks of f32 for each product, and keeps all bits of an exponential.
+    /// Whether it stages chunks of f32 for each product.
     pub(crate) fn is_chunked(self) -> bool {
         matches!(self, Self::Simt | Self::Tf32)
     }
@@ -149,11 +147,20 @@ impl Code {
     }
 
     pub fn math(self) -> Math {
-        if self.dtype == DType::F16 { Math::F16 } else { Math::Bf16 }
+        match self.dtype {
+            DType::F32 => Math::Tf32,
+            DType::F16 => Math::F16,
+            _ => Math::Bf16,
+        }
+    }
+
+    /// On tensor cores an operand lies in shared memory as panels this wide.
+    pub fn panel(self) -> usize {
+        self.math().stage_depth()
     }
 
     pub fn panels(self) -> usize {
-        self.head.div_ceil(PANEL)
+        self.head.div_ceil(self.panel())
     }
 
     /// Where the streamed operand of `pair` starts in a stage. The statistics count as a third.

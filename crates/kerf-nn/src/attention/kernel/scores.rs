@@ -26,7 +26,7 @@ pub fn scale(arguments: &Arguments, scores: &mut Accumulator<f32>, slopes: &mut 
     for _ in 0..comptime![if code.is_raw { 0 } else { code.down * code.across() }] {
         if code.has_cap {
             let x = atoms.current() * Vector::<f32, Atom>::new(scoring.scale / scoring.cap);
-            let tanh = if comptime![code.engine.is_chunked()] {
+            let tanh = if comptime![code.engine.is_chunked() || !code.dtype.is_half()] {
                 x.tanh()
             } else {
                 approximate::<Atom>(x, "tanh.approx")

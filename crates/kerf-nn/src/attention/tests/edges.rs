@@ -39,9 +39,11 @@ fn heads_of_any_size() {
 #[test]
 fn f32_is_as_exact_as_its_policy_says() {
     for policy in [F32Policy::Ieee, F32Policy::Accurate, F32Policy::Tf32] {
-        Case::new(DType::F32, [1, 2, 70, 130], 2, [40, 64])
-            .with(|own| own.causal().with_f32_policy(policy))
-            .check();
+        for sizes in [[40, 64], [128, 96]] {
+            Case::new(DType::F32, [1, 2, 70, 130], 2, sizes)
+                .with(|own| own.causal().with_f32_policy(policy))
+                .check();
+        }
     }
 }
 

@@ -58,9 +58,14 @@ fn the_references_gradients_are_its_outputs_slopes() {
 /// Three TF32 products have a third of a GeForce's rate for f32. On an H100, the SIMT engine reaches less of its rate.
 #[test]
 fn f32_takes_the_tensor_cores_of_a_geforce() {
-    let layout = || projected(DType::F32, [2, 32, 2048, 64]);
-    let attention = Attention::new(layout(), layout(), layout(), layout());
-    assert_eq!(attention.plan(&Device::nvidia(89, 128)).unwrap().engine(), Engine::Tf32);
+    for size in 1..=256 {
+        let layout = || projected(DType::F32, [2, 32, 2048, size]);
+        let forward = Attention::new(layout(), layout(), layout(), layout());
+        for attention in [forward.clone(), forward.backward(layout(), [(); 3].map(|()| layout()))] {
+            let engine = attention.plan(&Device::nvidia(89, 128)).unwrap().engine();
+            assert_eq!(engine, if size % 4 == 0 && size <= 128 { Engine::TensorOp } else { Engine::Tf32 });
+        }
+    }
 }
 
 #[test]

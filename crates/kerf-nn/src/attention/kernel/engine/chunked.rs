@@ -1,7 +1,7 @@
 //! Products in f32, by multiply-adds or on tensor cores. Nothing stays in shared memory: each product stages a chunk of
 //! both operands at a time. So every head size fits into the 16 KiB that any device has.
 
-use super::multiplier::*;
+use super::{limbs::limbs, multiplier::*};
 use crate::attention::kernel::{
     arguments::{Arguments, Tile},
     code::{Code, Engine},
@@ -234,23 +234,6 @@ impl Chunked {
             }
         }
     }
-}
-
-/// The bits of f32 rounded to TF32, and of the rest.
-#[derive(CubeType)]
-struct Limbs {
-    high: Vector<u32, Access>,
-    low: Vector<u32, Access>,
-}
-
-#[cube]
-fn limbs(x: Vector<f32, Access>) -> Limbs {
-    let mut high = Vector::<u32, Access>::empty();
-    #[unroll]
-    for place in 0..ACCESS {
-        high.insert(place, ptx::round_to_tf32(u32::reinterpret(x.extract(place))));
-    }
-    Limbs { high, low: Vector::<u32, Access>::reinterpret(x - Vector::<f32, Access>::reinterpret(high)) }
 }
 
 /// Adds the product of this lane's two rows and its column.

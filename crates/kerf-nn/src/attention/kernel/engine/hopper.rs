@@ -4,7 +4,7 @@
 use super::multiplier::*;
 use crate::attention::kernel::{
     arguments::{Arguments, Tile},
-    code::{Code, PANEL, STATISTICS_BYTES},
+    code::{Code, STATISTICS_BYTES},
     statistics::Width,
 };
 use cubecl::prelude::*;
@@ -267,7 +267,7 @@ fn load(
     let matrix = tile.matrix_of(operand) * source.moves;
     #[unroll]
     for panel in 0..comptime![arguments.code.panels()] {
-        let at = PitchLinearCoord::new(panel * PANEL, first_row);
+        let at = PitchLinearCoord::new(panel * comptime![arguments.code.panel()], first_row);
         ptx::tma_load(&source.map, matrix, at, address + panel * rows * LINE_BYTES, barrier, false);
     }
 }

@@ -2,9 +2,10 @@
 
 mod chunked;
 mod hopper;
+mod limbs;
 mod multiplier;
-
 mod tensor_op;
+mod tf32;
 
 pub use chunked::Chunked;
 pub use hopper::Hopper;

@@ -1,9 +1,9 @@
 //! `cp.async` into a ring of stages, and `mma.sync` on fragments from `ldmatrix`.
 
-use super::multiplier::*;
+use super::{multiplier::*, tf32};
 use crate::attention::kernel::{
     arguments::{Arguments, Tile},
-    code::{Code, PANEL, STATISTICS_BYTES},
+    code::{Code, STATISTICS_BYTES},
     statistics::Width,
 };
 use cubecl::prelude::*;
@@ -16,7 +16,7 @@ use kerf_core::{
     warp::{
         LANES,
         accumulator::{ATOM, Accumulator, Pair, Reduction, across_quad},
-        mma::{accumulate, load_operand, operand_fragment},
+        mma::{accumulate, load_unrounded, operand_fragment},
     },
 };
 use kerf_layout::{MatrixCoord, RowMajor};
@@ -110,9 +110,13 @@ impl Multiplier for TensorOp {
             let streamed = streamed + comptime![panel * right.bytes()];
             #[unroll]
             for instruction in 0..INSTRUCTIONS_PER_STAGE {
-                load_operand(&mut a, held, first_row, rows, instruction, Side::A, left);
-                load_operand(&mut b, streamed, 0usize, code.columns, instruction, Side::B, right);
-                accumulate::<f32>(scores, &a, &b, comptime![code.math()]);
+                load_unrounded(&mut a, held, first_row, rows, instruction, Side::A, left);
+                load_unrounded(&mut b, streamed, 0usize, code.columns, instruction, Side::B, right);
+                if comptime![code.dtype.is_half()] {
+                    accumulate::<f32>(scores, &a, &b, comptime![code.math()]);
+                } else {
+                    tf32::multiply(scores, &a, &b, code);
+                }
             }
         }
     }
@@ -126,24 +130,10 @@ impl Multiplier for TensorOp {
         #[comptime] pair: usize,
     ) {
         let code = comptime![self.code];
-        // The same panels, now with the product's K across their lines.
-        let (math, turned) = comptime![(code.math(), StagedTile { major: Major::MN, ..panel(code, PANEL) })];
-        let streamed = self.streamed(pair);
-        let mut part = operand_fragment(PANEL);
-        let mut b = operand_fragment(code.head);
-        #[unroll]
-        for instruction in 0..comptime![code.columns / math.depth()] {
-            let mut whole = b.writer();
-            #[unroll]
-            for panel in 0..comptime![code.panels()] {
-                let address = streamed + comptime![panel * code.columns * LINE_BYTES];
-                load_operand(&mut part, address, 0usize, PANEL, instruction, Side::B, turned);
-                #[unroll]
-                for access in 0..comptime![PANEL / ATOM.row()] {
-                    whole.push(part.reader().get(access));
-                }
-            }
-            accumulate::<f32>(sum, &weights.as_operand(instruction, math), &b, math);
+        if comptime![code.dtype.is_half()] {
+            accumulate_halves(sum, weights, self.streamed(pair), code);
+        } else {
+            tf32::accumulate(sum, weights, self.streamed(pair), code);
         }
     }
 
@@ -177,6 +167,34 @@ impl TensorOp {
     }
 }
 
+#[cube]
+fn accumulate_halves(
+    sum: &mut Accumulator<f32>,
+    weights: &Accumulator<f32>,
+    streamed: usize,
+    #[comptime] code: Code,
+) {
+    let width = comptime![code.panel()];
+    // The same panels, now with the product's K across their lines.
+    let (math, turned) = comptime![(code.math(), StagedTile { major: Major::MN, ..panel(code, width) })];
+    let mut part = operand_fragment(width);
+    let mut b = operand_fragment(code.head);
+    #[unroll]
+    for instruction in 0..comptime![code.columns / math.depth()] {
+        let mut whole = b.writer();
+        #[unroll]
+        for panel in 0..comptime![code.panels()] {
+            let address = streamed + comptime![panel * code.columns * LINE_BYTES];
+            load_unrounded(&mut part, address, 0usize, width, instruction, Side::B, turned);
+            #[unroll]
+            for access in 0..comptime![width / ATOM.row()] {
+                whole.push(part.reader().get(access));
+            }
+        }
+        accumulate::<f32>(sum, &weights.as_operand(instruction, math), &b, math);
+    }
+}
+
 fn panel(code: Code, rows: usize) -> StagedTile {
     StagedTile { rows, major: Major::K, math: code.math() }
 }
@@ -205,7 +223,7 @@ fn copy(
         copy_tile::<T, RowMajor>(
             arguments.operands[operand].matrix::<T, Const<1>, RowMajor>(matrix),
             extent,
-            MatrixCoord::new(first_row, panel * PANEL),
+            MatrixCoord::new(first_row, panel * comptime![code.panel()]),
             address + comptime![panel * how.tile.bytes()],
             how,
         );
