@@ -12,6 +12,7 @@
 //! | `random` | the distributions |
 //! | `quantized` | quantized weights, in each scheme |
 //! | `siblings` | small products that share a launch |
+//! | `decoding` | the small steps of generation, which share their neighbours' launches |
 //! | `pretrained` | a published ResNet-18, which it downloads |
 //! | `graphs` | seeded random programs, forward and backward, on the device and interpreted on the host |
 //! | `faults` | the kinds of fault that users of other GEMMs have reported |
@@ -41,6 +42,7 @@
 mod attention;
 mod capture;
 mod convolutions;
+mod decoding;
 mod epilogues;
 mod extremes;
 mod failures;

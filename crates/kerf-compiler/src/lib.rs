@@ -53,8 +53,13 @@ const GRAPH_PASSES: [(&str, GraphPass); 14] = [
     ("precision", precision::run),
     ("layout", layout::run),
 ];
-const PROGRAM_PASSES: [(&str, ProgramPass); 4] =
-    [("totals", totals::run), ("group", group::run), ("order", order::run), ("memory", memory::run)];
+const PROGRAM_PASSES: [(&str, ProgramPass); 5] = [
+    ("totals", totals::run),
+    ("group", group::run),
+    ("prologues", prologues::run),
+    ("order", order::run),
+    ("memory", memory::run),
+];
 
 /// The names that [`compile`] gives its observer, in order. The first stands for the graph as it was given.
 pub fn pass_names() -> Vec<&'static str> {

@@ -18,8 +18,8 @@ use kerf_core::{
 use smallvec::SmallVec;
 use std::sync::Arc;
 
-/// The plans of one launch: one of any kind, or several [that can share](Plan::can_share) and have one [`Identity`]. They
-/// take the buffers in turn.
+/// The plans of one launch: one of any kind, several [that can share](Plan::can_share) and have one [`Identity`], or a few
+/// [that can mix](Plan::can_mix). They take the buffers in turn.
 #[derive(Clone, Debug)]
 pub struct Slots(pub Vec<Arc<Plan>>);
 
@@ -50,7 +50,7 @@ impl Planned for Slots {
 
     fn on_host(&self, buffers: &HostBuffers) -> Vec<Vec<u8>> {
         buffers
-            .among(&self.0)
+            .divided(&self.0, counts)
             .flat_map(|(plan, own)| {
                 Reference::new(&plan.problem, own.inputs, own.scalars).outputs(own.outputs)
             })
@@ -58,15 +58,19 @@ impl Planned for Slots {
     }
 
     fn verify(&self, buffers: &HostBuffers) -> Result<(), String> {
-        buffers.among(&self.0).try_for_each(|(plan, own)| {
+        buffers.divided(&self.0, counts).try_for_each(|(plan, own)| {
             Reference::new(&plan.problem, own.inputs, own.scalars).check_samples(own.outputs)
         })
     }
 }
 
+fn counts(plan: &Arc<Plan>) -> [usize; 3] {
+    [plan.problem.inputs.len(), plan.problem.outputs.len(), plan.problem.graph.scalars]
+}
+
 fn enqueue(plans: &[Arc<Plan>], queue: &mut Queue, buffers: &Buffers) {
     let (first, mut blocks, mut each, mut targets) = (&plans[0], 0, Vec::new(), Vec::new());
-    for (plan, own) in buffers.among(plans) {
+    for (plan, own) in buffers.divided(plans, counts) {
         let target = |(binding, &output): (&Binding, &&Handle)| {
             if binding.partial_stride > 0 { queue.workspace(binding.tensor.bytes) } else { output.clone() }
         };
@@ -78,8 +82,9 @@ fn enqueue(plans: &[Arc<Plan>], queue: &mut Queue, buffers: &Buffers) {
         targets.push(written);
     }
     // Slots with no blocks fill a shared launch up, so that any number of problems have one kernel.
-    let (plan, own) = buffers.among(plans).next().expect("a launch has a plan");
-    for _ in (plans.len()..limits::SLOTS).filter(|_| plans.len() > 1) {
+    let (plan, own) = buffers.divided(plans, counts).next().expect("a launch has a plan");
+    let are_alike = plans.len() > 1 && plans.iter().all(|plan| plan.code == first.code);
+    for _ in (plans.len()..limits::SLOTS).filter(|_| are_alike) {
         let unwritten = Vec::from_iter(own.outputs.iter().map(|_| queue.workspace(0)));
         each.push(plan.arguments(WalkLaunch { blocks: 0, ..plan.walk(blocks, 1) }, &own, &unwritten));
     }
@@ -89,7 +94,7 @@ fn enqueue(plans: &[Arc<Plan>], queue: &mut Queue, buffers: &Buffers) {
 
     for number in 0..first.finishes.len() {
         let (mut finishes, mut inputs, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
-        for ((plan, own), written) in buffers.among(plans).zip(&targets) {
+        for ((plan, own), written) in buffers.divided(plans, counts).zip(&targets) {
             let finish = &plan.finishes[number];
             finishes.push(finish.plan.clone());
             inputs.extend(finish.inputs.iter().map(|&output| &written[output]));

@@ -21,6 +21,8 @@ pub mod limits {
     pub const TOTALS_BESIDE_ROWS: usize = 3;
     /// Problems in one launch.
     pub const SLOTS: usize = 8;
+    /// The same for problems with different code. Each such set is a kernel.
+    pub const MIXED_SLOTS: usize = 4;
 }
 
 /// How many values become one. A NaN among them makes it NaN.

@@ -3,7 +3,8 @@
 use crate::{
     error::Error,
     kernel::sort::{
-        Moving, MovingLaunch, Pass, PassLaunch, RANKERS, Ranking, RankingLaunch, count_digits, move_keys, rank_keys,
+        Moving, MovingLaunch, Pass, PassLaunch, RANKERS, Ranking, RankingLaunch, count_digits, move_keys,
+        rank_keys,
     },
     tensor::Tensor,
 };

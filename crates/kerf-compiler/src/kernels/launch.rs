@@ -1,8 +1,8 @@
 //! A launch of any kind: for a class of calls, for one call, and with its plan.
 
 use super::{
-    attention::Flash, convolution, cost::Cost, epilogue::Parts, gemm::Matmul, refusal::Refusal, rows::Rows,
-    scatter::Tensors, totalled::Totalled,
+    attention::Flash, convolution, cost::Cost, epilogue::Parts, gemm::Matmul, prefaced::Prefaced,
+    refusal::Refusal, rows::Rows, scatter::Tensors, totalled::Totalled,
 };
 use crate::{
     ir::{Geometry, Layout, Size, Sizes},
@@ -12,8 +12,8 @@ use kerf_core::{
     Device, TensorLayout,
     launch::{InTurn, Planned},
 };
-use kerf_gemm::{Convolution, ConvolutionPlan, Gemm, GroupedGemm, Plan, Shortlists};
-use kerf_nn::{Reduction, Scan, Scatter, Slots, Sort, attention::Attention};
+use kerf_gemm::{Computation, Convolution, ConvolutionPlan, Gemm, GroupedGemm, Plan, Shortlists};
+use kerf_nn::{Reduction, Scan, Scatter, Slots, Sort, attention::Attention, limits::MIXED_SLOTS};
 use std::sync::Arc;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,6 +24,8 @@ pub enum Launch {
     Convolution(Parts, Arc<Geometry>),
     /// One GEMM or convolution, the totals of its output, and that output as a matrix.
     Totalled(Box<Launch>, Rows, Layout),
+    /// A few rows, the output of theirs that is A, and the GEMMs that take it.
+    Prefaced(Rows, usize, Vec<Matmul>),
     Attention(Flash),
     /// With its limit.
     Sort(Tensors, Size),
@@ -38,6 +40,8 @@ pub enum Problem {
     Rows(Vec<kerf_nn::Problem>),
     Convolution(Box<Convolution>),
     Totalled(Box<Problem>, Box<kerf_nn::Problem>, TensorLayout),
+    /// It has the rows in both forms.
+    Prefaced(Box<kerf_nn::Problem>, Computation, Vec<Gemm>),
     Attention(Box<Attention>),
     Sort(Box<Sort>),
     Scatter(Box<Scatter>),
@@ -47,7 +51,9 @@ pub enum Problem {
 impl Launch {
     pub fn cost(&self, sizes: &Sizes) -> Cost {
         match self {
-            Self::Gemm(members) => Cost::of_all(members.iter().map(|matmul| matmul.cost(sizes))),
+            Self::Gemm(members) | Self::Prefaced(.., members) => {
+                Cost::of_all(members.iter().map(|matmul| matmul.cost(sizes)))
+            }
             Self::Rows(members) => Cost::of_all(members.iter().map(|rows| rows.cost(sizes))),
             Self::Convolution(parts, geometry) => convolution::cost(parts, geometry, sizes),
             Self::Totalled(product, ..) => product.cost(sizes),
@@ -75,6 +81,11 @@ impl Launch {
                 totals.at(sizes, &device)?.into(),
                 matrix.at(sizes),
             ),
+            Self::Prefaced(rows, operand, members) => Problem::Prefaced(
+                rows.at(sizes, &device)?.into(),
+                rows.computation(*operand, sizes, &device).expect("its form is the same at any size"),
+                members.iter().map(|matmul| matmul.at(sizes, target)).collect(),
+            ),
             Self::Attention(flash) => Problem::Attention(flash.at(sizes, target).into()),
             Self::Sort(tensors, limit) => Problem::Sort(tensors.sort(*limit, sizes, device)?.into()),
             Self::Scatter(tensors, reduction) => {
@@ -90,22 +101,26 @@ impl Problem {
     pub fn plan(
         &self,
         device: &Device,
-        mut shortlists: Option<&mut Shortlists>,
+        shortlists: Option<&mut Shortlists>,
     ) -> Result<Box<dyn Planned>, Refusal> {
         Ok(match self {
-            Self::Gemm(members) => match (&members[..], shortlists) {
-                ([gemm], None) => Box::new(gemm.plan(device)?),
-                ([gemm], Some(shortlists)) => Box::new(gemm.plan_near(device, shortlists)?),
-                (_, None) => Box::new(GroupedGemm::new(members.clone()).plan(device)?),
-                (_, Some(shortlists)) => {
-                    Box::new(GroupedGemm::new(members.clone()).plan_near(device, shortlists)?)
-                }
-            },
+            Self::Gemm(members) => products(members, device, shortlists)?.0,
+            Self::Prefaced(rows, computation, members) => {
+                let (products, microseconds) = products(members, device, shortlists)?;
+                Box::new(Prefaced {
+                    rows: Slots(vec![rows.plan(device)?.into()]),
+                    operand: computation.operand,
+                    products,
+                    members: members.len(),
+                    fused: computation.clone().before(members, microseconds, device),
+                })
+            }
             Self::Rows(members) => {
                 let plans = members.iter().map(|problem| problem.plan(device).map(Arc::new));
                 let plans = plans.collect::<Result<Vec<_>, _>>()?;
                 // At other sizes than the recorded ones, the members may need different kernels.
-                if plans[1..].iter().all(|plan| plan.identity() == plans[0].identity()) {
+                let mixes = plans.len() <= MIXED_SLOTS && plans.iter().all(|plan| plan.can_mix(device));
+                if mixes || plans[1..].iter().all(|plan| plan.identity() == plans[0].identity()) {
                     Box::new(Slots(plans))
                 } else {
                     Box::new(InTurn(plans.into_iter().map(|plan| Slots(vec![plan])).collect()))
@@ -113,9 +128,8 @@ impl Problem {
             }
             Self::Convolution(convolution) => Box::new(convolution.plan(device)?),
             Self::Totalled(product, totals, matrix) => {
-                let fused = product.totalling(matrix, device, shortlists.as_deref_mut())?;
-                let (product, totals) =
-                    (product.plan(device, shortlists)?.into(), Slots(vec![totals.plan(device)?.into()]));
+                let (product, fused) = product.totalling(matrix, device, shortlists)?;
+                let totals = Slots(vec![totals.plan(device)?.into()]);
                 Box::new(Totalled { product, totals, fused })
             }
             Self::Attention(attention) => Box::new(attention.plan(device)?),
@@ -125,28 +139,52 @@ impl Problem {
         })
     }
 
-    /// The plan of a product whose epilogue totals its output `matrix`, if that is worth it.
+    /// The plan of a product, and one whose epilogue totals its output `matrix`, if that is worth it.
     fn totalling(
         &self,
         matrix: &TensorLayout,
         device: &Device,
         shortlists: Option<&mut Shortlists>,
-    ) -> Result<Option<Plan>, Refusal> {
+    ) -> Result<(Arc<dyn Planned>, Option<Plan>), Refusal> {
         let can_total = |plan: &Plan| plan.can_total(matrix);
         let alone =
-            |plan: ConvolutionPlan| <&[Plan; 1]>::try_from(plan.products()).ok().map(|[one]| one.clone());
-        let (best, fused) = match (self, shortlists) {
+            |plan: &ConvolutionPlan| <&[Plan; 1]>::try_from(plan.products()).ok().map(|[one]| one.clone());
+        let (product, best, fused): (Arc<dyn Planned>, _, _) = match (self, shortlists) {
             (Self::Gemm(members), Some(known)) => {
-                return Ok(Some(members[0].plan_near(device, known)?).filter(can_total));
+                let best = members[0].plan_near(device, known)?;
+                (Arc::new(best.clone()), Some(best), None)
             }
             (Self::Gemm(members), None) => {
-                (Some(members[0].plan(device)?), members[0].plan_among(device, can_total)?)
+                let best = members[0].plan(device)?;
+                (Arc::new(best.clone()), Some(best), members[0].plan_among(device, can_total)?)
             }
             (Self::Convolution(convolution), _) => {
-                (alone(convolution.plan(device)?), convolution.plan_among(device, can_total)?.and_then(alone))
+                let plan = convolution.plan(device)?;
+                let (best, fused) = (alone(&plan), convolution.plan_among(device, can_total)?);
+                (Arc::new(plan), best, fused.as_ref().and_then(alone))
             }
-            _ => return Ok(None),
+            _ => unreachable!("only a product is totalled"),
         };
-        Ok(fused.filter(|fused| can_total(fused) && best.is_some_and(|best| fused.is_worth_totalling(&best))))
+        let is_worth = |fused: &Plan| {
+            can_total(fused) && best.as_ref().is_some_and(|best| fused.is_worth_totalling(best))
+        };
+        Ok((product, fused.or(best.clone()).filter(is_worth)))
     }
+}
+
+/// The plan of GEMMs that may share a launch, and the microseconds that are expected of it.
+fn products(
+    members: &[Gemm],
+    device: &Device,
+    shortlists: Option<&mut Shortlists>,
+) -> Result<(Box<dyn Planned>, f64), Refusal> {
+    if let [gemm] = members {
+        let plan = shortlists.map_or_else(|| gemm.plan(device), |known| gemm.plan_near(device, known))?;
+        let time = plan.estimated_microseconds();
+        return Ok((Box::new(plan), time));
+    }
+    let group = GroupedGemm::new(members.to_vec());
+    let plan = shortlists.map_or_else(|| group.plan(device), |known| group.plan_near(device, known))?;
+    let time = plan.estimated_microseconds();
+    Ok((Box::new(plan), time))
 }

@@ -9,6 +9,7 @@ pub(crate) mod epilogue;
 pub(crate) mod expression;
 pub mod gemm;
 mod launch;
+mod prefaced;
 mod refusal;
 pub(crate) mod rows;
 pub(crate) mod scatter;

@@ -15,9 +15,13 @@ use crate::{
     region::{Region, Role, Term},
     target::Target,
 };
-use kerf_core::{DType, Device, Dims, expr::Node};
-use kerf_gemm::TOTALLED_ROWS;
+use kerf_core::{
+    DType, Device, Dims,
+    expr::{self, Node},
+};
+use kerf_gemm::{Computation, TOTALLED_ROWS};
 use kerf_nn::{Error, Problem, Reduction, holds_rows, suits_whole_rows};
+use std::iter::repeat_n;
 
 /// A [`Problem`] for each call.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -265,6 +269,53 @@ impl Rows {
             && self.stores.iter().zip(wanted).all(is_total);
         let matrix = Map { strides: [map.strides[0], map.strides[2]][..].into(), offset: map.offset };
         is_it.then(|| matrix.layout(*dtype, &[blocks * rows, columns]))
+    }
+
+    /// Its work as the prologue of a GEMM that takes output number `operand`, if it has only floats and sums along one axis.
+    pub fn computation(&self, operand: usize, sizes: &Sizes, device: &Device) -> Option<Computation> {
+        let is_plain = |store: &Store| {
+            store.extent == kerf_nn::Target::Elements
+                && !store.is_part
+                && store.tensor.layout.dtype.is_float()
+        };
+        (self.row_axes <= 1 && self.shape.len() == self.row_axes + 1 && self.stores.iter().all(is_plain))
+            .then_some(())?;
+        let matrix = |tensor: &Tensor| {
+            let Layout { dtype, map, .. } = &tensor.layout;
+            let as_two = |sizes: &[Size], absent| {
+                Shape::from_iter(repeat_n(absent, 1 - self.row_axes).chain(sizes.iter().copied()))
+            };
+            Map { strides: as_two(&map.strides, Size::ZERO), ..*map }
+                .layout(*dtype, &as_two(&self.shape, Size::ONE))
+                .at(sizes)
+        };
+        let tensors = self.steps.iter().filter(|step| matches!(step, Step::Read(..))).count();
+        let (mut graph, mut inputs, mut sums) = (expr::Graph::default(), Vec::new(), Vec::new());
+        for (number, step) in self.steps.iter().enumerate() {
+            graph.nodes.push(match *step {
+                Step::Read(ref tensor, DType::F32) => {
+                    inputs.push(matrix(tensor));
+                    Node::Input(inputs.len() - 1)
+                }
+                Step::Reduce(Reduction::Sum, terms) => {
+                    sums.push(terms);
+                    Node::Input(tensors + sums.len() - 1)
+                }
+                Step::Scalar(DType::F32) => {
+                    graph.scalars += 1;
+                    Node::Scalar(graph.scalars - 1)
+                }
+                Step::Node { node, is_approximate } if node.arithmetic(|_| DType::F32).is_float() => {
+                    graph.approximate.extend((is_approximate && device.sm.is_some()).then_some(number));
+                    node
+                }
+                _ => return None,
+            });
+        }
+        (graph.inputs, graph.outputs) =
+            (tensors + sums.len(), self.stores.iter().map(|store| store.step).collect());
+        let outputs = self.stores.iter().map(|store| matrix(&store.tensor)).collect();
+        Some(Computation { graph: graph.into(), sums, inputs, outputs, operand })
     }
 
     /// Whether an output lies as an input does in every call, so that it may be worth asking if it can replace that.

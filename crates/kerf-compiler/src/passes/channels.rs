@@ -1,7 +1,7 @@
 //! Joining the groups of a few channels in a weight's gradient, so that they fill a tile.
 //!
 //! Several groups become one, whose gradient has theirs along its diagonal. The other directions cannot do this with a
-//! weight that has zeros between its groups: a zero times another group's infinity would be NaN.
+//! weight that has zeros between its groups: a zero times another group's infinity would be NaN. The halo kernel takes them.
 
 use crate::{
     ir::{Builder, Geometry, Graph, Op, Product, Shape, Size, View, rewrite, strides::Map},

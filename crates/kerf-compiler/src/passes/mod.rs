@@ -18,6 +18,7 @@ pub mod memory;
 pub mod mixed;
 mod names;
 pub mod order;
+pub mod prologues;
 pub mod relu;
 mod share;
 pub mod simplify;

@@ -9,10 +9,15 @@ use crate::{
     program::{Output, Program, Step, Work},
 };
 use kerf_core::Device;
-use kerf_nn::{Identity, limits::SLOTS};
+use kerf_nn::{
+    Identity,
+    limits::{MIXED_SLOTS, SLOTS},
+};
 
 /// A launch of more elements takes so long that sharing it gains nothing.
 const MAX_SHARING: usize = 1 << 22;
+/// Steps of so few elements take no longer than their launch. Those that one step waits for share it, whatever their code.
+const MAX_MIXING: usize = 1 << 15;
 /// Fewer steps are not worth the compile of a kernel with slots.
 const MIN_SHARING: usize = 3;
 /// The bytes of an output that may be made long before it is needed.
@@ -20,8 +25,16 @@ const MAX_EARLY: usize = 1 << 14;
 /// A longer chain would hold too much memory.
 const MAX_LEVEL: usize = 4;
 
+/// The kernel of a launch that may be shared.
+struct Code {
+    identity: Identity,
+    is_tiny: bool,
+}
+
 struct Kind<'a> {
     identity: &'a Identity,
+    /// Whether all its steps are tiny.
+    is_tiny: bool,
     level: usize,
     steps: Vec<Step>,
 }
@@ -36,7 +49,10 @@ pub fn launches(program: &mut Program, mut steps: Vec<Step>, device: &Device) ->
     let identity = |launch: &Launch| {
         let Launch::Rows(members) = launch else { return None };
         let plan = members[0].at(Sizes::HINTS, device).ok()?.plan(device).ok()?;
-        (plan.can_share(device) && plan.problem.elements() <= MAX_SHARING).then(|| plan.identity())
+        (plan.can_share(device) && plan.problem.elements() <= MAX_SHARING).then(|| Code {
+            identity: plan.identity(),
+            is_tiny: plan.can_mix(device) && plan.problem.elements() <= MAX_MIXING,
+        })
     };
     let identities = Vec::from_iter(program.launches.iter().map(identity));
     // What needs only the caller's tensors, as a batch norm's scale does in inference, can gather at the start.
@@ -57,25 +73,26 @@ pub fn launches(program: &mut Program, mut steps: Vec<Step>, device: &Device) ->
         let level = awaited.map(|kind| kind.level + 1).max().unwrap_or(0);
         match step.work {
             Work::Launch(launch)
-                if let Some(identity) = identities[launch].as_ref().filter(|_| level <= MAX_LEVEL) =>
+                if let Some(code) = identities[launch].as_ref().filter(|_| level <= MAX_LEVEL) =>
             {
-                sharing.wait(step, identity, level);
+                sharing.wait(step, code, level);
             }
             _ => sharing.run(vec![step]),
         }
     }
-    sharing.release(|_| true);
+    sharing.release(|_| true, 1);
     sharing.done
 }
 
 impl<'a> Sharing<'a> {
-    fn wait(&mut self, step: Step, identity: &'a Identity, level: usize) {
+    fn wait(&mut self, step: Step, Code { identity, is_tiny }: &'a Code, level: usize) {
         let known = self.waiting.iter().position(|kind| (kind.identity, kind.level) == (identity, level));
         let place = known.unwrap_or_else(|| {
-            self.waiting.push(Kind { identity, level, steps: Vec::new() });
+            self.waiting.push(Kind { identity, is_tiny: true, level, steps: Vec::new() });
             self.waiting.len() - 1
         });
         self.waiting[place].steps.push(step);
+        self.waiting[place].is_tiny &= is_tiny;
         if self.waiting[place].steps.len() == SLOTS {
             let full = self.waiting.remove(place).steps;
             self.run(full);
@@ -89,20 +106,25 @@ impl<'a> Sharing<'a> {
             let is_taken = matches!(step.work, Work::Take(_)) && other.inputs.contains(&step.inputs[0]);
             step.effect() == Effect::Barrier || step.reads_from(other) || is_taken
         };
-        self.release(|other| members.iter().any(|step| precedes(other, step)));
+        self.release(|other| members.iter().any(|step| precedes(other, step)), MIXED_SLOTS);
         let step = if members.len() == 1 { members.remove(0) } else { self.program.merged(members) };
         self.done.push(step);
     }
 
-    /// Runs the waiting steps that are due, each with all of its kind if they are enough.
-    fn release(&mut self, is_due: impl Fn(&Step) -> bool) {
-        let due = |kind: &Kind| kind.steps.iter().position(&is_due);
-        while let Some((place, step)) =
-            self.waiting.iter().enumerate().find_map(|(place, kind)| Some((place, due(kind)?)))
-        {
-            let steps = &mut self.waiting[place].steps;
-            let members =
-                if steps.len() >= MIN_SHARING { std::mem::take(steps) } else { vec![steps.remove(step)] };
+    /// Runs the waiting steps that are due, each with all of its kind if they are enough. Otherwise up to `most` tiny ones mix.
+    fn release(&mut self, is_due: impl Fn(&Step) -> bool, most: usize) {
+        let mixes = |kind: &Kind| kind.is_tiny && kind.steps.len() < MIN_SHARING;
+        while let Some(place) = self.waiting.iter().position(|kind| kind.steps.iter().any(&is_due)) {
+            let first = &mut self.waiting[place];
+            let members = if first.steps.len() >= MIN_SHARING {
+                std::mem::take(&mut first.steps)
+            } else {
+                let (level, most) = (first.level, if mixes(first) { most } else { 1 });
+                let kinds = self.waiting[place..]
+                    .iter_mut()
+                    .filter(|kind| most == 1 || (kind.level == level && mixes(kind)));
+                kinds.flat_map(|kind| kind.steps.extract_if(.., |step| is_due(step))).take(most).collect()
+            };
             self.waiting.retain(|kind| !kind.steps.is_empty());
             self.run(members);
         }

@@ -53,6 +53,8 @@ pub enum Topic {
     Replays,
     Unreplayed,
     Retraced,
+    /// The replays that found their weights in place.
+    PinnedReplays,
 }
 
 #[derive(Clone, Debug, Default)]

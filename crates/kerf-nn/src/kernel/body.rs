@@ -23,14 +23,15 @@ pub struct Slots {
 }
 
 #[cube]
-fn slots<N: Size>(slots: &Slots) {
+fn slots(slots: &Slots) {
     let block = CUBE_POS_X as usize;
-    if comptime![slots.each.len() == 1] {
-        rows::<N>(&slots.each[0usize], block);
-    } else {
-        #[unroll]
-        for slot in 0..slots.each.len() {
-            let arguments = &slots.each[slot];
+    #[unroll]
+    for slot in 0..slots.each.len() {
+        let arguments = &slots.each[slot];
+        let size!(N) = comptime![arguments.code.threads.width];
+        if comptime![slots.each.len() == 1] {
+            rows::<N>(arguments, block);
+        } else {
             let first = arguments.walk.first_block;
             if block >= first && block < first + arguments.walk.blocks {
                 rows::<N>(arguments, block - first);
@@ -239,14 +240,9 @@ impl Arguments {
     }
 }
 
-define_size!(Width);
-
 /// The kernel, for blocks of this many threads.
-pub fn kernel(is_pointwise: bool, threads: Threads) -> Kernel<Slots, usize> {
-    let body = |scope: &Scope, arguments: &SlotsExpand, width| {
-        scope.register_size::<Width>(width);
-        slots::expand::<Width>(scope, arguments)
-    };
+pub fn kernel(is_pointwise: bool, threads: Threads) -> Kernel<Slots, ()> {
+    let body = |scope: &Scope, arguments: &SlotsExpand, ()| slots::expand(scope, arguments);
     let name = if is_pointwise { "kerf_pointwise" } else { "kerf_rows" };
-    Kernel { resident_blocks: threads.resident, ..Kernel::new(name, threads.count, body, threads.width) }
+    Kernel { resident_blocks: threads.resident, ..Kernel::new(name, threads.count, body, ()) }
 }

@@ -121,6 +121,11 @@ impl Plan {
             .any(|count| count > i32::MAX as usize)
     }
 
+    /// Whether it can share a launch with up to [`limits::MIXED_SLOTS`] such plans of any code.
+    pub fn can_mix(&self, device: &Device) -> bool {
+        self.problem.is_pointwise() && self.can_share(device)
+    }
+
     /// Whether [`limits::SLOTS`] plans like this one can share a launch on `device`.
     pub fn can_share(&self, device: &Device) -> bool {
         // Each slot has its own shared memory, of which totals and stages take much.
