@@ -91,8 +91,9 @@ impl Planned for Plan {
         for pass in &self.passes {
             for round in &pass.rounds {
                 for first in (0..round.blocks).step_by(most) {
-                    let arguments = bound.arguments(pass, round, first);
-                    queue.launch(flash(pass.code), most.min(round.blocks - first), self.is_huge, arguments);
+                    let items = most.min(round.blocks - first);
+                    let arguments = bound.arguments(pass, round, first, items);
+                    queue.launch(flash(pass.code), pass.blocks(items, &self.device), self.is_huge, arguments);
                 }
             }
         }
@@ -152,7 +153,13 @@ impl Bound<'_> {
         );
     }
 
-    fn arguments(&self, pass: &PassPlan, round: &RoundPlan, first_block: usize) -> ArgumentsLaunch {
+    fn arguments(
+        &self,
+        pass: &PassPlan,
+        round: &RoundPlan,
+        first_block: usize,
+        items: usize,
+    ) -> ArgumentsLaunch {
         let (plan, code) = (self.plan, pass.code);
         let [.., given] = plan.attention.places();
         let operands = [0, 1, 2].into_iter().chain(plan.attention.is_backward().then_some(given + 2));
@@ -206,6 +213,7 @@ impl Bound<'_> {
                 })
                 .into_iter()
                 .collect(),
+            items: code.is_persistent().then_some(items).into_iter().collect(),
             code,
         }
     }

@@ -18,6 +18,7 @@ use kerf_core::{
     host::position,
 };
 use kerf_layout::{Coord, MatrixCoord};
+use num_integer::Integer;
 
 /// Blocks share a row's keys only if there are twice this many. Each then has this many, unless its rows are few.
 const MIN_SPLIT_KEYS: usize = 256;
@@ -25,6 +26,8 @@ const MIN_SPLIT_KEYS: usize = 256;
 const MERGES_PER_TILE: usize = 8;
 /// The warps that a multiprocessor should have before keys are left whole.
 const BUSY_WARPS: usize = 4;
+/// In a longer row of tiles a block's start is little, and the GPU deals items out more evenly than a fixed order does.
+const MAX_PERSISTENT_TILES: usize = 16;
 
 /// How an [`Attention`] runs on one kind of device.
 #[derive(Debug)]
@@ -211,6 +214,18 @@ impl PassPlan {
             None => vec![RoundPlan { first: [0; 3], heads, row_tiles: tiles.row(), blocks: items * splits }],
         };
         Self { code, summed_heads, splits, tiles, rounds }
+    }
+
+    /// The blocks that take that many items. Persistent ones are as many as share no factor with the rows of tiles, so
+    /// that under a causal mask each gets long rows and short ones.
+    pub fn blocks(&self, items: usize, device: &Device) -> usize {
+        let is_short = self.tiles.column() <= MAX_PERSISTENT_TILES && std::env::var_os("X_ONCE").is_none();
+        if !self.code.is_persistent() || !is_short || items <= device.multiprocessors {
+            return items;
+        }
+        (1..=device.multiprocessors)
+            .rfind(|blocks| blocks.gcd(&self.tiles.row()) == 1)
+            .expect("1 has no factor")
     }
 
     pub fn sizes(&self, attention: &Attention, first_block: usize) -> SizesLaunch {

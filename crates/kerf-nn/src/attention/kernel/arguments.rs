@@ -31,6 +31,8 @@ pub struct Arguments {
     pub outputs: Sequence<Global>,
     /// For a pass that sums the bias's gradient.
     pub round: Sequence<Round>,
+    /// For persistent blocks, the items of this launch.
+    pub items: Sequence<usize>,
     #[cube(comptime)]
     pub code: Code,
 }
@@ -152,11 +154,20 @@ impl Arguments {
     ///
     /// Where registers are short, each call finds it anew, so what only the last stores need takes no registers before them.
     pub fn item(&self) -> Item {
+        self.item_of(0usize)
+    }
+
+    /// Whether a persistent block has an item for turn number `turn`.
+    pub fn has_turn(&self, turn: usize) -> bool {
+        CUBE_POS_X as usize + turn * (CUBE_COUNT_X as usize) < self.items[0usize]
+    }
+
+    pub fn item_of(&self, turn: usize) -> Item {
         let code = comptime![self.code];
         let sizes = &self.sizes;
         let own =
             if comptime![code.engine.is_chunked()] { CUBE_POS_X as usize } else { ptx::fresh_block_index() };
-        let block = sizes.first_block + own;
+        let block = sizes.first_block + own + turn * CUBE_COUNT_X as usize;
         if comptime![code.sums_bias] {
             self.round[0usize].item(block, sizes.group, code)
         } else {
@@ -201,8 +212,13 @@ impl Arguments {
     }
 
     /// Writes the block's rows of an output that has the extent of `operand`.
-    pub fn store(&self, sum: &Accumulator<f32>, #[comptime] output: usize, #[comptime] operand: usize) {
-        let item = self.item();
+    pub fn store(
+        &self,
+        item: Item,
+        sum: &Accumulator<f32>,
+        #[comptime] output: usize,
+        #[comptime] operand: usize,
+    ) {
         let (extent, first) = (self.extent_of(operand), item.first.origin + corner(comptime![self.code]));
         #[unroll]
         for line in 0..comptime![2 * self.code.down] {

@@ -35,6 +35,7 @@ pub fn queries<M: Multiplier>(arguments: &Arguments) {
     let mut engine = M::holding(arguments, item.first, code);
     let (given, is_exposed) = read_statistics::<M>(arguments, &mut engine, item);
     let mut walk = Walk::start::<M>(arguments, &mut engine, item, true, is_exposed);
+    engine.wait_for_rows();
     let statistics = complete_statistics::<M>(arguments, &mut engine, item, &given, is_exposed);
 
     let mut sum = Accumulator::<f32>::new(comptime![code.warp_sum()]);
@@ -56,6 +57,7 @@ pub fn keys<M: Multiplier>(arguments: &Arguments) {
     let (sums_keys, sums_values) = comptime![(code.sums(0), code.sums(1))];
     let mut engine = M::holding(arguments, item.first, code);
     let mut walk = Walk::start::<M>(arguments, &mut engine, item, true, false);
+    engine.wait_for_rows();
 
     let mut of_keys = Accumulator::<f32>::new(comptime![code.warp_sum()]);
     let mut of_values = Accumulator::<f32>::new(comptime![code.warp_sum()]);
@@ -291,5 +293,5 @@ fn store(
     for down in 0..comptime![arguments.code.down] {
         sum.scale_rows(down, Vector::<f32, Pair>::new(factor));
     }
-    arguments.store(&*sum, output, operand);
+    arguments.store(arguments.item(), &*sum, output, operand);
 }

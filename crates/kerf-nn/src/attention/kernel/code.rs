@@ -113,6 +113,11 @@ impl Code {
         matches!(self.pass, Pass::Keys(_))
     }
 
+    /// Whether a block may take several items in turn. It has its multiprocessor to itself, so nothing else would hide its start.
+    pub fn is_persistent(self) -> bool {
+        (self.pass, self.engine, self.blocks) == (Pass::Forward, Engine::Hopper, 1)
+    }
+
     /// How many *pairs* of a held and a streamed operand it multiplies.
     pub fn pairs(self) -> usize {
         if matches!(self.pass, Pass::Forward | Pass::Keys([false, _])) { 1 } else { 2 }

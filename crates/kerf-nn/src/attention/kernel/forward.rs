@@ -26,15 +26,27 @@ struct Softmax {
 #[cube]
 pub fn forward<M: Multiplier>(arguments: &Arguments) {
     let code = comptime![arguments.code];
-    let item = arguments.item();
-    let mut engine = M::holding(arguments, item.first, code);
+    let first = arguments.item();
+    let mut engine = M::holding(arguments, first.first, code);
     let mut output = Accumulator::<f32>::new(comptime![code.warp_sum()]);
-    let mut softmax = Softmax::new(arguments, item);
+    let mut softmax = Softmax::new(arguments, first);
+    let mut turn = 0usize;
 
     // The closed tiles get a second round, if a row turns out to be exposed to them.
     let mut is_first_round = true;
     loop {
+        let item = if comptime![code.is_persistent()] { arguments.item_of(turn) } else { first };
         let mut walk = Walk::start::<M>(arguments, &mut engine, item, is_first_round, !is_first_round);
+        if comptime![code.is_persistent()] {
+            // The last item is stored while this one's first tiles are on their way.
+            if turn > 0 && is_first_round {
+                softmax.finish::<M>(arguments, &mut engine, turn - 1, &mut output);
+                softmax.start(arguments, item);
+                output.atoms.clear();
+                engine.write_sum(&output, 1usize);
+            }
+        }
+        engine.wait_for_rows();
         while walk.has_more() {
             let (tile, is_mixed) = walk.acquire::<M>(arguments, &mut engine);
             let mut scores = Accumulator::<f32>::new(comptime![code.warp_scores()]);
@@ -59,29 +71,42 @@ pub fn forward<M: Multiplier>(arguments: &Arguments) {
         } else {
             false.runtime()
         };
-        if !goes_on {
-            break;
+        if comptime![code.is_persistent()] {
+            if !goes_on && !arguments.has_turn(turn + 1) {
+                break;
+            }
+            if !goes_on {
+                turn += 1;
+                engine.hold(arguments, arguments.item_of(turn).first);
+            }
+            is_first_round = !goes_on;
+        } else {
+            if !goes_on {
+                break;
+            }
+            is_first_round = false;
         }
-        is_first_round = false;
     }
-    engine.read_sum(&mut output, 1usize);
-    softmax.finish::<M>(arguments, &mut engine, arguments.item(), &mut output);
-    arguments.store(&output, 0usize, GRADIENT);
+    softmax.finish::<M>(arguments, &mut engine, turn, &mut output);
 }
 
 #[cube]
 impl Softmax {
-    /// A quiet softmax starts with its score of zero.
     fn new(arguments: &Arguments, item: Item) -> Softmax {
         let count = comptime![arguments.code.down];
         let mut softmax = Softmax { largest: Array::new(count), shares: Array::new(count) };
+        softmax.start(arguments, item);
+        softmax
+    }
+
+    /// A quiet softmax starts with its score of zero.
+    fn start(&mut self, arguments: &Arguments, item: Item) {
         let weight = select(item.split == 0, arguments.scoring.quiet, 0.0f32);
         #[unroll]
-        for down in 0..count {
-            softmax.largest[down] = Vector::<f32, Pair>::new(select(weight > 0.0, 0.0f32, -infinity()));
-            softmax.shares[down] = Vector::<f32, Pair>::new(weight / comptime![QUAD as f32]);
+        for down in 0..comptime![arguments.code.down] {
+            self.largest[down] = Vector::<f32, Pair>::new(select(weight > 0.0, 0.0f32, -infinity()));
+            self.shares[down] = Vector::<f32, Pair>::new(weight / comptime![QUAD as f32]);
         }
-        softmax
     }
 
     /// Turns `scores` into weights, and scales the `output` of earlier ones to match.
@@ -127,14 +152,16 @@ impl Softmax {
         is_exposed
     }
 
-    /// Normalises the `output`, and stores the statistics.
+    /// Normalises the `output` of the item of `turn`, and stores it with the statistics.
     fn finish<M: Multiplier>(
         &self,
         arguments: &Arguments,
         engine: &mut M,
-        item: Item,
+        turn: usize,
         output: &mut Accumulator<f32>,
     ) {
+        engine.read_sum(output, 1usize);
+        let item = arguments.item_of(turn);
         let code = comptime![arguments.code];
         let scoring = &arguments.scoring;
         let first = item.first.origin + corner(code);
@@ -153,5 +180,6 @@ impl Softmax {
             }
             output.scale_rows(down, scales);
         }
+        arguments.store(arguments.item_of(turn), &*output, 0usize, GRADIENT);
     }
 }

@@ -59,7 +59,6 @@ impl Walk {
         for _ in 0..lookahead {
             walk.fetch::<M>(arguments, engine);
         }
-        engine.wait_for_rows();
         walk
     }
 

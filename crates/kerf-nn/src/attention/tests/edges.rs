@@ -75,6 +75,15 @@ fn a_row_that_is_all_minus_infinity_gets_zeros() {
     }
 }
 
+/// There are more items than multiprocessors. Some have no tile, and some a second round.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn persistent_blocks_start_each_item_afresh() {
+    let case = Case::new(half(), [9, 16, 200, 66], 1, [72, 8]);
+    case.clone().with(|own| own.causal().with_softmax(Softmax::Quiet)).check();
+    case.with_mask([9, 1, 1, 66], -1e4, |[batch, .., key]| key < 11 * batch).check();
+}
+
 #[test]
 fn closed_tiles_are_skipped() {
     let closed = |[.., key]: [usize; 4]| (128..256).contains(&key);

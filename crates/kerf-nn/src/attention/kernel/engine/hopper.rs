@@ -28,6 +28,8 @@ const SUMS: [&str; 2] = ["first_sum", "second_sum"];
 pub struct Hopper {
     memory: SharedMemory,
     warp: usize,
+    /// The times that the held rows have been replaced.
+    holds: usize,
     /// The tiles that have been fetched, and released.
     fetched: usize,
     released: usize,
@@ -59,32 +61,29 @@ impl Multiplier for Hopper {
         let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
         if warp == 0 {
             if ptx::elect() {
-                let has_rows = memory.slot(parts.full, code.stages);
-                ptx::mbarrier_init(has_rows, 1usize);
+                ptx::mbarrier_init(memory.slot(parts.full, code.stages), 1usize);
                 #[unroll]
                 for stage in 0..code.stages {
                     ptx::mbarrier_init(memory.slot(parts.full, stage), 1usize);
                     ptx::mbarrier_init(memory.slot(parts.empty, stage), code.warps);
                 }
                 ptx::fence_for_tma();
-                ptx::mbarrier_expect(has_rows, comptime![code.pairs() * parts.held.bytes]);
-                #[unroll]
-                for pair in 0..comptime![code.pairs()] {
-                    let (operand, rows) = comptime![(code.held(pair), code.rows())];
-                    load(
-                        arguments,
-                        tile,
-                        tile.origin.row(),
-                        memory.slot(parts.held, pair),
-                        has_rows,
-                        operand,
-                        rows,
-                    );
-                }
+                load_held(arguments, tile, memory);
             }
         }
         sync_cube();
-        Hopper { memory, warp, fetched: 0usize, released: 0usize, scores, sums, code }
+        Hopper { memory, warp, holds: 0usize, fetched: 0usize, released: 0usize, scores, sums, code }
+    }
+
+    fn hold(&mut self, arguments: &Arguments, tile: Tile) {
+        sync_cube();
+        if self.warp == 0 {
+            if ptx::elect() {
+                load_held(arguments, tile, self.memory);
+            }
+            sync_plane();
+        }
+        self.holds += 1;
     }
 
     fn fetch(&mut self, arguments: &Arguments, tile: Tile, is_live: bool) {
@@ -129,7 +128,7 @@ impl Multiplier for Hopper {
 
     fn wait_for_rows(&self) {
         let code = comptime![self.code];
-        ptx::mbarrier_wait(self.memory.slot(comptime![code.memory().full], code.stages), 0usize);
+        ptx::mbarrier_wait(self.memory.slot(comptime![code.memory().full], code.stages), self.holds % 2);
     }
 
     fn acquire(&mut self) {
@@ -250,6 +249,19 @@ fn panels(code: Code, major: Major) -> DescriptorLaunch {
 /// Where instruction number `step` starts, in panels of `rows`.
 fn along_head(step: usize, rows: usize) -> usize {
     step / INSTRUCTIONS_PER_STAGE * rows * LINE_BYTES + step % INSTRUCTIONS_PER_STAGE * INSTRUCTION_BYTES
+}
+
+/// One thread starts to load the rows that the block holds.
+#[cube]
+fn load_held(arguments: &Arguments, tile: Tile, memory: SharedMemory) {
+    let (code, parts) = comptime![(arguments.code, arguments.code.memory())];
+    let has_rows = memory.slot(parts.full, code.stages);
+    ptx::mbarrier_expect(has_rows, comptime![code.pairs() * parts.held.bytes]);
+    #[unroll]
+    for pair in 0..comptime![code.pairs()] {
+        let (operand, rows) = comptime![(code.held(pair), code.rows())];
+        load(arguments, tile, tile.origin.row(), memory.slot(parts.held, pair), has_rows, operand, rows);
+    }
 }
 
 /// Starts to load `rows` rows of an operand, a box for each panel.

@@ -13,6 +13,9 @@ pub trait Multiplier: CubeType + Sized {
     /// Starts to load the rows that the block holds. A kernel calls this once, outside any branch.
     fn holding(arguments: &Arguments, tile: Tile, #[comptime] code: Code) -> Self;
 
+    /// Starts to load other rows in their place, for a [persistent](Code::is_persistent) block.
+    fn hold(&mut self, arguments: &Arguments, tile: Tile);
+
     /// Starts to load the columns of `tile` into the next stage, if it `is_live`.
     fn fetch(&mut self, arguments: &Arguments, tile: Tile, is_live: bool);
 

@@ -46,6 +46,10 @@ impl Multiplier for TensorOp {
         TensorOp { memory, pipeline, fetched: 0usize, released: 0usize, code }
     }
 
+    fn hold(&mut self, _arguments: &Arguments, _tile: Tile) {
+        comptime![assert!(self.code.is_persistent(), "its blocks take one item each")];
+    }
+
     fn fetch(&mut self, arguments: &Arguments, tile: Tile, is_live: bool) {
         let code = comptime![self.code];
         if is_live {
