@@ -34,9 +34,6 @@ pub struct ProloguePlan {
 impl Computation {
     /// The plan, unless it is expected to be slower than a launch of its own and then `products`, which take that many microseconds.
     pub fn before(self, products: &[Gemm], microseconds: f64, device: &Device) -> Option<ProloguePlan> {
-        if std::env::var_os("X_APART").is_some() {
-            return None;
-        }
         let forms = Forms::Only(&[Form::Other(MainLoop::Vector)]);
         let ranked = |gemm: &Gemm, share: &Device| {
             Some(gemm.ranked_among(share, forms).ok()?.filter(|plan| self.suits(plan)))

@@ -34,9 +34,7 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device) -> Vec<Offer> {
         width: if is_tuned && dtype.is_half() { WIDEST_ACCESS / dtype.size() } else { ACCESS },
         threads: device.block_threads(MAX_THREADS),
         prefetches: is_tuned && device.sm.is_some(),
-        starts_early: is_tuned
-            && device.sm >= Some(DEPENDENT_LAUNCH_SM)
-            && std::env::var_os("X_LATE").is_none(),
+        starts_early: is_tuned && device.sm >= Some(DEPENDENT_LAUNCH_SM),
     };
     let shared_bytes = code.threads * (code.width + code.thin) * dtype.accumulator().size();
     let suits = code.thin <= MAX_THIN
@@ -83,8 +81,7 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, code: &VectorCode, t
         step_bytes,
         traffic: fitted.vector_traffic + fitted.vector_run_bytes / line_bytes as f64,
         item_clocks: fitted.vector_item + code.thin as f64 * exchange * fitted.vector_exchange,
-        start_microseconds: fitted.vector_start_microseconds
-            - std::env::var("X_CREDIT").map_or(0.0, |x| x.parse().unwrap()),
+        start_microseconds: fitted.vector_start_microseconds,
         ..Profile::usual()
     }
 }

@@ -219,7 +219,7 @@ impl PassPlan {
     /// The blocks that take that many items. Persistent ones are as many as share no factor with the rows of tiles, so
     /// that under a causal mask each gets long rows and short ones.
     pub fn blocks(&self, items: usize, device: &Device) -> usize {
-        let is_short = self.tiles.column() <= MAX_PERSISTENT_TILES && std::env::var_os("X_ONCE").is_none();
+        let is_short = self.tiles.column() <= MAX_PERSISTENT_TILES;
         if !self.code.is_persistent() || !is_short || items <= device.multiprocessors {
             return items;
         }
