@@ -50,7 +50,8 @@ fn products(outcome: &Outcome) -> Vec<&str> {
 
 #[track_caller]
 fn assert_dequantized_in_the_loop(outcome: &Outcome) {
-    assert!(matches!(products(outcome)[..], ["kerf_vector" | "kerf_quantized"]), "{outcome:?}");
+    let is_one = matches!(products(outcome)[..], ["kerf_vector" | "kerf_quantized" | "kerf_mixed_input"]);
+    assert!(is_one, "{outcome:?}");
 }
 
 fn int4() -> QuantScheme {

@@ -63,7 +63,7 @@ impl Gemm {
     /// Takes B as words of quantized values, so its shape is shorter along the packed axis. In a launch, the buffer of the
     /// scales follows the epilogue's inputs.
     ///
-    /// A product of a few rows dequantizes inside its main loop. With many rows, one pass over B comes first.
+    /// The main loop dequantizes, unless one pass over B beforehand is expected to be faster.
     pub fn with_quantized_b(self, quantization: Quantization) -> Self {
         Self { quantization: Some(quantization), ..self }
     }

@@ -3,6 +3,7 @@
 //! A [`Gemm`] describes `D = epilogue(A x B)`: batched with broadcasting, at any size and any strides.
 //! Launching it picks a kernel with a cost model, so nothing is ever timed or tuned. A [`Convolution`] runs on the
 //! same kernels, a [`GroupedGemm`] runs several products in one launch, and B may have a [`Quantization`].
+//! Operands of FP8 may have [scales for their blocks](Gemm::with_block_scales).
 //!
 //! ```
 //! use cubecl::prelude::*;

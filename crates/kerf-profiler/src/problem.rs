@@ -37,7 +37,7 @@ pub struct ProblemOptions {
     pub f32: F32Policy,
     #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     pub epilogue: EpilogueName,
-    /// Force a main loop: simt, tensor-op, hopper, vector or quantized.
+    /// Force a main loop: simt, tensor-op, hopper, vector, quantized or mixed-input.
     #[arg(long, value_parser = named::<MainLoop>())]
     main_loop: Option<MainLoop>,
     /// Force a plan, by the name that `explain` gives it.

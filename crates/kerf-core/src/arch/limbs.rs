@@ -37,26 +37,46 @@ pub fn of_pass(pass: usize, #[comptime] side: Side) -> usize {
     (comptime![nibbles(side)] >> (pass * 4)) & 15
 }
 
-/// Limb number `limb` of `x`.
+/// The high limb of `x`, and what the others must add up to.
 ///
 /// The low limb meets only the other operand's high limb. So an infinity or NaN goes there, where no
 /// zero or opposite sign of a lesser limb can turn it into a false NaN, and leaves its sign in the high.
 #[cube]
-pub fn limb_of(x: f32, #[comptime] limb: usize) -> bf16 {
+fn high_and_rest(x: f32) -> (f32, f32) {
     let bits = u32::reinterpret(x);
-    let sign = bits & SIGN;
     let magnitude = bits & comptime![!SIGN];
-    let finite = magnitude < INFINITY;
     // Rounded to nearest, but never to infinity, and never to zero from anything else.
     let rounded = clamp((magnitude + HALF_PLACE) & KEPT, min(magnitude, 1u32) << 16, LARGEST);
-    let high = f32::reinterpret(sign | select(finite, rounded, ONE));
-    let rest = select(finite, x - high, 0.0f32);
-    let middle = bf16::cast_from(rest);
-    if limb == HIGH {
-        bf16::cast_from(high)
-    } else if limb == MIDDLE {
-        middle
-    } else {
-        bf16::cast_from(select(finite, rest - f32::cast_from(middle), x))
+    let high = f32::reinterpret((bits & SIGN) | select(is_finite(x), rounded, ONE));
+    (high, select(is_finite(x), x - high, 0.0f32))
+}
+
+#[cube]
+fn is_finite(x: f32) -> bool {
+    u32::reinterpret(x) & comptime![!SIGN] < INFINITY
+}
+
+/// The limbs of `x`, from the high one down.
+#[cube]
+pub fn split<N: Size>(x: Vector<f32, N>) -> Sequence<Vector<bf16, N>> {
+    let count = N::value().comptime();
+    let (mut high, mut rest) = (x, x);
+    #[unroll]
+    for element in 0..count {
+        let (own_high, own_rest) = high_and_rest(x.extract(element));
+        high.insert(element, own_high);
+        rest.insert(element, own_rest);
     }
+    let middle = Vector::<bf16, N>::cast_from(rest);
+    let mut low = rest - Vector::<f32, N>::cast_from(middle);
+    #[unroll]
+    for element in 0..count {
+        let own = x.extract(element);
+        low.insert(element, select(is_finite(own), low.extract(element), own));
+    }
+    let mut limbs = Sequence::new();
+    limbs.push(Vector::<bf16, N>::cast_from(high));
+    limbs.push(middle);
+    limbs.push(Vector::<bf16, N>::cast_from(low));
+    limbs
 }

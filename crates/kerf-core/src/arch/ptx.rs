@@ -103,6 +103,14 @@ pub fn fma_pairs(x: u32, y: u32, z: u32, #[comptime] math: Math) -> u32 {
     loaded::<u32>(pair)
 }
 
+/// `(x & mask) ^ flips`. With two constants, the compiler would make two instructions of it.
+#[cube]
+pub fn mask_and_flip(x: u32, #[comptime] mask: u32, #[comptime] flips: u32) -> u32 {
+    let y: u32;
+    gpu_asm!("lop3.b32 {y}, {x}, {mask}, {flips}, 0x6a;", y = out(_) y, x = in(_) loaded::<u32>(x), mask = const mask, flips = const flips, options(pure, nomem));
+    loaded::<u32>(y)
+}
+
 /// Asks for `vector`, in global memory, to be brought into the L2.
 #[cube]
 pub fn prefetch<T: Scalar, S: Size>(vector: &Vector<T, S>) {
@@ -433,8 +441,13 @@ pub fn clear_register(#[comptime] bank: &str, #[comptime] index: usize) {
 }
 
 #[cube]
-pub fn add_register(#[comptime] to: &str, #[comptime] from: &str, #[comptime] index: usize) {
-    gpu_asm!("add.f32 {to}{index}, {to}{index}, {from}{index};", to = const to, from = const from, index = const index, options(nomem));
+pub fn add_register(
+    #[comptime] to: &str,
+    #[comptime] sum: usize,
+    #[comptime] from: &str,
+    #[comptime] term: usize,
+) {
+    gpu_asm!("add.f32 {to}{sum}, {to}{sum}, {from}{term};", to = const to, sum = const sum, from = const from, term = const term, options(nomem));
 }
 
 #[cube]

@@ -40,7 +40,9 @@ pub fn can_stack(operand: MatrixBatch, panel: usize) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub struct Boxes {
     pub(super) major: Major,
-    pub(super) math: Math,
+    math: Math,
+    /// Whether TMA rounds each f32 to TF32.
+    pub(super) rounds: bool,
     line_bytes: usize,
     /// All that is loaded of the tile, and where the second block's half starts. That is zero without multicast.
     whole: MatrixCoord,
@@ -74,7 +76,12 @@ impl Boxes {
         let own = whole - second_half;
         let stacks = major == Major::MN && step.is_multiple_of(panel) && can_stack(operand, panel);
         let extent = if stacks { own } else { MatrixCoord::new(own.row().min(panel), own.column()) };
-        Self { major, math, line_bytes, whole, second_half, extent }
+        Self { major, math, rounds: math == Math::Tf32, line_bytes, whole, second_half, extent }
+    }
+
+    /// The same boxes with every bit of an f32.
+    pub fn unrounded(self) -> Self {
+        Self { rounds: false, ..self }
     }
 
     /// The boxes that one block loads.

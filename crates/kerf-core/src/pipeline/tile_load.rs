@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Major,
-    arch::{LINE_BYTES, Math, ptx},
+    arch::{LINE_BYTES, ptx},
     global::{Im2col, Mapped, MappedSpec, MatrixBatch},
 };
 use cubecl::{prelude::*, server::Handle};
@@ -97,7 +97,7 @@ impl Boxes {
         if let Some(im2col) = im2col {
             source = source.of_patches(&im2col, self.major.along_and_across(self.extent));
         }
-        if self.math == Math::Tf32 {
+        if self.rounds {
             source = source.rounding_to_tf32();
         }
         TileLoadLaunch {

@@ -74,10 +74,16 @@ impl TmaPipeline {
 
     /// Waits until the stage at `ring` is empty. The producer must then start loads of `loaded_bytes` in all.
     pub fn acquire(&self, memory: SharedMemory, ring: &Ring) -> Stage {
+        let stage = self.wait_until_empty(memory, ring);
+        ptx::mbarrier_expect(stage.full, self.loaded_bytes);
+        stage
+    }
+
+    /// The wait alone, for a producer that also writes to the stage. It is not full until one thread expects the bytes.
+    pub fn wait_until_empty(&self, memory: SharedMemory, ring: &Ring) -> Stage {
         let stage = Stage { address: self.stage(memory, ring.slot), full: self.full(memory, ring.slot) };
         // On the first lap this waits for the lap before it, which counts as complete.
         ptx::mbarrier_wait(self.empty(memory, ring.slot), ring.parity ^ 1);
-        ptx::mbarrier_expect(stage.full, self.loaded_bytes);
         stage
     }
 

@@ -81,11 +81,11 @@ impl WarpgroupAccumulator {
         }
     }
 
-    /// Adds `other` with ordinary, rounded additions in f32.
-    pub fn add(&self, other: &WarpgroupAccumulator) {
+    /// Adds `other` to its columns from `left` on, with ordinary, rounded additions in f32.
+    pub fn add(&self, other: &WarpgroupAccumulator, #[comptime] left: usize) {
         #[unroll]
-        for register in 0..comptime![self.columns / 2] {
-            ptx::add_register(comptime![self.bank], comptime![other.bank], register);
+        for register in 0..comptime![other.columns / 2] {
+            ptx::add_register(comptime![self.bank], left / 2 + register, comptime![other.bank], register);
         }
     }
 

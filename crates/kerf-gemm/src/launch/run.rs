@@ -4,7 +4,7 @@ use crate::{
     bindings::Bindings,
     buffers::Buffers,
     error::{Error, Operand},
-    kernel::{depthwise, fill, halo, hopper, pack, quantized, reduce, simt, tensor_op, vector},
+    kernel::{depthwise, fill, halo, hopper, mixed_input, pack, quantized, reduce, simt, tensor_op, vector},
     operand::computed::Computation,
     plan::{Plan, Tiling},
 };
@@ -122,6 +122,7 @@ impl Plan {
                 Tiling::Depthwise(code, _) => depthwise::launch(queue, &bindings, *code),
                 Tiling::Halo(tiling) => halo::launch(queue, &bindings, tiling),
                 Tiling::Quantized(code) => quantized::launch(queue, &bindings, *code),
+                Tiling::MixedInput(tiling) => mixed_input::launch(queue, &bindings, tiling),
                 Tiling::Vector(code, _) => vector::launch(queue, &bindings, *code),
             }
             if distribution.split_tiles > 0 {

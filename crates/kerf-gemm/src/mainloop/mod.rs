@@ -2,6 +2,7 @@
 //! two operand sources as parameters.
 
 pub mod hopper;
+pub mod mixed_input;
 pub mod quantized;
 pub mod simt;
 pub mod tensor_op;

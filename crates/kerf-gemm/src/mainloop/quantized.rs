@@ -13,9 +13,8 @@
 
 use crate::{
     operand::{
-        fp8::{self, BOTH_HALVES, MINUS_ZEROS},
         matrix::Matrix,
-        quantized::rounded,
+        quantized::{dequantize_pair, pair_of, rounded},
     },
     problem::Format,
     schedule::Work,
@@ -65,10 +64,8 @@ impl QuantizedCode {
         [self.patch().column().min(WIDEST_ACCESS / self.math.element_bytes()), words]
     }
 
-    /// The largest part of a patch that has one scale, wherever the patch lies.
     fn scaled(&self) -> MatrixCoord {
-        let part = |axis: usize| 1 << (self.patch()[axis] | self.format.block[axis]).trailing_zeros();
-        MatrixCoord::new(part(0), part(1))
+        self.format.scaled_part(self.patch())
     }
 
     /// The number of such parts, of lines of words in a patch, and of a lane's accesses of A.
@@ -129,13 +126,6 @@ pub fn multiply(a: &Matrix, b: &Matrix, work: &Work, #[comptime] code: Quantized
         }
     }
     sums
-}
-
-#[cube]
-fn pair_of<T: Numeric>(first: T, second: T) -> u32 {
-    let mut pair = Vector::<T, Pair>::new(first);
-    pair.insert(1usize, second);
-    u32::reinterpret(pair)
 }
 
 /// What a lane loads for one step. Nothing is converted yet, since that would wait for the loads.
@@ -243,29 +233,6 @@ impl<T: Numeric, S: Numeric, N: Size, W: Size> Patch<T, S, N, W> {
             rounded::<S, T>(self.scales[comptime![row + first / part.column()]]),
             rounded::<S, T>(self.scales[comptime![row + second / part.column()]]),
         );
-        let values = if comptime![code.format.values.fp8().is_some()] {
-            fp8::as_pair(halves, comptime![code.format.values.fp8().unwrap()], code.math)
-        } else {
-            as_floats(halves, bits, code.math)
-        };
-        ptx::fma_pairs(values, scales, MINUS_ZEROS, code.math)
-    }
-}
-
-/// The whole numbers in the lowest `bits` of each half, exactly.
-///
-/// A float whose last place is 1 takes a number into its mantissa, and subtracting that float leaves the number. The sign bit
-/// is flipped for that, or where the mantissa is too short for it, goes into what is subtracted.
-#[cube]
-fn as_floats(halves: u32, #[comptime] bits: usize, #[comptime] math: Math) -> u32 {
-    let (base, minus_one, mantissa) =
-        comptime![if math == Math::F16 { (0x6400u32, 0xbc00u32, 10) } else { (0x4300, 0xbf80, 7) }];
-    let (base, minus_one) = comptime![(base * BOTH_HALVES, minus_one * BOTH_HALVES)];
-    let (sign, rest) = comptime![(BOTH_HALVES << (bits - 1), BOTH_HALVES * ((1 << (bits - 1)) - 1))];
-    if comptime![bits <= mantissa] {
-        let shifted = (halves & comptime![sign | rest]) ^ comptime![base | sign];
-        ptx::fma_pairs(comptime![base | sign].runtime(), minus_one.runtime(), shifted, math)
-    } else {
-        ptx::fma_pairs((halves & sign) | base, minus_one.runtime(), (halves & rest) | base, math)
+        dequantize_pair(halves, scales, code.format, code.math)
     }
 }

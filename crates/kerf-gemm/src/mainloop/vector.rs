@@ -17,9 +17,6 @@ use cubecl::prelude::*;
 use kerf_core::{Major, Side, arch::ptx, thread::widen};
 use kerf_layout::{AlignedArray, Coord, Layout, MatrixAxes, MatrixCoord, RowMajor};
 
-/// The steps that are asked for then. Those of a whole launch should fit in the L2.
-const EARLY_STEPS: usize = 4;
-
 /// What is compiled in. The tile's extent along the wide operand is an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct VectorCode {
@@ -33,7 +30,7 @@ pub struct VectorCode {
     pub threads: usize,
     /// Whether a thread asks for its next square early. A thin product has too few tiles to keep the memory busy.
     pub prefetches: bool,
-    /// Whether it asks for its first squares while the kernel before it still runs.
+    /// Whether it asks for its first square while the kernel before it still runs.
     pub starts_early: bool,
 }
 
@@ -160,7 +157,7 @@ fn read<T: Numeric, N: Size, L: Layout<Axes = MatrixAxes>>(
     }
 }
 
-/// Starts this thread's first squares of `work` on their way to the L2.
+/// Starts this thread's first square of `work` on its way to the L2.
 #[cube]
 pub fn prefetch_start<T: Numeric, L: Layout<Axes = MatrixAxes>>(
     wide: &Matrix,
@@ -170,8 +167,8 @@ pub fn prefetch_start<T: Numeric, L: Layout<Axes = MatrixAxes>>(
 ) {
     let (own, depth) = (square(rows, code), code.threads / (rows / code.width) * code.width);
     let row = work.place.origin[comptime![code.wide.axis()]] + own.row() * code.width;
-    let end = min((work.first_step + min(work.steps, EARLY_STEPS)) * depth, wide.extent.column());
-    for k in range_stepped(work.first_step * depth + own.column() * code.width, end, depth) {
+    let k = work.first_step * depth + own.column() * code.width;
+    if k < wide.extent.column() {
         prefetch::<T, L>(wide, work.place.batch, MatrixCoord::new(row, k), code);
     }
 }

@@ -4,6 +4,7 @@ use crate::{bindings::Bindings, gemm::SCALED_BLOCK};
 use cubecl::prelude::*;
 use kerf_core::{
     Side,
+    arch::ptx,
     global::{Global, Matrices, MatrixBatch, Slabs},
     warp::{
         LANES,
@@ -41,7 +42,7 @@ impl BlockScales {
         let mut scales = Vector::<f32, Pair>::empty();
         #[unroll]
         for half in 0..2usize {
-            let own = row + UNIT_POS_X as usize % LANES / QUAD + comptime![half * ATOM.row() / 2];
+            let own = row + ptx::fresh_thread_index() % LANES / QUAD + comptime![half * ATOM.row() / 2];
             scales.insert(half, read(&self.a, MatrixCoord::new(min(own, self.last.row()), step)));
         }
         scales

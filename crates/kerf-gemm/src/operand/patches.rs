@@ -67,7 +67,7 @@ pub struct PatchTiles<T: Numeric, S: Size, L: Layout<Axes = MatrixAxes>> {
 impl PatchesLaunch {
     /// The patches of one operand of `problem`, as a sequence of none or one.
     pub(crate) fn of(problem: &Problem, side: Side) -> SequenceArg<Patches> {
-        let limbs = if problem.is_in_limbs() { LIMBS } else { 1 };
+        let limbs = if problem.is_in_limbs(side) { LIMBS } else { 1 };
         let channels = problem.operand(side).extent[side.other()];
         let axis = |axis: &problem::Axis| {
             let (lowest, _) = axis.lowest_and_span();

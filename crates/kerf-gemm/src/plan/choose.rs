@@ -4,7 +4,7 @@ use super::{
     Form, Forms, MainLoop, Plan,
     coefficients::Coefficients,
     cost::{self, Profile},
-    depthwise, halo, hopper,
+    depthwise, halo, hopper, mixed_input,
     offer::{Offer, Tiling, has_whole_stages},
     quantized,
     rates::Machine,
@@ -14,7 +14,7 @@ use crate::{
     error::Error,
     gemm::Gemm,
     limits,
-    problem::{Problem, check::product_shape},
+    problem::{Problem, Quantized, check::product_shape},
 };
 use kerf_core::{
     DType, Device, F32Policy, Side,
@@ -122,6 +122,7 @@ fn profile(problem: &Problem, machine: &Machine, tiling: &Tiling) -> Profile {
         Tiling::Vector(code, tile) => vector::profile(problem, machine, code, *tile),
         Tiling::Depthwise(code, tile) => depthwise::profile(problem, machine, *code, *tile),
         Tiling::Halo(tiling) => halo::profile(problem, machine, tiling),
+        Tiling::MixedInput(tiling) => mixed_input::profile(problem, machine, tiling),
         Tiling::Quantized(code) => quantized::profile(problem, machine, code),
     }
 }
@@ -134,13 +135,15 @@ fn offers(problem: &Arc<Problem>, device: &Device, forms: Forms) -> Result<Vec<O
     if let Some(sums) = problem.depthwise {
         return Ok(depthwise::offers(problem, device, sums));
     }
-    if let Some(quantized) = &problem.quantized {
-        return Ok(quantized::offer(problem, device, quantized)
-            .into_iter()
-            .chain(vector::offers(problem, device))
-            .collect());
-    }
     let math = tensor_core_math(problem, device);
+    if let Some(Quantized { format, .. }) = problem.quantized {
+        let mut offers = vector::offers(problem, device);
+        if let Some(math @ (Math::F16 | Math::Bf16)) = math {
+            offers.extend(quantized::offer(problem, format, math));
+            offers.extend(mixed_input::offers(problem, device, format, math));
+        }
+        return Ok(offers);
+    }
     let mut offers = Vec::new();
     let has = |main_loop| forms.has(Form::Other(main_loop));
     if !matches!(math, Some(Math::Tf32 | Math::Fp8(_))) && (has(MainLoop::Simt) || has(MainLoop::Vector)) {

@@ -188,4 +188,13 @@ coefficients! {
     quantized_element: [4.0, 4.0],
     /// The start and the end of a tile.
     quantized_item: [2500.0, 2500.0],
+
+    // Hopper's loop for quantized weights.
+
+    /// What a weight costs, in instructions.
+    mixed_element: [4.0, 4.0],
+    /// What each pair of scales adds to a step.
+    mixed_scale: [0.5, 0.5],
+    /// What a subtile of the epilogue takes besides its arithmetic.
+    mixed_subtile: [400.0, 400.0],
 }

@@ -15,6 +15,10 @@ impl fmt::Display for Plan {
                 f.write_str(" halo")?;
                 None
             }
+            Tiling::MixedInput(tiling) => {
+                f.write_str(if tiling.blocks > 1 { " share-a" } else { "" })?;
+                None
+            }
             Tiling::TensorOp(tiling) => {
                 if tiling.access_bytes != [WIDEST_ACCESS; 2] {
                     f.write_str(" narrow")?;

@@ -8,8 +8,11 @@ use super::{
     rates::Machine,
 };
 use crate::{
-    kernel::hopper::{BlockMemory, GPCS, HopperTiling, Pairing},
-    mainloop::hopper::widths,
+    kernel::{
+        hopper::{BlockMemory, HopperTiling, Pairing},
+        roles::GPCS,
+    },
+    mainloop::hopper::{from_registers::STAGES_OF_A, passes, splits_a, widths},
     problem::{Patches, Problem},
     store::staged::routes::{MAX_LOOKAHEAD, Routes},
 };
@@ -40,11 +43,13 @@ const PAIRINGS: [Pairing; 4] =
 const SWAPPED_RARITY: f64 = 0.25;
 
 /// The clocks in which the tensor cores multiply a stage's 64 rows by one column.
-const COLUMN_CLOCKS: f64 = 2.0;
+pub(super) const COLUMN_CLOCKS: f64 = 2.0;
 /// The clocks from a stage's last instruction to the first of the next, if nothing is queued between them.
 const PROMOTION_CLOCKS: f64 = 200.0;
+/// The clocks in which a consumer splits its rows of a step into limbs.
+const SPLIT_CLOCKS: f64 = 1000.0;
 /// A lane's elements of a subtile.
-const LANE_ELEMENTS: f64 = (SUBTILE.row() * SUBTILE.column() / LANES) as f64;
+pub(super) const LANE_ELEMENTS: f64 = (SUBTILE.row() * SUBTILE.column() / LANES) as f64;
 
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) -> Vec<Offer> {
     // TMA would fill a group's last stage with the next group's channels.
@@ -52,24 +57,39 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math, forms:
     if device.sm != Some(90) || !has_whole_stages(problem, math) || !problem.patches.iter().all(can_gather) {
         return Vec::new();
     }
-    let problem = packed(problem, math, WIDEST_ACCESS);
+    if can_hold_a(problem, math) {
+        return tilings(&packed(problem, &[Side::B], math, WIDEST_ACCESS), device, math, true, forms);
+    }
+    let problem = packed(problem, &Side::BOTH, math, WIDEST_ACCESS);
     // Only the width comes in fine steps, so a tall tile is a wide one of the transposed product.
     let may_swap = forms.any(|form| matches!(form, Form::Hopper { is_swapped: true, .. }));
     let swapped = may_swap.then(|| problem.swapped()).flatten().map(Arc::new);
-    [problem].into_iter().chain(swapped).flat_map(|problem| tilings(&problem, device, math, forms)).collect()
+    [problem]
+        .into_iter()
+        .chain(swapped)
+        .flat_map(|problem| tilings(&problem, device, math, false, forms))
+        .collect()
 }
 
-fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) -> Vec<Offer> {
+/// Whether A would need a packed copy, and TMA can instead bring it to the consumers in whole lines.
+fn can_hold_a(problem: &Problem, math: Math) -> bool {
+    let (a, major) = (problem.operand(Side::A), problem.majors()[Side::A]);
+    let needs_a_copy = math == Math::Bf16x3 || (math == Math::Tf32 && major == Major::MN);
+    let has_whole_panels = major == Major::K || problem.m >= 2 * warpgroup::ROWS;
+    needs_a_copy && has_whole_panels && problem.patches.is_none() && a.matrices.is_wide(major, a.extent)
+}
+
+fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, holds_a: bool, forms: Forms) -> Vec<Offer> {
     let (routes, math) = (Arc::new(Routes::new(problem)), problem.fp8().unwrap_or(math));
     if problem.is_swapped && !routes.is_light {
         return Vec::new();
     }
-    let mut widths = widths(math, routes.is_light);
+    let mut widths = widths(math, holds_a || problem.gemm.block_scales.is_some(), routes.is_light);
     if problem.patches_of(Side::B).is_some() {
         widths.retain(|subtiles| (subtiles * SUBTILE.column()).is_multiple_of(math.stage_depth()));
     }
     widths.truncate(widths.partition_point(|subtiles| subtiles * SUBTILE.column() < problem.n) + 1);
-    let (mut offers, majors) = (Vec::new(), problem.majors());
+    let mut offers = Vec::new();
     for rows in [2 * warpgroup::ROWS, warpgroup::ROWS] {
         for &subtiles in &widths {
             let block = MatrixCoord::new(rows, subtiles * SUBTILE.column());
@@ -93,7 +113,7 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, forms: Forms) ->
                 forms.has(Form::Hopper { is_swapped: problem.is_swapped, block, pairing })
             };
             for pairing in PAIRINGS.into_iter().filter(is_listed).filter(suits) {
-                let tiling = fit(problem, device, &routes, math, majors, block, pairing);
+                let tiling = fit(problem, device, &routes, math, holds_a, block, pairing);
                 let tiling = tiling.map(|tiling| Tiling::Hopper(Arc::new(tiling)));
                 offers.extend(tiling.map(|tiling| Offer { problem: problem.clone(), tiling }));
             }
@@ -108,10 +128,11 @@ fn fit(
     device: &Device,
     routes: &Arc<Routes>,
     math: Math,
-    majors: [Major; 2],
+    holds_a: bool,
     block: MatrixCoord,
     pairing: Pairing,
 ) -> Option<HopperTiling> {
+    let majors = problem.majors();
     let in_panels = majors[Side::B] == Major::MN
         && block.column() > SUBTILE.column()
         && !can_stack(problem.operand(Side::B), SUBTILE.column());
@@ -132,19 +153,26 @@ fn fit(
     let stages = Some(stages_with(lookahead)).filter(|&stages| stages >= MIN_STAGES)?;
 
     let boxes = Side::BOTH.map(|side| {
-        let tile = StagedTile { rows: staged[side], major: majors[side], math };
+        let is_split = side == Side::A && splits_a(math, holds_a);
+        let tile = StagedTile {
+            rows: staged[side],
+            major: majors[side],
+            math: if is_split { Math::Tf32 } else { math },
+        };
         let (mut operand, mut step) = (problem.operand(side), block[side]);
         if problem.patches_of(side).is_some() {
             // Their panels are as wide as a stage is deep, and are never stacked.
             let rows = problem.extent()[side].next_multiple_of(math.stage_depth());
-            (operand.extent, step) = (MatrixCoord::new(rows, problem.stored_k()), 1);
+            (operand.extent, step) = (MatrixCoord::new(rows, problem.stored_k(side)), 1);
         }
-        Boxes::new(operand, tile, step, pairing == Pairing::Multicast(side))
+        let boxes = Boxes::new(operand, tile, step, pairing == Pairing::Multicast(side));
+        if is_split { boxes.unrounded() } else { boxes }
     });
     let memory = BlockMemory::new(routes, lookahead, exchanged, stages, stage_bytes);
     Some(HopperTiling {
         math,
         majors,
+        holds_a,
         block,
         staged,
         pairing,
@@ -233,7 +261,12 @@ fn epilogue_clocks(problem: &Problem, tiling: &HopperTiling, fitted: &Coefficien
 
 pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTiling) -> Profile {
     let Machine { device, fitted, .. } = machine;
-    let (block, cluster, passes) = (tiling.block, tiling.cluster(), tiling.math.passes() as f64);
+    let (block, cluster, passes) =
+        (tiling.block, tiling.cluster(), passes(tiling.math, tiling.holds_a) as f64);
+    let splits = splits_a(tiling.math, tiling.holds_a);
+    let loads = [if splits { STAGES_OF_A as f64 } else { passes }, passes];
+    let own_work = (tiling.math.passes() * block.column()) as f64 * COLUMN_CLOCKS;
+    let step_work = tiling.consumers() as f64 * own_work;
     let is_light = tiling.routes.is_light;
     let hidden = if is_light { fitted.light_hidden } else { fitted.heavy_hidden };
     let (start_microseconds, shortest_step, refill) = match tiling.pairing {
@@ -244,7 +277,12 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
             (fitted.multicast_start_microseconds, fitted.multicast_shortest_step, fitted.multicast_refill)
         }
     };
-    let step_clocks = passes * stage_clocks(problem, tiling, fitted);
+    let step_clocks = if splits {
+        // Only the other consumer can keep the tensor cores busy while one splits.
+        softly_longer(step_work, own_work + SPLIT_CLOCKS + PROMOTION_CLOCKS)
+    } else {
+        passes * stage_clocks(problem, tiling, fitted)
+    };
     let item_clocks = fitted.hopper_item + epilogue_clocks(problem, tiling, fitted);
     let tile_clocks = problem.k.div_ceil(tiling.math.stage_depth()) as f64 * step_clocks;
     Profile {
@@ -256,9 +294,10 @@ pub(super) fn profile(problem: &Problem, machine: &Machine, tiling: &HopperTilin
         neighbours: (device.multiprocessors / GPCS / tiling.pairing.blocks()).max(1),
         step_clocks,
         step_latency: passes * (refill / (tiling.stages - 1) as f64).max(shortest_step),
-        step_bytes: Side::BOTH.map(|side| passes * lines(problem, tiling, side, fitted) * LINE_BYTES as f64),
+        step_bytes: Side::BOTH
+            .map(|side| loads[side] * lines(problem, tiling, side, fitted) * LINE_BYTES as f64),
         traffic: 1.0,
-        step_work: passes * COLUMN_CLOCKS * (tiling.consumers() * block.column()) as f64,
+        step_work,
         item_clocks,
         hidden_clocks: if tiling.consumers() == 1 {
             hidden * tile_clocks.clamp(item_clocks / 2.0, item_clocks)

@@ -1,6 +1,6 @@
 //! Choosing how to run a problem. This is a pure function of the problem and the device: nothing is timed.
 //!
-//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`, `halo`, `quantized`), `split` offers ways to deal each
+//! Each main loop offers its tilings (`simt`, `tensor_op`, `hopper`, `vector`, `depthwise`, `halo`, `quantized`, `mixed_input`), `split` offers ways to deal each
 //! tiling's tiles out, and `cost` prices every combination with `rates` and `coefficients`. `choose` puts them in
 //! order, and `shortlist` narrows that search where sizes keep changing.
 
@@ -11,6 +11,7 @@ mod depthwise;
 mod explain;
 pub(crate) mod halo;
 mod hopper;
+mod mixed_input;
 mod offer;
 mod quantized;
 mod rates;
@@ -23,11 +24,12 @@ mod tests;
 mod totals;
 mod vector;
 
-use crate::{gemm::Gemm, problem::Problem, schedule::Distribution};
+use crate::{gemm::Gemm, mainloop::mixed_input::WEIGHTS, problem::Problem, schedule::Distribution};
 pub(crate) use choose::ranked;
 pub use coefficients::Coefficients;
 use cost::Estimate;
 use kerf_core::Device;
+use kerf_layout::MatrixCoord;
 pub(crate) use offer::Tiling;
 pub use shortlist::Shortlists;
 pub(crate) use shortlist::{Form, Forms, near};
@@ -52,6 +54,8 @@ pub enum MainLoop {
     Depthwise,
     /// `mma.sync` on quantized weights that become floats in registers, for a few rows of 16 bits. From Ampere on.
     Quantized,
+    /// `wgmma` on quantized weights that TMA brings and that become floats in registers, on Hopper.
+    MixedInput,
 }
 
 /// How the steps along K are shared among blocks.
@@ -97,6 +101,7 @@ impl Plan {
             Tiling::Vector(..) => MainLoop::Vector,
             Tiling::Depthwise(..) | Tiling::Halo(_) => MainLoop::Depthwise,
             Tiling::Quantized(_) => MainLoop::Quantized,
+            Tiling::MixedInput(_) => MainLoop::MixedInput,
         }
     }
 
@@ -110,6 +115,7 @@ impl Plan {
             Tiling::Depthwise(code, tile) => (*tile, code.depth(self.problem.k)),
             Tiling::Halo(tiling) => halo::tile(&self.problem, tiling),
             Tiling::Quantized(code) => (code.tile(), code.depth()),
+            Tiling::MixedInput(tiling) => (MatrixCoord::new(tiling.rows, WEIGHTS.row()), WEIGHTS.column()),
         };
         [block.row(), block.column(), depth]
     }
@@ -122,6 +128,7 @@ impl Plan {
             Tiling::Hopper(tiling) => tiling.stages,
             Tiling::Vector(..) | Tiling::Depthwise(..) | Tiling::Quantized(_) => 0,
             Tiling::Halo(_) => 1,
+            Tiling::MixedInput(tiling) => tiling.stages,
         }
     }
 

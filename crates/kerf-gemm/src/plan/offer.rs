@@ -4,6 +4,7 @@ use crate::{
     kernel::depthwise::DepthwiseCode,
     kernel::halo::HaloTiling,
     kernel::hopper::HopperTiling,
+    kernel::mixed_input::MixedInputTiling,
     mainloop::{quantized::QuantizedCode, simt::SimtTiling, tensor_op::TensorOpTiling, vector::VectorCode},
     problem::{Pack, Problem},
 };
@@ -20,6 +21,7 @@ pub(crate) enum Tiling {
     Depthwise(DepthwiseCode, MatrixCoord),
     Halo(HaloTiling),
     Quantized(QuantizedCode),
+    MixedInput(MixedInputTiling),
 }
 
 impl Tiling {
@@ -34,10 +36,11 @@ impl Tiling {
             (Self::Simt(tiling), Self::Simt(other)) => tiling == other,
             (Self::TensorOp(tiling), Self::TensorOp(other)) => tiling == other,
             (Self::Hopper(tiling), Self::Hopper(other)) => {
-                (tiling.math, &tiling.routes) == (other.math, &other.routes)
+                (tiling.math, tiling.holds_a, &tiling.routes) == (other.math, other.holds_a, &other.routes)
             }
             (Self::Vector(tiling, _), Self::Vector(other, _)) => tiling == other,
             (Self::Quantized(tiling), Self::Quantized(other)) => tiling == other,
+            (Self::MixedInput(tiling), Self::MixedInput(other)) => tiling.code == other.code,
             _ => false,
         }
     }
@@ -49,11 +52,11 @@ pub(super) struct Offer {
     pub tiling: Tiling,
 }
 
-/// `problem`, with a packing pass for each operand whose lines `math` cannot use or are aligned to fewer
+/// `problem`, with a packing pass for each of `sides` whose lines `math` cannot use or are aligned to fewer
 /// than `alignment` bytes.
-pub(super) fn packed(problem: &Arc<Problem>, math: Math, alignment: usize) -> Arc<Problem> {
+pub(super) fn packed(problem: &Arc<Problem>, sides: &[Side], math: Math, alignment: usize) -> Arc<Problem> {
     let mut packed = problem.clone();
-    for side in Side::BOTH {
+    for &side in sides {
         let (operand, found) = (problem.operand(side), problem.majors()[side]);
         let major = if math.needs_contiguous_k() { Major::K } else { found };
         let is_aligned =

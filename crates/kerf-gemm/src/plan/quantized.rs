@@ -7,29 +7,20 @@ use super::{
 };
 use crate::{
     mainloop::quantized::QuantizedCode,
-    problem::{Problem, Quantized},
+    problem::{Format, Problem},
 };
-use kerf_core::{DType, Device, Major, Side, arch::Math, warp::accumulator::ATOM};
+use kerf_core::{Major, Side, arch::Math, warp::accumulator::ATOM};
 use kerf_layout::MatrixCoord;
 use std::sync::Arc;
 
 /// It takes only whole patches in aligned lines.
-pub(super) fn offer(
-    problem: &Arc<Problem>,
-    device: &Device,
-    Quantized { format, .. }: &Quantized,
-) -> Option<Offer> {
-    let math = match problem.dtype() {
-        DType::F16 => Math::F16,
-        DType::BF16 => Math::Bf16,
-        _ => return None,
-    };
+pub(super) fn offer(problem: &Arc<Problem>, format: Format, math: Math) -> Option<Offer> {
     let rows = if problem.m <= ATOM.column() { ATOM.column() } else { 2 * ATOM.column() };
-    let code = QuantizedCode { format: *format, math, rows };
+    let code = QuantizedCode { format, math, rows };
     let (patch, majors) = (code.patch(), [Major::K, format.major]);
     let is_aligned = |side| problem.operand(side).vector_width(majors[side], code.widths()[side]) > 1;
     let is_whole = problem.n.is_multiple_of(patch.row()) && problem.k.is_multiple_of(patch.column());
-    (device.sm.is_some() && problem.k > 0 && is_whole && Side::BOTH.into_iter().all(is_aligned))
+    (is_whole && Side::BOTH.into_iter().all(is_aligned))
         .then(|| Offer { problem: problem.clone(), tiling: Tiling::Quantized(code) })
 }
 

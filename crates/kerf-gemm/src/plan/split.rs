@@ -87,7 +87,7 @@ pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Prof
 fn band(problem: &Problem, machine: &Machine, profile: &Profile, grid: MatrixCoord) -> usize {
     let (device, tile, l2_bytes) = (machine.device, profile.tile, machine.rates.l2_bytes as usize);
     let height_of_square = |workers: usize| (workers * tile.column() / tile.row()).isqrt().max(1);
-    let row_bytes = |side: Side| problem.stored_k().max(1) * problem.operands[side].matrices.dtype.size();
+    let row_bytes = |side: Side| problem.stored_k(side).max(1) * problem.operands[side].matrices.dtype.size();
     let is_one_wave = profile.neighbours > 1 && grid.count() <= profile.workers(device);
     let b_stays_in_l2 = problem.n * row_bytes(Side::B) < l2_bytes / RESIDENT_PARTS;
 

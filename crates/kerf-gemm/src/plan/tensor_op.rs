@@ -43,7 +43,8 @@ const NARROW_REGISTERS: usize = 32;
 const OTHER_REGISTERS: usize = 120;
 
 pub(super) fn offers(problem: &Arc<Problem>, device: &Device, math: Math) -> Vec<Offer> {
-    let (wide, narrow) = (packed(problem, math, WIDE), packed(problem, math, NARROW));
+    let (wide, narrow) =
+        (packed(problem, &Side::BOTH, math, WIDE), packed(problem, &Side::BOTH, math, NARROW));
     let packs = |problem: &Problem| problem.operands.iter().map(|operand| operand.packs.len()).sum::<usize>();
     let narrow = (packs(&narrow) < packs(&wide)).then_some(narrow);
     let variants = [wide].into_iter().chain(narrow);

@@ -85,7 +85,7 @@ fn every_candidate_fits_its_card_and_the_workspace_limit() {
                 Tiling::TensorOp(tiling) => tiling.shared_memory().1,
                 Tiling::Hopper(tiling) => tiling.memory.bytes,
                 Tiling::Vector(code, _) => code.threads * (code.width + code.thin) * 4,
-                Tiling::Depthwise(..) | Tiling::Halo(_) | Tiling::Quantized(_) => 0,
+                Tiling::Depthwise(..) | Tiling::Halo(_) | Tiling::Quantized(_) | Tiling::MixedInput(_) => 0,
             };
             assert!(bytes <= device.shared_memory, "{plan} on sm_{sm}");
 
@@ -180,10 +180,10 @@ fn quantized_weights_are_dequantized_in_the_loop_unless_there_are_many_rows() {
             gemm.with_quantized_b(quantization.with_block([1, 32])).plan(&Device::nvidia(sm, 100)).unwrap();
         (plan.main_loop(), plan.to_string().contains("pack-b"))
     };
-    assert_eq!(plan(DType::BF16, 16, 90), (MainLoop::Quantized, false));
+    assert_eq!(plan(DType::BF16, 100, 90), (MainLoop::MixedInput, false));
     assert_eq!(plan(DType::F16, 16, 86), (MainLoop::Quantized, false));
     assert_eq!(plan(DType::F32, 1, 75), (MainLoop::Vector, false));
-    assert_eq!(plan(DType::BF16, 4096, 90), (MainLoop::Hopper, true));
+    assert_eq!(plan(DType::BF16, 4096, 80), (MainLoop::TensorOp, true));
 }
 
 #[test]

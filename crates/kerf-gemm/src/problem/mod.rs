@@ -188,7 +188,7 @@ impl Problem {
             self.halo.filter(|_| side == Side::A).map(|halo| MatrixCoord::new(halo.source_pixels(), self.n));
         let whole = image.unwrap_or(whole);
         let whole = self.quantized_of(side).map_or(whole, |quantized| whole / quantized.format.word());
-        let extent = Pack::target_extent(whole, self.is_in_limbs());
+        let extent = Pack::target_extent(whole, self.is_in_limbs(side));
         MatrixBatch { matrices: &self.operands[side].matrices, extent, slabs: Slabs(&self.batch) }
     }
 
@@ -217,17 +217,17 @@ impl Problem {
         })
     }
 
-    /// The length of K in the buffers that the main loop reads.
-    pub fn stored_k(&self) -> usize {
-        Pack::target_extent(MatrixCoord::new(1, self.k), self.is_in_limbs()).column()
+    /// The length of K in the buffer that the main loop reads.
+    pub fn stored_k(&self, side: Side) -> usize {
+        Pack::target_extent(MatrixCoord::new(1, self.k), self.is_in_limbs(side)).column()
     }
 
     pub fn packs(&self) -> impl Iterator<Item = &Pack> {
         self.operands.iter().flat_map(|operand| &operand.packs).chain(&self.unpack)
     }
 
-    pub fn is_in_limbs(&self) -> bool {
-        self.operands[0].packs.iter().any(|pack| pack.in_limbs)
+    pub fn is_in_limbs(&self, side: Side) -> bool {
+        self.operands[side].packs.iter().any(|pack| pack.in_limbs)
     }
 
     /// Whether the epilogue uses the device's approximate functions.

@@ -24,6 +24,12 @@ impl Format {
         if self.major == Major::K { MatrixCoord::new(1, values) } else { MatrixCoord::new(values, 1) }
     }
 
+    /// The largest part of a `tile` that has one scale, wherever the tile lies. Its sides are powers of two.
+    pub fn scaled_part(&self, tile: MatrixCoord) -> MatrixCoord {
+        let part = |axis: usize| 1 << (tile[axis] | self.block[axis]).trailing_zeros();
+        MatrixCoord::new(part(0), part(1))
+    }
+
     /// The values of one word.
     pub fn word(&self) -> MatrixCoord {
         self.run(self.values.per_word())

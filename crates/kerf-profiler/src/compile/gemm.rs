@@ -51,6 +51,7 @@ fn problems(sm: u32, device: &Device) -> Vec<(String, Gemm, Vec<MainLoop>, usize
                 tensor_cores(),
             ),
             ("planes".to_owned(), plain(DType::F32, size, false), tensor_cores()),
+            ("planes-mn".to_owned(), plain(DType::F32, size, true), vec![MainLoop::Hopper]),
             ("i8".to_owned(), plain(DType::I8, size, false), tensor_cores()),
             ("f32".to_owned(), plain(DType::F32, size, false), vec![MainLoop::Simt]),
             ("f64".to_owned(), plain(DType::F64, size, true), vec![MainLoop::Simt]),
@@ -101,7 +102,12 @@ fn quantized(size: usize) -> impl Iterator<Item = (String, Gemm, Vec<MainLoop>, 
         let block = if axis == PackedAxis::K { [32, 1] } else { [1, 32] };
         let quantization = Quantization::new(values, axis, matrix(DType::F32, 32)).with_block(block);
         let gemm = Gemm::new(rows.clone(), matrix(DType::U32, values.per_word()), [rows]);
-        (format!("{values}-along-{axis}"), gemm.with_quantized_b(quantization), vec![MainLoop::Quantized], 1)
+        (
+            format!("{values}-along-{axis}"),
+            gemm.with_quantized_b(quantization),
+            vec![MainLoop::Quantized, MainLoop::MixedInput],
+            1,
+        )
     };
     [QuantizedType::Int8, QuantizedType::Int4]
         .into_iter()
@@ -195,7 +201,13 @@ pub fn units(client: &Client, device: &Device, sm: u32) -> Result<Vec<Unit>> {
                 let inputs = match kernel.name() {
                     "kerf_pack" => 1,
                     "kerf_fill" => inputs,
-                    "kerf_reduce" => 1 + inputs * usize::from(plan.main_loop() != MainLoop::Quantized),
+                    "kerf_reduce" => {
+                        1 + inputs
+                            * usize::from(!matches!(
+                                plan.main_loop(),
+                                MainLoop::Quantized | MainLoop::MixedInput
+                            ))
+                    }
                     _ => 2 + inputs,
                 };
                 units.push(Unit { name: format!("{problem}{tile}"), sm, inputs, kernel });

@@ -65,7 +65,7 @@ impl fmt::Display for Member<'_> {
     }
 }
 
-fn run(client: &Client, cases: &[Case], suits: fn(&Plan) -> bool) -> Result<usize> {
+pub fn run(client: &Client, cases: &[Case], suits: fn(&Plan) -> bool) -> Result<usize> {
     let (device, main_loop) = (Device::of(client), cases[0].family.main_loop);
     let group = GroupedGemm::new(cases.iter().map(Case::gemm));
     let plan = group.plan_together(&device, |plan| plan.main_loop() == main_loop && suits(plan))?;

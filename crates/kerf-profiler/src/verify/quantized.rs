@@ -5,6 +5,7 @@ use super::{
     epilogues,
     family::Family,
     group::Group,
+    grouped,
     views::{COLUMNS, ROWS, Spacing},
 };
 use anyhow::Result;
@@ -47,10 +48,14 @@ impl Scheme {
     }
 }
 
-/// Runs each schedule of the loops that dequantize, and the preferred plan of those that take a copy.
+/// Runs each height, pairing and schedule of the loops that dequantize, and the preferred plan of those that take a copy.
 fn run(client: &Client, case: &Case) -> Result<usize> {
     let mut seen = HashSet::new();
-    let kind = |plan: &Plan| (!plan.to_string().contains("pack-b")).then(|| (plan.main_loop(), plan.split()));
+    let kind = |plan: &Plan| {
+        let name = plan.to_string();
+        let height = (plan.main_loop() == MainLoop::MixedInput).then(|| plan.tile()[0]);
+        (!name.contains("pack-b")).then(|| (plan.main_loop(), height, name.contains("share-a"), plan.split()))
+    };
     case.run(
         client,
         case.gemm().candidates(&Device::of(client))?.into_iter().filter(|plan| seen.insert(kind(plan))),
@@ -96,6 +101,23 @@ pub fn groups(families: &[Family]) -> Vec<Group> {
                 run(client, &Case { data: Data::Exactly(value), ..scheme.case(family, [1, 2, 64, 32]) })
             }));
         }
+        if is_usual && families.iter().any(|family| family.main_loop == MainLoop::Hopper) {
+            groups.extend(tall(family));
+            groups.push(Group::new(format!("quantized/{}/grouped", family.dtype), move |client| {
+                let scheme = Scheme {
+                    values: QuantizedType::Int4,
+                    axis: PackedAxis::N,
+                    block: Some([32, 1]),
+                    scales: DType::F32,
+                };
+                let family = Family { main_loop: MainLoop::MixedInput, ..family };
+                grouped::run(
+                    client,
+                    &[68, 20, 4].map(|words| scheme.case(family, [1, 21, words, 392])),
+                    |_| true,
+                )
+            }));
+        }
         if is_usual {
             groups.push(Group::new(format!("quantized/{}/epilogue", family.dtype), move |client| {
                 let scheme = Scheme {
@@ -114,4 +136,20 @@ pub fn groups(families: &[Family]) -> Vec<Group> {
         }
     }
     groups
+}
+
+/// Every height of Hopper's tile, more tiles than multiprocessors, and blocks of scales of each shape.
+fn tall(family: Family) -> impl Iterator<Item = Group> {
+    let blocks = [None, Some([32, 1]), Some([8, 2]), Some([128, 16]), Some([24, 3])];
+    let formats = [QuantizedType::Int8, QuantizedType::Int4]
+        .into_iter()
+        .flat_map(|values| [PackedAxis::N, PackedAxis::K].map(|axis| (values, axis)));
+    formats.map(move |(values, axis)| {
+        Group::new(format!("quantized/{}/{values}/tall-along-{axis}", family.dtype), move |client| {
+            let schemes = blocks.map(|block| Scheme { values, axis, block, scales: DType::F32 });
+            let cases = schemes.iter().map(|scheme| scheme.case(family, [1, 270, 52, 200]));
+            let many_tiles = schemes[1].case(family, [3, 333, 100, 392]);
+            cases.chain([many_tiles]).map(|case| run(client, &case)).sum()
+        })
+    })
 }

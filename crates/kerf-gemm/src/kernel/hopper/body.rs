@@ -1,10 +1,10 @@
 //! The Hopper kernel: set-up, producers and consumers.
 
-use super::memory::{CONSUMER_WARPS, CONSUMERS, RoleBarriers};
 use crate::{
-    mainloop::hopper::{self, Accumulators, Consumer, Turn},
+    kernel::roles::{CONSUMER_WARPS, CONSUMERS, finish_set_up, own_worker},
+    mainloop::hopper::{self, Accumulators, Consumer, Turn, from_registers},
     operand::matrix::MappedMatrix,
-    schedule::Schedule,
+    schedule::{Schedule, Work},
     store::staged::{Cursor, Staged},
 };
 use cubecl::prelude::*;
@@ -14,15 +14,12 @@ use kerf_core::{
         ring::Ring,
         tma::{TmaPipeline, rank},
     },
-    shared::{SharedMemory, arrive_at, sync_at},
+    shared::{NamedBarriers, SharedMemory, sync_at},
     warp::{LANES, subtile::SUBTILE},
     warpgroup::{self, exchange::Exchange},
 };
 use kerf_layout::MatrixCoord;
 
-/// Hopper's multiprocessors come in this many graphics processing clusters.
-pub const GPCS: usize = 8;
-pub(super) const CLUSTER: usize = 2;
 /// Producers give up registers to consumers. The three warpgroups together have 504 for each lane.
 const PRODUCER_REGISTERS: usize = 40;
 const CONSUMER_REGISTERS: usize = 232;
@@ -33,6 +30,8 @@ pub struct Arguments {
     pub a: MappedMatrix,
     pub b: MappedMatrix,
     pub pipeline: TmaPipeline,
+    /// What A brings to a stage.
+    pub a_bytes: usize,
     /// Where the second block of a multicasting cluster starts in the cluster's tile.
     pub second_block: MatrixCoord,
     /// The blocks in a worker, and how many of them share each step along K: 1 or 2.
@@ -51,49 +50,35 @@ pub struct Arguments {
 #[cube]
 pub(super) fn gemm(arguments: &Arguments, #[comptime] kernel: Hopper) {
     let memory = SharedMemory::declare(kernel.shared_bytes);
-    let accumulators = Accumulators::declare(comptime![arguments.consumer.math]);
+    let accumulators = Accumulators::declare(&arguments.consumer);
     let pipeline = &arguments.pipeline;
 
-    let worker = (cluster_number() * CLUSTER + rank()) >> (arguments.blocks - 1);
+    let worker = own_worker(arguments.blocks);
     let block = arguments.second_block * MatrixCoord::new(rank(), rank());
     // The shuffle shows the compiler that this is the same for the whole warp.
     let warp = plane_shuffle(UNIT_POS_X / LANES as u32, 0u32) as usize;
-    if warp >= CONSUMER_WARPS {
-        ptx::set_register_budget("dec", PRODUCER_REGISTERS);
-        produce(arguments, memory, worker, block, warp - CONSUMER_WARPS, kernel.barriers);
-    } else {
-        if ptx::elect() {
+    if ptx::elect() {
+        if warp < CONSUMER_WARPS {
             pipeline.init(memory, warp, CONSUMER_WARPS);
             arguments.store.init(&Cursor::new(memory, warp));
             if Exchange::receives(warp, rank()) {
                 arguments.exchange.init(memory, warp);
             }
+        } else if warp == CONSUMER_WARPS {
+            arguments.a.tile.prefetch();
+            arguments.b.tile.prefetch();
         }
-        ptx::fence_mbarrier_init();
-        arrive_at(kernel.barriers.producers_start, 0usize);
-        sync_at(kernel.barriers.consumers_start, 0usize);
-        meet_peer(arguments);
+    }
+    let (items, first) = (arguments.schedule.items(worker), arguments.schedule.work(worker, 0usize));
+    finish_set_up(arguments.blocks);
+
+    if warp >= CONSUMER_WARPS {
+        ptx::set_register_budget("dec", PRODUCER_REGISTERS);
+        produce(arguments, memory, worker, block, warp - CONSUMER_WARPS, items, first);
+    } else {
         ptx::set_register_budget("inc", CONSUMER_REGISTERS);
         consume(arguments, &accumulators, memory, worker, block, warp, kernel);
     }
-}
-
-/// Every warp calls this once its block's barriers are set up. It returns when those of the whole worker are.
-#[cube]
-fn meet_peer(arguments: &Arguments) {
-    if arguments.blocks > 1 {
-        ptx::cluster_arrive();
-        ptx::cluster_wait();
-    }
-}
-
-/// The GPU deals clusters out to its GPCs in turn, and a GPC reads the L2 faster when its blocks want the same lines.
-/// So each GPC gets consecutive numbers, which mean neighbouring tiles. Any other deal is slower, but no less right.
-#[cube]
-fn cluster_number() -> usize {
-    let dealt = CUBE_POS_X as usize / CLUSTER;
-    let rounds = CUBE_COUNT_X as usize / (CLUSTER * GPCS);
-    select(dealt < rounds * GPCS, dealt % GPCS * rounds + dealt / GPCS, dealt)
 }
 
 #[cube]
@@ -109,36 +94,37 @@ fn produce(
     worker: usize,
     block: MatrixCoord,
     producer: usize,
-    #[comptime] barriers: RoleBarriers,
+    items: usize,
+    first: Work,
 ) {
     let pipeline = &arguments.pipeline;
-    if ptx::elect() && producer == 0 {
-        arguments.a.tile.prefetch();
-        arguments.b.tile.prefetch();
-    }
-    // Finding the first tile takes as long as the consumers take to set up the barriers.
-    let items = arguments.schedule.items(worker);
-    let mut work = arguments.schedule.work(worker, 0usize);
-    sync_at(barriers.producers_start, 0usize);
-    meet_peer(arguments);
-
+    let mut work = first;
     if ptx::elect() {
         let mut ring = Ring::new();
         for item in 0..items {
             // A step of two blocks is two stages deep. Each takes one half of the work's stages.
             let half = rank() * (arguments.blocks_along_k - 1);
             work.first_step = work.first_step * arguments.blocks_along_k + half * work.steps;
-            hopper::produce::<MappedMatrix, MappedMatrix>(
-                &arguments.a,
-                &arguments.b,
-                pipeline,
-                memory,
-                producer,
-                &mut ring,
-                &work,
-                moved_back(work.place.origin, arguments) + block,
-                comptime![arguments.consumer.math],
-            );
+            let (a, b, origin) =
+                (&arguments.a, &arguments.b, moved_back(work.place.origin, arguments) + block);
+            let math = comptime![arguments.consumer.math];
+            if comptime![hopper::splits_a(math, arguments.consumer.holds_a)] {
+                from_registers::produce::<MappedMatrix, MappedMatrix>(
+                    a,
+                    b,
+                    arguments.a_bytes,
+                    pipeline,
+                    memory,
+                    producer,
+                    &mut ring,
+                    &work,
+                    origin,
+                );
+            } else {
+                hopper::produce::<MappedMatrix, MappedMatrix>(
+                    a, b, pipeline, memory, producer, &mut ring, &work, origin, math,
+                );
+            }
             work = arguments.schedule.work(worker, item + 1);
         }
         pipeline.drain(memory, producer, &mut ring);
@@ -155,7 +141,6 @@ fn consume(
     warp: usize,
     #[comptime] kernel: Hopper,
 ) {
-    let barriers = comptime![kernel.barriers];
     let define!(Acc) = comptime![arguments.store.partials.buffer.dtype.element()];
     let consumer = warp / warpgroup::WARPS;
     let cooperative = arguments.consumers == CONSUMERS;
@@ -178,17 +163,16 @@ fn consume(
                 let tile = arguments.store.begin(&cursor, work, warp_origin, subtiles);
 
                 if !cooperative && item > 0 {
-                    sync_at(barriers.turns, consumer);
+                    sync_at(kernel.turns, consumer);
                 }
-                let hands_over = !cooperative && item + 1 < items;
                 let turn = Turn {
                     first_row,
                     origin: work.place.origin + warp_origin,
                     first_step: work.first_step,
                     steps: work.steps,
-                    hands_over,
+                    hands_over: !cooperative && item + 1 < items,
                     next: 1 - consumer,
-                    barriers: barriers.turns,
+                    barriers: kernel.turns,
                 };
                 arguments.consumer.multiply(accumulators, &arguments.pipeline, memory, &mut ring, &turn);
 
@@ -202,7 +186,8 @@ fn consume(
                 arguments.store.finish::<Acc>(&mut cursor, &tile, &accumulators.total);
             } else {
                 ring.skip(
-                    work.steps * comptime![arguments.consumer.math.passes()],
+                    work.steps
+                        * comptime![hopper::passes(arguments.consumer.math, arguments.consumer.holds_a)],
                     arguments.pipeline.stages,
                 );
             }
@@ -214,7 +199,7 @@ fn consume(
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Hopper {
     pub shared_bytes: usize,
-    pub barriers: RoleBarriers,
+    pub turns: NamedBarriers,
     /// Without this, no plan has two blocks along K.
     pub can_exchange: bool,
 }

@@ -1,12 +1,12 @@
 //! The arguments of the Hopper kernel.
 
 use super::{
-    body::{Arguments, ArgumentsLaunch, CLUSTER, Hopper, gemm},
-    memory::THREADS,
+    body::{Arguments, ArgumentsLaunch, Hopper, gemm},
     tiling::HopperTiling,
 };
 use crate::{
     bindings::Bindings,
+    kernel::roles::{CLUSTER, THREADS},
     mainloop::hopper::{ConsumerLaunch, widths},
     operand::{matrix::MappedMatrixLaunch, patches::PatchesLaunch},
     problem::Patches,
@@ -45,6 +45,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
             readers: tiling.consumers() * warpgroup::WARPS,
             barriers: memory.stage_barriers,
         },
+        a_bytes: tiling.boxes[Side::A].loaded_bytes(),
         second_block: tiling.block * (cluster - MatrixCoord::new(1, 1)),
         blocks: tiling.pairing.blocks(),
         blocks_along_k: tiling.pairing.blocks_along_k(),
@@ -55,10 +56,16 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
             b: tiling.boxes[Side::B].descriptor(),
             b_offset: offsets[Side::B],
             subtiles: tiling.block.column() / SUBTILE.column(),
+            zero: 0,
             scales: bindings.block_scales().collect(),
-            widths: widths(tiling.math, tiling.routes.is_light),
+            widths: widths(
+                tiling.math,
+                tiling.holds_a || problem.gemm.block_scales.is_some(),
+                tiling.routes.is_light,
+            ),
             math: tiling.math,
             majors: tiling.majors,
+            holds_a: tiling.holds_a,
         },
         store: bindings.staged(&tiling.routes, memory.store, tiling.lookahead),
         exchange: ExchangeLaunch {
@@ -71,7 +78,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
     // Every tiling takes all the shared memory there is, so that they are one kernel.
     let code = Hopper {
         shared_bytes: device.shared_memory,
-        barriers: memory.roles,
+        turns: memory.turns,
         can_exchange: device.has_async_stores,
     };
     let kernel = Kernel::<Arguments, _> {

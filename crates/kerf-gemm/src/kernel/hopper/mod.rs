@@ -16,7 +16,6 @@ mod launch;
 mod memory;
 mod tiling;
 
-pub use body::GPCS;
 pub(crate) use launch::launch;
 pub use memory::BlockMemory;
 pub use tiling::{HopperTiling, Pairing};

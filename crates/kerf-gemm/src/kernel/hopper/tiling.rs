@@ -36,11 +36,13 @@ impl Pairing {
     }
 }
 
-/// Of all this, only `math`, `majors` and `routes` are compiled into the kernel.
+/// Of all this, only `math`, `majors`, `holds_a` and `routes` are compiled into the kernel.
 #[derive(Clone, Debug)]
 pub struct HopperTiling {
     pub math: Math,
     pub majors: [Major; 2],
+    /// Whether A passes through the consumers' registers.
+    pub holds_a: bool,
     /// A block's tile: 64 rows for ping-pong or 128 to cooperate, and whole subtiles of columns.
     pub block: MatrixCoord,
     /// The rows of A and of B in a stage: the tile's, rounded up to whole panels.

@@ -7,7 +7,7 @@ use kerf_core::{
     Device, Major,
     arch::{
         Math,
-        limbs::{LIMBS, limb_of},
+        limbs::{LIMBS, split},
     },
     global::{Global, MatrixBatch, Slabs},
     launch::{Kernel, MAX_BLOCKS, Queue},
@@ -131,14 +131,12 @@ fn convert<T: Numeric, U: Numeric, N: Size>(
     #[unroll]
     for _ in 0..map.accesses() {
         let values = from.next();
-        let mut vector = AlignedArray::<U, N>::cast_from(values);
         if in_limbs {
-            #[unroll]
-            for element in 0..map.elements_per_access() {
-                vector.insert(element, U::cast_from(limb_of(f32::cast_from(values.extract(element)), limb)));
-            }
+            let limbs = split::<N>(AlignedArray::<f32, N>::cast_from(values));
+            registers.push(AlignedArray::<U, N>::cast_from(limbs[limb]));
+        } else {
+            registers.push(AlignedArray::<U, N>::cast_from(values));
         }
-        registers.push(vector);
     }
     converted
 }

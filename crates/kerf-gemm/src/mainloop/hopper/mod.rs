@@ -3,36 +3,52 @@
 //! The tile's width is an argument. The few instructions of the loop are compiled once for each
 //! width, and the rest of the kernel only once, so that a new tile size never means a new kernel.
 
+mod consumer;
+pub mod from_registers;
+
+pub use consumer::{Accumulators, Consumer, ConsumerLaunch, Turn};
+
 use crate::{
-    operand::{
-        block_scales::BlockScales,
-        source::{TmaSource, TmaSourceExpand},
-    },
+    operand::source::{TmaSource, TmaSourceExpand},
     schedule::Work,
 };
+use consumer::{ConsumerExpand, MAX_FRESH_SUBTILES};
 use cubecl::prelude::*;
 use kerf_core::{
-    Major, Side,
-    arch::{INSTRUCTIONS_PER_STAGE, LINE_BYTES, Math, k_tile, ptx},
+    Side,
+    arch::{INSTRUCTIONS_PER_STAGE, LINE_BYTES, Math, k_tile, limbs::LIMBS, ptx},
     pipeline::{
         ring::Ring,
         tma::{PRODUCERS, TmaPipeline},
     },
-    shared::{NamedBarriers, SharedMemory, arrive_at},
+    shared::SharedMemory,
     warp::{accumulator::Pair, subtile::SUBTILE},
     warpgroup::{Descriptor, WarpgroupAccumulator},
 };
 use kerf_layout::MatrixCoord;
 
-/// The width of the widest tile, in subtiles. Promotion takes twice the registers.
-fn max_subtiles(math: Math) -> usize {
-    if math.promotes() { 5 } else { 8 }
-}
+const MAX_SUBTILES: usize = 8;
 
 /// The widths, in subtiles, that a kernel is compiled for. They take most of its compile time, so only the
-/// few kernels with light epilogues get them all.
-pub fn widths(math: Math, is_light: bool) -> Vec<usize> {
-    (1..=max_subtiles(math)).filter(|subtiles| is_light || *subtiles == 1 || subtiles % 2 == 0).collect()
+/// few kernels with light epilogues get them all. `holds_more` says that A or block scales take registers too.
+pub fn widths(math: Math, holds_more: bool, is_light: bool) -> Vec<usize> {
+    let fits = |subtiles: usize| match math {
+        _ if !math.promotes() => true,
+        Math::Fp8(_) if !holds_more => subtiles <= MAX_SUBTILES / 2 || subtiles.is_multiple_of(2),
+        _ => subtiles <= MAX_FRESH_SUBTILES - usize::from(holds_more),
+    };
+    let is_worth_it = |subtiles: usize| is_light || subtiles == 1 || subtiles.is_multiple_of(2);
+    (1..=MAX_SUBTILES).filter(|&subtiles| fits(subtiles) && is_worth_it(subtiles)).collect()
+}
+
+/// Whether consumers split A into limbs.
+pub fn splits_a(math: Math, holds_a: bool) -> bool {
+    holds_a && math == Math::Bf16x3
+}
+
+/// The stages that one step along K takes.
+pub fn passes(math: Math, holds_a: bool) -> usize {
+    if splits_a(math, holds_a) { LIMBS } else { math.passes() }
 }
 
 /// Loads the stages of `work` that are `producer`'s, for the block whose tile starts at `origin`.
@@ -59,66 +75,6 @@ pub fn produce<A: TmaSource, B: TmaSource>(
         }
         ring.advance(pipeline.stages);
     }
-}
-
-/// What a consumer needs besides the pipeline.
-#[derive(CubeType, CubeLaunch)]
-pub struct Consumer {
-    pub a: Descriptor,
-    pub b: Descriptor,
-    /// Where B starts in a stage. A comes first.
-    pub b_offset: usize,
-    /// The width of the tile, which is one of `widths`.
-    pub subtiles: usize,
-    pub scales: Sequence<BlockScales>,
-    #[cube(comptime)]
-    pub widths: Vec<usize>,
-    #[cube(comptime)]
-    pub math: Math,
-    #[cube(comptime)]
-    pub majors: [Major; 2],
-}
-
-/// `wgmma` writes `fresh`. A math that promotes adds that to `total` after each step. In any other, the two are one.
-#[derive(CubeType)]
-pub struct Accumulators {
-    fresh: WarpgroupAccumulator,
-    pub total: WarpgroupAccumulator,
-}
-
-#[cube]
-impl Accumulators {
-    pub fn declare(#[comptime] math: Math) -> Accumulators {
-        let columns = comptime![max_subtiles(math) * SUBTILE.column()];
-        let fresh = WarpgroupAccumulator::declare("fresh", columns);
-        if math.promotes() {
-            Accumulators { fresh, total: WarpgroupAccumulator::declare("total", columns) }
-        } else {
-            Accumulators { fresh, total: fresh }
-        }
-    }
-
-    /// Call this before the first turn. If `wgmma`'s registers start undefined, CUDA 12's `ptxas` waits for each
-    /// instruction before it issues the next.
-    pub fn define(&self) {
-        self.fresh.clear();
-    }
-}
-
-/// One consumer's part in a work item.
-#[derive(CubeType)]
-pub struct Turn {
-    /// Its 64 rows of the stage's A start here.
-    pub first_row: usize,
-    /// Where this warp's rows start in the product, and along K.
-    pub origin: MatrixCoord,
-    pub first_step: usize,
-    pub steps: usize,
-    /// Whether consumer `next` waits at `barriers`, to start as soon as this one has issued its last `wgmma`.
-    pub hands_over: bool,
-    pub next: usize,
-    #[cube(comptime)]
-    pub barriers: NamedBarriers,
 }
 
 #[cube]
@@ -148,8 +104,9 @@ impl Consumer {
         let half = comptime![widths.len() / 2];
         if half == 0 {
             let columns = comptime![widths[0] * SUBTILE.column()];
+            let fresh = comptime![if columns > accumulators.fresh.columns { columns / 2 } else { columns }];
             let narrowed = Accumulators {
-                fresh: accumulators.fresh.narrowed(columns),
+                fresh: accumulators.fresh.narrowed(fresh),
                 total: accumulators.total.narrowed(columns),
             };
             self.multiply_at_width(&narrowed, pipeline, memory, ring, turn);
@@ -171,26 +128,66 @@ impl Consumer {
         let math = comptime![self.math];
         if math.promotes() {
             accumulators.total.clear();
+            // This frees its registers for the epilogue before.
+            accumulators.fresh.clear();
             for step in 0..turn.steps {
-                let passes = Turn {
-                    first_row: turn.first_row,
-                    origin: turn.origin,
-                    first_step: turn.first_step + step,
-                    steps: math.passes().runtime(),
-                    hands_over: turn.hands_over && step + 1 == turn.steps,
-                    next: turn.next,
-                    barriers: comptime![turn.barriers],
-                };
-                if comptime![self.scales.len() > 0] {
+                let passes = turn.step(step, math.passes() + self.zero);
+                if comptime![self.holds_a] {
+                    from_registers::add_split_step(self, accumulators, pipeline, memory, ring, &passes);
+                } else if comptime![accumulators.fresh.columns < accumulators.total.columns] {
+                    self.add_step_in_halves(accumulators, pipeline, memory, ring, &passes);
+                } else if comptime![self.scales.len() > 0] {
                     self.add_scaled_step(accumulators, pipeline, memory, ring, &passes);
                 } else {
                     self.sum_stages(&accumulators.fresh, pipeline, memory, ring, &passes);
-                    accumulators.total.add(&accumulators.fresh);
+                    accumulators.total.add(&accumulators.fresh, 0usize);
                 }
             }
+        } else if comptime![self.holds_a] {
+            from_registers::sum_in_tf32(self, &accumulators.fresh, pipeline, memory, ring, turn);
         } else {
             self.sum_stages(&accumulators.fresh, pipeline, memory, ring, turn);
         }
+    }
+
+    /// The step has one stage, whose B lies along K.
+    fn add_step_in_halves(
+        &self,
+        accumulators: &Accumulators,
+        pipeline: &TmaPipeline,
+        memory: SharedMemory,
+        ring: &mut Ring,
+        step: &Turn,
+    ) {
+        let (stage, columns) = (pipeline.stage(memory, ring.slot), comptime![accumulators.fresh.columns]);
+        let a = self.a.start(stage + step.first_row * LINE_BYTES);
+        pipeline.wait_until_full(memory, &*ring);
+        #[unroll]
+        for half in 0..2usize {
+            let b = self.b.start(stage + self.b_offset + comptime![half * columns * LINE_BYTES]);
+            ptx::wgmma_fence();
+            #[unroll]
+            for instruction in 0..INSTRUCTIONS_PER_STAGE {
+                let accumulate = if instruction == 0 { self.zero } else { 1usize.runtime() };
+                accumulators.fresh.multiply(
+                    self.a.at(a, instruction),
+                    self.b.at(b, instruction),
+                    accumulate,
+                    comptime![self.math],
+                    comptime![self.majors],
+                );
+            }
+            ptx::wgmma_commit();
+            if half == 1 {
+                step.hand_over();
+            }
+            ptx::wgmma_wait(0usize);
+            if half == 1 {
+                pipeline.release(memory, ring.slot, true);
+            }
+            accumulators.total.add(&accumulators.fresh, comptime![half * columns]);
+        }
+        ring.advance(pipeline.stages);
     }
 
     /// The scales load while the tensor cores multiply. A subtile's columns lie in one block.
@@ -260,9 +257,7 @@ impl Consumer {
                 break;
             }
         }
-        if turn.hands_over {
-            arrive_at(comptime![turn.barriers], turn.next);
-        }
+        turn.hand_over();
         ptx::wgmma_wait(0usize);
         pipeline.release(memory, previous, true);
     }
