@@ -1,8 +1,10 @@
 //! `kerf-profiler grouped`: some shapes as one group, beside a loop over cuBLAS.
 
 use super::{
-    BURST_MICROSECONDS, graph, peer_on,
-    workload::{Workload, buffers},
+    BURST_MICROSECONDS,
+    graph::{self, Handles},
+    peer_on,
+    workload::Workload,
 };
 use crate::{DeviceName, problem::ProblemOptions};
 use anyhow::{Context, Result};
@@ -43,11 +45,14 @@ pub fn run(options: &Options) -> Result<()> {
         let recording = cublas.record(shape, &options.problem, workload, launches)?;
         peers.push(recording.with_context(|| format!("cuBLAS has no kernel for {}", shape.name))?);
     }
-    let graph = graph::record(&client, launches, |launch| {
-        let handles: Vec<_> = workloads.iter().map(|workload| workload.handles(launch)).collect();
-        let handles: Vec<Vec<_>> = handles.iter().map(|own| own.iter().collect()).collect();
-        Ok(plan.launch(&client, &handles.iter().map(|own| buffers(own)).collect::<Vec<_>>())?)
-    })?;
+    let handles = |launch| {
+        let each = || workloads.iter().map(|workload| workload.handles(launch));
+        Handles {
+            inputs: each().flat_map(|own| own.inputs).collect(),
+            outputs: each().flat_map(|own| own.outputs).collect(),
+        }
+    };
+    let graph = graph::record(&client, plan.clone(), (0..launches).map(handles).collect())?;
     workloads.iter().for_each(Workload::poison_output);
     let (ours, theirs) = graph::in_turns(&client, &graph, &peers, launches, options.rounds)?;
     for workload in &workloads {

@@ -173,13 +173,9 @@ fn measure(
 }
 
 /// A graph of `launches` launches. The outputs are poisoned once it is recorded.
-fn record(
-    client: &Client,
-    workload: &Workload,
-    plan: &Plan,
-    launches: usize,
-) -> Result<cubecl::client::Graph> {
-    let graph = graph::record(client, launches, |launch| workload.launch(plan, launch))?;
+fn record(client: &Client, workload: &Workload, plan: &Plan, launches: usize) -> Result<graph::Graph> {
+    let graph =
+        graph::record(client, plan.clone(), (0..launches).map(|launch| workload.handles(launch)).collect())?;
     workload.poison_output();
     Ok(graph)
 }

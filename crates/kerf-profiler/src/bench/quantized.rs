@@ -2,7 +2,7 @@
 
 use super::{
     BURST_MICROSECONDS, graph, peer_on,
-    workload::{Copies, POOL, Workload, buffers},
+    workload::{Copies, POOL, Workload},
 };
 use crate::{DeviceName, named, problem::ProblemOptions, shapes::Shape};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -79,8 +79,8 @@ fn measure(client: &Client, options: &Options, shape: &Shape, values: QuantizedT
     scales.fill(client, (0..POOL).map(|_| random.random_range(0.002..0.02)));
     let handles = |launch| {
         let mut handles = workload.handles(launch);
-        handles[1] = words.copy(launch);
-        handles.push(scales.copy(launch));
+        handles.inputs[1] = words.copy(launch);
+        handles.inputs.push(scales.copy(launch));
         handles
     };
 
@@ -90,16 +90,15 @@ fn measure(client: &Client, options: &Options, shape: &Shape, values: QuantizedT
         .map(|cublas| cublas.record(shape, &options.problem, &workload, launches))
         .transpose()?
         .flatten();
-    let graph = graph::record(client, launches, |launch| {
-        Ok(plan.launch(client, &buffers(&handles(launch).iter().collect::<Vec<_>>()))?)
-    })?;
+    let graph = graph::record(client, plan.clone(), (0..launches).map(handles).collect())?;
     workload.poison_output();
     let (ours, theirs) = graph::in_turns(client, &graph, peer.as_slice(), launches, options.rounds)?;
     let last = handles(launches - 1);
-    let read = last.iter().map(|handle| Ok(client.read_one(handle.clone())?)).collect::<Result<Vec<_>>>()?;
+    let read = last.inputs.into_iter().chain(last.outputs).map(|handle| Ok(client.read_one(handle)?));
+    let read = read.collect::<Result<Vec<_>>>()?;
     let read: Vec<_> = read.iter().map(|bytes| &bytes[..]).collect();
-    let inputs = &[&read[..2], &read[3..]].concat();
-    plan.verify(&HostBuffers { inputs, outputs: &read[2..3], scalars: &[] })
+    let (inputs, outputs) = read.split_at(read.len() - 1);
+    plan.verify(&HostBuffers { inputs, outputs, scalars: &[] })
         .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
 
     let of_peer = |text: &dyn Fn(f64) -> String| theirs.map(|peer| text(peer.median)).unwrap_or_default();

@@ -1,10 +1,11 @@
 //! The buffers of a timed problem, and the checks on what lands in them.
 
+use super::graph::Handles;
 use crate::problem::Problem;
 use anyhow::{Result, anyhow, ensure};
 use cubecl::{ir::ElemType, prelude::*, server::Handle};
 use kerf_gemm::{
-    Buffers, DType, Plan, TensorLayout,
+    DType, Plan, TensorLayout,
     reference::{self, Reference},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -146,18 +147,13 @@ impl Workload {
         self.output.count
     }
 
-    pub fn launch(&self, plan: &Plan, launch: usize) -> Result<()> {
-        let handles = self.handles(launch);
-        Ok(plan.launch(&self.client, &buffers(&handles.iter().collect::<Vec<_>>()))?)
-    }
-
-    /// The copies for that launch: of A, B, the output and any bias.
-    pub fn handles(&self, launch: usize) -> Vec<Handle> {
-        [&self.a, &self.b, &self.output]
-            .into_iter()
-            .chain(&self.bias)
-            .map(|copies| copies.copy(launch))
-            .collect()
+    /// The copies for that launch: of A, B and any bias, and of the output.
+    pub fn handles(&self, launch: usize) -> Handles {
+        let inputs = [&self.a, &self.b].into_iter().chain(&self.bias);
+        Handles {
+            inputs: inputs.map(|copies| copies.copy(launch)).collect(),
+            outputs: vec![self.output.copy(launch)],
+        }
     }
 
     pub fn poison_output(&self) {
@@ -229,11 +225,6 @@ impl Workload {
         ensure!(differences == 0, "{differences} elements of Kerf's result differ from cuBLAS's");
         Ok(())
     }
-}
-
-/// Of A, B, the output and any inputs.
-pub fn buffers<'a>(handles: &'a [&'a Handle]) -> Buffers<'a> {
-    Buffers::new(handles[0], handles[1], &handles[2..3]).with_inputs(&handles[3..])
 }
 
 const BLOCKS: u32 = 2048;

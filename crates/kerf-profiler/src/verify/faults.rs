@@ -14,7 +14,7 @@ use crate::{
 };
 use anyhow::Result;
 use cubecl::prelude::Client;
-use kerf_gemm::{DType, Device};
+use kerf_gemm::{Buffers, DType, Device};
 
 const PADDED: View = View { spacing: Spacing::Padded, transposed: false };
 const HEADS: View = View { spacing: Spacing::Heads, transposed: false };
@@ -153,7 +153,8 @@ fn index_width(client: &Client, families: &[Family]) -> Result<usize> {
         families.iter().filter_map(|family| plans.iter().find(|plan| plan.main_loop() == family.main_loop))
     {
         workload.poison_output();
-        workload.launch(plan, 0)?;
+        let own = workload.handles(0);
+        plan.launch(client, &Buffers::new(&own.inputs[0], &own.inputs[1], &[&own.outputs[0]]))?;
         workload.check_samples(false)?;
     }
     drop(workload);

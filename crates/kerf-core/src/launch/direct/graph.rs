@@ -13,8 +13,6 @@ use std::{
     sync::Arc,
 };
 
-/// Making a graph costs about as much as this many direct launches of its nodes.
-const PATIENCE: usize = 8;
 /// Fewer are launched directly in no more time.
 const MIN_NODES: usize = 6;
 /// Edges that wait for the end of a kernel, and for its `griddepcontrol.launch_dependents`.
@@ -36,9 +34,12 @@ struct Made {
 }
 
 impl Graph {
+    /// Making a graph costs about as much as this many direct launches of its nodes.
+    pub const PATIENCE: usize = 8;
+
     pub(super) fn launch(&mut self, driver: &Driver, nodes: Vec<Node>) -> Result<(), String> {
         self.calls += 1;
-        if self.calls == PATIENCE && nodes.len() >= MIN_NODES {
+        if self.calls == Self::PATIENCE && nodes.len() >= MIN_NODES {
             self.made =
                 Made::new(driver, &nodes).inspect_err(|cause| log::warn!("no graph was made: {cause}")).ok();
         }
