@@ -41,7 +41,10 @@ RUNGS = {
     "tensor-cores, by hand": "mma.sync",
     "tensor-cores, Kerf": "Kerf's tensor-op loop",
     "hopper, by hand": "wgmma",
-    "hopper, Kerf": "Kerf's Hopper loop",
+    "persistent, persistent blocks": "persistent blocks",
+    "persistent, stores by TMA": "stores by TMA",
+    "persistent, clusters": "clusters",
+    "persistent, Kerf": "Kerf's Hopper loop",
 }
 # NVIDIA's figures for the H100 SXM, in TFLOP/s and TB/s.
 PEAKS = {"f32": 67, "bf16 on tensor cores": 989}
@@ -108,7 +111,7 @@ def draw_curves(results: dict[str, Any], path: Path) -> None:
 
 
 def draw_ladder(ladder: dict[str, Any], path: Path) -> None:
-    _, axes = pyplot.subplots(figsize=(8, 4.6), layout="constrained")
+    _, axes = pyplot.subplots(figsize=(8, 5.4), layout="constrained")
     operations = 2e-6 * ladder["size"] ** 3
     for experiment, name in RUNGS.items():
         time, dtype = printed_microseconds(ladder, experiment)

@@ -1,11 +1,15 @@
-"""Runs the tutorial, times cuBLAS on the same problem, and prints both as JSON."""
+"""Runs the tutorial, times cuBLAS on the same problem, and prints both as JSON.
 
+PyTorch calls cuBLAS, so that both sides are timed in bursts by the host's clock.
+"""
+
+import argparse
 import json
 import subprocess
-import tempfile
-from pathlib import Path
+import sys
 
-from profiler_options import SCRIPTS, parser_with_profiler
+from models import card, figures
+from profiler_options import SCRIPTS
 
 SIZE = 4096
 
@@ -16,7 +20,7 @@ def lines(command: list[str]) -> list[str]:
 
 
 def main() -> None:
-    parser = parser_with_profiler(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="a built tutorial")
     options = parser.parse_args()
     built = [str(SCRIPTS / "run"), "tutorial"]
@@ -25,14 +29,11 @@ def main() -> None:
     unfused = lines(["env", "KERF_FUSION=off", *tutorial, "burn"])
 
     peer = {}
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "cublas.json"
-        for dtype in ("f32", "bf16"):
-            problem = ["--shape", f"{SIZE}x{SIZE}x{SIZE}", "--dtype", dtype]
-            lines([options.profiler, *problem, "--f32", "ieee", "--json", str(path)])
-            results = json.loads(path.read_text())
-            peer[dtype] = results["rows"][0]["cublas_us"]
-    ladder = {"card": results["card"], "size": SIZE, "cublas_us": peer}
+    for dtype, flags in {"f32": ["--f32", "ieee"], "bf16": []}.items():
+        job = f"matmul:{SIZE}x{SIZE}x{SIZE}"
+        command = [sys.executable, str(SCRIPTS / "pytorch_peer.py"), job, *flags]
+        peer[dtype] = figures(subprocess.check_output(command, text=True))["ms"] * 1e3
+    ladder = {"card": card(), "size": SIZE, "cublas_us": peer}
     print(json.dumps({**ladder, "printed": printed, "unfused": unfused}, indent=1))
 
 

@@ -5,7 +5,7 @@ fn tutorial() -> Command {
     Command::new(env!("CARGO_BIN_EXE_tutorial"))
 }
 
-const CHAPTERS: usize = 21;
+const CHAPTERS: usize = 22;
 
 /// The program times a kernel only after it has compared its result with the host's.
 fn timed(device: &str, size: &str) -> String {

@@ -20,6 +20,7 @@ pub enum Chapter {
     Ldmatrix,
     TensorCores,
     Hopper,
+    Persistent,
     Scheduling,
     Epilogue,
     Reductions,

@@ -51,6 +51,7 @@ macro_rules! answers {
                 Chapter::Ldmatrix => $folder::ldmatrix::launch,
                 Chapter::TensorCores => $folder::tensor_cores::launch,
                 Chapter::Hopper => $folder::hopper::launch,
+                Chapter::Persistent => $folder::persistent::launch,
                 Chapter::Scheduling => $folder::scheduling::launch,
                 Chapter::Reductions => $folder::reductions::launch,
                 Chapter::Convolution => $folder::convolution::launch,

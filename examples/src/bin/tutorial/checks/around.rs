@@ -108,6 +108,11 @@ pub fn hopper(_values: &[f32], _results: &mut [f32], log: &mut [u32], stages: us
 }
 
 #[cube(launch)]
+pub fn persistent(_values: &[f32], _results: &mut [f32], log: &mut [u32], steps: usize) {
+    answers::persistent::produce(&Ring::new(&*log), 7usize, steps);
+}
+
+#[cube(launch)]
 pub fn scheduling(values: &[f32], partials: &mut [f32], log: &mut [u32], k: usize) {
     partials[ABSOLUTE_POS] = answers::scheduling::partial_sum(&Input::<f32>::new(values, &*log), k);
 }

@@ -8,7 +8,7 @@ use crate::{
     problem::Matrix,
     watched::{Event, Log},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cubecl::prelude::*;
 use kerf_gemm::DType;
 
@@ -124,7 +124,14 @@ pub fn check(answers: &Answers, chapter: Chapter, client: &Client) -> Result<()>
         }
         Chapter::Hopper => [3, 4]
             .into_iter()
-            .try_for_each(|stages| follows_the_ring(&run([1, 1], [1, 1], stages)?.events[0], stages)),
+            .try_for_each(|stages| follows_the_ring(&run([1, 1], [1, 1], stages)?.events[0], stages, 0..13)),
+        Chapter::Persistent => {
+            run([3, 1], [1, 1], 4)?.events.iter().enumerate().try_for_each(|(block, events)| {
+                let steps = (block..7).step_by(3).flat_map(|tile| 4 * tile..4 * (tile + 1));
+                follows_the_ring(events, 3, steps)
+                    .with_context(|| format!("in block {block} of 3, with 7 tiles of 4 steps"))
+            })
+        }
         Chapter::Scheduling => {
             let blocks =
                 run([7, 1], [1, 7], 100)?.adds_up_to((0..100).map(|index| value(index).powi(2)).sum())?;
@@ -161,10 +168,11 @@ pub fn check(answers: &Answers, chapter: Chapter, client: &Client) -> Result<()>
     }
 }
 
-fn follows_the_ring(events: &[Event], stages: usize) -> Result<()> {
+fn follows_the_ring(events: &[Event], stages: usize, steps: impl Iterator<Item = usize>) -> Result<()> {
     let mut events = events.iter();
-    for (step, slot) in (0..13).map(|step| (step, step % stages)) {
-        let wait = (step / stages).checked_sub(1).map(|lap| Event::WaitUntilEmpty { slot, parity: lap % 2 });
+    for (count, step) in steps.enumerate() {
+        let slot = count % stages;
+        let wait = (count / stages).checked_sub(1).map(|lap| Event::WaitUntilEmpty { slot, parity: lap % 2 });
         for expected in wait.into_iter().chain([Event::ExpectBytes { slot }, Event::Copy { step, slot }]) {
             let found = events.next();
             ensure!(

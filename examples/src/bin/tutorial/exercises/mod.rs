@@ -16,6 +16,7 @@ pub mod mma;
 pub mod naive;
 pub mod occupancy;
 pub mod parts;
+pub mod persistent;
 pub mod pipeline;
 pub mod reductions;
 pub mod scheduling;

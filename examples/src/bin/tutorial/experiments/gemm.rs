@@ -27,10 +27,14 @@ impl<'a> Experiment<'a> {
         Self { chapter, bench, dtype, sizes }
     }
 
-    pub fn by_hand(&self, label: &str, launch: impl Fn(&Problem)) -> Result<()> {
+    pub fn check(&self, launch: impl Fn(&Problem)) -> Result<()> {
         let exact = Problem::new(&self.bench.client, self.dtype, RAGGED, whole_numbers);
         launch(&exact);
-        exact.c.check(&exact.client, 0.0, |row, column| exact.product(row, column))?;
+        exact.c.check(&exact.client, 0.0, |row, column| exact.product(row, column))
+    }
+
+    pub fn by_hand(&self, label: &str, launch: impl Fn(&Problem)) -> Result<()> {
+        self.check(&launch)?;
         let timed = self.timed();
         self.time(label, || {
             launch(&timed);

@@ -9,11 +9,14 @@ use crate::{
     bench::Bench,
     chapter::Chapter,
     kernels::{
-        coalescing, epilogue, hopper, naive, occupancy, parts, pipeline, tensor_cores,
+        coalescing, epilogue, hopper, naive, occupancy, parts,
+        persistent::{self, Variant},
+        pipeline, tensor_cores,
         thread::{self, Solid},
         threadblock, vectors,
         warp::Interleaved,
     },
+    problem::Problem,
 };
 use anyhow::Result;
 use gemm::Experiment;
@@ -56,9 +59,21 @@ pub fn run(chapter: Chapter, bench: &Bench) -> Result<()> {
             fastest([size; 3]).by_hand("by hand", tensor_cores::launch)?;
             fastest([size; 3]).on_kerf("Kerf", |plan| plan.main_loop() == MainLoop::TensorOp)
         }
-        Chapter::Hopper if !is_hopper => skip(chapter, "by hand", "it needs an H100 or H200"),
-        Chapter::Hopper => {
-            fastest([size; 3]).by_hand("by hand", |problem| hopper::launch(problem, 1))?;
+        Chapter::Hopper | Chapter::Persistent if !is_hopper => {
+            skip(chapter, "by hand", "it needs an H100 or H200")
+        }
+        Chapter::Hopper => fastest([size; 3]).by_hand("by hand", |problem| hopper::launch(problem, 1)),
+        Chapter::Persistent => {
+            for (label, stores_by_tma, blocks) in
+                [("persistent blocks", false, 1), ("stores by TMA", true, 1), ("clusters", true, 2)]
+            {
+                // With only two blocks, each must take several tiles even of a small problem.
+                let launch = |problem: &Problem, multiprocessors| {
+                    persistent::launch(problem, multiprocessors, Variant { stores_by_tma, blocks })
+                };
+                fastest([size; 3]).check(|problem| launch(problem, 2))?;
+                fastest([size; 3]).by_hand(label, |problem| launch(problem, bench.kerf.multiprocessors))?;
+            }
             fastest([size; 3]).on_kerf("Kerf", |plan| plan.main_loop() == MainLoop::Hopper)
         }
         Chapter::Scheduling => {

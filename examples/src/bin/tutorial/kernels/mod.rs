@@ -10,6 +10,7 @@ pub mod hopper;
 pub mod naive;
 pub mod occupancy;
 pub mod parts;
+pub mod persistent;
 pub mod pipeline;
 pub mod reductions;
 pub mod scheduling;
