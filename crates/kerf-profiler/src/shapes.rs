@@ -179,7 +179,7 @@ mod tests {
                 let shapes = parse(csv.as_bytes()).unwrap();
                 shapes.iter().map(|shape| [shape.batch, shape.m, shape.n, shape.k]).collect::<HashSet<_>>()
             });
-        assert_eq!((fit.len(), test.len()), (200, 80));
+        assert_eq!((fit.len(), test.len()), (280, 80));
         assert!(fit.is_disjoint(&test) && built_in.is_disjoint(&fit) && built_in.is_disjoint(&test));
         assert!(test.iter().all(|[_, _, n, k]| n % 8 == 0 && k % 8 == 0));
     }

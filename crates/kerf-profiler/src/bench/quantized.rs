@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use cubecl::prelude::Client;
 use kerf_core::launch::{HostBuffers, Planned};
-use kerf_gemm::{DType, Device, PackedAxis, Quantization, QuantizedType, TensorLayout};
+use kerf_gemm::{DType, Device, PackedAxis, Plan, Quantization, QuantizedType, TensorLayout};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::num::NonZeroUsize;
 
@@ -29,6 +29,9 @@ pub struct Options {
     /// The type of the scales: f32, f16 or bf16.
     #[arg(long, default_value = "f32", value_parser = named::<DType>())]
     scales: DType,
+    /// Time this many of the plans that the cost model likes best.
+    #[arg(long, default_value = "1")]
+    plans: NonZeroUsize,
     /// The turns that each side gets. The median is reported.
     #[arg(long, default_value = "7")]
     rounds: NonZeroUsize,
@@ -37,19 +40,26 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let (shapes, client) = (options.problem.shapes.list()?, options.device.client()?);
     let mut table = csv::Writer::from_writer(std::io::stdout());
-    table.write_record(["name", "weights", "plan", "us", "cublas_us", "ratio"])?;
+    table.write_record(["name", "weights", "plan", "estimated_us", "us", "cublas_us", "ratio"])?;
     for shape in &shapes {
         for values in [QuantizedType::Int8, QuantizedType::Int4] {
-            let row = measure(&client, options, shape, values)
+            let rows = measure(&client, options, shape, values)
                 .with_context(|| format!("at the shape {}", shape.name))?;
-            table.write_record([shape.name.clone(), values.to_string()].into_iter().chain(row))?;
+            for row in rows {
+                table.write_record([shape.name.clone(), values.to_string()].into_iter().chain(row))?;
+            }
             table.flush()?;
         }
     }
     Ok(())
 }
 
-fn measure(client: &Client, options: &Options, shape: &Shape, values: QuantizedType) -> Result<[String; 4]> {
+fn measure(
+    client: &Client,
+    options: &Options,
+    shape: &Shape,
+    values: QuantizedType,
+) -> Result<Vec<[String; 5]>> {
     let (device, is_along_k) = (Device::of(client), options.packing == PackedAxis::K);
     let (length, lines) = if is_along_k { (shape.k, shape.n) } else { (shape.n, shape.k) };
     ensure!(length % values.per_word() == 0, "{length} values of {values} make no whole words");
@@ -68,8 +78,9 @@ fn measure(client: &Client, options: &Options, shape: &Shape, values: QuantizedT
 
     let plain = options.problem.problem(shape, options.problem.dtype(&device)?);
     let gemm = plain.with_b(words.clone()).with_quantized_b(quantization);
-    let plan = gemm.candidates(&device)?.into_iter().find(|plan| options.problem.allows(plan));
-    let plan = plan.context("no plan has that main loop and name")?;
+    let mut plans = gemm.candidates(&device)?;
+    plans.retain(|plan| options.problem.allows(plan));
+    let chosen = plans.first().context("no plan has that main loop and name")?;
 
     let (cublas, rotated_bytes) = peer_on(options.device)?;
     let (workload, mut random) = (Workload::new(client, plain, rotated_bytes)?, StdRng::seed_from_u64(1));
@@ -84,24 +95,28 @@ fn measure(client: &Client, options: &Options, shape: &Shape, values: QuantizedT
         handles
     };
 
-    let launches = workload.launches(&plan, BURST_MICROSECONDS).max(count);
+    let launches = workload.launches(chosen, BURST_MICROSECONDS).max(count);
     let peer = cublas
         .as_ref()
         .map(|cublas| cublas.record(shape, &options.problem, &workload, launches))
         .transpose()?
         .flatten();
-    let graph = graph::record(client, plan.clone(), (0..launches).map(handles).collect())?;
-    workload.poison_output();
-    let (ours, theirs) = graph::in_turns(client, &graph, peer.as_slice(), launches, options.rounds)?;
-    let last = handles(launches - 1);
-    let read = last.inputs.into_iter().chain(last.outputs).map(|handle| Ok(client.read_one(handle)?));
-    let read = read.collect::<Result<Vec<_>>>()?;
-    let read: Vec<_> = read.iter().map(|bytes| &bytes[..]).collect();
-    let (inputs, outputs) = read.split_at(read.len() - 1);
-    plan.verify(&HostBuffers { inputs, outputs, scalars: &[] })
-        .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
+    let time = |plan: &Plan| {
+        let graph = graph::record(client, plan.clone(), (0..launches).map(handles).collect())?;
+        workload.poison_output();
+        let (ours, theirs) = graph::in_turns(client, &graph, peer.as_slice(), launches, options.rounds)?;
+        let last = handles(launches - 1);
+        let read = last.inputs.into_iter().chain(last.outputs).map(|handle| Ok(client.read_one(handle)?));
+        let read = read.collect::<Result<Vec<_>>>()?;
+        let read: Vec<_> = read.iter().map(|bytes| &bytes[..]).collect();
+        let (inputs, outputs) = read.split_at(read.len() - 1);
+        plan.verify(&HostBuffers { inputs, outputs, scalars: &[] })
+            .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
 
-    let of_peer = |text: &dyn Fn(f64) -> String| theirs.map(|peer| text(peer.median)).unwrap_or_default();
-    let ratio = of_peer(&|peer| format!("{:.2}", peer / ours.median));
-    Ok([plan.to_string(), format!("{:.1}", ours.median), of_peer(&|peer| format!("{peer:.1}")), ratio])
+        let of_peer = |text: &dyn Fn(f64) -> String| theirs.map(|peer| text(peer.median)).unwrap_or_default();
+        let [estimated, own] = [plan.estimated_microseconds(), ours.median].map(|us| format!("{us:.1}"));
+        let ratio = of_peer(&|peer| format!("{:.2}", peer / ours.median));
+        Ok([plan.to_string(), estimated, own, of_peer(&|peer| format!("{peer:.1}")), ratio])
+    };
+    plans.iter().take(options.plans.get()).map(time).collect()
 }
