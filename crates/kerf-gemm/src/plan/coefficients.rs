@@ -38,26 +38,26 @@ coefficients! {
     /// 16-bit multiply-adds by `mma.sync`.
     mma_rate: [1250.0, 1250.0],
     /// Bytes from device memory.
-    memory_rate: [11.0, 16.2],
+    memory_rate: [11.0, 13.6],
     /// Bytes from the L2.
-    l2_rate: [58.6, 56.4],
+    l2_rate: [58.6, 92.8],
 
     // Any main loop.
 
     /// The share of the shorter of arithmetic and traffic that is not hidden behind the longer.
-    contention: [0.346, 0.345],
+    contention: [0.346, 0.323],
     /// The share of a load from the L2 that is saved when a neighbour makes it too.
-    coalescing: [0.395, 0.451],
+    coalescing: [0.395, 0.396],
     /// What the lower clock of a fully busy device adds to its tensor cores' time.
-    throttling: [0.187, 0.278],
+    throttling: [0.187, 0.267],
     /// Loading this many bytes from the L2 draws as much power as a clock of the tensor cores.
-    bytes_per_clock_of_power: [22.7, 67.0],
+    bytes_per_clock_of_power: [22.7, 39.0],
     /// The weight in device memory's traffic of an operand that crosses between the halves of the L2.
-    crossing: [0.0503, 0.0644],
+    crossing: [0.0503, 0.0665],
     /// The weight in that traffic of an operand that stream-K reads again.
-    scattered: [0.386, 0.412],
+    scattered: [0.386, 0.262],
     /// The weight in that traffic of the epilogue's tensors.
-    epilogue_traffic: [1.05, 0.921],
+    epilogue_traffic: [1.05, 0.850],
 
     // Packing, and the sum of split tiles.
 
@@ -68,62 +68,62 @@ coefficients! {
     /// The traffic that one of its tiles is worth, however little of it is inside the operand.
     pack_tile_bytes: [8192.0, 8192.0],
     /// The launch of the sum of split tiles.
-    reduce_start_microseconds: [2.45, 2.70],
+    reduce_start_microseconds: [2.45, 2.59],
     /// The weight of its traffic.
-    reduce_traffic: [0.674, 0.950],
+    reduce_traffic: [0.674, 1.20],
     /// The weight of that sum's traffic for a swapped product.
-    swapped_reduce_traffic: [2.93, 4.11],
+    swapped_reduce_traffic: [2.93, 5.91],
     /// The bytes of partials that a block stores in a clock.
-    partial_store_rate: [51.4, 48.4],
+    partial_store_rate: [51.4, 50.2],
 
     // The Hopper loop.
 
     /// The way from a launch to the first step.
-    hopper_start_microseconds: [2.73, 2.74],
+    hopper_start_microseconds: [1.95, 1.96],
     /// The way from a launch to the first step, under multicast.
-    multicast_start_microseconds: [2.68, 2.71],
+    multicast_start_microseconds: [1.96, 1.99],
     /// The shortest step.
-    hopper_shortest_step: [224.3, 195.2],
+    hopper_shortest_step: [224.3, 201.2],
     /// The shortest step under multicast.
-    multicast_shortest_step: [240.4, 217.0],
+    multicast_shortest_step: [240.4, 216.9],
     /// The way from a stage's release to its next use.
-    hopper_refill: [2089.5, 1673.6],
+    hopper_refill: [2089.5, 2126.2],
     /// The way from a stage's release to its next use, under multicast.
-    multicast_refill: [2643.1, 2224.8],
+    multicast_refill: [2643.1, 2300.3],
     /// What a stage takes on the tensor cores besides its multiplications.
-    wgmma_overhead: [8.69, 8.48],
+    wgmma_overhead: [8.69, 8.24],
     /// What shared memory takes to receive a line, where reading one takes a clock.
-    shared_write: [0.315, 0.224],
+    shared_write: [0.315, 0.199],
     /// What TMA takes for a box.
-    tma_box: [64.4, 76.1],
+    tma_box: [64.4, 83.0],
     /// What it takes for a line of the L2.
-    tma_line: [0.871, 0.519],
+    tma_line: [0.871, 0.537],
     /// What it takes to clear a row past the edge.
-    tma_cleared_row: [1.24, 1.34],
+    tma_cleared_row: [1.24, 1.30],
     /// The share of lines that an operand touches in addition, if its pitch is not a whole number of them.
-    misalignment: [0.644, 0.726],
+    misalignment: [0.644, 0.846],
     /// What a consumer takes between two tiles.
-    hopper_item: [252.0, 417.6],
+    hopper_item: [252.0, 315.4],
     /// The bytes of output that a block stores in a clock.
-    hopper_store_rate: [34.0, 27.9],
+    hopper_store_rate: [34.0, 28.7],
     /// The bytes that a block stores in a clock, in the short lines of a swapped product.
-    swapped_store_rate: [19.8, 16.8],
+    swapped_store_rate: [19.8, 19.8],
     /// What two blocks take to add their sums up.
-    exchange_start: [791.0, 860.5],
+    exchange_start: [791.0, 729.3],
     /// What each subtile of each consumer adds to that.
-    exchange_subtile: [239.8, 231.4],
+    exchange_subtile: [239.8, 245.2],
     /// What a subtile of a light epilogue takes besides its arithmetic.
-    light_subtile: [142.0, 140.9],
+    light_subtile: [142.0, 110.6],
     /// What a subtile of a heavy epilogue takes besides its arithmetic.
     heavy_subtile: [350.0, 350.0],
     /// The share of a light epilogue that ping-pong hides.
-    light_hidden: [0.478, 0.379],
+    light_hidden: [0.478, 0.474],
     /// The share of a heavy epilogue that ping-pong hides.
     heavy_hidden: [0.62, 0.62],
     /// The instructions for each element of an output that TMA stores.
-    mapped_output_instructions: [2.23, 2.13],
+    mapped_output_instructions: [2.23, 2.01],
     /// The further instructions for each element of an output that threads must copy out.
-    copied_output_instructions: [17.3, 22.0],
+    copied_output_instructions: [17.3, 19.8],
 
     // The tensor-op loop.
 
@@ -162,37 +162,37 @@ coefficients! {
     // The matrix-vector loop.
 
     /// The way from a launch to the first step.
-    vector_start_microseconds: [1.09, 1.06],
+    vector_start_microseconds: [1.48, 1.45],
     /// The shortest step.
-    vector_latency: [1240.6, 1236.2],
+    vector_latency: [1240.6, 1126.1],
     /// What an element of the wide operand costs, in multiply-adds.
-    vector_element: [2.78, 2.72],
+    vector_element: [2.78, 2.55],
     /// What each row of the thin one adds to that.
-    vector_row: [2.24, 2.19],
+    vector_row: [2.24, 2.08],
     /// What a load takes for each line of the cache that it touches.
-    vector_line: [1.41, 1.36],
+    vector_line: [1.41, 1.25],
     /// The weight of its traffic to device memory.
-    vector_traffic: [1.25, 1.64],
+    vector_traffic: [1.25, 1.42],
     /// The bytes that a short run of the wide operand costs besides its own.
-    vector_run_bytes: [26.9, 30.2],
+    vector_run_bytes: [26.9, 37.7],
     /// The start and the end of a tile.
-    vector_item: [995.9, 961.1],
+    vector_item: [995.9, 1018.3],
     /// The weight of adding up the threads' sums.
-    vector_exchange: [8.13, 7.76],
+    vector_exchange: [8.13, 8.75],
 
     // The loop for quantized weights.
 
     /// The shortest step.
     quantized_latency: [2400.0, 2400.0],
     /// What a weight costs, in instructions.
-    quantized_element: [4.0, 4.0],
+    quantized_element: [4.0, 6.3],
     /// The start and the end of a tile.
     quantized_item: [2500.0, 2500.0],
 
     // Hopper's loop for quantized weights.
 
     /// What a weight costs, in instructions.
-    mixed_element: [4.0, 4.0],
+    mixed_element: [7.2, 7.2],
     /// What each pair of scales adds to a step.
     mixed_scale: [0.5, 0.5],
     /// What a subtile of the epilogue takes besides its arithmetic.

@@ -65,7 +65,9 @@ pub(super) fn profile(
         blocks,
         resident: 1,
         neighbours: (device.multiprocessors / GPCS / blocks).max(1),
-        step_clocks: softly_longer(tensor_cores + fitted.wgmma_overhead, conversions),
+        // The same warps convert and multiply, so neither hides the other in full.
+        step_clocks: softly_longer(tensor_cores, conversions)
+            + fitted.contention * tensor_cores.min(conversions),
         step_latency: refill / (stages - 1) as f64,
         step_bytes: [rows.min(problem.m) * LINE_BYTES / blocks, code.word_bytes()].map(|bytes| bytes as f64),
         traffic: 1.0,
