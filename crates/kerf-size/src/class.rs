@@ -200,6 +200,12 @@ mod tests {
     }
 
     #[test]
+    fn arguments_of_different_kinds_can_be_held_together() {
+        let (_, class) = record_apart(&[5, 5], |place| place, |sizes| sizes[0].must_equal(sizes[1]));
+        assert_eq!([[6, 6], [6, 7]].map(|call| class.at(&call).is_ok()), [true, false]);
+    }
+
+    #[test]
     fn a_fixed_size_narrows_the_class_and_a_hint_does_not() {
         let (_, class) = record(&[5, 7], |sizes| (sizes[0].fixed(), sizes[1].hint()));
         assert_eq!([[5, 9], [6, 7], [5, 1]].map(|call| class.at(&call).is_ok()), [true, false, false]);

@@ -46,6 +46,12 @@ impl Size {
         self.hint
     }
 
+    /// Requires of every call that it equals `other`, as it does in this one. That holds even where `==` says no.
+    pub fn must_equal(self, other: Self) {
+        assert_eq!(self.hint, other.hint);
+        self.guard(Test::Equal, other);
+    }
+
     /// Its value, if that is the same in every call.
     #[inline]
     pub fn constant(self) -> Option<usize> {

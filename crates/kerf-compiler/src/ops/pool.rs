@@ -168,7 +168,7 @@ impl Windows {
 pub(super) fn ratio([first, second]: [Size; 2]) -> [i64; 2] {
     let common = num_integer::gcd(first.hint(), second.hint());
     let [numerator, denominator] = [first, second].map(|length| length.hint() / common);
-    assert!(first * denominator == second * numerator);
+    (first * denominator).must_equal(second * numerator);
     [numerator as i64, denominator as i64]
 }
 
