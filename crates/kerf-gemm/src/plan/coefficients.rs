@@ -185,7 +185,7 @@ coefficients! {
     /// The shortest step.
     quantized_latency: [2400.0, 2400.0],
     /// What a weight costs, in instructions.
-    quantized_element: [4.0, 6.3],
+    quantized_element: [4.0, 7.2],
     /// The start and the end of a tile.
     quantized_item: [2500.0, 2500.0],
 

@@ -44,7 +44,9 @@ pub(super) fn offers(problem: &Arc<Problem>, device: &Device, format: Format, ma
         Offer { problem: problem.clone(), tiling: Tiling::MixedInput(tiling) }
     };
     let heights = HEIGHTS.into_iter().take(HEIGHTS.partition_point(|&rows| rows < problem.m) + 1);
-    heights.flat_map(|rows| (1..=most_blocks).map(move |blocks| offer(rows, blocks))).collect()
+    // Multicast makes two blocks wait for each other, which pays only if A is most of a stage.
+    let clusters = |rows| 1..=if rows * LINE_BYTES > code.word_bytes() { most_blocks } else { 1 };
+    heights.flat_map(|rows| clusters(rows).map(move |blocks| offer(rows, blocks))).collect()
 }
 
 pub(super) fn profile(
