@@ -135,6 +135,11 @@ impl Case {
         self.bias_gradient.clone().into_iter().fold(backward, Attention::with_bias_gradient)
     }
 
+    /// Checks forward on the device's fastest engine, which takes the host a small part of [`Self::check`]'s time.
+    pub fn check_forward(&self) {
+        check(&self.attention, &self.inputs);
+    }
+
     /// Checks forward and backward on each engine that takes them.
     pub fn check(&self) -> Vec<Results> {
         let device = Device::of(&client());

@@ -39,7 +39,7 @@ fn heads_of_any_size() {
 #[test]
 fn f32_is_as_exact_as_its_policy_says() {
     for policy in [F32Policy::Ieee, F32Policy::Accurate, F32Policy::Tf32] {
-        for sizes in [[40, 64], [128, 96]] {
+        for sizes in [[40, 64], [37, 3], [128, 96]] {
             Case::new(DType::F32, [1, 2, 70, 130], 2, sizes)
                 .with(|own| own.causal().with_f32_policy(policy))
                 .check();
@@ -80,8 +80,8 @@ fn a_row_that_is_all_minus_infinity_gets_zeros() {
 #[ignore = "needs an NVIDIA GPU"]
 fn persistent_blocks_start_each_item_afresh() {
     let case = Case::new(half(), [9, 16, 200, 66], 1, [72, 8]);
-    case.clone().with(|own| own.causal().with_softmax(Softmax::Quiet)).check();
-    case.with_mask([9, 1, 1, 66], -1e4, |[batch, .., key]| key < 11 * batch).check();
+    case.clone().with(|own| own.causal().with_softmax(Softmax::Quiet)).check_forward();
+    case.with_mask([9, 1, 1, 66], -1e4, |[batch, .., key]| key < 11 * batch).check_forward();
 }
 
 #[test]

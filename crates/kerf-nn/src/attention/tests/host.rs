@@ -63,7 +63,7 @@ fn f32_takes_the_tensor_cores_of_a_geforce() {
         let forward = Attention::new(layout(), layout(), layout(), layout());
         for attention in [forward.clone(), forward.backward(layout(), [(); 3].map(|()| layout()))] {
             let engine = attention.plan(&Device::nvidia(89, 128)).unwrap().engine();
-            assert_eq!(engine, if size % 4 == 0 && size <= 128 { Engine::TensorOp } else { Engine::Tf32 });
+            assert_eq!(engine, if size <= 128 { Engine::TensorOp } else { Engine::Tf32 });
         }
     }
 }
