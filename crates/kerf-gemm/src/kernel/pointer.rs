@@ -48,7 +48,7 @@ impl Bindings<'_> {
             schedule: self.distribution.argument(),
             destination,
             partials,
-            scales: self.block_scales().collect(),
+            scales: BlockScales::bind(self.problem, self.scales).collect(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The [scales of FP8 blocks](crate::Gemm::with_block_scales). A block is one step of a main loop deep.
 
-use crate::{bindings::Bindings, gemm::SCALED_BLOCK};
-use cubecl::prelude::*;
+use crate::{gemm::SCALED_BLOCK, problem::Problem};
+use cubecl::{prelude::*, server::Handle};
 use kerf_core::{
     Side,
     arch::ptx,
@@ -21,16 +21,21 @@ pub struct BlockScales {
     last: MatrixCoord,
 }
 
-impl Bindings<'_> {
-    pub fn block_scales(&self) -> impl Iterator<Item = BlockScalesLaunch> {
-        self.problem.gemm.block_scales.iter().map(|both| {
+impl BlockScales {
+    /// Those of `problem`, if it has any, in the buffers `scales`.
+    pub fn bind(problem: &Problem, scales: &[&Handle]) -> impl Iterator<Item = BlockScalesLaunch> {
+        problem.gemm.block_scales.iter().map(move |both| {
             let one = MatrixCoord::new(1, 1);
-            let [a, b] =
-                Side::BOTH.map(|side| {
-                    MatrixBatch { matrices: &Matrices::new(&both[side], 0), extent: one, slabs: Slabs(&[]) }
-                        .bind(self.scales[side.axis()], 0, 1, false)
-                });
-            BlockScalesLaunch { a, b, last: self.problem.extent() - one }
+            let [a, b] = Side::BOTH.map(|side| {
+                let matrices = &Matrices::new(&both[side], 0);
+                MatrixBatch { matrices, extent: one, slabs: Slabs(&[]) }.bind(
+                    scales[side.axis()],
+                    0,
+                    1,
+                    false,
+                )
+            });
+            BlockScalesLaunch { a, b, last: problem.extent() - one }
         })
     }
 }

@@ -1,8 +1,8 @@
 //! Timing a graph of launches, by turns with the peer's.
 
-use super::{cublas::Recording, timing::Timing};
+use super::{cublas::Recording, timing::Timing, workload::Handles};
 use anyhow::{Context, Result, anyhow};
-use cubecl::{future::block_on, prelude::Client, server::Handle};
+use cubecl::{future::block_on, prelude::Client};
 use kerf_core::launch::{self, Buffers, DeviceThread, Direct, Planned, Template};
 use std::{
     num::NonZeroUsize,
@@ -12,12 +12,6 @@ use std::{
 
 /// The rest before each burst, so that one side does not inherit the other's heat.
 const PAUSE: Duration = Duration::from_millis(8);
-
-/// The buffers of one launch.
-pub struct Handles {
-    pub inputs: Vec<Handle>,
-    pub outputs: Vec<Handle>,
-}
 
 /// Queues all its launches each time that it is called.
 pub type Graph = Box<dyn Fn() -> Result<()>>;

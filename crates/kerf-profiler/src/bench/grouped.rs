@@ -1,10 +1,8 @@
 //! `kerf-profiler grouped`: some shapes as one group, beside a loop over cuBLAS.
 
 use super::{
-    BURST_MICROSECONDS,
-    graph::{self, Handles},
-    peer_on,
-    workload::Workload,
+    BURST_MICROSECONDS, graph, peer_on,
+    workload::{Handles, Workload},
 };
 use crate::{DeviceName, problem::ProblemOptions};
 use anyhow::{Context, Result};

@@ -1,6 +1,5 @@
 //! The buffers of a timed problem, and the checks on what lands in them.
 
-use super::graph::Handles;
 use crate::problem::Problem;
 use anyhow::{Result, anyhow, ensure};
 use cubecl::{ir::ElemType, prelude::*, server::Handle};
@@ -17,6 +16,12 @@ pub const POOL: usize = 65_521;
 const SAMPLES: usize = 256;
 const MAX_COPIES: usize = 512;
 const COPY_ALIGNMENT: usize = 1024;
+
+/// The buffers of one launch.
+pub struct Handles {
+    pub inputs: Vec<Handle>,
+    pub outputs: Vec<Handle>,
+}
 
 /// Copies of one tensor, side by side in one buffer.
 pub struct Copies {

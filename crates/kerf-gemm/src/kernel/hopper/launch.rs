@@ -8,7 +8,7 @@ use crate::{
     bindings::Bindings,
     kernel::roles::{CLUSTER, THREADS},
     mainloop::hopper::{ConsumerLaunch, widths},
-    operand::{matrix::MappedMatrixLaunch, patches::PatchesLaunch},
+    operand::{block_scales::BlockScales, matrix::MappedMatrixLaunch, patches::PatchesLaunch},
     problem::Patches,
 };
 use kerf_core::{
@@ -57,7 +57,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
             b_offset: offsets[Side::B],
             subtiles: tiling.block.column() / SUBTILE.column(),
             zero: 0,
-            scales: bindings.block_scales().collect(),
+            scales: BlockScales::bind(bindings.problem, bindings.scales).collect(),
             widths: widths(
                 tiling.math,
                 tiling.holds_a || problem.gemm.block_scales.is_some(),
