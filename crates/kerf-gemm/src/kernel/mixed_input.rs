@@ -1,6 +1,9 @@
 //! The kernel for quantized weights on Hopper. Its blocks are persistent, and two of them may share the rows of A.
 
-use super::roles::{CLUSTER, CONSUMER_WARPS, CONSUMERS, THREADS, finish_set_up, own_worker};
+use super::roles::{
+    CLUSTER, CONSUMER_REGISTERS, CONSUMER_WARPS, CONSUMERS, PRODUCER_REGISTERS, THREADS, finish_set_up,
+    own_worker,
+};
 use crate::{
     bindings::Bindings,
     mainloop::mixed_input::{HEIGHTS, MixedInputCode, Sources, SourcesLaunch, WEIGHTS, multiply, own_column},
@@ -29,8 +32,6 @@ use kerf_core::{
 };
 use kerf_layout::{AlignedArray, MatrixCoord};
 
-const PRODUCER_REGISTERS: usize = 56;
-const CONSUMER_REGISTERS: usize = 224;
 /// A consumer turns this much of the product at a time from columns into rows, whose padding spreads them over the banks.
 const TURNED: MatrixCoord = MatrixCoord::new(SUBTILE.column(), warpgroup::ROWS);
 const PITCH: usize = TURNED.column() + ACCESS;

@@ -10,6 +10,9 @@ pub const CONSUMERS: usize = 2;
 pub const CONSUMER_WARPS: usize = CONSUMERS * warpgroup::WARPS;
 pub const CONSUMER_THREADS: usize = CONSUMERS * warpgroup::THREADS;
 pub const THREADS: usize = CONSUMER_THREADS + warpgroup::THREADS;
+/// Producers give up registers to consumers. The three warpgroups together have 504 for each lane.
+pub const PRODUCER_REGISTERS: usize = 40;
+pub const CONSUMER_REGISTERS: usize = 232;
 
 /// This block's worker, where a worker has 1 or 2 `blocks`.
 ///

@@ -1,7 +1,9 @@
 //! The Hopper kernel: set-up, producers and consumers.
 
 use crate::{
-    kernel::roles::{CONSUMER_WARPS, CONSUMERS, finish_set_up, own_worker},
+    kernel::roles::{
+        CONSUMER_REGISTERS, CONSUMER_WARPS, CONSUMERS, PRODUCER_REGISTERS, finish_set_up, own_worker,
+    },
     mainloop::hopper::{self, Accumulators, Consumer, Turn, from_registers},
     operand::matrix::MappedMatrix,
     schedule::{Schedule, Work},
@@ -19,10 +21,6 @@ use kerf_core::{
     warpgroup::{self, exchange::Exchange},
 };
 use kerf_layout::MatrixCoord;
-
-/// Producers give up registers to consumers. The three warpgroups together have 504 for each lane.
-const PRODUCER_REGISTERS: usize = 40;
-const CONSUMER_REGISTERS: usize = 232;
 
 /// What the first load needs comes first, since each line of arguments is a cache miss.
 #[derive(CubeType, CubeLaunch)]
