@@ -4,9 +4,11 @@ The peer is PyTorch in bf16, with channels last and cuDNN's benchmark mode. Othe
 arguments go to `kerf-profiler convolution`. A ratio above 1 means that Kerf is faster.
 """
 
+import json
 import statistics
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 
 import torch
 from profiler_options import parser_with_profiler, printed_rows
@@ -45,6 +47,7 @@ def peer_time(row: dict[str, str]) -> float:
 
 def main() -> None:
     parser = parser_with_profiler(__doc__)
+    parser.add_argument("--json", type=Path, help="also save the ratios here")
     options, others = parser.parse_known_args()
     command = [options.profiler, "convolution", *others]
     rows = printed_rows(command)
@@ -65,6 +68,9 @@ def main() -> None:
     for direction, each in ratios.items():
         mean = statistics.geometric_mean(each)
         print(f"| geometric mean | | | | | {direction} | | | {mean:.2f} |")
+    if options.json:
+        results = {"card": torch.cuda.get_device_name(), "ratios": ratios}
+        options.json.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":
