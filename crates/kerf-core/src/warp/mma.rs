@@ -55,7 +55,7 @@ pub fn round_to_tf32(words: Vector<u32, Words>) -> Vector<u32, Words> {
     rounded
 }
 
-/// As [`load_operand`], but an f32 keeps all its bits.
+/// As [`load_operand()`], but an f32 keeps all its bits.
 #[cube]
 pub fn load_unrounded(
     fragment: &mut Fragment<u32, Words>,
