@@ -63,6 +63,18 @@ fn a_layer_trains_at_new_lengths_with_no_new_program() {
 }
 
 #[test]
+fn gradients_that_are_dropped_unread_need_no_new_program() {
+    process::passes(&INTERPRETED, || {
+        let compiled = later_programs(2, [7; 16], |run, rows| {
+            run.autodiff();
+            let (x, first, second) = (run.tensor([rows, 4]), run.linear(4, 5), run.linear(5, 6));
+            run.keep_with_gradient(&x, |x| second.forward(silu(first.forward(x))));
+        });
+        assert_eq!(compiled, 0, "{}", burn_kerf::report());
+    });
+}
+
+#[test]
 fn slices_at_new_offsets_need_no_new_program() {
     process::passes(&INTERPRETED, || {
         let compiled = later_programs(5, 0..24, |run, step| {

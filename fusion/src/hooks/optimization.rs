@@ -26,7 +26,8 @@ enum Window {
 }
 
 impl Optimization {
-    pub fn new(state: Arc<DeviceState>, operations: Vec<OperationIr>, is_isolated: bool) -> Self {
+    pub fn new(state: Arc<DeviceState>, mut operations: Vec<OperationIr>, is_isolated: bool) -> Self {
+        sort_drops(&mut operations);
         let window = if is_isolated {
             Window::Isolated(operations)
         } else if operations.first().is_some_and(|first| is_named(first, TRACE)) {
@@ -45,6 +46,15 @@ impl Optimization {
             Window::Traced(traced) => (Some(&traced.start), &traced.trace.operations),
         }
     }
+}
+
+/// Autodiff drops unread gradients in the order of a hash map, and each order would get a program of its own.
+fn sort_drops(operations: &mut [OperationIr]) {
+    let dropped = |operation: &OperationIr| match operation {
+        OperationIr::Drop(tensor) => Some(tensor.id),
+        _ => None,
+    };
+    operations.split_mut(|operation| dropped(operation).is_none()).for_each(|run| run.sort_by_key(dropped));
 }
 
 fn run_isolated(state: &DeviceState, operations: &[OperationIr], context: &mut Tensors, unfused: Unfused) {
