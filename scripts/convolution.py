@@ -6,14 +6,37 @@ arguments go to `kerf-profiler convolution`. A ratio above 1 means that Kerf is 
 
 import json
 import statistics
+import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import torch
 from profiler_options import parser_with_profiler, printed_rows
-from pytorch_peer import microseconds_per_call
+from pytorch_jobs import Step
 from torch import Tensor
+
+# As in `kerf-profiler convolution`.
+LAUNCHES, ROUNDS, PAUSE = 20, 5, 0.008
+
+
+def microseconds_in_graph(job: Step) -> float:
+    job()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(LAUNCHES):
+            job()
+    times: list[float] = []
+    for _ in range(ROUNDS):
+        time.sleep(PAUSE)
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1e3 / LAUNCHES)
+    return statistics.median(times)
 
 
 def channels_last(shape: list[int]) -> Tensor:
@@ -40,9 +63,7 @@ def peer_time(row: dict[str, str]) -> float:
         gradient = torch.randn_like(job())
         backward = torch.ops.aten.convolution_backward
         job = partial(backward, gradient, *layer, groups, [*wanted, False])
-    job()
-    # The profiler does not pause between a convolution's bursts either.
-    return microseconds_per_call(job, pause=0)
+    return microseconds_in_graph(job)
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 
 use crate::{
     DeviceName,
-    burst::{Data, Pool, microseconds},
+    bench::{graph, workload::Handles},
+    burst::{Data, Pool},
     layer::{Axis, DIRECTIONS, Layer, channels_last},
     sheet::{self, size},
 };
@@ -11,9 +12,12 @@ use clap::Args;
 use cubecl::prelude::Client;
 use kerf_core::compile::Urgency;
 use kerf_core::launch::{HostBuffers, Planned};
-use kerf_gemm::{Buffers, ConvolutionPlan, DType, Device, TensorLayout};
-use std::path::PathBuf;
+use kerf_gemm::{Buffers, ConvolutionPlan, DType, Device, Direction, TensorLayout};
+use std::{num::NonZeroUsize, path::PathBuf};
 
+/// The launches of a graph, and how often it is timed.
+const LAUNCHES: usize = 20;
+const ROUNDS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
 const RESNET_50: &str = include_str!("../convolutions.csv");
 const COLUMNS: [&str; 9] =
     ["batch", "inputs", "outputs", "groups", "size", "kernel", "stride", "dilation", "padding"];
@@ -32,6 +36,9 @@ pub struct Options {
     /// One row of such a file, as in 64,3,64,1,224x224,7,2,1,3.
     #[arg(long, conflicts_with = "layers")]
     layer: Option<String>,
+    /// Times only this one: forward, input-gradient or weight-gradient.
+    #[arg(long)]
+    direction: Option<Direction>,
 }
 
 /// A field such as `3x5` has a number for each spatial axis, and one such as `3` holds for all of them.
@@ -92,6 +99,7 @@ pub fn run(options: &Options) -> Result<()> {
         _ => parse(RESNET_50.as_bytes())?,
     };
     let (client, dtype) = (options.device.client()?, options.dtype);
+    let directions = options.direction.map_or(DIRECTIONS.to_vec(), |only| vec![only]);
     let mut work = Vec::new();
     for layer in &layers {
         let layouts = layer.shapes().map(|shape| channels_last(dtype, &shape));
@@ -103,7 +111,7 @@ pub fn run(options: &Options) -> Result<()> {
             plan.compile_ahead(&client, Urgency::Needed);
             anyhow::Ok(plan)
         };
-        let plans = DIRECTIONS.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
+        let plans = directions.iter().copied().map(plan).collect::<Result<Vec<_>>>()?;
         work.push((layer, layouts, plans));
     }
 
@@ -112,7 +120,7 @@ pub fn run(options: &Options) -> Result<()> {
     for (layer, layouts, plans) in work {
         let data = [0, 1, 2]
             .map(|role| pools[role].upload(&client, layouts[role].buffer_bytes().next_multiple_of(4)));
-        for (direction, plan) in DIRECTIONS.into_iter().zip(plans) {
+        for (&direction, plan) in directions.iter().zip(plans) {
             let ([a, b, _], [.., result]) =
                 (Layer::arrange(direction, data.each_ref()), Layer::arrange(direction, layouts.each_ref()));
             let time = time(&client, &plan, [a, b], result)
@@ -134,7 +142,9 @@ fn time(client: &Client, plan: &ConvolutionPlan, [a, b]: [&Data; 2], result: &Te
         scalars: &[],
     })
     .map_err(|error| anyhow!("Kerf's result is wrong: {error}"))?;
-    microseconds(client, || Ok(plan.launch_again(client, &buffers)?))
+    let handles = |_| Handles { inputs: vec![a.0.clone(), b.0.clone()], outputs: vec![output.clone()] };
+    let graph = graph::record(client, plan.clone(), (0..LAUNCHES).map(handles).collect())?;
+    Ok(graph::in_turns(client, &graph, &[], LAUNCHES, ROUNDS)?.0.median)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 //! to fill the queue and once more between two device events. The two take turns, round by round.
 
 mod cublas;
-mod graph;
+pub(crate) mod graph;
 pub mod grouped;
 mod json_file;
 pub mod quantized;
