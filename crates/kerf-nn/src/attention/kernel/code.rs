@@ -5,6 +5,7 @@ use kerf_core::{
     arch::{LINE_BYTES, Math},
     shared::{Allocator, Slots, TILE_ALIGNMENT},
     warp::{LANES, accumulator::ATOM},
+    warpgroup,
 };
 use kerf_layout::MatrixCoord;
 
@@ -113,9 +114,10 @@ impl Code {
         matches!(self.pass, Pass::Keys(_))
     }
 
-    /// Whether a block may take several items in turn. It has its multiprocessor to itself, so nothing else would hide its start.
+    /// Whether a block may take several items in turn. One of two warpgroups has its multiprocessor to itself, so
+    /// nothing else would hide its start.
     pub fn is_persistent(self) -> bool {
-        (self.pass, self.engine, self.blocks) == (Pass::Forward, Engine::Hopper, 1)
+        (self.pass, self.engine) == (Pass::Forward, Engine::Hopper) && self.warps > warpgroup::WARPS
     }
 
     /// How many *pairs* of a held and a streamed operand it multiplies.

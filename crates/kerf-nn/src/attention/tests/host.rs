@@ -161,3 +161,13 @@ fn it_needs_only_the_buffers_that_its_kernels_bind() {
         assert!(attention.plan(&device).unwrap_err().to_string().contains("buffers in a launch"));
     }
 }
+
+/// Two blocks of one warpgroup share a multiprocessor, and hide each other's loads of a bias.
+#[test]
+fn only_blocks_that_fill_a_multiprocessor_are_persistent() {
+    let device = Device::nvidia(90, 132);
+    let blocks = |case: Case| case.attention.plan(&device).unwrap().passes[0].blocks(1000, &device);
+    let case = Case::new(DType::BF16, [1, 2, 256, 256], 1, [64, 64]);
+    assert!(blocks(case.clone()) <= device.multiprocessors);
+    assert_eq!(blocks(case.with_bias([1, 2, 256, 256], false, |_| 1.0)), 1000);
+}
