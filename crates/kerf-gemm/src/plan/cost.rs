@@ -59,7 +59,7 @@ pub(super) enum Assignment {
     Tiles,
     /// No more than are resident.
     Persistent,
-    /// No more blocks than are resident, and none takes a second work item.
+    /// No more blocks than are resident, and each takes one whole tile.
     OneItem,
 }
 

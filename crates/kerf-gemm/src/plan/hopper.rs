@@ -84,7 +84,7 @@ fn tilings(problem: &Arc<Problem>, device: &Device, math: Math, holds_a: bool, f
     if problem.is_swapped && !routes.is_light {
         return Vec::new();
     }
-    let mut widths = widths(math, holds_a || problem.gemm.block_scales.is_some(), routes.is_light);
+    let mut widths = widths(problem, math, holds_a, routes.is_light);
     if problem.patches_of(Side::B).is_some() {
         widths.retain(|subtiles| (subtiles * SUBTILE.column()).is_multiple_of(math.stage_depth()));
     }

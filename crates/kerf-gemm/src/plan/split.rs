@@ -53,7 +53,7 @@ pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Prof
         slices: 0,
     };
 
-    let split_tiles = tiles % resident;
+    let split_tiles = if profile.assignment == Assignment::OneItem { 0 } else { tiles % resident };
     let Some(most_per_tile) = resident.checked_div(split_tiles).map(|slices| slices.min(whole.steps)) else {
         return vec![whole];
     };
@@ -70,7 +70,6 @@ pub(super) fn distributions(problem: &Problem, machine: &Machine, profile: &Prof
     };
     let feasible = |split: &Distribution| {
         split.slices > split_tiles
-            && !(profile.assignment == Assignment::OneItem && split.is_stream_k())
             && split.workspace() * problem.dtype().accumulator().size() <= MAX_WORKSPACE_BYTES
             && (split_tiles * whole.steps).saturating_mul(split.slices + 1) <= MAX_TILES
     };

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     Activation, DType, Epilogue, F32Policy, Gemm, GroupedGemm, PackedAxis, Quantization, QuantizedType,
-    TensorLayout,
+    TensorLayout, kernel::mixed_input,
 };
 use std::collections::HashSet;
 
@@ -23,6 +23,14 @@ fn with_largest_epilogue(shape @ [batch, m, n, _]: [usize; 4]) -> Gemm {
     });
     let inputs = [vec![full.clone()], vec![row; 7]].concat();
     Gemm::new(a, b, vec![full; 8]).with_epilogue(epilogue.unwrap(), inputs)
+}
+
+/// That many rows, times weights of int4.
+fn quantized(dtype: DType, rows: usize) -> Gemm {
+    let tensor = |dtype, shape: [usize; 2]| TensorLayout::new(dtype, &shape);
+    let (floats, words) = (tensor(dtype, [rows, 4096]), tensor(DType::U32, [4096, 512]));
+    let quantization = Quantization::new(QuantizedType::Int4, PackedAxis::N, tensor(DType::F32, [4096, 128]));
+    Gemm::new(floats.clone(), words, [floats]).with_quantized_b(quantization.with_block([1, 32]))
 }
 
 fn shapes() -> impl Iterator<Item = [usize; 4]> {
@@ -79,13 +87,20 @@ fn every_candidate_fits_its_card_and_the_workspace_limit() {
     for (sm, multiprocessors) in CARDS {
         let device = Device::nvidia(sm, multiprocessors);
         let gemms = shapes().flat_map(|shape| [gemm(DType::BF16, shape), with_largest_epilogue(shape)]);
-        for plan in gemms.flat_map(|gemm| gemm.candidates(&device).unwrap()) {
+        for plan in gemms
+            .chain([1, 4096].map(|rows| quantized(DType::BF16, rows)))
+            .flat_map(|gemm| gemm.candidates(&device).unwrap())
+        {
             let bytes = match &plan.tiling {
                 Tiling::Simt(tiling) => tiling.staged_elements() * 4,
                 Tiling::TensorOp(tiling) => tiling.shared_memory().1,
                 Tiling::Hopper(tiling) => tiling.memory.bytes,
                 Tiling::Vector(code, _) => code.threads * (code.width + code.thin) * 4,
-                Tiling::Depthwise(..) | Tiling::Halo(_) | Tiling::Quantized(_) | Tiling::MixedInput(_) => 0,
+                Tiling::Depthwise(..) | Tiling::Halo(_) | Tiling::Quantized(_) => 0,
+                Tiling::MixedInput(tiling) => {
+                    let stages = tiling.stages.max(2) * mixed_input::stage_bytes(tiling.code, tiling.rows);
+                    mixed_input::BlockMemory::default().first_stage + stages
+                }
             };
             assert!(bytes <= device.shared_memory, "{plan} on sm_{sm}");
 
@@ -171,13 +186,7 @@ fn the_oldest_toolkit_gets_no_pair_along_k() {
 #[test]
 fn quantized_weights_are_dequantized_in_the_loop_unless_there_are_many_rows() {
     let plan = |dtype, m, sm| {
-        let tensor = |dtype, shape: [usize; 2]| TensorLayout::new(dtype, &shape);
-        let quantization =
-            Quantization::new(QuantizedType::Int4, PackedAxis::N, tensor(DType::F32, [4096, 128]));
-        let gemm =
-            Gemm::new(tensor(dtype, [m, 4096]), tensor(DType::U32, [4096, 512]), [tensor(dtype, [m, 4096])]);
-        let plan =
-            gemm.with_quantized_b(quantization.with_block([1, 32])).plan(&Device::nvidia(sm, 100)).unwrap();
+        let plan = quantized(dtype, m).plan(&Device::nvidia(sm, 100)).unwrap();
         (plan.main_loop(), plan.to_string().contains("pack-b"))
     };
     assert_eq!(plan(DType::BF16, 100, 90), (MainLoop::MixedInput, false));

@@ -58,11 +58,7 @@ pub(crate) fn launch(queue: &mut Queue, bindings: &Bindings, tiling: &HopperTili
             subtiles: tiling.block.column() / SUBTILE.column(),
             zero: 0,
             scales: BlockScales::bind(bindings.problem, bindings.scales).collect(),
-            widths: widths(
-                tiling.math,
-                tiling.holds_a || problem.gemm.block_scales.is_some(),
-                tiling.routes.is_light,
-            ),
+            widths: widths(problem, tiling.math, tiling.holds_a, tiling.routes.is_light),
             math: tiling.math,
             majors: tiling.majors,
             holds_a: tiling.holds_a,

@@ -10,6 +10,7 @@ pub use consumer::{Accumulators, Consumer, ConsumerLaunch, Turn};
 
 use crate::{
     operand::source::{TmaSource, TmaSourceExpand},
+    problem::Problem,
     schedule::Work,
 };
 use consumer::{ConsumerExpand, MAX_FRESH_SUBTILES};
@@ -30,8 +31,10 @@ use kerf_layout::MatrixCoord;
 const MAX_SUBTILES: usize = 8;
 
 /// The widths, in subtiles, that a kernel is compiled for. They take most of its compile time, so only the
-/// few kernels with light epilogues get them all. `holds_more` says that A or block scales take registers too.
-pub fn widths(math: Math, holds_more: bool, is_light: bool) -> Vec<usize> {
+/// few kernels with light epilogues get them all.
+pub(crate) fn widths(problem: &Problem, math: Math, holds_a: bool, is_light: bool) -> Vec<usize> {
+    // These take registers too.
+    let holds_more = holds_a || problem.gemm.block_scales.is_some();
     let fits = |subtiles: usize| match math {
         _ if !math.promotes() => true,
         Math::Fp8(_) if !holds_more => subtiles <= MAX_SUBTILES / 2 || subtiles.is_multiple_of(2),
