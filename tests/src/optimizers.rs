@@ -2,7 +2,7 @@
 
 use crate::harness::{all_dtypes, device, take_turn};
 use burn::{
-    grad_clipping::GradientClippingConfig,
+    grad_clipping::{GradientClipping, GradientClippingConfig},
     module::{Param, ParamGroup, ParamId},
     optim::{
         AdamConfig, AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig, decay::WeightDecayConfig,
@@ -13,6 +13,8 @@ use burn::{
 };
 
 const ELEMENTS: usize = 40;
+/// Some steps of [`gradient`] have a larger norm, and some a smaller one.
+const NORM: f32 = 3.87;
 /// What this version of the format holds after the first two steps of [`gradient`], in bf16 and with AMSGrad.
 const SAVED: &[u8] = include_bytes!("../stored/adamw_1.bpk");
 
@@ -74,12 +76,14 @@ fn assert_rounded(found: &Weight, expected: &Weight, dtype: DType) {
 /// Burn's optimizer and Kerf's, with every option.
 fn pairs() -> Vec<[ModuleOptimizer; 2]> {
     let (decay, clipping) = (Some(WeightDecayConfig::new(0.5)), Some(GradientClippingConfig::Value(0.5)));
+    let by_norm = |threshold| Some(GradientClippingConfig::Norm(threshold));
     let adamw = || AdamWConfig::new().with_weight_decay(0.5);
     let adamws = [
         adamw(),
         adamw().with_amsgrad(true).with_beta_2(0.5),
         adamw().with_cautious_weight_decay(true),
         adamw().with_grad_clipping(clipping.clone()),
+        adamw().with_grad_clipping(by_norm(NORM)),
     ];
     let adams = [
         AdamConfig::new(),
@@ -90,12 +94,15 @@ fn pairs() -> Vec<[ModuleOptimizer; 2]> {
         sgd(None).with_gradient_clipping(clipping),
         sgd(Some(MomentumConfig::new().with_dampening(0.5))),
         sgd(Some(MomentumConfig::new().with_nesterov(true))),
+        sgd(None).with_gradient_clipping(by_norm(NORM)),
+        sgd(None).with_gradient_clipping(by_norm(0.5)),
+        sgd(None).with_gradient_clipping(by_norm(f32::INFINITY)),
     ];
     let grouped = [
-        adamws[0].init().with_group(ParamGroup::all(), sgds[1].build(), None),
+        adamws[0].init().with_group(ParamGroup::all(), sgds[1].build(), Some(GradientClipping::Norm(0.5))),
         burn_kerf::adamw(&adamws[0]).with_group(
             ParamGroup::all(),
-            burn_kerf::Optimizer::from(&sgds[1]),
+            burn_kerf::Optimizer::from(&sgds[1]).with_grad_clipping(GradientClipping::Norm(0.5)),
             None,
         ),
     ];

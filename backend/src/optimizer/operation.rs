@@ -34,12 +34,8 @@ pub fn record(
     let like =
         |input: &TensorIr| TensorIr::uninit(client.create_empty_handle(), input.shape.clone(), input.dtype);
     let outputs: Vec<_> = inputs[..1].iter().chain(&inputs[2..]).map(like).collect();
-    let described = CustomOpIr::with_scalars(
-        update.rule.into(),
-        &inputs,
-        &outputs,
-        update.scalars.map(ScalarIr::Float).into(),
-    );
+    let (id, scalars) = (update.method.to_string(), update.scalars.map(ScalarIr::Float).into());
+    let described = CustomOpIr { id, inputs: inputs.clone(), outputs: outputs.clone(), scalars };
     let unfused = Unfused { update: update.clone(), inputs, outputs };
     let results = client.register(StreamId::current(), OperationIr::Custom(described), unfused);
     Ok(results

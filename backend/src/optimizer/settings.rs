@@ -1,17 +1,18 @@
 //! From Burn's configurations to the numbers of an update.
 
 use super::update::Update;
+use burn::grad_clipping::GradientClipping;
 use burn::optim::{
     AdamConfig, AdamWConfig, ModuleOptimizer, SgdConfig, decay::WeightDecayConfig, momentum::MomentumConfig,
 };
-use kerf_compiler::ops::update::Rule;
+use kerf_compiler::ops::update::{Clipping, Method, Rule};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// Takes the place of `config.init()`, for models of any type and on any device.
 ///
 /// In bf16, Burn's own AdamW loses small steps and all of its weight decay to rounding. This one keeps both moments in
 /// f32, and master weights in f32 for 16-bit parameters. That takes 12 bytes for each weight, where Burn's takes 4. It
-/// is also less work for the host: one operation for each parameter, where Burn's records 16.
+/// is also less work for the host: one operation for each parameter, clipping included, where Burn's records 16 or more.
 ///
 /// Its state is saved and loaded as any optimizer's, and it also loads what Burn's AdamW has saved.
 ///
@@ -50,6 +51,8 @@ pub struct Optimizer {
     averages: [[f64; 2]; 2],
     epsilon: f64,
     decay: f64,
+    /// With its threshold.
+    clipping: Option<(Clipping, f32)>,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +115,7 @@ impl From<&SgdConfig> for Optimizer {
             averages: [average, [0.0; 2]],
             epsilon: 0.0,
             decay: penalty(&weight_decay).into(),
+            clipping: None,
         }
     }
 }
@@ -119,14 +123,30 @@ impl From<&SgdConfig> for Optimizer {
 impl<Decay> Adam<Decay> {
     fn optimizer(&self, rule: Rule, decay: f32) -> Optimizer {
         let averages = [self.beta_1, self.beta_2].map(f64::from).map(|beta| [beta, 1.0 - beta]);
-        Optimizer { rule, amsgrad: self.amsgrad, averages, epsilon: self.epsilon.into(), decay: decay.into() }
+        Optimizer {
+            rule,
+            amsgrad: self.amsgrad,
+            averages,
+            epsilon: self.epsilon.into(),
+            decay: decay.into(),
+            clipping: None,
+        }
     }
 }
 
 impl Optimizer {
+    /// Clips each gradient as Burn does, but inside the update. Give `with_group` no clipping then.
+    pub fn with_grad_clipping(self, clipping: GradientClipping) -> Self {
+        let clipping = match clipping {
+            GradientClipping::Value(threshold) => (Clipping::Value, threshold),
+            GradientClipping::Norm(threshold) => (Clipping::Norm, threshold),
+        };
+        Self { clipping: Some(clipping), ..self }
+    }
+
     /// JSON has no infinity, so the clipping comes from Burn's own optimizer.
     fn clipping_as(self, burns: ModuleOptimizer) -> ModuleOptimizer {
-        burns.grad_clipping().cloned().into_iter().fold(self.into(), ModuleOptimizer::with_grad_clipping)
+        burns.grad_clipping().cloned().into_iter().fold(self, Self::with_grad_clipping).into()
     }
 
     /// Update number `time`, which counts from 1.
@@ -140,7 +160,10 @@ impl Optimizer {
         } else {
             self.decay
         };
-        let scalars = [keep_1, take_1, correct_1, keep_2, take_2, correct_2, self.epsilon, rate, decay];
-        Update { rule: self.rule, scalars }
+        let (clipping, threshold) = self.clipping.unzip();
+        let threshold = threshold.unwrap_or(0.0).into();
+        let scalars =
+            [keep_1, take_1, correct_1, keep_2, take_2, correct_2, self.epsilon, rate, decay, threshold];
+        Update { method: Method { rule: self.rule, clipping }, scalars }
     }
 }

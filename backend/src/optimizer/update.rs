@@ -2,14 +2,14 @@
 
 use burn::tensor::{DType, Shape};
 use burn_backend::{Backend, BoolDType, Scalar, TensorMetadata, tensor::FloatTensor};
-use kerf_compiler::ops::update::{Arithmetic, Rule};
+use kerf_compiler::ops::update::{Arithmetic, Method, SCALARS};
 use kerf_core::expr::Binary;
 
 #[derive(Clone, Debug)]
 pub struct Update {
-    pub rule: Rule,
+    pub method: Method,
     /// As [`Arithmetic::scalar`] lists them.
-    pub scalars: [f64; 9],
+    pub scalars: [f64; SCALARS],
 }
 
 /// The type of the state of a parameter of this type.
@@ -28,7 +28,7 @@ impl Update {
             Tensors::<B> { scalars: self.scalars, narrow, mask, shape: inputs[0].shape(), device };
         let inputs =
             Vec::from_iter(inputs.into_iter().map(|input| B::float_cast(input, wide(narrow).into())));
-        let mut outputs = self.rule.apply(&mut tensors, &inputs, wide(narrow) != narrow);
+        let mut outputs = self.method.apply(&mut tensors, &inputs, wide(narrow) != narrow);
         let state = stack::<B>(outputs.split_off(1));
         outputs.into_iter().map(|weight| B::float_cast(weight, narrow.into())).chain(state).collect()
     }
@@ -51,7 +51,7 @@ pub fn unstack<B: Backend>(stack: FloatTensor<B>) -> impl Iterator<Item = FloatT
 }
 
 struct Tensors<B: Backend> {
-    scalars: [f64; 9],
+    scalars: [f64; SCALARS],
     narrow: DType,
     mask: BoolDType,
     shape: Shape,
@@ -60,11 +60,11 @@ struct Tensors<B: Backend> {
 
 impl<B: Backend> Tensors<B> {
     fn full(&self, value: f64) -> FloatTensor<B> {
-        let one = Shape::from(vec![1; self.shape.num_dims()]);
-        B::float_expand(
-            B::float_full(one, Scalar::Float(value), &self.device, wide(self.narrow).into()),
-            self.shape.clone(),
-        )
+        self.spread(B::float_full([1].into(), Scalar::Float(value), &self.device, wide(self.narrow).into()))
+    }
+
+    fn spread(&self, element: FloatTensor<B>) -> FloatTensor<B> {
+        B::float_expand(B::float_reshape(element, vec![1; self.shape.num_dims()].into()), self.shape.clone())
     }
 }
 
@@ -101,6 +101,10 @@ impl<B: Backend> Arithmetic for Tensors<B> {
 
     fn sqrt(&mut self, x: &Self::Value) -> Self::Value {
         B::float_sqrt(x.clone())
+    }
+
+    fn sum(&mut self, x: &Self::Value) -> Self::Value {
+        self.spread(B::float_sum(x.clone()))
     }
 
     fn round(&mut self, x: &Self::Value) -> Self::Value {

@@ -3,13 +3,14 @@
 use super::importer::{Importer, dtype};
 use crate::operation::Update;
 use kerf_compiler::{
-    ir::{Builder, Scalar, Shape, View},
+    ir::{Builder, Scalar, Shape, Size, View},
     ops::{slice::cat, update::Arithmetic},
 };
 use kerf_core::{
     DType,
     expr::{Binary, Unary},
 };
+use kerf_nn::Reduction;
 
 impl Importer<'_> {
     pub(super) fn update(&mut self, update: &Update) {
@@ -24,7 +25,7 @@ impl Importer<'_> {
         }
         self.builder.dtype = DType::F32;
         let mut values = Values { builder: &mut self.builder, first, dtype, shape };
-        let mut results = update.rule.apply(&mut values, &inputs, dtype.is_half()).into_iter();
+        let mut results = update.method.apply(&mut values, &inputs, dtype.is_half()).into_iter();
         let weight = results.next().expect("the parameter comes first");
         if let Some(state) = update.outputs.get(1) {
             self.define(state, |builder, _| {
@@ -64,6 +65,10 @@ impl Arithmetic for Values<'_> {
 
     fn sqrt(&mut self, x: &View) -> View {
         self.builder.unary(Unary::Sqrt, x)
+    }
+
+    fn sum(&mut self, x: &View) -> View {
+        self.builder.reduce(Reduction::Sum, x, &vec![Size::ONE; self.shape.len()]).expand(&self.shape)
     }
 
     fn round(&mut self, x: &View) -> View {

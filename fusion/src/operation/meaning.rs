@@ -14,9 +14,9 @@ pub fn meaning(operation: &OperationIr) -> Meaning {
     }
     let known = match operation {
         OperationIr::Float(_, FloatOperationIr::Matmul(matmul)) => Some(Meaning::Matmul(matmul.clone())),
-        OperationIr::Custom(CustomOpIr { id, inputs, outputs, scalars }) if let Ok(rule) = id.parse() => {
+        OperationIr::Custom(CustomOpIr { id, inputs, outputs, scalars }) if let Ok(method) = id.parse() => {
             let (inputs, outputs, scalars) = (inputs.clone(), outputs.clone(), scalars.clone());
-            Some(Meaning::Update(Update { rule, inputs, outputs, scalars }))
+            Some(Meaning::Update(Update { method, inputs, outputs, scalars }))
         }
         OperationIr::Custom(CustomOpIr { id, inputs, .. }) => {
             id.parse().ok().map(|note| Meaning::Note(note, inputs.clone()))

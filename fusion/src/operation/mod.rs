@@ -21,7 +21,7 @@ pub use types::{is_computed, is_integer, is_quantized, kerf_dtype};
 
 use burn_ir::*;
 use burn_std::{DType, Distribution};
-use kerf_compiler::ops::{Fold, update::Rule};
+use kerf_compiler::ops::{Fold, update::Method};
 use kerf_core::expr::{Binary, Integral, Unary};
 
 #[derive(Clone, Debug)]
@@ -112,8 +112,8 @@ impl Reduce {
 /// One parameter's update by one of `burn-kerf`'s optimizers, which records it as a custom operation.
 #[derive(Clone, Debug)]
 pub struct Update {
-    pub rule: Rule,
-    /// The parameter, its gradient, and any state. The parts of that lie along a first axis, as [`Rule::apply`] lists them.
+    pub method: Method,
+    /// The parameter, its gradient, and any state. The parts of that lie along a first axis, as [`Method::apply`] lists them.
     pub inputs: Vec<TensorIr>,
     pub outputs: Vec<TensorIr>,
     pub scalars: Vec<ScalarIr>,
@@ -183,7 +183,7 @@ impl Meaning {
             Self::ElementWise(ElementWise { name, .. }) | Self::Reduce(Reduce { name, .. }) => name,
             Self::Indexing(indexing) => indexing.name(),
             Self::Random(..) => "random",
-            Self::Update(update) => <&str>::from(update.rule).trim_start_matches("kerf_"),
+            Self::Update(update) => <&str>::from(update.method.rule).trim_start_matches("kerf_"),
             Self::View(_) | Self::Note(..) | Self::Upload | Self::Drop | Self::Other { .. } => return None,
         })
     }
