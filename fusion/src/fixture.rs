@@ -1,8 +1,9 @@
 //! Operations as Burn would record them, for unit tests.
 
-use crate::{device::Device, settings::Settings};
+use crate::{device::Device, operation::ONE, settings::Settings};
 use burn_ir::*;
 use burn_std::DType;
+use kerf_compiler::ops::update::Rule;
 
 /// The wgpu device, under the default settings after `change`.
 pub fn test_device(change: impl FnOnce(&mut Settings)) -> Device {
@@ -87,6 +88,12 @@ impl Stream {
         self.record(|out| OperationIr::NumericFloat(DType::F32, sub(out)))
     }
 
+    /// The 1 that a backward pass starts from.
+    pub fn seed(&mut self) -> TensorIr {
+        let ones = |out| CreationOpIr { out: TensorIr { shape: [ONE].into(), ..out } };
+        self.record(|out| OperationIr::BaseFloat(BaseOperationIr::Ones(ones(out))))
+    }
+
     /// None of Kerf's kernels computes it.
     pub fn tan(&mut self, input: &TensorIr) -> TensorIr {
         self.float(|out| FloatOperationIr::Tan(UnaryOpIr { input: input.clone(), out }))
@@ -112,13 +119,7 @@ impl Stream {
 
     pub fn adamw(&mut self) -> TensorIr {
         let inputs: [_; 5] = self.inputs();
-        self.record(|out| {
-            OperationIr::Custom(CustomOpIr::new(
-                kerf_compiler::ops::update::Rule::AdamW.into(),
-                &inputs,
-                &[out],
-            ))
-        })
+        self.record(|out| OperationIr::Custom(CustomOpIr::new(Rule::AdamW.into(), &inputs, &[out])))
     }
 
     pub fn drop(&mut self, tensor: TensorIr) {

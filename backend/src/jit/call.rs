@@ -38,7 +38,7 @@ pub fn call<M: Module, A: Traced, R: Traced>(
     // A trace changes the running statistics that clones share, so calls take turns.
     let mut traces = traces.lock();
     // Burn makes a parameter at its first use. A visit would draw them in another order, and so give a seed other weights.
-    if !std::mem::replace(&mut traces.has_run, true) && is_lazy(model) {
+    if traces.called.insert(id) && is_lazy(model) {
         drop(traces);
         return function(model, arguments);
     }

@@ -5,7 +5,7 @@ use burn::tensor::GradientCheckpointingStrategy;
 use kerf_compiler::program::Topic;
 use kerf_fusion::{Recording, TOTALS};
 use lru::LruCache;
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{HashMap, HashSet}, sync::Arc};
 
 /// About the most memory for traces. The newest is kept whatever it takes.
 const MAX_BYTES: usize = 256 << 20;
@@ -21,8 +21,8 @@ pub struct Traces {
     pub refusals: HashMap<Function, String>,
     /// Each function's last call that had no trace, and how many such calls came in a row.
     misses: HashMap<Function, (Key, usize)>,
-    /// Whether any function has been called.
-    pub has_run: bool,
+    /// Each may be the first to use some parameters.
+    pub called: HashSet<Function>,
     /// Whether a function has changed running statistics.
     pub has_statistics: bool,
     /// Whether the model has tensors that can change without its being mapped, as those statistics can.
@@ -56,8 +56,8 @@ impl Trace {
 
 impl Default for Traces {
     fn default() -> Self {
-        let (refusals, misses, has_run, has_statistics, has_cells) = Default::default();
-        Self { known: LruCache::unbounded(), refusals, misses, has_run, has_statistics, has_cells }
+        let (refusals, misses, called, has_statistics, has_cells) = Default::default();
+        Self { known: LruCache::unbounded(), refusals, misses, called, has_statistics, has_cells }
     }
 }
 

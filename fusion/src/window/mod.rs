@@ -3,14 +3,14 @@
 //! The cut points depend only on the operations so far, so windows repeat from step to step. A window can end just before:
 //!
 //! - a matmul, unless an earlier one's result still *waits* for its epilogue, or the first had one row and few have followed;
-//! - whatever follows an optimizer's last update, or the first update after a backward pass, or a group of updates;
+//! - an optimizer's first update after a backward pass, and whatever follows its last update or a group of updates;
 //! - an upload, if it holds several already.
 //!
 //! A window goes on all the same while it has a *saved tensor*: a statistic of rows or a dropout mask that something has
 //! read and the program still holds, as autodiff does until backward. So forward and backward are one window, and what
 //! backward needs of a norm or a softmax can be computed again and not stored. Attention's [`weights`] count as saved too.
 //! So, for a while, does a product of selected rows: that is an expert, and the layer's other experts can share its launch.
-//! So does a scatter, because the next one may share its sort.
+//! So does a scatter, because the next one may share its sort. The window also passes the matmuls of a [`training`] step.
 //! [`budget`] and [`variants`] can end a window sooner.
 //!
 //! ```text
@@ -24,13 +24,15 @@
 //! ```
 
 pub mod budget;
+mod training;
 pub mod variants;
 mod weights;
 
-use crate::operation::{ElementWise, Meaning, ONE, is_integer, meaning, updated};
+use crate::operation::{ElementWise, Meaning, ONE, is_integer, meaning};
 use burn_ir::{BaseOperationIr, MatmulOpIr, OperationIr, TensorId, TensorStatus};
 use burn_std::Distribution;
 use std::collections::HashSet;
+use training::Training;
 use weights::Weights;
 
 /// A window can end at the next good place once it has this many matmuls, updates or uploads.
@@ -64,6 +66,9 @@ pub struct Window {
     /// The result of the last operation that is no drop, if it looks like a parameter's update.
     updated: Option<TensorId>,
     last_update: usize,
+    training: Training,
+    /// The operations before the optimizer's, while only its first update has followed a backward pass.
+    before_optimizer: Option<usize>,
     /// The tensors that count as saved once they are read and kept.
     statistics: HashSet<TensorId>,
     saved: HashSet<TensorId>,
@@ -96,6 +101,8 @@ impl Window {
     pub fn push(&mut self, operation: &OperationIr, meaning: &Meaning) -> Place {
         let now = self.operations.len();
         let quiet = now - self.last_change.unwrap_or(0).max(self.last_update);
+        let is_waiting = |id| self.waiting.iter().any(|(waiting, _)| *waiting == id);
+        self.training.follow(operation, meaning, &self.alive, is_waiting);
         let product = self.follow_products(operation, meaning);
         let is_boundary = self.follow_updates(operation, meaning) | self.is_break(meaning) | (quiet >= QUIET);
         let place = match if is_boundary { Place::End } else { product } {
@@ -104,8 +111,15 @@ impl Window {
             Place::End if !self.saved.is_empty() || self.awaits_weights() || self.awaits_experts() => {
                 Place::Passable
             }
+            Place::End
+                if !is_boundary
+                    && matches!(meaning, Meaning::Matmul(matmul) if self.training.passes(matmul)) =>
+            {
+                Place::Passable
+            }
             place => place,
         };
+        self.before_optimizer.take_if(|_| self.updates > 0 && place != Place::End);
         self.follow_saved(operation, meaning);
         self.follow_experts(operation, meaning);
         if let Some(weights) = &mut self.weights {
@@ -116,6 +130,10 @@ impl Window {
         }
         self.alive.extend(operation.outputs().map(|output| output.id));
         self.operations.push(operation.clone());
+        if self.updates == 0 && !matches!(meaning, Meaning::Drop) {
+            self.before_optimizer =
+                self.updated.and_then(|_| self.training.before_optimizer(&self.operations));
+        }
         place
     }
 
@@ -129,9 +147,10 @@ impl Window {
         self.updates == 0 && (!self.saved.is_empty() || self.awaits_weights())
     }
 
-    /// How many operations come before the last one and the views of other windows' tensors that lead up to it.
+    /// How many operations come before the optimizer's first update, or else before the last one and the views of other
+    /// windows' tensors that lead up to it.
     pub fn len_when_cut(&self) -> usize {
-        self.len_before_views(self.operations.len() - 1).max(1)
+        self.before_optimizer.unwrap_or_else(|| self.len_before_views(self.operations.len() - 1).max(1))
     }
 
     /// How many of the first `length` operations come before the views of other windows' tensors that end them.
@@ -222,8 +241,10 @@ impl Window {
             self.updates += 1;
             self.last_update = if self.saved.is_empty() { self.operations.len() } else { self.last_update };
         }
-        self.updated = updated(self.operations.last(), operation, meaning);
-        follows && (self.updates >= UPDATES || self.matmuls > 0 || self.last_change.is_some())
+        self.updated = self.training.updated(self.operations.last(), operation, meaning, &self.alive);
+        let follows_backward =
+            self.matmuls > 0 || self.last_change.is_some() || self.before_optimizer.is_some();
+        follows && (self.updates >= UPDATES || follows_backward)
     }
 
     /// Whether an operation of this kind starts other work than the window has had.
@@ -276,96 +297,4 @@ impl Window {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::{Place::*, *};
-    use crate::fixture::{Stream, last};
-    use burn_ir::TensorIr;
-
-    fn places(stream: &Stream) -> (Vec<Place>, Window) {
-        let mut window = Window::default();
-        let places = stream.operations.iter().map(|operation| window.push(operation, &meaning(operation)));
-        (places.collect(), window)
-    }
-
-    fn first_end(stream: &Stream) -> Option<usize> {
-        places(stream).0.iter().position(|&place| place == End)
-    }
-
-    #[test]
-    fn a_second_layer_starts_the_next_window_with_its_views() {
-        let mut stream = Stream::default();
-        let [x, w, bias, v] = stream.inputs();
-        let p = stream.matmul(&x, &w);
-        let s = stream.add(&last(p), &bias);
-        let t = stream.transpose(&v);
-        stream.matmul(&last(s), &last(t));
-        let (places, window) = places(&stream);
-        assert_eq!((places, window.len_when_cut()), (vec![Inside, Inside, Inside, End], 2));
-    }
-
-    #[test]
-    fn layers_of_one_row_share_a_window() {
-        let mut stream = Stream::default();
-        let ([w], mut x) = (stream.inputs(), stream.input([ONE, 4]));
-        for _ in 0..2 * ONE_ROW_MATMULS {
-            let [other] = stream.inputs();
-            let p = stream.matmul(&last(x), &other);
-            x = TensorIr { shape: [ONE, 4].into(), ..stream.add(&last(p), &w) };
-        }
-        assert_eq!(first_end(&stream), Some(2 * ONE_ROW_MATMULS));
-    }
-
-    #[test]
-    fn a_statistic_that_is_kept_holds_it_open_until_its_last_use() {
-        let mut stream = Stream::default();
-        let [x, w] = stream.inputs();
-        let p = stream.matmul(&x, &w);
-        let total = stream.sum_rows(&p);
-        let y = stream.add(&last(p), &total);
-        let z = stream.matmul(&last(y), &w);
-        let gradient = stream.add(&last(z), &last(total));
-        stream.matmul(&last(gradient), &w);
-        assert_eq!(places(&stream).0, [Inside, Inside, Inside, Passable, Inside, End]);
-    }
-
-    #[test]
-    fn a_saved_tensor_that_is_never_dropped_does_not_hold_it_for_good() {
-        let mut stream = Stream::default();
-        let [x] = stream.inputs();
-        let total = stream.sum_rows(&x);
-        stream.add(&x, &total);
-        (0..3 * QUIET).for_each(|_| _ = stream.tan(&x));
-        assert_eq!(first_end(&stream), Some(1 + 2 * QUIET));
-    }
-
-    #[test]
-    fn an_optimizer_ends_backward_after_one_update_and_itself_after_a_group() {
-        for has_backward in [true, false] {
-            let mut stream = Stream::default();
-            let [x, w] = stream.inputs();
-            let gradient = if has_backward { stream.matmul(&x, &w) } else { stream.tan(&x) };
-            stream.operations.truncate(usize::from(has_backward));
-            for _ in 0..2 * UPDATES {
-                let [parameter] = stream.inputs();
-                let step = stream.scale(&gradient);
-                stream.sub(&last(parameter), &last(step));
-            }
-            assert_eq!(first_end(&stream), Some(if has_backward { 3 } else { 2 * UPDATES }));
-        }
-    }
-
-    #[test]
-    fn a_full_window_is_not_cut_between_two_matmuls_that_share_an_operand() {
-        let mut stream = Stream::default();
-        for pair in 0..MATMULS / 2 + 1 {
-            let [gradient, w, x] = stream.inputs();
-            stream.matmul(&gradient, &w);
-            if pair > 0 {
-                stream.matmul(&x, &gradient);
-            }
-        }
-        let [a, b] = stream.inputs();
-        stream.matmul(&a, &b);
-        assert_eq!(first_end(&stream), Some(MATMULS + 1));
-    }
-}
+mod tests;

@@ -2,7 +2,7 @@
 
 use super::{expected, numbers, replays};
 use crate::{
-    harness::{device, dtypes, has_cuda, take_turn},
+    harness::{all_dtypes, device, dtypes, has_cuda, take_turn},
     process,
 };
 use burn::{
@@ -100,6 +100,36 @@ fn a_transformer_with_dropout_has_the_plain_loops_bits() {
             [2, 12, 16],
             |model, x| backward(model, model.forward(TransformerEncoderInput::new(x)).square().mean()),
         );
+    }
+}
+
+/// Here nothing tells the plain loop where to end its windows.
+#[test]
+fn a_model_with_no_norm_has_the_plain_loops_bits_with_either_optimizer() {
+    let _turn = take_turn();
+    let (device, dtype) = (device().autodiff(), all_dtypes()[1]);
+    let learn: fn(&[Linear; 3], Tensor<2>) -> Learned = |layers, x| {
+        let y = layers.iter().fold(x, |x, layer| layer.forward(x).tanh());
+        backward(layers, y.clone().square().mean() - y.mean() * 0.1)
+    };
+    let config = AdamWConfig::new().with_epsilon(1e-3);
+    for optimizer in [config.init(), burn_kerf::adamw(&config)] {
+        let [plain, found] = [false, true].map(|replays| {
+            device.seed(3);
+            let layers = [(); 3].map(|()| LinearConfig::new(24, 24).init(&device));
+            let (mut model, mut optimizer) =
+                (Jit::new(layers.map(|layer| layer.map(&mut Cast(dtype)))), optimizer.clone());
+            for _ in 0..steps() {
+                let batch = Tensor::random([16, 24], Distribution::Normal(0.0, 1.0), (&device, dtype));
+                device.flush().unwrap();
+                let (_loss, gradients) =
+                    if replays { model.call(batch, learn) } else { learn(&model, batch) };
+                model = optimizer.step(0.01, model, gradients);
+            }
+            model.into_inner().map(|layer| numbers(layer.weight.val()))
+        });
+        assert!(plain.iter().flatten().all(|weight| weight.is_finite()));
+        assert_eq!(found, plain);
     }
 }
 
@@ -209,6 +239,22 @@ fn a_seed_gives_the_plain_loops_weights() {
         device().seed(5);
         let model = Jit::new([(); 2].map(|()| LinearConfig::new(8, 8).init(&device())));
         [(); 4].map(|()| {
+            numbers(if replays { model.call(batch(3), function) } else { function(&model, batch(3)) })
+        })
+    });
+    assert_eq!(found, plain);
+}
+
+#[test]
+fn a_second_function_makes_its_own_parameters_as_the_plain_loop_does() {
+    let _turn = take_turn();
+    type Function = fn(&[Linear; 3], Tensor<2>) -> Tensor<2>;
+    let functions: [Function; 2] =
+        [|layers, x| layers[0].forward(x), |layers, x| layers[1].forward(layers[2].forward(x))];
+    let [plain, found] = [false, true].map(|replays| {
+        device().seed(5);
+        let model = Jit::new([(); 3].map(|()| LinearConfig::new(8, 8).init(&device())));
+        functions.map(|function| {
             numbers(if replays { model.call(batch(3), function) } else { function(&model, batch(3)) })
         })
     });
