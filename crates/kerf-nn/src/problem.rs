@@ -247,8 +247,9 @@ impl Problem {
 
     /// Whether output number `output` can take the place of input number `input`.
     pub fn can_overwrite(&self, input: usize, output: usize) -> bool {
-        let (old, (_, new)) = (&self.inputs[input], &self.outputs[output]);
-        self.is_pointwise()
+        let (old, (target, new)) = (&self.inputs[input], &self.outputs[output]);
+        // Each pass gives an element to the same thread, and only the last one writes. Both must have the same vectors.
+        (self.is_pointwise() || (self.column_totals() == 0 && *target == Target::Elements && old == new))
             && (old.dtype, old.offset, &old.strides) == (new.dtype, new.offset, &new.strides)
             && old.bytes >= new.bytes
             && self.leaves.contains(&Leaf::Tensor(input))

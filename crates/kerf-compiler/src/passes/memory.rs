@@ -43,8 +43,11 @@ pub fn run(program: &mut Program, target: &Target) {
         .iter_mut()
         .zip(is_private)
         .for_each(|(buffer, is_private)| buffer.is_private = is_private);
+    let mut sizes = Vec::from_iter(program.buffers.iter().map(|buffer| buffer.bytes.hint()));
+    sizes.sort_unstable();
+    let third_largest = sizes.iter().rev().nth(2).copied().unwrap_or(0);
     for index in 0..program.steps.len() {
-        work_in_place(program, index, &target.device);
+        work_in_place(program, index, third_largest, &target.device);
         let step = &mut program.steps[index];
         let new = step.outputs.iter().filter(|output| step.is_launch() && output.over.is_none());
         step.allocated = new
@@ -93,7 +96,9 @@ fn mark_parts(program: &mut Program) -> IndexVec<BufferId, bool> {
     is_taken
 }
 
-fn work_in_place(program: &mut Program, index: usize, device: &Device) {
+/// A kernel that reduces rows is slow to compile a second time. So it works in place only on the program's two largest
+/// buffers, as logits and their gradient are.
+fn work_in_place(program: &mut Program, index: usize, third_largest: usize, device: &Device) {
     let step = &program.steps[index];
     let Some(Launch::Rows(members)) = program.launch(step) else { return };
     let is_free = |&input: &usize| {
@@ -103,9 +108,12 @@ fn work_in_place(program: &mut Program, index: usize, device: &Device) {
             && step.freed.contains(&buffer)
             && step.inputs.iter().filter(|&&read| read == buffer).count() == 1
     };
-    let free = Vec::from_iter((0..step.inputs.len()).filter(is_free));
+    let mut free = Vec::from_iter((0..step.inputs.len()).filter(is_free));
     let ([rows], false) = (&members[..], free.is_empty()) else { return };
     let (mut rows, mut problem) = (rows.clone(), rows.at(Sizes::HINTS, device).expect("it was lowered"));
+    free.retain(|&input| {
+        problem.is_pointwise() || program.buffers[step.inputs[input]].bytes.hint() > third_largest
+    });
     for (number, output) in
         program.steps[index].outputs.iter_mut().enumerate().filter(|(_, output)| !output.is_part)
     {

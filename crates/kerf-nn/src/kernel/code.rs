@@ -155,6 +155,11 @@ impl Code {
         self.through[..input].iter().filter(|output| output.is_none()).count()
     }
 
+    /// The same, or else the output that it is read through.
+    pub fn place(&self, input: usize) -> usize {
+        self.through[input].unwrap_or(self.bound(input))
+    }
+
     pub fn passes(&self) -> Vec<Pass> {
         if self.reductions.is_empty() {
             return Vec::new();

@@ -3,7 +3,7 @@
 use super::{
     arguments::{Arguments, ArgumentsExpand},
     reduce::nearest,
-    tensor::Bits,
+    tensor::{Bits, Strided},
     walk::{Access, Row},
 };
 use crate::problem::Leaf;
@@ -112,8 +112,9 @@ impl Arguments {
     ) -> Sequence<Number> {
         let (first, arithmetic) = comptime![(self.code.stage_of(leaf).unwrap(), self.code.leaf_types[leaf])];
         let define!(A) = comptime![arithmetic.element()];
-        let tensor =
-            &self.inputs[comptime![self.code.bound(self.code.staged[first / self.code.threads.stage])]];
+        let input = comptime![self.code.staged[first / self.code.threads.stage]];
+        let (tensors, place) = (self.tensors_with(input), comptime![self.code.place(input)]);
+        let tensor = &tensors[place];
         let bits = if comptime![is_first] {
             tensor.read_bits(tensor.row_start(row), access)
         } else {
@@ -230,13 +231,14 @@ impl Arguments {
         access: &Access,
         #[comptime] input: usize,
     ) -> AlignedArray<A, N> {
-        if comptime![self.code.through[input].is_some()] {
-            let tensor = &self.outputs[comptime![self.code.through[input].unwrap()]];
-            tensor.read::<A, N>(tensor.row_start(row), access)
-        } else {
-            let tensor = &self.inputs[comptime![self.code.bound(input)]];
-            tensor.read::<A, N>(tensor.row_start(row), access)
-        }
+        let tensors = self.tensors_with(input);
+        let tensor = &tensors[comptime![self.code.place(input)]];
+        tensor.read::<A, N>(tensor.row_start(row), access)
+    }
+
+    /// An input that an output replaces is read through that.
+    fn tensors_with(&self, #[comptime] input: usize) -> &Sequence<Strided> {
+        if comptime![self.code.through[input].is_some()] { &self.outputs } else { &self.inputs }
     }
 
     fn integer<A: Scalar>(&self, #[comptime] first: usize, #[comptime] arithmetic: DType) -> A {

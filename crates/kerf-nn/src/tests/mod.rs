@@ -103,21 +103,54 @@ fn a_variance_survives_a_large_mean() {
     }
 }
 
-#[test]
-fn softmax_at_the_width_of_a_vocabulary() {
-    let shape = [2, 50_257];
+fn softmax(shape: [usize; 2], tensor: &Tensor) -> Problem {
     let mut problem = Problem::new(&shape, 1);
-    let x = problem.read(dense(&shape));
+    let x = problem.read(tensor.clone());
     let largest = problem.reduce(Reduction::Max, x);
     let shifted = problem.push(Node::Binary(Binary::Sub, x, largest));
     let weight = problem.push(Node::Unary(Unary::Exp, shifted));
     let sum = problem.reduce(Reduction::Sum, weight);
     let share = problem.push(Node::Binary(Binary::Div, weight, sum));
-    problem.store(share, Target::Elements, dense(&shape));
+    problem.store(share, Target::Elements, tensor.clone());
+    problem
+}
 
+#[test]
+fn softmax_at_the_width_of_a_vocabulary() {
+    let shape = [2, 50_257];
     let input = buffer(&dense(&shape), &shape, |element| (element % 23) as f64 - 1000.0);
-    let total: f64 = floats(&check(&problem, &[input], &[])[0]).iter().sum();
+    let total: f64 = floats(&check(&softmax(shape, &dense(&shape)), &[input], &[])[0]).iter().sum();
     assert!((total - 2.0).abs() < 1e-4, "{total}");
+}
+
+/// The rows are held, staged in shared memory on NVIDIA's cards, and read in each pass.
+#[test]
+fn rows_that_are_reduced_can_replace_their_input() {
+    let client = client();
+    for shape in [[37, 6], [5, 1001], [1, 3000], [300, 20_001], [3, 140_000]] {
+        let tensor = Tensor::workspace(DType::F16, &shape);
+        let (mut problem, input) =
+            (softmax(shape, &tensor), buffer(&tensor, &shape, |element| (element % 23) as f64));
+        let expected = launch(
+            &alone(problem.plan(&Device::of(&client)).unwrap()),
+            &problem,
+            std::slice::from_ref(&input),
+            &[],
+        );
+
+        problem.overwrite(0, 0);
+        let (plan, both) =
+            (alone(problem.plan(&Device::of(&client)).unwrap()), client.create_from_slice(&input));
+        plan.load(&client, &Buffers { inputs: &[&both], outputs: &[&both], scalars: &[] }).unwrap();
+        let found = client.read_one(both).unwrap();
+        for index in (0..shape[0] * shape[1]).map(|element| tensor.index(&position(&shape, element))) {
+            assert_eq!(
+                decode(DType::F16, &found, index),
+                decode(DType::F16, &expected[0], index),
+                "in {shape:?}"
+            );
+        }
+    }
 }
 
 #[test]
