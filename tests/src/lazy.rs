@@ -153,3 +153,23 @@ fn nor_in_16_bits_with_dropout() {
         assert_eq!(burn_kerf::report().stored_attention, []);
     });
 }
+
+/// Backward writes their gradient over the logits, unless the program has another view of those.
+#[test]
+fn logits_of_a_split_step_keep_their_values_while_the_program_holds_them() {
+    for dtype in dtypes() {
+        for is_held in [false, true] {
+            compare(dtype, Tolerance::Rounding, |run| {
+                run.autodiff();
+                let (x, weights) = (run.tensor([4, 64, 8]), run.tensor([1, 8, 1031]).require_grad());
+                run.start();
+                let logits = x.matmul(weights.clone()) / 16.0;
+                let held = is_held.then(|| logits.clone().inner().reshape([-1, 1031]));
+                let loss = log_softmax(logits.flatten::<2>(0, 1).cast(DType::F32), 1).slice(s![.., 3]).mean();
+                run.read(loss.clone());
+                run.keep(weights.grad(&loss.backward()).unwrap());
+                held.into_iter().for_each(|logits| run.keep(logits));
+            });
+        }
+    }
+}

@@ -212,7 +212,7 @@ impl Builder {
             Op::Apply(Node::Round(rounded, _)) => rounded == dtype,
             Op::Scalar(Scalar::Given { .. }) => value.dtype == dtype,
             Op::Load { .. } => value.dtype == dtype,
-            _ => value.is_foreign() && value.dtype == dtype,
+            _ => (value.is_foreign() || value.is_kept) && value.dtype == dtype,
         };
         if is_exact || !dtype.is_half() {
             return x.clone();

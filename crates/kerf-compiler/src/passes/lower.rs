@@ -70,6 +70,7 @@ pub fn run(graph: &Graph, partition: &Partition, target: &Target) -> Result<Prog
         unread: Vec::new(),
         counters: namer.finish(),
         guards: graph.guards.clone(),
+        resumes: graph.repeated > 0,
         results_share_allocations: graph.outputs_share_allocations,
         could_store_less: graph.stored_attention.iter().any(is_avoidable),
     })
@@ -154,6 +155,7 @@ impl Lowering<'_> {
             self.buffers.push(Buffer {
                 dtype,
                 shape: value.shape.clone(),
+                layout: value.layout.clone(),
                 bytes: value.bytes(dtype),
                 is_lent,
                 is_private: false,

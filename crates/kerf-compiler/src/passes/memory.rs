@@ -3,12 +3,13 @@
 //! A large buffer takes the place of a temporary that it is computed from. Small ones share allocations, which each call lays out.
 //!
 //! No kernel's result takes the place of an input. CubeCL makes another thread wait only for a buffer's allocation, and not for a
-//! later write, so that thread could read a weight in mid-update. Only `slice_assign` changes an input, as it does in Burn.
+//! later write, so that thread could read a weight in mid-update. Only `slice_assign` changes an input, as it does in Burn, and a
+//! temporary that the caller never sees.
 
 use crate::{
     ir::Sizes,
     kernels::Launch,
-    program::{BufferId, Program, SMALL, Work},
+    program::{BufferId, Output, Program, SMALL, Step, Work},
     target::Target,
 };
 use index_vec::{IndexVec, index_vec};
@@ -55,7 +56,31 @@ pub fn run(program: &mut Program, target: &Target) {
             .filter(|&buffer| !std::mem::replace(&mut has_memory[buffer], true))
             .collect();
     }
+    take_overwritten_inputs(program);
     program.prune();
+}
+
+/// The caller may have other tensors in an input's memory, which only a `Take` finds out.
+fn take_overwritten_inputs(program: &mut Program) {
+    for mut step in std::mem::take(&mut program.steps) {
+        for place in step.outputs.iter().filter_map(|output| output.over) {
+            let given = step.inputs[place];
+            if given < program.inputs {
+                let own = program.buffers.push(program.buffers[given].clone());
+                let output = Output { buffer: own, sources: 1, over: None, is_part: false, unbound: 0 };
+                let work = Work::Take(program.buffers[given].layout.clone());
+                program
+                    .steps
+                    .push(Step { freed: vec![given], ..Step::new("take", work, vec![given], vec![output]) });
+                step.inputs
+                    .iter_mut()
+                    .chain(&mut step.freed)
+                    .filter(|buffer| **buffer == given)
+                    .for_each(|buffer| *buffer = own);
+            }
+        }
+        program.steps.push(step);
+    }
 }
 
 /// A `Take` needs no test of its buffer if that ends there, and the caller has never held it.
@@ -96,14 +121,20 @@ fn mark_parts(program: &mut Program) -> IndexVec<BufferId, bool> {
     is_taken
 }
 
-/// A kernel that reduces rows is slow to compile a second time. So it works in place only on the program's two largest
-/// buffers, as logits and their gradient are.
+/// A kernel that reduces rows is slow to compile a second time, and an input may need a copy. So those work in place only
+/// on the program's two largest buffers, as logits and their gradient are.
 fn work_in_place(program: &mut Program, index: usize, third_largest: usize, device: &Device) {
     let step = &program.steps[index];
     let Some(Launch::Rows(members)) = program.launch(step) else { return };
+    let is_largest = |buffer: BufferId| program.buffers[buffer].bytes.hint() > third_largest;
+    let makes_temporaries = step.outputs.iter().all(|output| program.buffers[output.buffer].is_private);
+    // A step's saved tensors have no other holder, as a rule. Other inputs often do, and each call would copy them.
+    let is_given_up =
+        |buffer: BufferId| program.resumes && buffer < program.inputs && !program.buffers[buffer].is_lent;
     let is_free = |&input: &usize| {
         let buffer = step.inputs[input];
-        program.buffers[buffer].is_private
+        (program.buffers[buffer].is_private
+            || (makes_temporaries && is_given_up(buffer) && is_largest(buffer)))
             && program.buffers[buffer].bytes.hint() > SMALL
             && step.freed.contains(&buffer)
             && step.inputs.iter().filter(|&&read| read == buffer).count() == 1
@@ -111,9 +142,7 @@ fn work_in_place(program: &mut Program, index: usize, third_largest: usize, devi
     let mut free = Vec::from_iter((0..step.inputs.len()).filter(is_free));
     let ([rows], false) = (&members[..], free.is_empty()) else { return };
     let (mut rows, mut problem) = (rows.clone(), rows.at(Sizes::HINTS, device).expect("it was lowered"));
-    free.retain(|&input| {
-        problem.is_pointwise() || program.buffers[step.inputs[input]].bytes.hint() > third_largest
-    });
+    free.retain(|&input| problem.is_pointwise() || is_largest(step.inputs[input]));
     for (number, output) in
         program.steps[index].outputs.iter_mut().enumerate().filter(|(_, output)| !output.is_part)
     {

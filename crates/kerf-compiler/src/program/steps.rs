@@ -33,13 +33,17 @@ pub struct Program {
     /// The program serves only calls whose scalars at these places have these bits.
     pub guards: BTreeMap<usize, u32>,
     pub results_share_allocations: bool,
+    /// Whether it goes on with a step that an earlier program began.
+    pub resumes: bool,
     /// Whether it stores large scores that fused attention has no need of.
     pub could_store_less: bool,
 }
 
+#[derive(Clone)]
 pub struct Buffer {
     pub dtype: DType,
     pub shape: Shape,
+    pub layout: Map,
     pub bytes: Size,
     /// Whether it is an input that the caller keeps.
     pub is_lent: bool,

@@ -331,6 +331,17 @@ fn memory_overwrites_a_temporary() {
 }
 
 #[test]
+fn memory_takes_the_largest_input_before_it_overwrites_that() {
+    let graph = graph(BF16, [&[1024, 256], &[256, 8]], |writer, [x, weights]| {
+        writer.give_up(&x);
+        writer.builder.graph.repeated = 1;
+        let weighted = writer.builder.unary(Unary::Exp, &x);
+        writer.matmul(&weighted, &weights)
+    });
+    check("memory-of-input", "memory", graph);
+}
+
+#[test]
 fn the_checker_names_the_value_and_the_rule() {
     let broken = |change: fn(&mut Value)| {
         let mut graph = graph(BF16, [&[4, 8]], |writer, [x]| writer.builder.unary(Unary::Exp, &x));
