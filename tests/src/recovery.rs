@@ -165,7 +165,8 @@ fn state(optimizer: &ModuleOptimizer) -> Vec<(String, Vec<u8>)> {
 #[test]
 fn the_usual_loop_skips_a_step_that_fails_with_each_optimizer() {
     use Batch::*;
-    let printed = passes(&[], || {
+    // With this, results share allocations on any device, as they do on CUDA.
+    let printed = passes(&[("KERF_FORCE", "1")], || {
         let device = training_device();
         let momentum = || SgdConfig::new().with_momentum(Some(MomentumConfig::new().with_dampening(0.0)));
         let optimizers = [

@@ -104,7 +104,8 @@ impl Window {
         let is_waiting = |id| self.waiting.iter().any(|(waiting, _)| *waiting == id);
         self.training.follow(operation, meaning, &self.alive, is_waiting);
         let product = self.follow_products(operation, meaning);
-        let is_boundary = self.follow_updates(operation, meaning) | self.is_break(meaning) | (quiet >= QUIET);
+        let is_quiet = quiet >= QUIET && !self.training.may_be_updating(operation, meaning);
+        let is_boundary = self.follow_updates(operation, meaning) | self.is_break(meaning) | is_quiet;
         let place = match if is_boundary { Place::End } else { product } {
             _ if now == 0 => Place::Inside,
             _ if quiet >= 2 * QUIET || now >= MAX_OPERATIONS => Place::End,
@@ -250,8 +251,10 @@ impl Window {
     /// Whether an operation of this kind starts other work than the window has had.
     fn is_break(&mut self, meaning: &Meaning) -> bool {
         // Autodiff drops its unused branches in an order that differs from step to step.
-        let is_after_backward =
-            self.last_change.is_some() && self.saved.is_empty() && self.operations.len() > QUIET;
+        let is_after_backward = self.last_change.is_some()
+            && self.saved.is_empty()
+            && self.operations.len() > QUIET
+            && !self.training.has_taken_state();
         match meaning {
             Meaning::Upload => {
                 self.uploads += 1;

@@ -151,3 +151,32 @@ fn a_loop_over_one_weight_is_cut_though_its_states_are_kept() {
     stream.matmul(&state, &w);
     assert_eq!(first_end(&stream), Some(2));
 }
+
+#[test]
+fn a_long_step_is_not_cut_inside_its_first_update() {
+    let mut stream = Stream::default();
+    let [x, moment, average] = stream.inputs();
+    let total = stream.sum_rows(&x);
+    stream.add(&x, &total);
+    stream.seed();
+    stream.add(&x, &last(total));
+    (0..QUIET - 2).for_each(|_| _ = stream.tan(&x));
+    let unused = stream.scale(&last(moment));
+    stream.scale(&x);
+    [unused, average].into_iter().for_each(|tensor| stream.drop(tensor));
+    assert_eq!(first_end(&stream), None);
+}
+
+#[test]
+fn an_update_that_reduces_rows_stays_whole() {
+    let mut stream = Stream::default();
+    let [weight, gradient] = perceptron(&mut stream, true);
+    let state = stream.sum_rows(&gradient);
+    let factor = stream.scale(&state);
+    let direction = stream.add(&last(gradient), &last(factor));
+    let change = stream.scale(&last(direction));
+    stream.sub(&last(weight), &last(change));
+    let [next] = stream.inputs();
+    stream.scale(&next);
+    assert_eq!(places(&stream).1.len_when_cut(), stream.operations.len() - 1);
+}

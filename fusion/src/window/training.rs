@@ -2,7 +2,8 @@
 //! function has just that window, so a replay and the plain loop then have the same program.
 
 use crate::operation::{Function, Meaning, ONE, ViewKind, meaning, updated};
-use burn_ir::{MatmulOpIr, OperationIr, TensorId, TensorStatus};
+use burn_ir::{BaseOperationIr, MatmulOpIr, OperationIr, TensorId, TensorIr, TensorStatus};
+use kerf_core::expr::Binary;
 use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub struct Training {
     weights: HashSet<(TensorId, bool)>,
     /// Whether one of those has come again. An unrolled loop would make a new long window for each length.
     is_loop: bool,
+    /// Whether the element-wise operations at the window's end have scaled or added to an old state, as an optimizer's do.
+    has_taken_state: bool,
 }
 
 impl Training {
@@ -31,6 +34,7 @@ impl Training {
         alive: &HashSet<TensorId>,
         is_waiting: impl Fn(TensorId) -> bool,
     ) {
+        self.has_taken_state &= self.may_be_updating(operation, meaning);
         match meaning {
             Meaning::Matmul(MatmulOpIr { lhs, rhs, .. }) => {
                 self.activations.extend(is_waiting(lhs.id).then_some(lhs.id));
@@ -46,6 +50,12 @@ impl Training {
             }
             Meaning::ElementWise(step) => {
                 self.has_seed |= step.function == Function::Constant(1.0) && step.out.shape[..] == [ONE];
+                let is_old = |tensor: &TensorIr| {
+                    tensor.status == TensorStatus::ReadWrite && !alive.contains(&tensor.id)
+                };
+                let accumulates =
+                    !step.scalars.is_empty() || step.function == Function::Arithmetic(Binary::Add);
+                self.has_taken_state |= self.has_seed && accumulates && step.tensors.iter().any(is_old);
                 if step.tensors.first().is_some_and(|first| self.is_of_input(first.id, alive)) {
                     self.of_inputs.insert(step.out.id);
                 }
@@ -62,6 +72,18 @@ impl Training {
         let is_gradient =
             self.has_seed && [&matmul.lhs, &matmul.rhs].iter().any(|side| self.transposes.contains(&side.id));
         !self.is_loop && (is_gradient || !self.activations.is_empty())
+    }
+
+    /// Whether an operation of this kind could be a part of the first update. A window that ended inside that could not
+    /// give the old state back after a failed step.
+    pub fn may_be_updating(&self, operation: &OperationIr, meaning: &Meaning) -> bool {
+        self.has_seed
+            && !meaning.is_product()
+            && (!matches!(meaning, Meaning::Indexing(_)) || is_cat(operation))
+    }
+
+    pub fn has_taken_state(&self) -> bool {
+        self.has_taken_state
     }
 
     /// What `operation` makes, if it looks like an update of a weight from outside the window.
@@ -81,26 +103,30 @@ impl Training {
         updated(previous, operation, meaning).filter(|_| is_of_weight)
     }
 
-    /// How many of `operations` come before the optimizer's, if they have a backward pass and end with an update.
+    /// How many of `operations` come before the optimizer's, if they have a backward pass and end with an update. It is
+    /// `None` if a part of that update may lie earlier, as where an optimizer reduces along an axis.
     pub fn before_optimizer(&self, operations: &[OperationIr]) -> Option<usize> {
-        let (update, earlier) = operations.split_last().filter(|_| self.has_seed)?;
-        let mut needed = HashSet::<_>::from_iter(update.inputs().map(|input| input.id));
-        let mut start = earlier.len();
-        for (place, operation) in earlier.iter().enumerate().rev() {
-            // Backward may end with a view or a sum of two gradients, and no optimizer starts with those.
-            let may_start = match meaning(operation) {
-                Meaning::Drop => continue,
-                _ if operation.outputs().all(|output| !needed.contains(&output.id)) => break,
-                Meaning::ElementWise(step) => step.tensors.len() < 2,
-                Meaning::Reduce(reduce) if reduce.axes.is_none() => false,
-                Meaning::View(_) => false,
-                _ if matches!(operation, OperationIr::BaseFloat(burn_ir::BaseOperationIr::Cat(_))) => false,
-                _ => break,
-            };
-            needed.extend(operation.inputs().map(|input| input.id));
-            start = if may_start { place } else { start };
+        self.has_seed.then_some(())?;
+        let mut start = operations.len() - 1;
+        let mut needed = HashSet::<_>::from_iter(operations[start].outputs().map(|output| output.id));
+        for (place, operation) in operations.iter().enumerate().rev() {
+            let is_needed = operation.outputs().any(|output| needed.contains(&output.id));
+            match meaning(operation) {
+                // Backward may end with a view or a sum of two gradients, and no optimizer starts with those.
+                Meaning::ElementWise(step) if is_needed && step.tensors.len() < 2 => start = place,
+                Meaning::Reduce(reduce) if reduce.axes.is_some() => break,
+                other if !self.may_be_updating(operation, &other) => break,
+                _ => {}
+            }
+            needed.extend(operation.inputs().filter(|_| is_needed).map(|input| input.id));
         }
-        Some(start).filter(|&start| start > 0)
+        let (step, update) = operations.split_at(start);
+        let made =
+            HashSet::<_>::from_iter(step.iter().flat_map(OperationIr::outputs).map(|tensor| tensor.id));
+        let working = update.iter().filter(|operation| !matches!(operation, OperationIr::Drop(_)));
+        let read = working.flat_map(OperationIr::inputs).map(|tensor| tensor.id);
+        let gradients = HashSet::<_>::from_iter(read.filter(|id| made.contains(id)));
+        (gradients.len() == 1).then_some(start)
     }
 
     fn base(&self, tensor: TensorId) -> TensorId {
@@ -110,4 +136,9 @@ impl Training {
     fn is_of_input(&self, tensor: TensorId, alive: &HashSet<TensorId>) -> bool {
         !alive.contains(&tensor) || self.of_inputs.contains(&tensor)
     }
+}
+
+/// Kerf's optimizers make their first state with one.
+fn is_cat(operation: &OperationIr) -> bool {
+    matches!(operation, OperationIr::BaseFloat(BaseOperationIr::Cat(_)))
 }
