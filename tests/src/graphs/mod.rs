@@ -174,3 +174,9 @@ fn interpreted_on_the_host() {
         process::test_passes(test, &[("KERF_TEST_INTERPRET", "1"), (SEEDS, &seeds)]);
     }
 }
+
+/// This program takes a maximum between two batched matmuls, with no softmax, and keeps a tensor that lies there.
+#[test]
+fn a_kept_tensor_that_only_looks_like_scores_is_rounded() {
+    process::test_passes("graphs::gradients_in_16_bits", &[("KERF_TEST_INTERPRET", "1"), (SEEDS, "41..42")]);
+}
