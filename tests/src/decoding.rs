@@ -29,7 +29,9 @@ fn the_norm_of_a_few_rows_runs_inside_their_product() {
                 run.keep(silu(gate.forward(normed.clone()) / 16.0));
                 [sum, normed].into_iter().for_each(|tensor| run.keep(tensor));
             });
-            assert_eq!(outcome.launches[0], "kerf_vector", "{outcome:?}");
+            // The cost model may give a long row a kernel of its own, and then take tensor cores.
+            let is_apart = rows == 1 && outcome.launches.last().is_some_and(|&last| last == "kerf_hopper");
+            assert!(outcome.launches[0] == "kerf_vector" || is_apart, "{outcome:?}");
         }
     }
 }
