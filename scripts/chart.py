@@ -17,17 +17,6 @@ SIDES = {
     "Kerf with Jit": "tab:cyan",
     "torch.compile": "0.45",
     "reduce-overhead": "0.25",
-    "Eager": "0.75",
-    "Stock Burn": "0.75",
-}
-JOBS = {
-    "gpt": "training GPT-2",
-    "llama": "training a Llama of 4 layers",
-    "resnet": "training a ResNet-18",
-    "mlp": "training an MLP",
-    "lstm": "training an LSTM",
-    "bert": "BERT inference",
-    "decode": "decoding from a Llama",
 }
 RUNGS = {
     "naive, by hand": "naive",
@@ -71,9 +60,9 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
 def draw_models(results: dict[str, Any], path: Path) -> None:
     models: dict[str, dict[str, dict[str, float]]] = results["models"]
     timed = [side for side in SIDES if any(own.get(side) for own in models.values())]
-    peer = "Eager" if "Eager" in timed else "Stock Burn"
+    peer = "Eager" if "Eager" in next(iter(models.values())) else "Stock Burn"
     height = 0.84 / len(timed)
-    size = (8, 1 + 0.17 * len(timed) * len(models))
+    size = (8, 1 + 0.14 * len(timed) * len(models))
     _, axes = pyplot.subplots(figsize=size, layout="constrained")
     for place, side in enumerate(timed):
         shift = height * (place - (len(timed) - 1) / 2)
@@ -84,10 +73,11 @@ def draw_models(results: dict[str, Any], path: Path) -> None:
         ]
         bars = axes.barh(*zip(*ratios), height=height, color=SIDES[side], label=side)
         axes.bar_label(bars, fmt="{:.2f}", padding=3, fontsize=8)
-    labels = [JOBS.get(name.split(":")[0], name) for name in models]
-    axes.set_yticks(range(len(models)), labels)
-    axes.invert_yaxis()
-    axes.legend(loc="lower right", frameon=False)
+    axes.axvline(1, color="0.4", linewidth=1, zorder=0)
+    axes.set_yticks(range(len(models)), list(models))
+    axes.set_ylim(len(models) - 0.5, -0.5)
+    axes.margins(x=0.1)
+    axes.legend(loc="upper right", frameon=False)
     dtype = f"f32 under {results['f32']}" if "f32" in results else "bf16"
     title = f"A whole step in {dtype} on an {results['card']}"
     name = {"Eager": "eager PyTorch", "Stock Burn": "stock Burn"}[peer]
