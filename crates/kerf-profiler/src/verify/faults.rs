@@ -154,7 +154,8 @@ fn index_width(client: &Client, families: &[Family]) -> Result<usize> {
     {
         workload.poison_output();
         let own = workload.handles(0);
-        plan.launch(client, &Buffers::new(&own.inputs[0], &own.inputs[1], &[&own.outputs[0]]))?;
+        let (outputs, bias) = ([&own.outputs[0]], [&own.inputs[2]]);
+        plan.launch(client, &Buffers::new(&own.inputs[0], &own.inputs[1], &outputs).with_inputs(&bias))?;
         workload.check_samples(false)?;
     }
     drop(workload);
