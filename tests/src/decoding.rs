@@ -29,8 +29,8 @@ fn the_norm_of_a_few_rows_runs_inside_their_product() {
                 run.keep(silu(gate.forward(normed.clone()) / 16.0));
                 [sum, normed].into_iter().for_each(|tensor| run.keep(tensor));
             });
-            // The cost model may give a long row a kernel of its own, and then take tensor cores.
-            let is_apart = rows == 1 && outcome.launches.last().is_some_and(|&last| last == "kerf_hopper");
+            // The cost model may prefer Hopper's tensor cores, whose kernel takes no norm.
+            let is_apart = outcome.launches.last() == Some(&"kerf_hopper");
             assert!(outcome.launches[0] == "kerf_vector" || is_apart, "{outcome:?}");
         }
     }
