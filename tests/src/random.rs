@@ -58,3 +58,21 @@ fn integers_and_categories() {
     let chosen = Tensor::<1>::from_data([1.0, 0.0, 3.0], &device()).categorical(COUNT);
     check(&chosen.try_into_vec_as().unwrap(), &[(1.0, 0.25), (2.0, 0.25), (3.0, 1.0)], 0.0);
 }
+
+#[test]
+fn a_reader_gets_the_same_numbers_whether_or_not_they_are_stored() {
+    let _turn = take_turn();
+    for dtype in all_dtypes().into_iter().skip(1) {
+        for distribution in [Distribution::Default, Distribution::Normal(0.5, 0.125)] {
+            let [fused, stored] = [false, true].map(|is_stored| {
+                device().seed(2);
+                let x = Tensor::<1>::random([64], distribution, (&device(), dtype));
+                if is_stored {
+                    _ = x.to_data();
+                }
+                (x - 0.5).try_into_vec_as::<f32>().unwrap()
+            });
+            assert_eq!(fused, stored, "{distribution:?} in {dtype:?}");
+        }
+    }
+}

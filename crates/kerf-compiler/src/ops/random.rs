@@ -1,4 +1,6 @@
 //! Random tensors, as functions of the generator's 16-bit numbers under one key.
+//!
+//! Floats are rounded to their type, so that a reader gets the same numbers whether or not they are stored.
 
 use crate::ir::{Builder, Op, Scalar, Size, View};
 use kerf_core::{
@@ -69,7 +71,8 @@ pub fn uniform(builder: &mut Builder, key: &View, [low, high]: [f64; 2], shape: 
     let step = high.abs().max(low.abs()) * epsilon(dtype) / 2.0;
     let highest =
         (0..4).map(|steps| round(dtype, high - f64::from(steps) * step)).find(|&below| below < high);
-    with(builder, Binary::Min, &x, highest.unwrap_or(high).max(low))
+    let bounded = with(builder, Binary::Min, &x, highest.unwrap_or(high).max(low));
+    builder.round(&bounded, dtype)
 }
 
 /// By Box and Muller's transform.
@@ -86,7 +89,8 @@ pub fn normal(builder: &mut Builder, key: &View, mean: f64, deviation: f64, shap
         let product = builder.binary(Binary::Mul, &radius, &cosine);
         with(builder, Binary::Mul, &product, deviation * 2f64.sqrt())
     });
-    with(builder, Binary::Add, &centred, mean)
+    let x = with(builder, Binary::Add, &centred, mean);
+    builder.round(&x, builder.dtype)
 }
 
 /// The type in which [`integers`] draws among this many. Its spare bits keep the remainder's bias small.
