@@ -203,6 +203,8 @@ impl Placer<'_> {
             let waits = accesses.iter().any(is_late);
             let outcome = if waits && self.placed[home].is_read {
                 Err(Refusal::Unsuited("another operand is made only after that kernel's results are needed"))
+            } else if self.widens_for_a_reduction(home, id) {
+                Err(Refusal::Unsuited("the kernel that reduces it can make it from the narrower product"))
             } else {
                 self.joined(home, id, &alone)
             };
@@ -216,6 +218,15 @@ impl Placer<'_> {
             }
         }
         self.start(id, Piece::Region(alone.region.into()));
+    }
+
+    /// Whether an epilogue at `home` would store `id` wider than its product, for a reduction to read.
+    fn widens_for_a_reduction(&self, home: usize, id: ValueId) -> bool {
+        let Piece::Region(region) = &self.placed[home].piece else { return false };
+        region.product.is_some()
+            && !self.inlining.is_required[id]
+            && self.graph[id].dtype.size() > self.graph[region.terms[0].value].dtype.size()
+            && self.users[id].iter().any(|&user| matches!(self.graph[user].op, Op::Reduce(_)))
     }
 
     /// The error is an inlined value that must be stored first.

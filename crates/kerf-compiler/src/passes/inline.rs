@@ -158,7 +158,9 @@ fn inlines(
     let is_large =
         |leaf: &Value| hinted_elements(&leaf.layout.distinct(&leaf.shape)) >= size(value) && size(value) > 1;
     let large: Vec<_> = needs.leaves.iter().filter(|&(&leaf, _)| is_large(&graph[leaf])).collect();
-    let frees_a_leaf = large.iter().any(|&(_, &is_alone)| is_alone);
+    // A narrower leaf is the better one to store.
+    let is_as_wide = |leaf: ValueId| graph[leaf].dtype.size() >= value.dtype.size();
+    let frees_as_much = large.iter().any(|&(&leaf, &is_alone)| is_alone && is_as_wide(leaf));
     let parts = needs.inlined.iter().map(|&inlined| &graph[inlined]).chain([value]);
     let cost: usize = parts.clone().map(|part| instructions(part, value)).sum();
     // This is a gradient behind a norm's activation. The norm's backward reads its input anyway, so an epilogue need not.
@@ -171,7 +173,7 @@ fn inlines(
     }
     if is_read_once {
         // A sum of products is best made in their epilogues, one term at a time.
-        return large.len() < 2 || !frees_a_leaf;
+        return large.len() < 2 || !frees_as_much;
     }
     let is_large_load = |part: &&Value| matches!(part.op, Op::Load { .. }) && size(part) >= size(value);
     let sources = parts.filter(is_large_load).map(|load| load.operands[0].value);
@@ -180,9 +182,6 @@ fn inlines(
         graph[leaf].dtype.size() <= value.dtype.size() || matches!(graph[leaf].op, Op::Reduce(_))
     };
     let reads_no_more = tensors <= 1 && large.iter().all(is_no_wider);
-    // A narrower leaf is the better one to store.
-    let is_as_wide = |leaf: ValueId| graph[leaf].dtype.size() >= value.dtype.size();
-    let frees_as_much = large.iter().any(|&(&leaf, &is_alone)| is_alone && is_as_wide(leaf));
     cost == 0 || (cost <= MAX_REPEATED && reads_no_more && !frees_as_much)
 }
 

@@ -6,13 +6,14 @@
 use crate::{
     ir::{Effect, Sizes},
     kernels::Launch,
-    program::{Output, Program, Step, Work},
+    program::{BufferId, Output, Program, Step, Work},
 };
 use kerf_core::Device;
 use kerf_nn::{
     Identity,
     limits::{MIXED_SLOTS, SLOTS},
 };
+use std::collections::{HashMap, HashSet};
 
 /// A launch of more elements takes so long that sharing it gains nothing.
 const MAX_SHARING: usize = 1 << 22;
@@ -55,13 +56,18 @@ pub fn launches(program: &mut Program, mut steps: Vec<Step>, device: &Device) ->
         })
     };
     let identities = Vec::from_iter(program.launches.iter().map(identity));
-    // What needs only the caller's tensors, as a batch norm's scale does in inference, can gather at the start.
+    // What needs only the caller's tensors can gather at the start, if that costs no memory. A batch norm's scale is
+    // tiny, and a weight's rounding is held for backward.
+    let is_held = held_at_peak(program, &steps);
     let is_early = |step: &Step| {
-        let is_tiny =
-            |output: &Output| !output.is_part && program.buffers[output.buffer].bytes.hint() <= MAX_EARLY;
+        let is_free = |output: &Output| {
+            !output.is_part
+                && (is_held.contains(&output.buffer)
+                    || program.buffers[output.buffer].bytes.hint() <= MAX_EARLY)
+        };
         matches!(step.work, Work::Launch(launch) if identities[launch].is_some())
             && step.inputs.iter().all(|&input| input < program.inputs && program.buffers[input].is_lent)
-            && step.outputs.iter().all(is_tiny)
+            && step.outputs.iter().all(is_free)
     };
     for run in steps.split_mut(|step| step.effect() == Effect::Barrier) {
         run.sort_by_cached_key(|step| !is_early(step));
@@ -82,6 +88,26 @@ pub fn launches(program: &mut Program, mut steps: Vec<Step>, device: &Device) ->
     }
     sharing.release(|_| true, 1);
     sharing.done
+}
+
+/// The temporaries that pass through the step at which `steps` need the most memory.
+fn held_at_peak(program: &Program, steps: &[Step]) -> HashSet<BufferId> {
+    let mut spans = HashMap::new();
+    for (place, step) in steps.iter().enumerate() {
+        step.outputs.iter().for_each(|output| _ = spans.entry(output.buffer).or_insert(place..place));
+        step.inputs.iter().for_each(|&input| _ = spans.entry(input).and_modify(|span| span.end = place));
+    }
+    let mut bytes = vec![0usize; steps.len()];
+    for (&buffer, span) in &spans {
+        let size = program.buffers[buffer].bytes.hint();
+        bytes[span.clone()].iter_mut().for_each(|held| *held = held.saturating_add(size));
+    }
+    let peak = (0..steps.len()).max_by_key(|&place| bytes[place]).unwrap_or(0);
+    spans
+        .into_iter()
+        .filter(|(_, span)| span.start < peak && peak < span.end)
+        .map(|(buffer, _)| buffer)
+        .collect()
 }
 
 impl<'a> Sharing<'a> {
