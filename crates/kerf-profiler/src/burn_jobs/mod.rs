@@ -300,6 +300,8 @@ fn soak(device: &Device, steps: usize, mut step: impl FnMut() -> Tensor<1>) -> R
 /// calls. Returns the first and last results.
 fn time<T>(device: &Device, options: &Options, period: usize, mut call: impl FnMut() -> T) -> Result<(T, T)> {
     const BURST_SECONDS: f64 = 0.02;
+    /// Bursts that take this long vary little, so fewer are taken.
+    const LONG_SECONDS: f64 = 0.25;
     let mut burst = |calls: usize| {
         let started = Instant::now();
         // Results are held until the sync, or Burn could skip their work.
@@ -313,20 +315,28 @@ fn time<T>(device: &Device, options: &Options, period: usize, mut call: impl FnM
     device.sync()?;
     let (first_seconds, first) = burst(1)?;
     let (kerf_seconds, kernels) = (statistics::time().as_secs_f64(), statistics::kernels());
+    let mut calls = 3usize.next_multiple_of(period);
+    // The next calls may compile too.
+    let (_, mut last) = burst(if options.untimed { 1 } else { calls })?;
     println!(
         "first call {first_seconds:.1} s, of which Kerf took {kerf_seconds:.1} s and compiled {kernels} kernels"
     );
     if options.untimed {
-        return Ok((first, burst(1)?.1));
+        return Ok((first, last));
     }
     // A short burst is mostly latency, so the length is settled in several rounds.
-    let mut calls = 3usize.next_multiple_of(period);
+    let mut rounds = 7;
     for _ in 0..4 {
-        calls = ((BURST_SECONDS / burst(calls)?.0) as usize).clamp(3, 2000).next_multiple_of(period);
+        let seconds;
+        (seconds, last) = burst(calls)?;
+        calls = ((BURST_SECONDS / seconds) as usize).clamp(3, 2000).next_multiple_of(period);
+        if seconds * calls as f64 > LONG_SECONDS {
+            rounds = 3;
+            break;
+        }
     }
-    let (_, last) = burst(calls)?;
     let mut times = Vec::new();
-    for _ in 0..7 {
+    for _ in 0..rounds {
         // This lets Burn free the last burst's results, outside the timed one.
         device.sync()?;
         std::thread::sleep(Duration::from_millis(100));
