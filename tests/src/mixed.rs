@@ -1,11 +1,12 @@
 //! Mixed precision. Each test runs in a process of its own, where f16 stands in for bf16 if the device lacks that.
 
 use crate::{
-    harness::{Run, Values, agree, device, execute, execute_on_kerf, has_cuda, take_turn},
+    harness::{Run, Values, agree, client, device, execute, execute_on_kerf, has_cuda, take_turn},
     model::Trainer,
     process::passes,
 };
 use burn::{
+    nn::LayerNormConfig,
     optim::AdamWConfig,
     prelude::*,
     tensor::{
@@ -15,7 +16,9 @@ use burn::{
         ops::{ConvOptions, ConvTransposeOptions},
     },
 };
+use cubecl::MemoryScope;
 use rand::RngExt;
+use std::cell::Cell;
 
 fn narrow() -> DType {
     if has_cuda() { DType::BF16 } else { DType::F16 }
@@ -181,5 +184,60 @@ fn a_device_without_bf16_stays_in_f32_and_says_so() {
         let x = Tensor::<2>::full([4, 4], 1.0 + 1.0 / 4096.0, &crate::harness::wgpu());
         assert_eq!(x.clone().matmul(x.ones_like()).max().into_scalar::<f32>(), 4.0 + 1.0 / 1024.0);
         assert!(burn_kerf::report().notes.iter().any(|note| note.contains("mixed precision needs")));
+    });
+}
+
+/// Layers of a transformer whose weights are made on first use, each of which ends a window.
+fn first_step(run: &mut Run, reads_hidden: bool) -> u64 {
+    run.autodiff();
+    let (x, device) = (real(run, [4, TOKENS, WIDTH]).require_grad(), run.device.clone());
+    let in_use = || client().memory_report(MemoryScope::Device).usage().bytes_in_use;
+    let weights = [(); 6].map(|()| (real(run, [WIDTH, WIDTH]) / 16.0).detach().require_grad());
+    let norm = LayerNormConfig::new(WIDTH).init(&device);
+    burn_kerf::materialize(&norm);
+    device.sync().unwrap();
+    let before = in_use();
+    let project = |x: Tensor<3>, number: usize| {
+        device.sync().unwrap();
+        linear(x, weights[number].clone(), None)
+    };
+    let mut y = x.clone();
+    for layer in 0..3 {
+        let hidden = gelu(project(norm.forward(y.clone()), 2 * layer));
+        if reads_hidden {
+            run.read(hidden.clone().inner());
+        }
+        y = project(hidden, 2 * layer + 1) + y;
+    }
+    // Attention's operands are then views of a lazy tensor.
+    let normed = norm.forward(y);
+    device.sync().unwrap();
+    let heads = normed.reshape([4, TOKENS, 8, WIDTH / 8]).swap_dims(1, 2);
+    let loss =
+        softmax(heads.clone().matmul(heads.clone().transpose()) / 64.0, 3).matmul(heads).square().sum()
+            / 16.0;
+    run.read(loss.clone().inner());
+    let held = in_use().saturating_sub(before);
+    let gradients = loss.backward();
+    run.keep(x.grad(&gradients).unwrap());
+    weights.iter().for_each(|weight| run.keep(weight.grad(&gradients).unwrap()));
+    held
+}
+
+const TOKENS: usize = 96;
+const WIDTH: usize = 320;
+
+#[test]
+fn a_split_step_stores_no_operand_in_f32() {
+    mixed(|| {
+        for reads_hidden in [false, true] {
+            let held = Cell::new(0);
+            let (found, _) = execute_on_kerf(DType::F32, |run| held.set(first_step(run, reads_hidden)));
+            let (exact, _) = execute(Device::flex(), DType::F32, |run| _ = first_step(run, reads_hidden));
+            assert_near(&found, &exact, 16.0 * rounding());
+            let tensors = held.get() as f64 / (4 * TOKENS * WIDTH * size_of::<f32>()) as f64;
+            assert!(reads_hidden || tensors < 12.0, "{tensors:.1} tensors are held");
+        }
+        assert_eq!(burn_kerf::report().stored_attention, []);
     });
 }

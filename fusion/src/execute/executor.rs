@@ -40,9 +40,14 @@ impl Executor {
         Arc::new_cyclic(|executor: &Weak<Self>| {
             let executor = executor.clone();
             // Nothing says which tensor is about to be read.
-            let write_all = move || {
+            let write_all = move |is_unread| {
                 if let Some(executor) = executor.upgrade() {
-                    executor.lazies.held().iter().for_each(|lazy| executor.write(lazy));
+                    executor
+                        .lazies
+                        .held()
+                        .iter()
+                        .filter(|lazy| lazy.is_unread() == is_unread)
+                        .for_each(|lazy| executor.write(lazy));
                 }
             };
             Self {

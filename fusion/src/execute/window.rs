@@ -8,7 +8,7 @@ use super::{
     executor::Executor,
     failure::Tensors,
     family::Member,
-    lazy::{Resumption, Variant},
+    lazy::{Occasion, Resumption, Variant},
     programs::Programs,
     recovery::{Guard, Step, Updates},
     run::{Run, Unfused, register},
@@ -146,8 +146,9 @@ impl CompiledWindow {
             Some(programs) => programs.executable(device, member, call, scalars),
             None => executor.executable(member, call, scalars),
         };
+        let occasion = Occasion { extents: &call.extents, is_mixed: device.target.narrow().is_some() };
         // A graph needs fixed buffers, and the guard of a step must see its gradients.
-        let new = || Variant::new(trace, &resumption, (ending == Ending::Anywhere).then_some(&call.extents));
+        let new = || Variant::new(trace, &resumption, (ending == Ending::Anywhere).then_some(occasion));
         let variant = (lazies.are_possible() && captured.is_none())
             .then(|| self.variants[ending as usize].get_or_insert_mut_ref(&resumption.pattern, new).as_mut())
             .flatten()

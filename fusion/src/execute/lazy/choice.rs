@@ -2,6 +2,9 @@
 //!
 //! A result is lazy if the window has read it, no kernel needs it in memory, and the anchors that it adds are smaller
 //! than it is.
+//!
+//! In mixed precision a product needs only the rounding of an f32 operand, so that operand can be lazy too. So can the
+//! window's last result, which is such an operand when a weight's first use has ended the window.
 
 use super::scores::scores;
 use crate::{
@@ -10,8 +13,9 @@ use crate::{
     window::Window,
 };
 use burn_ir::{OperationIr, TensorId, TensorIr};
-use burn_std::Distribution;
+use burn_std::{DType, Distribution};
 use kerf_compiler::ops::Fold;
+use kerf_nn::attention::MAX_HEAD_SIZE;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
@@ -35,6 +39,15 @@ pub struct Recipe {
     pub anchors: BTreeMap<TensorId, TensorIr>,
     /// The position of attention's second matmul, whose operands it makes or has.
     pub attention: Option<usize>,
+    /// Whether no operation has read its result, so that the host may be about to.
+    pub is_unread: bool,
+}
+
+/// What a choice knows of a call.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub extents: &'a [usize],
+    pub is_mixed: bool,
 }
 
 struct Chooser<'a> {
@@ -49,6 +62,8 @@ struct Chooser<'a> {
     read: HashSet<TensorId>,
     required: HashSet<TensorId>,
     pinned: HashSet<TensorId>,
+    /// The last result, if a product may be about to round it.
+    next_operand: Option<TensorId>,
     /// The tensors that stay in memory so far.
     stored: HashSet<TensorId>,
     recipes: HashMap<TensorId, Recipe>,
@@ -68,14 +83,15 @@ impl Search {
 }
 
 impl Choice {
-    /// `None` if nothing is lazy, as in a window that has a whole step. `extents` are those of one call.
-    pub fn of(trace: &Arc<Trace>, extents: &[usize], lazy_inputs: &HashSet<TensorId>) -> Option<Self> {
+    /// `None` if nothing is lazy, as in a window that has a whole step.
+    pub fn of(trace: &Arc<Trace>, occasion: Occasion, lazy_inputs: &HashSet<TensorId>) -> Option<Self> {
         let mut window = Window::new(true);
         trace.operations.iter().for_each(|operation| _ = window.push(operation, &meaning(operation)));
-        if !window.is_in_mid_step() {
+        let keeps_an_operand = occasion.is_mixed && lazy_inputs.iter().any(|id| !trace.consumed.contains(id));
+        if !window.is_in_mid_step() && !keeps_an_operand {
             return None;
         }
-        let mut chooser = Chooser::new(trace, extents, lazy_inputs);
+        let mut chooser = Chooser::new(trace, occasion, lazy_inputs);
         let results = trace
             .operations
             .iter()
@@ -134,20 +150,40 @@ impl Recipe {
 }
 
 impl<'a> Chooser<'a> {
-    fn new(trace: &'a Trace, extents: &'a [usize], lazy_inputs: &'a HashSet<TensorId>) -> Self {
+    fn new(trace: &'a Trace, occasion: Occasion<'a>, lazy_inputs: &'a HashSet<TensorId>) -> Self {
+        let Occasion { extents, is_mixed } = occasion;
         let made = trace.operations.iter().enumerate();
         let makers = made
             .flat_map(|(position, operation)| operation.outputs().map(move |out| (out.id, position)))
             .collect();
-        let (scores, (read, required, pinned, recipes)) = (scores(trace, extents), Default::default());
-        let stored =
-            trace.inputs.iter().map(|input| input.id).filter(|id| !trace.consumed.contains(id)).collect();
-        let mut chooser =
-            Self { trace, extents, makers, scores, lazy_inputs, read, required, pinned, stored, recipes };
-        for (operation, meaning) in trace.operations.iter().zip(&trace.meanings) {
+        let (scores, (read, required, pinned, next_operand, recipes)) =
+            (scores(trace, extents), Default::default());
+        let stored = trace
+            .inputs
+            .iter()
+            .map(|input| input.id)
+            .filter(|id| !trace.consumed.contains(id) && !lazy_inputs.contains(id))
+            .collect();
+        let mut chooser = Self {
+            trace,
+            extents,
+            makers,
+            scores,
+            lazy_inputs,
+            read,
+            required,
+            pinned,
+            next_operand,
+            stored,
+            recipes,
+        };
+        for (position, (operation, meaning)) in trace.operations.iter().zip(&trace.meanings).enumerate() {
             let bases = Vec::from_iter(operation.inputs().map(|input| chooser.base(input.id)));
+            let is_f32 = is_mixed && operation.outputs().all(|output| output.dtype == DType::F32);
             match meaning {
                 Meaning::View(_) | Meaning::Drop => continue,
+                Meaning::Matmul(_) | Meaning::Convolution(_) if is_f32 && !chooser.is_attention(position) => {
+                }
                 Meaning::Reduce(reduce) if matches!(reduce.fold, Fold::Max | Fold::Min) => {
                     chooser.pinned.extend(&bases)
                 }
@@ -156,8 +192,18 @@ impl<'a> Chooser<'a> {
                 _ => chooser.required.extend(&bases),
             }
             chooser.read.extend(bases);
+            // Attention's recipes need its operands in memory, and those have narrow heads.
+            let is_wide =
+                |output: &&TensorIr| output.shape.last().is_some_and(|&last| extents[last] > MAX_HEAD_SIZE);
+            chooser.next_operand =
+                operation.outputs().find(is_wide).filter(|_| is_f32).map(|output| output.id);
         }
         chooser
+    }
+
+    /// Whether the operation at `position` is one of attention's two matmuls.
+    fn is_attention(&self, position: usize) -> bool {
+        self.trace.operations[position].nodes().iter().any(|tensor| self.scores.contains_key(&tensor.id))
     }
 
     /// The tensor that `id` is a view of, or itself.
@@ -206,12 +252,16 @@ impl<'a> Chooser<'a> {
     fn lazy_recipe(&self, result: &TensorIr, base: TensorId) -> Option<Recipe> {
         let maker = &self.trace.operations[*self.makers.get(&base)?];
         let is_read = maker.outputs().any(|output| self.read.contains(&output.id));
-        (is_read && is_computed(result.dtype) && self.bytes(result) > result.dtype.size()).then_some(())?;
+        let may_be_read = is_read || self.next_operand == Some(base);
+        (may_be_read && is_computed(result.dtype) && self.bytes(result) > result.dtype.size())
+            .then_some(())?;
         let Some(&second) = self.scores.get(&base) else {
             let recipe = self.computed(result, &mut Search::new(MAX_OPERATIONS))?;
             let large = recipe.anchors.values().filter(|anchor| 4 * self.bytes(anchor) > self.bytes(result));
             let is_cheap = recipe.positions.len() <= MAX_OPERATIONS && large.count() <= MAX_LARGE_ANCHORS;
-            return (is_cheap && self.cost(&recipe) < self.bytes(result)).then_some(recipe);
+            let most = if is_read { self.bytes(result) } else { 1 };
+            return (is_cheap && self.cost(&recipe) < most)
+                .then_some(Recipe { is_unread: !is_read, ..recipe });
         };
         let (mut recipe, mut search) =
             (Recipe { attention: Some(second), ..Recipe::default() }, Search::new(MAX_ATTENTION_OPERATIONS));
@@ -230,7 +280,7 @@ impl<'a> Chooser<'a> {
         if self.scores.contains_key(&base) {
             return self.computed(tensor, search);
         }
-        if self.lazy_inputs.contains(&base) || !is_computed(tensor.dtype) {
+        if self.lazy_inputs.contains(&tensor.id) || !is_computed(tensor.dtype) {
             return None;
         }
         let kept = Recipe { anchors: [(tensor.id, tensor.clone())].into(), ..Recipe::default() };

@@ -26,6 +26,7 @@ mod scores;
 mod table;
 mod variant;
 
+pub use choice::Occasion;
 pub use resumption::Resumption;
 pub use table::{Lazies, Lazy};
 pub use variant::Variant;

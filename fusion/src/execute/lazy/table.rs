@@ -16,8 +16,8 @@ use std::{
 };
 
 pub struct Lazies {
-    /// It is `None` where no tensor can be lazy.
-    client: Option<Client>,
+    /// One for the tensors that an operation has read, and one for the others. They are `None` where no tensor can be lazy.
+    clients: Option<[Client; 2]>,
     /// By their allocations.
     all: Mutex<BTreeMap<usize, Arc<Lazy>>>,
 }
@@ -64,6 +64,11 @@ impl Lazy {
         &self.origin.choice.lazies[self.number]
     }
 
+    /// Whether no operation of its window has read it.
+    pub fn is_unread(&self) -> bool {
+        self.recipe().1.is_unread
+    }
+
     pub fn shape(&self) -> Dims {
         self.recipe().0.shape.iter().map(|&relative| self.origin.call.extents[relative]).collect()
     }
@@ -76,16 +81,20 @@ impl Lazy {
 }
 
 impl Lazies {
-    /// `write_all` must give every lazy tensor its values.
-    pub fn new(device: &Device, write_all: impl Fn() + Send + Sync + 'static) -> Self {
+    /// `write_all` must give their values to all lazy tensors that are [unread](Lazy::is_unread), or to all others. So
+    /// the host's read of a window's last result does not store attention's scores.
+    pub fn new(device: &Device, write_all: impl Fn(bool) + Clone + Send + Sync + 'static) -> Self {
         // Burn's own kernels would read a lazy tensor without a word.
         let backlog = device.backlog.as_ref().filter(|_| device.target.fuses && device.takes_every_float());
-        let client = backlog.and_then(|backlog| backlog.thread.hooked_client(&device.client, write_all));
-        Self { client, all: Mutex::default() }
+        let [read, unread] = [false, true].map(|is_unread| {
+            let write_all = write_all.clone();
+            backlog?.thread.hooked_client(&device.client, move || write_all(is_unread))
+        });
+        Self { clients: read.zip(unread).map(Into::into), all: Mutex::default() }
     }
 
     pub fn are_possible(&self) -> bool {
-        self.client.is_some()
+        self.clients.is_some()
     }
 
     /// Those that Burn still has. This frees the anchors of the others.
@@ -112,9 +121,10 @@ impl Lazies {
 
     /// Whether `tensor` has the client of lazy tensors, as one does that Burn made from such a tensor.
     pub fn is_hooked(&self, tensor: &CubeFusionHandle) -> bool {
-        self.client
-            .as_ref()
-            .is_some_and(|client| std::ptr::eq(client.properties(), tensor.client.properties()))
+        self.clients
+            .iter()
+            .flatten()
+            .any(|client| std::ptr::eq(client.properties(), tensor.client.properties()))
     }
 
     /// Returns what Burn must hold for it.
@@ -125,8 +135,8 @@ impl Lazies {
         number: usize,
         anchors: Vec<(Source, Anchor)>,
     ) -> CubeFusionHandle {
-        let (client, backlog) =
-            self.client.clone().zip(device.backlog.as_ref()).expect("tensors can be lazy here");
+        let (clients, backlog) =
+            self.clients.as_ref().zip(device.backlog.as_ref()).expect("tensors can be lazy here");
         let (like, extents) = (&origin.choice.lazies[number].0, &origin.call.extents);
         let (strides, elements) =
             unreadable_strides(&Dims::from_iter(like.shape.iter().map(|&relative| extents[relative])));
@@ -140,6 +150,7 @@ impl Lazies {
             number,
             anchors,
         };
+        let client = clients[usize::from(lazy.is_unread())].clone();
         self.all.lock().insert(allocation(&tensor.handle), Arc::new(lazy));
         CubeFusionHandle { client, ..tensor }
     }
