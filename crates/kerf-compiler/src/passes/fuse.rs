@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     ir::{
-        Effect, Graph, Op, Product, ValueId,
+        Accuracy, Effect, Graph, Op, Product, ValueId,
         strides::{Map, elements, hinted_elements},
     },
     kernels::{
@@ -26,17 +26,24 @@ use crate::{
         expression::{Expression, Storage},
         gemm, rows,
     },
+    precision::needs_full_precision,
     region::{FusionError, Origin, Region, Role, Term, space},
     target::Target,
 };
 use index_vec::{IndexVec, index_vec};
-use kerf_core::expr::{Binary, Node};
+use kerf_core::{
+    DType,
+    expr::{Binary, Node},
+};
 use std::fmt;
 
 /// A value may join one of this many kernels before it. Joining an earlier one would keep the value in memory for long.
 const RECENT: usize = 8;
 /// An epilogue of this many elements spends longer on a few more instructions for each than a small launch takes.
 const MANY: usize = 1 << 22;
+/// A main loop over this much of K takes longer than any epilogue.
+const LONG_SUM: usize = 2048;
+
 pub struct Partition {
     /// In the order in which they run.
     pub(crate) pieces: Vec<Piece>,
@@ -205,6 +212,8 @@ impl Placer<'_> {
                 Err(Refusal::Unsuited("another operand is made only after that kernel's results are needed"))
             } else if self.widens_for_a_reduction(home, id) {
                 Err(Refusal::Unsuited("the kernel that reduces it can make it from the narrower product"))
+            } else if self.would_stall(home, &alone.region) {
+                Err(Refusal::Unsuited("its functions in f32 would keep the tensor cores waiting"))
             } else {
                 self.joined(home, id, &alone)
             };
@@ -227,6 +236,26 @@ impl Placer<'_> {
             && !self.inlining.is_required[id]
             && self.graph[id].dtype.size() > self.graph[region.terms[0].value].dtype.size()
             && self.users[id].iter().any(|&user| matches!(self.graph[user].op, Op::Reduce(_)))
+    }
+
+    /// Whether `region` has exact f32 functions, which a large 16-bit matmul at `home` is too short to hide. An epilogue has
+    /// so few warps that it takes longer over those than a pass through memory does.
+    fn would_stall(&self, home: usize, region: &Region) -> bool {
+        let Piece::Region(other) = &self.placed[home].piece else { return false };
+        let product = &self.graph[other.terms[0].value];
+        let is_exact = |term: &Term| {
+            let value = &self.graph[term.value];
+            matches!(term.role, Role::Apply(node) if needs_full_precision(node, value.accuracy != Accuracy::Full))
+                && value.dtype == DType::F32
+                && region.is_large(term)
+        };
+        other.product.is_some()
+            && matches!(product.op, Op::Product { kind: Product::Matmul, .. })
+            && self.target.device.has_tensor_core_kernels()
+            && product.dtype.is_half()
+            && product.operands[0].shape.last().is_some_and(|depth| depth.hint() < LONG_SUM)
+            && hinted_elements(&region.domain) >= MANY
+            && region.terms.iter().any(is_exact)
     }
 
     /// The error is an inlined value that must be stored first.
