@@ -87,8 +87,8 @@ impl Choice {
     pub fn of(trace: &Arc<Trace>, occasion: Occasion, lazy_inputs: &HashSet<TensorId>) -> Option<Self> {
         let mut window = Window::new(true);
         trace.operations.iter().for_each(|operation| _ = window.push(operation, &meaning(operation)));
-        let keeps_an_operand = occasion.is_mixed && lazy_inputs.iter().any(|id| !trace.consumed.contains(id));
-        if !window.is_in_mid_step() && !keeps_an_operand {
+        let follows_one = occasion.is_mixed && !lazy_inputs.is_empty();
+        if !window.is_in_mid_step() && !follows_one {
             return None;
         }
         let mut chooser = Chooser::new(trace, occasion, lazy_inputs);
