@@ -46,6 +46,13 @@ impl Launch<ProfileDuration> {
     }
 }
 
+/// The time between a pair of CUDA's events with no kernel between them, which each launch's time includes.
+pub fn overhead(device: &cubecl::Device) -> Duration {
+    let client = device.client();
+    let empty = |_| Some(block_on(client.profile(|| (), "nothing").ok()?.1.resolve())?.duration());
+    (0..8).take_while(|_| client.name() == "cuda").filter_map(empty).min().unwrap_or_default()
+}
+
 pub struct Recorder {
     launches: Sender<Launch<ProfileDuration>>,
     pub sent: AtomicUsize,

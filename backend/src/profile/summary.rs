@@ -1,6 +1,9 @@
 //! Adding launches up by kernel, and finding what limits them.
 
-use super::{peaks::Peaks, recorder::Launch};
+use super::{
+    peaks::Peaks,
+    recorder::{Launch, overhead},
+};
 use crate::{KernelTime, Limit, Profile, fuser, timings::Event};
 use kerf_fusion::RunningStep;
 use kerf_gemm::DType;
@@ -11,38 +14,57 @@ const BUSY: f64 = 0.85;
 /// A part of the GPU's time from which advice is worth following.
 const NOTABLE: f64 = 0.1;
 
+/// A device that has had a launch.
+struct Timed<'a> {
+    id: &'a cubecl::Device,
+    peaks: Option<Peaks>,
+    /// What timing adds to each launch.
+    overhead: Duration,
+    /// The start of its first launch, and the step of its last.
+    first: Duration,
+    last: Option<&'a Arc<RunningStep>>,
+}
+
 /// Without the time that has `elapsed`, it is the time from the first kernel to the last.
 pub fn of(launches: &[Launch], elapsed: Option<Duration>) -> Profile {
     let (mut kernels, mut places, mut events) = (Vec::<KernelTime>::new(), HashMap::new(), Vec::new());
-    // Each device with its peaks, its first launch's start, and the step of its last launch.
-    let mut devices = Vec::<(&cubecl::Device, Option<Peaks>, Duration, Option<&Arc<RunningStep>>)>::new();
+    let mut devices = Vec::<Timed>::new();
     for launch in launches {
         let (step, mut device, mut is_new_call) = (launch.step.as_ref(), 0, true);
         if let Some(step) = step {
-            device = devices.iter().position(|known| *known.0 == step.device).unwrap_or_else(|| {
-                devices.push((&step.device, Peaks::of(&step.device), launch.time.start, None));
+            device = devices.iter().position(|known| *known.id == step.device).unwrap_or_else(|| {
+                let id = &step.device;
+                devices.push(Timed {
+                    id,
+                    peaks: Peaks::of(id),
+                    overhead: overhead(id),
+                    first: launch.time.start,
+                    last: None,
+                });
                 devices.len() - 1
             });
-            is_new_call = !devices[device].3.replace(step).is_some_and(|last| Arc::ptr_eq(last, step));
+            is_new_call = !devices[device].last.replace(step).is_some_and(|last| Arc::ptr_eq(last, step));
         }
         let new = describe(launch);
         let place = *places.entry((new.name.clone(), new.shapes.clone())).or_insert_with(|| {
             kernels.push(new);
             kernels.len() - 1
         });
-        let (kernel, time) = (&mut kernels[place], launch.time.end - launch.time.start);
+        let (kernel, timed) = (&mut kernels[place], launch.time.end - launch.time.start);
+        let time =
+            timed - devices.get(device).map_or(Duration::ZERO, |known| known.overhead.min(timed * 3 / 4));
         kernel.time += time;
         kernel.calls += u64::from(is_new_call);
         if let Some(cost) = step.and_then(|step| step.cost.as_ref()).filter(|_| is_new_call) {
             kernel.bytes += cost.bytes;
             kernel.flops += cost.flops;
-            if let Some(peaks) = &devices[device].1 {
+            if let Some(peaks) = &devices[device].peaks {
                 kernel.peak_bytes_per_second = Some(peaks.bytes_per_second);
                 kernel.peak_flops_per_second =
                     peaks.flops_per_second(cost, kerf_fusion::settings().f32_policy);
             }
         }
-        let first = if device == 0 { launches[0].time.start } else { devices[device].2 };
+        let first = if device == 0 { launches[0].time.start } else { devices[device].first };
         let (name, shapes, start) =
             (kernel.name.clone(), kernel.shapes.clone(), launch.time.start.saturating_sub(first));
         events.push(Event { name, shapes, kernel: short(launch.kernel), device, start, time });
@@ -58,7 +80,7 @@ pub fn of(launches: &[Launch], elapsed: Option<Duration>) -> Profile {
         busy if busy < elapsed.saturating_sub(launching / count).mul_f64(BUSY) => Limit::Host,
         _ => Limit::Launches,
     };
-    let advice = advice(launches, limit, gpu_time);
+    let advice = advice(launches, limit);
     Profile { elapsed, gpu_time, launches: launches.len() as u64, limit, advice, kernels, events }
 }
 
@@ -82,10 +104,11 @@ fn short(kernel: &'static str) -> &'static str {
     kernel.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(kernel)
 }
 
-fn advice(launches: &[Launch], limit: Limit, gpu_time: Duration) -> Vec<String> {
+fn advice(launches: &[Launch], limit: Limit) -> Vec<String> {
+    let time = |launch: &Launch| launch.time.end - launch.time.start;
     let share = |is_wanted: &dyn Fn(Option<&RunningStep>) -> bool| {
         let wanted = launches.iter().filter(|launch| is_wanted(launch.step.as_deref()));
-        wanted.map(|launch| launch.time.end - launch.time.start).sum::<Duration>().div_duration_f64(gpu_time)
+        wanted.map(time).sum::<Duration>().div_duration_f64(launches.iter().map(time).sum())
     };
     let mut advice = Vec::new();
     if launches.iter().any(|launch| launch.step.as_ref().is_some_and(|step| step.is_first)) {
@@ -98,7 +121,8 @@ fn advice(launches: &[Launch], limit: Limit, gpu_time: Duration) -> Vec<String> 
             (0, _) => "Replay the step with burn_kerf::Jit, read fewer results, or use a larger batch.".to_owned(),
             _ => "Read fewer results, use Kerf's optimizers, load data on another thread, or use a larger batch.".to_owned(),
         });
-        let recompiled = report.recompiled.first().filter(|change| change.count > 8);
+        let programs = || launches.iter().filter_map(|launch| Some(launch.step.as_ref()?.programs));
+        let recompiled = report.recompiled.first().filter(|_| programs().min() < programs().max());
         advice.extend(
             recompiled
                 .map(|change| format!("Programs keep being compiled, because {} changes.", change.what)),

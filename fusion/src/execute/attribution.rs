@@ -3,8 +3,11 @@
 //! CubeCL tells an observer of each launch on the thread that makes it. So that thread holds its step for as long.
 
 use super::executable::{Executable, Plan};
-use crate::device::Device;
-use kerf_compiler::{kernels::Cost, program::Work};
+use crate::{counters, device::Device};
+use kerf_compiler::{
+    kernels::Cost,
+    program::{Topic, Work},
+};
 use kerf_core::Dims;
 use parking_lot::Mutex;
 use std::{
@@ -41,6 +44,8 @@ pub struct RunningStep {
     pub cost: Option<Cost>,
     /// Whether its kernels have yet to be compiled or loaded.
     pub is_first: bool,
+    /// How many programs the process has compiled so far.
+    pub programs: u64,
     /// Whether the device has mixed precision, and the settings leave that off.
     pub could_mix: bool,
 }
@@ -70,6 +75,7 @@ impl RunningStep {
             shapes: cost.as_ref().map(|cost| cost.shapes.clone()).or_else(of_result).unwrap_or_default(),
             members: step.members,
             is_first: cost.is_some() && is_new(executable.plan(step)),
+            programs: counters::total(Topic::Programs),
             could_mix: device.target.mixed_type.is_some() && device.target.narrow().is_none(),
             cost,
         }
