@@ -1,4 +1,4 @@
-//! Leaving launches that have run before to the device's thread, so that they overlap Burn's recording.
+//! Leaving launches to the device's thread, so that they overlap Burn's recording.
 
 use super::{
     attribution::{Attribution, is_profiling},
@@ -6,9 +6,14 @@ use super::{
 };
 use crate::device::{BATCH, Device};
 use cubecl::server::Handle;
-use kerf_core::launch::{Buffers, Direct, mark_unwritten};
+use kerf_core::{
+    compile::Failure,
+    launch::{Buffers, Direct, mark_unwritten_by},
+};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::{
+    collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -33,6 +38,8 @@ pub struct Job {
 pub struct Batch {
     jobs: Vec<Job>,
     bytes: usize,
+    /// Whether one is a first launch. The batch then takes its buffers one step at a time, and so may be long.
+    is_cold: bool,
 }
 
 impl Batch {
@@ -41,32 +48,34 @@ impl Batch {
         let bytes: usize = job.allocations.iter().map(|buffer| buffer.size() as usize).sum();
         // The first batches are short, so that the GPU starts while the rest of a long program is bound.
         let most = self.jobs.first().map_or(0, |first| (2 * first.step).clamp(BATCH, MAX_JOBS));
-        if self.jobs.len() >= most || self.bytes + bytes > MAX_BYTES {
+        if !self.is_cold && (self.jobs.len() >= most || self.bytes + bytes > MAX_BYTES) {
             self.send(executable, device);
         }
+        self.is_cold |= !executable.plan(&executable.program().steps[job.step]).has_run();
         self.jobs.push(job);
-        self.bytes += bytes;
+        self.bytes = self.bytes.saturating_add(bytes);
     }
 
     /// Each job holds its buffers until it is launched, and no longer, so memory is freed in the program's order.
     pub fn send(&mut self, executable: &Arc<Executable>, device: &Arc<Device>) {
-        let jobs = std::mem::take(self).jobs;
+        let Self { jobs, is_cold, .. } = std::mem::take(self);
         let Some(backlog) = device.backlog.as_ref().filter(|_| !jobs.is_empty()) else { return };
         let (executable, device) = (executable.clone(), device.clone());
         backlog.send(jobs.len(), move || {
+            let direct = device.direct.as_ref().filter(|_| !is_cold);
             if !is_profiling() {
-                return launch(jobs, &executable, &device);
+                return launch(jobs, &executable, &device, direct);
             }
             for job in jobs {
                 let _attribution = Attribution::to(&device, &executable, job.step);
-                launch(vec![job], &executable, &device);
+                launch(vec![job], &executable, &device, direct);
             }
         });
     }
 }
 
-fn launch(mut jobs: Vec<Job>, executable: &Executable, device: &Device) {
-    if let Some(direct) = &device.direct {
+fn launch(mut jobs: Vec<Job>, executable: &Executable, device: &Device, direct: Option<&Direct>) {
+    if let Some(direct) = direct {
         jobs.iter_mut().for_each(|job| job.back(device));
         let outcome = catch_unwind(AssertUnwindSafe(|| launch_directly(&jobs, executable, direct)));
         match outcome.unwrap_or_else(|_| Some(Err("a direct launch panicked".to_owned()))) {
@@ -83,6 +92,8 @@ fn launch(mut jobs: Vec<Job>, executable: &Executable, device: &Device) {
             plan.enqueue(&device.client, &job.buffers(&handles, executable))
         })) {
             Ok(Ok(())) => {}
+            // The outputs have the device's own error, which tells a lack of memory from the rest.
+            Ok(Err(Failure::Device(_))) => {}
             Ok(Err(failure)) => job.fail(&failure.to_string(), executable, device),
             Err(_) => job.fail("a launch panicked", executable, device),
         }
@@ -113,6 +124,16 @@ impl Job {
 
     fn fail(&self, cause: &str, executable: &Executable, device: &Device) {
         log::error!("{cause}");
-        mark_unwritten(&device.client, self.buffers(&Vec::from_iter(&self.handles), executable).outputs);
+        let handles = Vec::from_iter(&self.handles);
+        mark_unwritten_by(&device.client, self.buffers(&handles, executable).outputs, as_kernel_name(cause));
     }
+}
+
+/// CubeCL's error has room only for the name of a kernel, which must last for good.
+fn as_kernel_name(cause: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let (name, mut names) = (format!("in place of one of Kerf's, because {cause}"), NAMES.lock());
+    let kept = names.get(&*name).copied().unwrap_or_else(|| name.leak());
+    names.insert(kept);
+    kept
 }

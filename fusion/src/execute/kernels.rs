@@ -20,7 +20,9 @@ impl Run<'_> {
         let (step, device) = (&self.executable.program().steps[number], self.device);
         let is_whole = needed(step).all(|buffer| self.slots[buffer].failure().is_none());
         // A waiting job holds its buffers, which would keep Burn from writing to a captured one in place.
-        let defers = is_whole && self.executable.plan(step).has_run() && self.captured.is_none();
+        let defers = is_whole
+            && self.captured.is_none()
+            && (self.executable.plan(step).has_run() || self.defers_first_launches());
         if let Some(backlog) = device.backlog.as_ref().filter(|_| defers) {
             let allocations = self.allocate(number, |bytes| backlog.thread.promise(bytes));
             let (handles, scalars) =
@@ -34,6 +36,15 @@ impl Run<'_> {
         self.send_jobs();
         self.allocate(number, |bytes| device.client.empty(bytes));
         if is_whole { self.launch_now(number) } else { self.launch_around_failures(number) }
+    }
+
+    /// In a cold start, the device's thread waits for each compile. Later windows are then seen early, and their kernels
+    /// compile meanwhile.
+    fn defers_first_launches(&self) -> bool {
+        STAND_IN.get().is_none()
+            && !self.device.settings.verifies
+            && compile::statistics::kernels() > 0
+            && !self.device.client.is_capturing()
     }
 
     /// An input that has failed spoils only the outputs that depend on it. The kernel reads any memory in its place.
