@@ -2,7 +2,7 @@
 //!
 //! The cut points depend only on the operations so far, so windows repeat from step to step. A window can end just before:
 //!
-//! - a matmul, unless an earlier one's result still *waits* for its epilogue, or the first had one row and few have followed;
+//! - a matmul, unless an earlier one's result still *waits* for its epilogue, or few have followed in a loop or after one of a single row;
 //! - an optimizer's first update after a backward pass, and whatever follows its last update or a group of updates;
 //! - an upload, if it holds several already.
 //!
@@ -39,6 +39,8 @@ use weights::Weights;
 const MATMULS: usize = 8;
 /// The same for matmuls and uploads if the first matmul has one row, as in generation. Such a kernel takes less time than a window costs the host.
 const ONE_ROW_MATMULS: usize = 28;
+/// The same in an unrolled loop. Several of its steps then share their GEMMs, and its windows still repeat at any length.
+const LOOP_MATMULS: usize = 64;
 const UPDATES: usize = 64;
 const UPLOADS: usize = 4;
 /// The operations for which a result waits for a reader. An activation's derivative comes some twenty after the input
@@ -47,6 +49,7 @@ const PATIENCE: usize = 48;
 /// A window may end after this many operations with no optimizer update and no change to the saved tensors. It must end
 /// after twice as many.
 const QUIET: usize = 512;
+const LOOP_QUIET: usize = QUIET + QUIET / 2;
 const MAX_OPERATIONS: usize = 1 << 15;
 
 #[derive(Clone, Default)]
@@ -104,7 +107,8 @@ impl Window {
         let is_waiting = |id| self.waiting.iter().any(|(waiting, _)| *waiting == id);
         self.training.follow(operation, meaning, &self.alive, is_waiting);
         let product = self.follow_products(operation, meaning);
-        let is_quiet = quiet >= QUIET && !self.training.may_be_updating(operation, meaning);
+        let longest = if self.training.is_loop() { LOOP_QUIET } else { QUIET };
+        let is_quiet = quiet >= longest && !self.training.may_be_updating(operation, meaning);
         let is_boundary = self.follow_updates(operation, meaning) | self.is_break(meaning) | is_quiet;
         let place = match if is_boundary { Place::End } else { product } {
             _ if now == 0 => Place::Inside,
@@ -225,6 +229,11 @@ impl Window {
         match (self.matmuls, completes_pair) {
             (1, _) => Place::Inside,
             (..=ONE_ROW_MATMULS, false) if self.has_one_row && !is_new_call => Place::Passable,
+            (..=LOOP_MATMULS, _)
+                if self.training.may_repeat(matmul) && !is_new_call && self.operations.len() < LOOP_QUIET =>
+            {
+                Place::Passable
+            }
             _ if self.waiting.is_empty() => Place::End,
             (_, true) => Place::Inside,
             (matmuls, _) if matmuls > MATMULS || is_new_call => Place::End,

@@ -41,11 +41,11 @@ fn layers_of_one_row_share_a_window() {
 #[test]
 fn a_statistic_that_is_kept_holds_it_open_until_its_last_use() {
     let mut stream = Stream::default();
-    let [x, w] = stream.inputs();
-    let p = stream.matmul(&x, &w);
+    let [x, u, v, w] = stream.inputs();
+    let p = stream.matmul(&x, &u);
     let total = stream.sum_rows(&p);
     let y = stream.add(&last(p), &total);
-    let z = stream.matmul(&last(y), &w);
+    let z = stream.matmul(&last(y), &v);
     let gradient = stream.add(&last(z), &last(total));
     stream.matmul(&last(gradient), &w);
     assert_eq!(places(&stream).0, [Inside, Inside, Inside, Passable, Inside, End]);
@@ -146,10 +146,11 @@ fn a_difference_of_two_results_is_no_update() {
 fn a_loop_over_one_weight_is_cut_though_its_states_are_kept() {
     let mut stream = Stream::default();
     let [x, w] = stream.inputs();
-    let product = stream.matmul(&x, &w);
-    let state = stream.scale(&last(product));
-    stream.matmul(&state, &w);
-    assert_eq!(first_end(&stream), Some(2));
+    (0..2 * LOOP_MATMULS).fold(x, |state, _| {
+        let product = stream.matmul(&state, &w);
+        stream.scale(&last(product))
+    });
+    assert_eq!(first_end(&stream), Some(2 * LOOP_MATMULS));
 }
 
 #[test]

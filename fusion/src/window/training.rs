@@ -82,6 +82,15 @@ impl Training {
             && (!matches!(meaning, Meaning::Indexing(_)) || is_cat(operation))
     }
 
+    pub fn is_loop(&self) -> bool {
+        self.is_loop
+    }
+
+    /// Whether a loop's other steps may have products like `matmul`. The gradients of its inputs' weights come after all steps.
+    pub fn may_repeat(&self, matmul: &MatmulOpIr) -> bool {
+        self.is_loop || self.transposes.contains(&matmul.lhs.id)
+    }
+
     pub fn has_taken_state(&self) -> bool {
         self.has_taken_state
     }
