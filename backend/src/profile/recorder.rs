@@ -6,6 +6,7 @@ use cubecl::{
     profile::ProfileDuration,
 };
 use kerf_fusion::{PROFILES, RunningStep};
+use parking_lot::Mutex;
 use std::{
     cell::Cell,
     ops::Range,
@@ -37,20 +38,28 @@ pub struct Launch<T = Range<Duration>> {
 }
 
 impl Launch<ProfileDuration> {
-    /// `None` if the device gave no time.
+    /// `None` if the device gave no time. This calls the device, which a thread that is ending cannot.
     pub fn wait(self) -> Option<Launch> {
         let Self { kernel, step, host, time } = self;
         let ticks = block_on(time.resolve())?;
         let start = ticks.start_duration_since(*ORIGIN);
-        Some(Launch { kernel, step, host, time: start..start + ticks.duration() })
+        let added = step.as_ref().map_or(Duration::ZERO, |step| overhead(&step.device));
+        let length = ticks.duration() - added.min(ticks.duration() * 3 / 4);
+        Some(Launch { kernel, step, host, time: start..start + length })
     }
 }
 
 /// The time between a pair of CUDA's events with no kernel between them, which each launch's time includes.
-pub fn overhead(device: &cubecl::Device) -> Duration {
-    let client = device.client();
-    let empty = |_| Some(block_on(client.profile(|| (), "nothing").ok()?.1.resolve())?.duration());
-    (0..8).take_while(|_| client.name() == "cuda").filter_map(empty).min().unwrap_or_default()
+fn overhead(device: &cubecl::Device) -> Duration {
+    static KNOWN: Mutex<Vec<(cubecl::Device, Duration)>> = Mutex::new(Vec::new());
+    let mut known = KNOWN.lock();
+    known.iter().find(|(other, _)| other == device).map(|&(_, time)| time).unwrap_or_else(|| {
+        let client = device.client();
+        let empty = |_| Some(block_on(client.profile(|| (), "nothing").ok()?.1.resolve())?.duration());
+        let time = (0..8).take_while(|_| client.name() == "cuda").filter_map(empty).min().unwrap_or_default();
+        known.push((device.clone(), time));
+        time
+    })
 }
 
 pub struct Recorder {

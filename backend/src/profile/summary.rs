@@ -1,9 +1,6 @@
 //! Adding launches up by kernel, and finding what limits them.
 
-use super::{
-    peaks::Peaks,
-    recorder::{Launch, overhead},
-};
+use super::{peaks::Peaks, recorder::Launch};
 use crate::{KernelTime, Limit, Profile, fuser, timings::Event};
 use kerf_fusion::RunningStep;
 use kerf_gemm::DType;
@@ -18,8 +15,6 @@ const NOTABLE: f64 = 0.1;
 struct Timed<'a> {
     id: &'a cubecl::Device,
     peaks: Option<Peaks>,
-    /// What timing adds to each launch.
-    overhead: Duration,
     /// The start of its first launch, and the step of its last.
     first: Duration,
     last: Option<&'a Arc<RunningStep>>,
@@ -34,13 +29,7 @@ pub fn of(launches: &[Launch], elapsed: Option<Duration>) -> Profile {
         if let Some(step) = step {
             device = devices.iter().position(|known| *known.id == step.device).unwrap_or_else(|| {
                 let id = &step.device;
-                devices.push(Timed {
-                    id,
-                    peaks: Peaks::of(id),
-                    overhead: overhead(id),
-                    first: launch.time.start,
-                    last: None,
-                });
+                devices.push(Timed { id, peaks: Peaks::of(id), first: launch.time.start, last: None });
                 devices.len() - 1
             });
             is_new_call = !devices[device].last.replace(step).is_some_and(|last| Arc::ptr_eq(last, step));
@@ -50,9 +39,7 @@ pub fn of(launches: &[Launch], elapsed: Option<Duration>) -> Profile {
             kernels.push(new);
             kernels.len() - 1
         });
-        let (kernel, timed) = (&mut kernels[place], launch.time.end - launch.time.start);
-        let time =
-            timed - devices.get(device).map_or(Duration::ZERO, |known| known.overhead.min(timed * 3 / 4));
+        let (kernel, time) = (&mut kernels[place], launch.time.end - launch.time.start);
         kernel.time += time;
         kernel.calls += u64::from(is_new_call);
         if let Some(cost) = step.and_then(|step| step.cost.as_ref()).filter(|_| is_new_call) {
