@@ -30,6 +30,19 @@ fn models_that_read_in_mid_step_leave_nothing_to_burn() {
     );
 }
 
+/// This one's backward has several windows, and the last reads lazy scores and starts the optimizer.
+#[test]
+fn a_deep_model_in_mixed_precision_stores_no_scores_in_its_first_step() {
+    let output = Command::new(env!("CARGO_BIN_EXE_kerf-profiler"))
+        .args("burn --device wgpu --dtype f32 programs --card h100 vit:16x224x320x12".split(' '))
+        .envs([("KERF_F32", "bf16"), ("KERF_PRINT_PROGRAMS", "1")])
+        .output()
+        .unwrap();
+    let printed = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && printed.contains("attention backward"), "{printed}");
+    assert_eq!(printed.lines().find(|line| line.contains("197, 197]")), None);
+}
+
 fn check(name: &str, arguments: &str) {
     let found = programs(arguments);
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/programs/{name}.txt"));

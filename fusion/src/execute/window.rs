@@ -147,12 +147,22 @@ impl CompiledWindow {
             None => executor.executable(member, call, scalars),
         };
         let occasion = Occasion { extents: &call.extents, is_mixed: device.target.narrow().is_some() };
-        // A graph needs fixed buffers, and the guard of a step must see its gradients.
-        let new = || Variant::new(trace, &resumption, (ending == Ending::Anywhere).then_some(occasion));
-        let variant = (lazies.are_possible() && captured.is_none())
-            .then(|| self.variants[ending as usize].get_or_insert_mut_ref(&resumption.pattern, new).as_mut())
-            .flatten()
-            .filter(|variant| guard.is_none_or(|guard| !guard.watches_any(variant.lazy_results())));
+        // A graph needs fixed buffers. The guard of a step must see its gradients, so then only inputs may be lazy.
+        let (has_variant, [anywhere, whole]) =
+            (lazies.are_possible() && captured.is_none(), &mut self.variants);
+        let (pattern, resumed) = (&resumption.pattern, &resumption);
+        let new = |occasion| move || Variant::new(trace, resumed, occasion);
+        let with_lazy_results = (has_variant && ending == Ending::Anywhere)
+            .then(|| anywhere.get_or_insert_mut_ref(pattern, new(Some(occasion))).as_mut())
+            .filter(|variant| {
+                variant
+                    .as_ref()
+                    .zip(guard)
+                    .is_none_or(|(variant, guard)| !guard.watches_any(variant.lazy_results()))
+            });
+        let variant = with_lazy_results
+            .or_else(|| has_variant.then(|| whole.get_or_insert_mut_ref(pattern, new(None)).as_mut()))
+            .flatten();
         let planned = variant.and_then(|variant| {
             let (slots, call, scalars) =
                 variant.call(device, &resumption, (&slots, &tensors), (&call, &scalars));
