@@ -13,6 +13,9 @@ use kerf_examples::{
 };
 use std::{io, num::NonZeroUsize, time::Instant};
 
+/// The GPU waits while the host reads, so that reads several tokens at once.
+const TOKENS_IN_A_READ: usize = 4;
+
 /// Chats with a Llama-style model, and prints each answer as it is made.
 #[derive(Parser)]
 struct Options {
@@ -112,20 +115,22 @@ fn answer(
     let sampling = Sampling { temperature: options.temperature, top: options.top.get() };
     let (mut text, mut stream, mut times) =
         (String::new(), template.tokenizer.decode_stream(true), Vec::new());
-    for _ in 0..most {
-        let started = Instant::now();
-        let (token, _) = writer.next(&tokens, sampling)?;
-        times.push(started.elapsed());
-        if template.ends.contains(&token) {
-            break;
+    let (start, mut has_ended) = (tokens.len(), false);
+    while !has_ended && tokens.len() < start + most {
+        let (started, count) = (Instant::now(), TOKENS_IN_A_READ.min(start + most - tokens.len()));
+        let (drawn, _) = writer.next(&tokens, count, sampling)?;
+        times.push(started.elapsed() / count as u32);
+        has_ended = drawn.iter().any(|token| template.ends.contains(token));
+        for token in drawn.into_iter().take_while(|token| !template.ends.contains(token)) {
+            let piece = stream.step(token).map_err(|error| anyhow!(error))?.unwrap_or_default();
+            write_now(&piece);
+            text += &piece;
+            tokens.push(token);
         }
-        let piece = stream.step(token).map_err(|error| anyhow!(error))?.unwrap_or_default();
-        write_now(&piece);
-        text += &piece;
-        tokens.push(token);
     }
     say!("");
     times.sort();
-    note!("{} tokens, at a median of {:.2?} each.", times.len(), times[times.len() / 2]);
+    let count = tokens.len() - start + usize::from(has_ended);
+    note!("{count} tokens, at a median of {:.2?} each.", times[times.len() / 2]);
     Ok(text)
 }

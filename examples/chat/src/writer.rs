@@ -38,38 +38,55 @@ impl Writer {
         }
     }
 
-    /// The token that follows `tokens`, and its logits. The model reads only those that differ from the last call's.
+    /// The `count` tokens that follow `tokens`, and the logits of the last. The model reads only those that differ from the
+    /// last call's.
     // ANCHOR: next
-    pub fn next(&mut self, tokens: &[u32], sampling: Sampling) -> Result<(u32, Tensor<2>)> {
+    pub fn next(
+        &mut self,
+        tokens: &[u32],
+        count: usize,
+        sampling: Sampling,
+    ) -> Result<(Vec<u32>, Tensor<2>)> {
+        let (length, capacity) = (tokens.len(), self.capacity);
+        ensure!(length > 0 && count > 0, "there must be a token to read, and one to write");
         ensure!(
-            (1..=self.capacity).contains(&tokens.len()),
-            "{} tokens are not 1 to {}",
-            tokens.len(),
-            self.capacity
+            length + count - 1 <= capacity,
+            "{length} tokens and {count} more do not fit a cache of {capacity}"
         );
-        let shared = self
-            .known
-            .iter()
-            .zip(&tokens[..tokens.len() - 1])
-            .take_while(|(known, token)| known == token)
-            .count();
+        let shared =
+            self.known.iter().zip(&tokens[..length - 1]).take_while(|(known, token)| known == token).count();
         let new = Vec::from_iter(tokens[shared..].iter().map(|&token| token as i32));
         let new = Tensor::<1, Int>::from_data(&new[..], &self.device).unsqueeze::<2>();
-        let mut cache = self.cache.take().expect("each step puts it back");
-        cache.seek(shared..tokens.len());
 
+        // Each token goes to the next step on the device, so the GPU does not wait for the host to read it.
+        let (token, mut logits) = self.step(new, shared, sampling);
+        let mut drawn = vec![token];
+        for number in 0..count - 1 {
+            let token;
+            (token, logits) = self.step(drawn[number].clone(), length + number, sampling);
+            drawn.push(token);
+        }
+        self.known.splice(shared.., tokens[shared..].iter().copied());
+        let drawn = Tensor::cat(drawn, 1).try_into_vec_as::<u32>()?;
+        self.known.extend(&drawn[..count - 1]);
+        Ok((drawn, logits))
+    }
+
+    /// Reads `new` from position `start` on, and draws a token.
+    fn step(&mut self, new: Tensor<2, Int>, start: usize, sampling: Sampling) -> (Tensor<2, Int>, Tensor<2>) {
+        let (mut cache, length) = (self.cache.take().expect("each step puts it back"), new.dims()[1]);
+        cache.seek(start..start + length);
         let step = |model: &Llama, (new, mut cache, sampling): (Tensor<2, Int>, KvCache, Sampling)| {
             let logits = model.next(new, &mut cache);
             (sample(logits.clone(), sampling.temperature, Some(sampling.top)), logits, cache)
         };
         // A prompt has a length of its own, so its trace would not come again.
-        let (token, logits, cache) = match tokens.len() - shared {
+        let (token, logits, cache) = match length {
             1 => self.model.call((new, cache, sampling), step),
             _ => step(&self.model, (new, cache, sampling)),
         };
         self.cache = Some(cache);
-        self.known.splice(shared.., tokens[shared..].iter().copied());
-        Ok((token.try_into_vec_as::<u32>()?[0], logits))
+        (token, logits)
     }
     // ANCHOR_END: next
 }

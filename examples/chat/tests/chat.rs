@@ -71,10 +71,10 @@ fn smollm2_gives_the_reference_tokens_and_logits_in_replayed_steps() {
     let mut tokens = template.tokens(&[Message { role: "user", content: chat.question }]).unwrap();
     assert_eq!(tokens, chat.prompt);
     for (&expected, logits) in chat.answer.iter().zip(&chat.logits) {
-        let (token, found) = writer.next(&tokens, GREEDY).unwrap();
+        let (token, found) = writer.next(&tokens, 1, GREEDY).unwrap();
         assert_logits(found, chat.every, logits);
-        assert_eq!(token, expected);
-        tokens.push(token);
+        assert_eq!(token, [expected]);
+        tokens.extend(token);
     }
     assert_eq!(template.tokenizer.decode(&chat.answer, true).unwrap(), chat.text);
     assert!(template.ends.contains(tokens.last().unwrap()));
@@ -132,11 +132,31 @@ fn each_kind_of_model_gives_the_reference_logits_whatever_its_cache_held() {
     for tiny in reference().tiny {
         let folder = tiny.folder();
         let (mut writer, tokens) = (writer(&Files::Folder(folder.path().into()), 16), &tiny.tokens);
-        writer.next(&[&tokens[..4], &[3; 11]].concat(), GREEDY).unwrap();
+        writer.next(&[&tokens[..4], &[3; 11]].concat(), 1, GREEDY).unwrap();
         for (end, logits) in (tokens.len() - 2..).zip(&tiny.logits) {
-            assert_logits(writer.next(&tokens[..end], GREEDY).unwrap().1, 1, logits);
+            assert_logits(writer.next(&tokens[..end], 1, GREEDY).unwrap().1, 1, logits);
         }
     }
+}
+
+#[test]
+fn several_tokens_at_once_are_those_of_single_steps() {
+    let tiny = reference().tiny.remove(0);
+    let folder = tiny.folder();
+    let [singly, together] = [&[1; 9][..], &[4, 2, 3]].map(|counts| {
+        let (mut writer, mut tokens) =
+            (writer(&Files::Folder(folder.path().into()), 12), tiny.tokens[..4].to_vec());
+        let mut step = |&count| {
+            let (drawn, logits) = writer.next(&tokens, count, GREEDY).unwrap();
+            tokens.extend(drawn);
+            logits
+        };
+        let logits = Vec::from_iter(counts.iter().map(&mut step)).pop().unwrap();
+        assert!(writer.next(&tokens, 1, GREEDY).is_err(), "the cache is full");
+        (tokens, logits)
+    });
+    assert_eq!(together.0, singly.0);
+    assert_logits(together.1, 1, &singly.1.try_into_vec_as::<f32>().unwrap());
 }
 
 fn command(folder: &Path, arguments: &str) -> Command {
