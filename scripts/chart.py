@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib import pyplot, ticker
-from results import Row, by_chapter, compared_rows, printed_microseconds
+from results import Row, by_chapter, compared_rows, conditions, printed_microseconds
 
 SIDES = {
     "Kerf": "tab:blue",
@@ -62,7 +62,7 @@ def draw_models(results: dict[str, Any], path: Path) -> None:
     timed = [side for side in SIDES if any(own.get(side) for own in models.values())]
     peer = "Eager" if "Eager" in next(iter(models.values())) else "Stock Burn"
     height = 0.84 / len(timed)
-    size = (8, 1 + 0.14 * len(timed) * len(models))
+    size = (8, 1 + 0.14 * max(len(timed), 1.6) * len(models))
     _, axes = pyplot.subplots(figsize=size, layout="constrained")
     for place, side in enumerate(timed):
         shift = height * (place - (len(timed) - 1) / 2)
@@ -76,10 +76,14 @@ def draw_models(results: dict[str, Any], path: Path) -> None:
     axes.axvline(1, color="0.4", linewidth=1, zorder=0)
     axes.set_yticks(range(len(models)), list(models))
     axes.set_ylim(len(models) - 0.5, -0.5)
-    axes.margins(x=0.1)
-    axes.legend(loc="upper right", frameon=False)
-    dtype = f"f32 under {results['f32']}" if "f32" in results else "bf16"
-    title = f"A whole step in {dtype} on an {results['card']}"
+    if peer == "Stock Burn":
+        axes.set_xscale("log")
+        axes.set_xlim(0.8, 2 * axes.get_xlim()[1])
+        axes.xaxis.set_major_formatter("{x:g}")
+    else:
+        axes.margins(x=0.1)
+        axes.legend(loc="upper right", frameon=False)
+    title = f"A whole step in {conditions(results)} on an {results['card']}"
     name = {"Eager": "eager PyTorch", "Stock Burn": "stock Burn"}[peer]
     save(axes, path, title=title, xlabel=f"speed, as a multiple of {name}'s")
 

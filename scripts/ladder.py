@@ -15,8 +15,9 @@ SIZE = 4096
 
 
 def lines(command: list[str]) -> list[str]:
+    """Those that give a time. One chapter prints source code and a profile too."""
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
-    return printed.stdout.splitlines()[1:]
+    return [line for line in printed.stdout.splitlines() if " us for " in line]
 
 
 def main() -> None:

@@ -4,10 +4,10 @@ import csv
 import json
 import re
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
-from results import compared_rows
+from results import compared_rows, conditions
 
 ROOT = Path(__file__).resolve().parent.parent
 README = ROOT / "README.md"
@@ -43,6 +43,18 @@ class Figure(NamedTuple):
     peer: str
     card: str
     ratios: list[float]
+
+
+def stock(name: str, runtime: str) -> Figure:
+    results = saved(name)
+    ratios = [
+        sides["Stock Burn"]["ms"] / sides["Kerf"]["ms"]
+        for sides in results["models"].values()
+    ]
+    dtype = conditions(results).split()[0]
+    models = f"[{len(ratios)} whole models](book/src/reference/performance.md#against-stock-burn)"
+    job = f"{models} in {dtype} on {runtime}: the worst and the median"
+    return Figure(job, "stock Burn", results["card"], [min(ratios), median(ratios)])
 
 
 def finetune() -> Figure:
@@ -82,6 +94,8 @@ def depthwise() -> Figure:
 
 def speed_table() -> str:
     figures = [
+        stock("stock-cuda", "CUDA"),
+        stock("stock-vulkan", "Vulkan"),
         finetune(),
         matmuls("{} matmuls that nothing was fitted to", "unseen"),
         matmuls("{} matmuls with odd sizes, such as GPT-2's vocabulary", "bf16", "odd"),

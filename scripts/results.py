@@ -1,6 +1,7 @@
-"""Reads the JSON of the profiler, and of `ladder.py`."""
+"""Reads the JSON of the profiler, of `models.py` and of `ladder.py`."""
 
 import re
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 
@@ -29,6 +30,14 @@ def compared_rows(results: dict[str, Any]) -> list[Row]:
         for row in results["rows"]
         if row["cublas_us"] is not None
     ]
+
+
+def conditions(results: dict[str, Any]) -> str:
+    """The type of some whole models, and their runtime unless that is CUDA."""
+    options = dict(pairwise(results["options"]))
+    policy = f"f32 under {results['f32']}" if "f32" in results else None
+    dtype: str = policy or options.get("--dtype", "bf16")
+    return f"{dtype} through wgpu" if options.get("--device") == "wgpu" else dtype
 
 
 def printed_microseconds(ladder: dict[str, Any], experiment: str) -> tuple[float, str]:
