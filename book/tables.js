@@ -1,4 +1,4 @@
-// A table that would hide its last columns shows each row as a list of headings and values.
+// A table that would hide its last columns gets tighter. If that is not enough, it shows each row as a list of headings and values.
 for (const table of document.querySelectorAll(".table-wrapper table")) {
     const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
     for (const cell of table.querySelectorAll("td")) {
@@ -7,8 +7,10 @@ for (const table of document.querySelectorAll(".table-wrapper table")) {
         }
     }
     const fit = () => {
-        table.classList.remove("stacked");
-        table.classList.toggle("stacked", table.offsetWidth > table.parentElement.clientWidth);
+        table.classList.remove("tight", "stacked");
+        for (const style of ["tight", "stacked"]) {
+            table.classList.toggle(style, table.offsetWidth > table.parentElement.clientWidth);
+        }
     };
     fit();
     // The fonts and the sidebar change the widths too.
