@@ -30,6 +30,18 @@ fn models_that_read_in_mid_step_leave_nothing_to_burn() {
     );
 }
 
+#[test]
+fn gelu_leaves_its_epilogue_only_where_it_is_exact_and_the_matmul_is_large_and_short() {
+    for (arguments, is_fused) in [
+        ("mixed vit:32x224x256x1", false),
+        ("vit:32x224x256x1", true),
+        ("mixed vit:8x224x256x1", true),
+        ("mixed vit:4x224x2048x1", true),
+    ] {
+        assert_eq!(programs(arguments).contains("Linear + GELU"), is_fused, "{arguments}");
+    }
+}
+
 /// This one's backward has several windows, and the last reads lazy scores and starts the optimizer.
 #[test]
 fn a_deep_model_in_mixed_precision_stores_no_scores_in_its_first_step() {
