@@ -67,7 +67,7 @@ pub fn of(launches: &[Launch], elapsed: Option<Duration>) -> Profile {
         busy if busy < elapsed.saturating_sub(launching / count).mul_f64(BUSY) => Limit::Host,
         _ => Limit::Launches,
     };
-    let advice = advice(launches, limit);
+    let advice = advice(launches, limit, gpu_time);
     Profile { elapsed, gpu_time, launches: launches.len() as u64, limit, advice, kernels, events }
 }
 
@@ -91,11 +91,10 @@ fn short(kernel: &'static str) -> &'static str {
     kernel.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(kernel)
 }
 
-fn advice(launches: &[Launch], limit: Limit) -> Vec<String> {
-    let time = |launch: &Launch| launch.time.end - launch.time.start;
+fn advice(launches: &[Launch], limit: Limit, gpu_time: Duration) -> Vec<String> {
     let share = |is_wanted: &dyn Fn(Option<&RunningStep>) -> bool| {
         let wanted = launches.iter().filter(|launch| is_wanted(launch.step.as_deref()));
-        wanted.map(time).sum::<Duration>().div_duration_f64(launches.iter().map(time).sum())
+        wanted.map(|launch| launch.time.end - launch.time.start).sum::<Duration>().div_duration_f64(gpu_time)
     };
     let mut advice = Vec::new();
     if launches.iter().any(|launch| launch.step.as_ref().is_some_and(|step| step.is_first)) {

@@ -8,7 +8,7 @@ use super::{
     executor::Executor,
     failure::Tensors,
     family::Member,
-    lazy::{Occasion, Resumption, Variant},
+    lazy::{Conditions, Resumption, Variant},
     programs::Programs,
     recovery::{Guard, Step, Updates},
     run::{Run, Unfused, register},
@@ -146,14 +146,14 @@ impl CompiledWindow {
             Some(programs) => programs.executable(device, member, call, scalars),
             None => executor.executable(member, call, scalars),
         };
-        let occasion = Occasion { extents: &call.extents, is_mixed: device.target.narrow().is_some() };
+        let conditions = Conditions { extents: &call.extents, is_mixed: device.target.narrow().is_some() };
         // A graph needs fixed buffers. The guard of a step must see its gradients, so then only inputs may be lazy.
         let (has_variant, [anywhere, whole]) =
             (lazies.are_possible() && captured.is_none(), &mut self.variants);
         let (pattern, resumed) = (&resumption.pattern, &resumption);
-        let new = |occasion| move || Variant::new(trace, resumed, occasion);
+        let new = |conditions| move || Variant::new(trace, resumed, conditions);
         let with_lazy_results = (has_variant && ending == Ending::Anywhere)
-            .then(|| anywhere.get_or_insert_mut_ref(pattern, new(Some(occasion))).as_mut())
+            .then(|| anywhere.get_or_insert_mut_ref(pattern, new(Some(conditions))).as_mut())
             .filter(|variant| {
                 variant
                     .as_ref()

@@ -45,7 +45,7 @@ pub struct Recipe {
 
 /// What a choice knows of a call.
 #[derive(Clone, Copy)]
-pub struct Occasion<'a> {
+pub struct Conditions<'a> {
     pub extents: &'a [usize],
     pub is_mixed: bool,
 }
@@ -84,14 +84,14 @@ impl Search {
 
 impl Choice {
     /// `None` if nothing is lazy, as in a window that has a whole step.
-    pub fn of(trace: &Arc<Trace>, occasion: Occasion, lazy_inputs: &HashSet<TensorId>) -> Option<Self> {
+    pub fn of(trace: &Arc<Trace>, conditions: Conditions, lazy_inputs: &HashSet<TensorId>) -> Option<Self> {
         let mut window = Window::new(true);
         trace.operations.iter().for_each(|operation| _ = window.push(operation, &meaning(operation)));
-        let follows_one = occasion.is_mixed && !lazy_inputs.is_empty();
-        if !window.is_in_mid_step() && !follows_one {
+        let resumes_mixed = conditions.is_mixed && !lazy_inputs.is_empty();
+        if !window.is_in_mid_step() && !resumes_mixed {
             return None;
         }
-        let mut chooser = Chooser::new(trace, occasion, lazy_inputs);
+        let mut chooser = Chooser::new(trace, conditions, lazy_inputs);
         let results = trace
             .operations
             .iter()
@@ -150,8 +150,8 @@ impl Recipe {
 }
 
 impl<'a> Chooser<'a> {
-    fn new(trace: &'a Trace, occasion: Occasion<'a>, lazy_inputs: &'a HashSet<TensorId>) -> Self {
-        let Occasion { extents, is_mixed } = occasion;
+    fn new(trace: &'a Trace, conditions: Conditions<'a>, lazy_inputs: &'a HashSet<TensorId>) -> Self {
+        let Conditions { extents, is_mixed } = conditions;
         let made = trace.operations.iter().enumerate();
         let makers = made
             .flat_map(|(position, operation)| operation.outputs().map(move |out| (out.id, position)))

@@ -26,7 +26,7 @@ mod scores;
 mod table;
 mod variant;
 
-pub use choice::Occasion;
+pub use choice::Conditions;
 pub use resumption::Resumption;
 pub use table::{Lazies, Lazy};
 pub use variant::Variant;

@@ -1,7 +1,7 @@
 //! The operations that a call runs: the recipes of its lazy inputs, the window's own, and notes on its lazy results.
 
 use super::{
-    choice::{Choice, Occasion},
+    choice::{Choice, Conditions},
     resumption::{Prefix, Resumption},
     table::{Anchor, Lazies, Origin, Source},
 };
@@ -44,10 +44,11 @@ pub struct Pending {
 }
 
 impl Variant {
-    /// `None` if it would be the window as it is. With an `occasion`, results may be lazy.
-    pub fn new(trace: &Arc<Trace>, resumption: &Resumption, occasion: Option<Occasion>) -> Option<Self> {
+    /// `None` if it would be the window as it is. With `conditions`, results may be lazy.
+    pub fn new(trace: &Arc<Trace>, resumption: &Resumption, conditions: Option<Conditions>) -> Option<Self> {
         let lazy_inputs = resumption.ids(trace);
-        let choice = occasion.and_then(|occasion| Choice::of(trace, occasion, &lazy_inputs)).map(Arc::new);
+        let choice =
+            conditions.and_then(|conditions| Choice::of(trace, conditions, &lazy_inputs)).map(Arc::new);
         if choice.is_none() && lazy_inputs.is_empty() {
             return None;
         }
