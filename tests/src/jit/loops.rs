@@ -9,9 +9,9 @@ use burn::{
     grad_clipping::GradientClippingConfig,
     module::{ModuleMapper, Param},
     nn::{
-        BatchNorm, BatchNormConfig, Dropout, DropoutConfig, Linear, LinearConfig, LstmConfig,
+        BatchNorm, BatchNormConfig, Dropout, DropoutConfig, Linear, LinearConfig, Lstm, LstmConfig,
         conv::{Conv2d, Conv2dConfig},
-        gru::GruConfig,
+        gru::{Gru, GruConfig},
         transformer::{TransformerEncoderConfig, TransformerEncoderInput},
     },
     optim::{AdamWConfig, GradientsAccumulator, GradientsParams},
@@ -374,7 +374,7 @@ fn on_another_backend_it_calls_the_function() {
 }
 
 /// Two layers, so that the inputs' products have gradients too. Returns the loss and every gradient.
-fn recurrent(device: &Device, steps: usize) -> Vec<f32> {
+fn recurrent(device: &Device, steps: usize, is_traced: bool) -> Vec<f32> {
     let flex = Device::flex().autodiff();
     flex.seed(4);
     let model = (LstmConfig::new(16, 16, true).init(&flex), GruConfig::new(16, 24, true).init(&flex));
@@ -382,9 +382,10 @@ fn recurrent(device: &Device, steps: usize) -> Vec<f32> {
         Tensor::<3>::random([4, steps, 16], Distribution::Normal(0.0, 1.0), &flex).to_device(device).detach();
     burn_kerf::materialize(&model);
     let model = Jit::new(model.fork(device));
-    let (loss, mut gradients) = model.call(x, |model, x| {
+    let step = |model: &(Lstm, Gru), x| {
         backward(model, model.1.forward(model.0.forward(x, None).0, None).square().sum())
-    });
+    };
+    let (loss, mut gradients) = if is_traced { model.call(x, step) } else { step(&model, x) };
     let gates = [&model.0.input_gate, &model.0.cell_gate, &model.1.reset_gate, &model.1.new_gate];
     let layers = gates.into_iter().flat_map(|gate| [&gate.input_transform, &gate.hidden_transform]);
     let read = |layer: &Linear| {
@@ -394,22 +395,33 @@ fn recurrent(device: &Device, steps: usize) -> Vec<f32> {
     layers.flat_map(read).chain(numbers(loss)).collect()
 }
 
+/// Compares those with Flex's, and returns the number of GEMMs.
+fn check_recurrent(steps: usize, is_traced: bool) -> u64 {
+    let gemms = || burn_kerf::report().patterns.iter().map(|pattern| pattern.count).sum::<u64>();
+    let (before, found) = (gemms(), recurrent(&device().autodiff(), steps, is_traced));
+    let (count, expected) = (gemms() - before, recurrent(&Device::flex().autodiff(), steps, is_traced));
+    let largest = expected[..expected.len() - 1].iter().fold(0f32, |largest, x| largest.max(x.abs()));
+    assert!(
+        found
+            .iter()
+            .zip(&expected)
+            .all(|(found, expected)| (found - expected).abs() <= 1e-4 * largest.max(*expected))
+    );
+    count
+}
+
+#[test]
+fn a_plain_loop_of_several_windows_shares_gemms_and_has_the_same_gradients() {
+    let (_turn, steps) = (take_turn(), 27);
+    // Unshared, each of the seven gates has two products in a step, and each product has a gradient or two.
+    let count = check_recurrent(steps, false);
+    assert!(count < 7 * 2 * 2 * steps as u64, "{count}");
+}
+
 #[test]
 fn only_the_states_products_stay_in_a_loop() {
     let _turn = take_turn();
-    let gemms = || burn_kerf::report().patterns.iter().map(|pattern| pattern.count).sum::<u64>();
-    let [short, long] = [9, 12].map(|steps| {
-        let (before, found) = (gemms(), recurrent(&device().autodiff(), steps));
-        let (count, expected) = (gemms() - before, recurrent(&Device::flex().autodiff(), steps));
-        let largest = expected[..expected.len() - 1].iter().fold(0f32, |largest, x| largest.max(x.abs()));
-        assert!(
-            found
-                .iter()
-                .zip(&expected)
-                .all(|(found, expected)| (found - expected).abs() <= 1e-4 * largest.max(*expected))
-        );
-        count
-    });
+    let [short, long] = [9, 12].map(|steps| check_recurrent(steps, true));
     // Forward has one for each of the seven gates. Backward has one for the LSTM, and two for the GRU.
     assert!(long - short <= 3 * (7 + 3), "{short} and {long}");
 }
