@@ -213,7 +213,7 @@ impl Bound<'_> {
                 })
                 .into_iter()
                 .collect(),
-            items: code.is_persistent().then_some(items).into_iter().collect(),
+            items: code.is_persistent.then_some(items).into_iter().collect(),
             code,
         }
     }

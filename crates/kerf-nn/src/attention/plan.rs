@@ -26,8 +26,6 @@ const MIN_SPLIT_KEYS: usize = 256;
 const MERGES_PER_TILE: usize = 8;
 /// The warps that a multiprocessor should have before keys are left whole.
 const BUSY_WARPS: usize = 4;
-/// In a longer row of tiles a block's start is little, and the GPU deals items out more evenly than a fixed order does.
-const MAX_PERSISTENT_TILES: usize = 16;
 
 /// How an [`Attention`] runs on one kind of device.
 #[derive(Debug)]
@@ -219,8 +217,7 @@ impl PassPlan {
     /// The blocks that take that many items. Persistent ones are as many as share no factor with the rows of tiles, so
     /// that under a causal mask each gets long rows and short ones.
     pub fn blocks(&self, items: usize, device: &Device) -> usize {
-        let is_short = self.tiles.column() <= MAX_PERSISTENT_TILES;
-        if !self.code.is_persistent() || !is_short || items <= device.multiprocessors {
+        if !self.code.is_persistent || items <= device.multiprocessors {
             return items;
         }
         (1..=device.multiprocessors)

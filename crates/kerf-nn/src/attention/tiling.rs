@@ -12,6 +12,8 @@ const NARROW: usize = 32;
 const SHORT: usize = warpgroup::ROWS;
 /// With a larger head, the gradients of keys and values do not fit the registers together. Limbs take more.
 const MAX_JOINT_HEAD: usize = 128;
+/// In a longer row of tiles a block's start is little, and the GPU deals items out more evenly than a fixed order does.
+const MAX_PERSISTENT_TILES: usize = 16;
 
 /// With a larger head, the tiles of f32 do not fit the shared memory of every card.
 pub const MAX_F32_HEAD: usize = 128;
@@ -41,6 +43,8 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
             Engine::TensorOp if !dtype.is_half() => in_f32(pass, head, has_few_rows, is_plain && !splits_f32),
             _ => wanted(engine, pass, head, has_few_rows, is_plain),
         });
+        // Where blocks share a multiprocessor, one hides the start of another, and they have no registers to spare.
+        let is_alone = (engine, pass, blocks) == (Engine::Hopper, Pass::Forward, 1);
         let code = Code {
             pass,
             engine,
@@ -50,6 +54,7 @@ pub fn passes(attention: &Attention, engine: Engine, has_few_rows: bool, device:
             columns,
             stages,
             blocks: if attention.is_raw() || short.is_some() { blocks } else { 1 },
+            is_persistent: is_alone && keys <= MAX_PERSISTENT_TILES * columns,
             head,
             is_raw: attention.is_raw(),
             splits_f32,
@@ -89,6 +94,7 @@ fn wanted(engine: Engine, pass: Pass, head: usize, has_few_rows: bool, is_plain:
         (TensorOp, ..) => [4, 1, NARROW, 2, 1],
         // Small heads leave room for several blocks. One then multiplies while another starts, ends or reads a mask.
         (Hopper, Forward, ..=64) if !is_plain => [GROUP, 1, 128, 2, 3],
+        (Hopper, Forward, ..=64) => [2 * GROUP, 1, 128, 3, 2],
         (Hopper, Queries, ..=64) => [GROUP, 1, 64, 2, 3],
         (Hopper, Keys(_), ..=64) => [GROUP, 1, 64, 4, 2],
         (Hopper, Forward, ..=128) => [2 * GROUP, 1, 128, 3, 1],

@@ -21,6 +21,7 @@ fn problems(sm: u32) -> Vec<(String, Attention)> {
     let trained = match sm {
         80 | 90 => vec![
             ("masked", 64, plain(TOKENS, 64).with_masks([mask], -1e4).with_dropout(0.1)),
+            ("plain", 64, plain(TOKENS, 64)),
             ("plain", 128, plain(TOKENS, 128)),
         ],
         _ => Vec::new(),

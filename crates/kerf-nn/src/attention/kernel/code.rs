@@ -5,7 +5,6 @@ use kerf_core::{
     arch::{LINE_BYTES, Math},
     shared::{Allocator, Slots, TILE_ALIGNMENT},
     warp::{LANES, accumulator::ATOM},
-    warpgroup,
 };
 use kerf_layout::MatrixCoord;
 
@@ -59,6 +58,8 @@ pub struct Code {
     pub stages: usize,
     /// The blocks that share a multiprocessor.
     pub blocks: usize,
+    /// Whether a block may take several items in turn.
+    pub is_persistent: bool,
     /// What both head sizes are padded to.
     pub head: usize,
     /// Whether scores stay unscaled products. The scale is then a part of the exponent's factor.
@@ -112,12 +113,6 @@ impl Code {
     /// Whether rows are keys, and columns queries.
     pub fn is_transposed(self) -> bool {
         matches!(self.pass, Pass::Keys(_))
-    }
-
-    /// Whether a block may take several items in turn. One of two warpgroups has its multiprocessor to itself, so
-    /// nothing else would hide its start.
-    pub fn is_persistent(self) -> bool {
-        (self.pass, self.engine) == (Pass::Forward, Engine::Hopper) && self.warps > warpgroup::WARPS
     }
 
     /// How many *pairs* of a held and a streamed operand it multiplies.

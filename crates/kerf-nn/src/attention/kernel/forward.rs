@@ -35,9 +35,9 @@ pub fn forward<M: Multiplier>(arguments: &Arguments) {
     // The closed tiles get a second round, if a row turns out to be exposed to them.
     let mut is_first_round = true;
     loop {
-        let item = if comptime![code.is_persistent()] { arguments.item_of(turn) } else { first };
+        let item = if code.is_persistent { arguments.item_of(turn) } else { first };
         let mut walk = Walk::start::<M>(arguments, &mut engine, item, is_first_round, !is_first_round);
-        if comptime![code.is_persistent()] {
+        if code.is_persistent {
             // The last item is stored while this one's first tiles are on their way.
             if turn > 0 && is_first_round {
                 softmax.finish::<M>(arguments, &mut engine, turn - 1, &mut output);
@@ -71,7 +71,7 @@ pub fn forward<M: Multiplier>(arguments: &Arguments) {
         } else {
             false.runtime()
         };
-        if comptime![code.is_persistent()] {
+        if code.is_persistent {
             if !goes_on && !arguments.has_turn(turn + 1) {
                 break;
             }

@@ -162,12 +162,14 @@ fn it_needs_only_the_buffers_that_its_kernels_bind() {
     }
 }
 
-/// Two blocks of one warpgroup share a multiprocessor, and hide each other's loads of a bias.
+/// Blocks of small heads share a multiprocessor, and hide each other's starts.
 #[test]
-fn only_blocks_that_fill_a_multiprocessor_are_persistent() {
+fn only_blocks_that_fill_a_multiprocessor_are_persistent_and_only_in_short_rows() {
     let device = Device::nvidia(90, 132);
     let blocks = |case: Case| case.attention.plan(&device).unwrap().passes[0].blocks(1000, &device);
-    let case = Case::new(DType::BF16, [1, 2, 256, 256], 1, [64, 64]);
-    assert!(blocks(case.clone()) <= device.multiprocessors);
-    assert_eq!(blocks(case.with_bias([1, 2, 256, 256], false, |_| 1.0)), 1000);
+    let case = |keys, head| Case::new(DType::BF16, [1, 2, 256, keys], 1, [head, head]);
+    assert!(blocks(case(256, 128)) <= device.multiprocessors);
+    assert_eq!(blocks(case(4096, 128)), 1000);
+    assert_eq!(blocks(case(256, 64)), 1000);
+    assert_eq!(blocks(case(256, 64).with_bias([1, 2, 256, 256], false, |_| 1.0)), 1000);
 }

@@ -48,7 +48,7 @@ impl Multiplier for Chunked {
     }
 
     fn hold(&mut self, _arguments: &Arguments, _tile: Tile) {
-        comptime![assert!(self.code.is_persistent(), "its blocks take one item each")];
+        comptime![assert!(self.code.is_persistent, "its blocks take one item each")];
     }
 
     fn fetch(&mut self, _arguments: &Arguments, _tile: Tile, _is_live: bool) {}

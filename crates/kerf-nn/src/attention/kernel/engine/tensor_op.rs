@@ -47,7 +47,7 @@ impl Multiplier for TensorOp {
     }
 
     fn hold(&mut self, _arguments: &Arguments, _tile: Tile) {
-        comptime![assert!(self.code.is_persistent(), "its blocks take one item each")];
+        comptime![assert!(self.code.is_persistent, "its blocks take one item each")];
     }
 
     fn fetch(&mut self, arguments: &Arguments, tile: Tile, is_live: bool) {
