@@ -65,7 +65,6 @@ pub fn report() -> Report {
         counts.sort_by_key(|(_, count)| Reverse(count.count));
         counts.into_iter()
     };
-    let sum = |topic| commonest(topic).map(|(_, count)| count.count).sum();
     let fallbacks = |topic| {
         commonest(topic)
             .map(|(reason, Count { count, first, .. })| Fallback { reason, count, first })
@@ -87,26 +86,26 @@ pub fn report() -> Report {
     kernels.sort_by_key(|kernel| Reverse(kernel.operations));
     Report {
         kernels,
-        simplified_away: sum(Topic::Removed),
+        simplified_away: totals.total(Topic::Removed),
         left_to_burn: commonest(Topic::External)
             .map(|(name, all)| Operation { name, count: all.count })
             .collect(),
         stored_attention: fallbacks(Topic::StoredAttention),
-        skipped_steps: sum(Topic::SkippedSteps),
-        programs_compiled: sum(Topic::Programs),
+        skipped_steps: totals.total(Topic::SkippedSteps),
+        programs_compiled: totals.total(Topic::Programs),
         recompiled: changes(Topic::Recompiled),
-        replays: sum(Topic::Replays),
+        replays: totals.total(Topic::Replays),
         unreplayed: fallbacks(Topic::Unreplayed),
         retraced: changes(Topic::Retraced),
-        matmuls: sum(Topic::Recorded(KernelKind::Gemm)),
-        on_kerf: sum(Topic::Matmuls),
+        matmuls: totals.total(Topic::Recorded(KernelKind::Gemm)),
+        on_kerf: totals.total(Topic::Matmuls),
         fused_ops: commonest(Topic::Patterns).map(|(_, count)| count.operations).sum(),
         patterns: commonest(Topic::Patterns)
             .map(|(operations, all)| Pattern { operations, count: all.count })
             .collect(),
         fallbacks: fallbacks(Topic::MatmulFallbacks),
-        convolutions: sum(Topic::Recorded(KernelKind::Convolution)),
-        attention_calls: sum(Topic::Recorded(KernelKind::Attention)),
+        convolutions: totals.total(Topic::Recorded(KernelKind::Convolution)),
+        attention_calls: totals.total(Topic::Recorded(KernelKind::Attention)),
         other_fallbacks: fallbacks(Topic::OtherFallbacks),
         kernels_compiled: statistics::kernels(),
         kernels_loaded: statistics::loaded(),

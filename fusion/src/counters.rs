@@ -12,10 +12,6 @@ pub(crate) fn count(topic: Topic) {
     TOTALS.lock().add(topic, "", 1, String::new);
 }
 
-pub(crate) fn total(topic: Topic) -> u64 {
-    TOTALS.lock().0.get(&topic).map_or(0, |names| names.values().map(|each| each.count).sum())
-}
-
 /// Counts a product that runs on Burn. The first for each reason is logged too.
 pub(crate) fn fell_back(product: &Product, reason: &Reason) {
     let topic = if product.kind == KernelKind::Gemm { Topic::MatmulFallbacks } else { Topic::OtherFallbacks };

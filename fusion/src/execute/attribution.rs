@@ -75,7 +75,7 @@ impl RunningStep {
             shapes: cost.as_ref().map(|cost| cost.shapes.clone()).or_else(of_result).unwrap_or_default(),
             members: step.members,
             is_first: cost.is_some() && is_new(executable.plan(step)),
-            programs: counters::total(Topic::Programs),
+            programs: counters::TOTALS.lock().total(Topic::Programs),
             could_mix: device.target.mixed_type.is_some() && device.target.narrow().is_none(),
             cost,
         }

@@ -88,6 +88,11 @@ impl Counters {
         sum
     }
 
+    /// The sum of a topic's counts.
+    pub fn total(&self, topic: Topic) -> u64 {
+        self.0.get(&topic).map_or(0, |names| names.values().map(|each| each.count).sum())
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for (&topic, names) in &other.0 {
             for (name, Count { count, operations, first }) in names {
