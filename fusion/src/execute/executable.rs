@@ -99,6 +99,7 @@ impl Executable {
             plans.push(plan);
         }
         compile_ahead(
+            &compiled.program,
             new.iter().map(|(problem, plan)| (problem, plan.get())),
             occasion == Occasion::FirstCall,
             device,

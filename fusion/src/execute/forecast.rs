@@ -4,6 +4,7 @@ use crate::{device::Device, settings::STAND_IN};
 use kerf_compiler::{
     ir::strides::{Map, constant},
     kernels::Problem,
+    program::{Buffer, Program},
 };
 use kerf_core::{
     TensorLayout,
@@ -12,8 +13,12 @@ use kerf_core::{
 };
 use kerf_gemm::{Activation, Epilogue, Gemm};
 
-/// `forecasts` asks for the GEMMs that are likely to follow.
+/// A layer of this width gets the kernels that most layers get.
+const USUAL_WIDTH: usize = 2048;
+
+/// `forecasts` asks for the GEMMs that are likely to follow `program`.
 pub fn compile_ahead<'a>(
+    program: &Program,
     new: impl Iterator<Item = (&'a Problem, &'a dyn Planned)>,
     forecasts: bool,
     device: &Device,
@@ -22,7 +27,8 @@ pub fn compile_ahead<'a>(
     if STAND_IN.get().is_some() || !compile::compiles_ahead(client) {
         return;
     }
-    let mut likely = Vec::new();
+    let layer = layer_of_new_weight(program).filter(|_| forecasts);
+    let mut likely = layer.map_or_else(Vec::new, |layer| relatives(&layer, device));
     for (problem, plan) in new {
         plan.compile_ahead(client, Urgency::Needed);
         if let (Problem::Gemm(members), true) = (problem, forecasts)
@@ -35,6 +41,16 @@ pub fn compile_ahead<'a>(
         .iter()
         .flat_map(|gemm| gemm.plan(&device.target.device))
         .for_each(|plan| plan.compile_ahead(client, Urgency::Likely));
+}
+
+/// Burn makes each weight just before its first use, in a window of its own. Those windows fill the queue of the device's
+/// thread while that waits for a compile, so a layer's GEMM is seen late. Its weight is the first sign of it.
+fn layer_of_new_weight(program: &Program) -> Option<Gemm> {
+    let [result] = &program.results[..] else { return None };
+    let Buffer { dtype, shape, .. } = &program.buffers[result.buffer];
+    let matrix = || TensorLayout::new(*dtype, &[USUAL_WIDTH; 2]);
+    (program.inputs == 0 && shape.len() == 2 && dtype.is_float())
+        .then(|| Gemm::new(matrix(), matrix(), [matrix()]))
 }
 
 /// The same product as a layer, with and without a bias and a residual, and its two gradients. A tensor that is used
