@@ -10,6 +10,8 @@ const COLOURS: [&str; 8] =
     ["#8ecae6", "#ffb703", "#b5e48c", "#f4a3b4", "#cdb4db", "#f9e784", "#83c5be", "#ddb892"];
 const BLANK: &str = "#f1f1f1";
 const ROW_HEIGHT: usize = 22;
+/// About the mean in a title, if the browser takes a wide font.
+const LETTER_WIDTH: usize = 7;
 const TITLE_HEIGHT: usize = 26;
 const MARGIN: usize = 14;
 
@@ -62,6 +64,12 @@ impl Grid {
         MatrixCoord::new(ROW_HEIGHT, self.column_width)
     }
 
+    /// The title may be wider than the cells.
+    fn size(&self) -> MatrixCoord {
+        let cells = self.extent * self.cell();
+        MatrixCoord::new(cells.row(), cells.column().max(self.title.len() * LETTER_WIDTH))
+    }
+
     fn draw(&self, picture: &mut Document, left: usize) {
         let title = Text::new(self.title).set("x", left).set("y", MARGIN + TITLE_HEIGHT / 2);
         picture.append(title.set("text-anchor", "start").set("font-size", 13));
@@ -85,7 +93,7 @@ fn rectangle(corner: MatrixCoord, size: MatrixCoord, fill: &str) -> Rectangle {
 
 /// The grids from left to right, on white so that they show in a dark theme too.
 pub fn picture(grids: &[Grid]) -> Document {
-    let sizes: Vec<_> = grids.iter().map(|grid| grid.extent * grid.cell()).collect();
+    let sizes: Vec<_> = grids.iter().map(Grid::size).collect();
     let width = MARGIN + sizes.iter().map(|size| size.column() + MARGIN).sum::<usize>();
     let height = 2 * MARGIN + TITLE_HEIGHT + sizes.iter().map(|size| size.row()).max().unwrap_or(0);
     let mut picture = Document::new()

@@ -15,7 +15,7 @@ pub fn machine() -> Vec<Grid> {
         "multiprocessor",
         "128 f32 units, 4 tensor cores",
         "registers: 256 KiB",
-        "shared memory and L1: 256 KiB",
+        "shared and L1: 256 KiB",
     ];
     for column in 0..4 {
         for (row, part) in parts.into_iter().enumerate() {
