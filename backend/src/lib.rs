@@ -28,9 +28,9 @@
 // The derived code names this crate.
 extern crate self as burn_kerf;
 
-#[cfg(all(any(feature = "cuda", feature = "wgpu"), not(target_family = "wasm")))]
-mod cache_folder;
 mod config;
+#[cfg(all(any(feature = "cuda", feature = "wgpu"), not(target_family = "wasm")))]
+mod cubecl_database;
 #[cfg(all(any(feature = "cuda", feature = "wgpu"), not(target_family = "wasm")))]
 mod cubecl_settings;
 mod error;

@@ -2,7 +2,7 @@
 
 use crate::{Config, InstallError};
 #[cfg(not(target_family = "wasm"))]
-use crate::{cache_folder, cubecl_settings};
+use crate::{cubecl_database, cubecl_settings};
 #[cfg(not(target_family = "wasm"))]
 use cubecl_common::device::Device;
 use kerf_core::compile::settings::Settings;
@@ -55,6 +55,6 @@ impl Start {
 fn arrange_cache(settings: &Settings) {
     if settings.disk_cache {
         cubecl_settings::turn_cache_on();
-        settings.folder.as_deref().into_iter().for_each(cache_folder::use_for_cubecl);
+        cubecl_database::choose(settings.folder.as_deref());
     }
 }

@@ -5,7 +5,10 @@ use crate::{
     process::{inside, passes, restart},
 };
 use burn::{prelude::*, tensor::DType};
-use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
+use cubecl::{
+    config::{CubeClRuntimeConfig, RuntimeConfig},
+    environment::{self, Namespace, Store, StoreOptions},
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::{fs, path::Path};
 
@@ -94,6 +97,39 @@ fn damage_to_any_file_of_cubecls_cache_costs_only_time() {
             damage(&home.path().join("cubecl").join(name));
             run_in(home.path());
         }
+    }
+}
+
+#[test]
+fn a_process_that_finds_cubecls_database_in_use_works_on_a_copy() {
+    inside(|| {
+        enter_cache_home();
+        burn_kerf::install().unwrap();
+        multiply();
+        let mut store: Store<String, u32> =
+            environment::store(StoreOptions::new().storage(Namespace::new("test")));
+        let depth: u32 = std::env::var(CASE).map_or(0, |depth| depth.parse().unwrap());
+        println!(
+            "{depth} has {:?}, and finds {:?}",
+            environment::path().file_name().unwrap(),
+            store.get(&"0".to_owned())
+        );
+        store.insert(depth.to_string(), 7).unwrap();
+        // This process is alive while those run.
+        for _ in (0..2).filter(|_| depth < 2) {
+            let (passed, printed) = restart(&[(CASE, &(depth + 1).to_string())]);
+            assert!(passed, "{printed}");
+            println!("{printed}");
+        }
+    });
+    let home = tempfile::tempdir().unwrap();
+    let printed = run_in(home.path());
+    for (line, count) in [
+        (r#"0 has "default.db", and finds None"#, 1),
+        (r#"1 has "default.db.1", and finds Some(7)"#, 2),
+        (r#"2 has "default.db.2", and finds Some(7)"#, 4),
+    ] {
+        assert_eq!(printed.matches(line).count(), count, "{printed}");
     }
 }
 
