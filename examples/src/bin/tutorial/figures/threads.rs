@@ -11,12 +11,8 @@ use kerf_layout::{Layout, MatrixCoord, PitchLinearCoord, RowMajor, ThreadMap};
 
 pub fn machine() -> Vec<Grid> {
     let mut grid = Grid::new("An H100: four of its 132 multiprocessors, and what they share", 6, 4, 180);
-    let parts = [
-        "multiprocessor",
-        "128 f32 units, 4 tensor cores",
-        "registers: 256 KiB",
-        "shared and L1: 256 KiB",
-    ];
+    let parts =
+        ["multiprocessor", "128 f32 units, 4 tensor cores", "registers: 256 KiB", "shared and L1: 256 KiB"];
     for column in 0..4 {
         for (row, part) in parts.into_iter().enumerate() {
             grid.put(at(row, column), row.checked_sub(1), part);
