@@ -1,7 +1,13 @@
 //! A rewrite gives what the program says, in its types.
 
 use crate::harness::{all_dtypes, device, take_turn};
-use burn::{prelude::*, tensor::DType};
+use burn::{
+    prelude::*,
+    tensor::{
+        DType, Distribution, module,
+        ops::{AvgPoolOptions, InterpolateMode, InterpolateOptions},
+    },
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 /// Calls `check` with each 16-bit type of the device, and the first whole number to which that type cannot add 1.
@@ -153,6 +159,48 @@ fn a_cast_rounds_to_the_nearest_with_ties_to_even() {
                 .zip(expected.iter::<f32>())
                 .position(|(&ours, theirs)| !crate::harness::agree(ours, theirs, 0.0));
             assert_eq!(wrong.map(|index| (values[index], found[index])), None, "in {dtype:?}");
+        }
+    });
+}
+
+/// These are computed in f32 whatever their type, and nothing else rounds them before the maximum is looked for.
+#[test]
+fn a_maximum_is_found_among_values_that_were_computed_in_f32() {
+    fn resized(x: Tensor<4>, mode: InterpolateMode) -> Tensor<4> {
+        module::interpolate(x, InterpolateOptions::new(mode).with_output_size([5, 7]))
+    }
+    type Layer = fn(Tensor<4>) -> Tensor<4>;
+    let layers: [Layer; 6] = [
+        |x| resized(x, InterpolateMode::Bilinear),
+        |x| resized(x, InterpolateMode::Bicubic) * 1.0,
+        |x| module::avg_pool2d(x, AvgPoolOptions::new([3, 3])),
+        |x| module::adaptive_avg_pool2d(x, [4, 5]),
+        |x| x.mean_dim(3),
+        |x| x.random_like(Distribution::Normal(0.0, 1.0)),
+    ];
+    in_16_bits(|dtype, _| {
+        let mut random = StdRng::seed_from_u64(0);
+        let data =
+            TensorData::new((0..6 * 81).map(|_| random.random_range(-1.0..1.0f32)).collect(), [1, 6, 9, 9]);
+        let x = Tensor::<4>::from_data(data, (&device(), dtype));
+        for (number, layer) in layers.into_iter().enumerate() {
+            let result = || {
+                device().seed(0);
+                layer(x.clone())
+            };
+            let stored = Tensor::<4>::from_data(result().into_data(), (&device(), dtype));
+            let (largest, places) = stored.clone().max_dim_with_indices(1);
+            let (largest, places) = (numbers(largest), places.into_data());
+            let case = format!("case {number} in {dtype:?}");
+
+            let found = result().max_dim_with_indices(1);
+            assert_eq!((numbers(found.0), found.1.into_data()), (largest.clone(), places.clone()), "{case}");
+            let found = result().argmax(1);
+            assert_eq!(found.into_data(), places, "{case}");
+            let own = result();
+            let kept = own.clone().max_dim(1);
+            let rest = (own - kept.clone()).max_dim(1);
+            assert_eq!((numbers(rest), numbers(kept)), (vec![0.0; largest.len()], largest), "{case}");
         }
     });
 }

@@ -231,8 +231,18 @@ impl Builder {
         x.clone()
     }
 
-    /// Makes all readers of `x` see the same bits.
+    /// Makes all readers of `x` see the same bits, which its type can hold.
     pub fn pin(&mut self, x: &View) {
+        // A fused copy does not round. So one that narrows, as after a pool's sum, becomes a rounding for all its readers.
+        let mut id = x.value;
+        while let Op::Copy = self.graph[id].op {
+            let (dtype, source) = (self.graph[id].dtype, self.graph[id].operands[0].value);
+            if dtype.is_half() && self.graph[source].dtype == DType::F32 {
+                self.graph.values[id].op = Op::Apply(Node::Round(dtype, 0));
+                break;
+            }
+            id = source;
+        }
         let original = self.original(x);
         let value = &mut self.graph.values[original];
         value.is_pinned = !value.is_foreign() && !value.is_virtual() && !value.is_integer();

@@ -40,6 +40,9 @@ pub fn rewrite(old: &Graph, mut rule: impl FnMut(&mut Rewriter, &Value) -> View)
                 view = rewriter.new.keep(&view);
             }
             if value.is_pinned {
+                if rewriter.new.graph[&view].dtype != value.dtype {
+                    view = rewriter.new.round(&view, value.dtype);
+                }
                 rewriter.new.pin(&view);
             }
             view
